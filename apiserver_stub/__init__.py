@@ -1,0 +1,1 @@
+"""The API server: store, admission, commit and watch, behind gRPC and Kubernetes REST."""

@@ -1,0 +1,1 @@
+"""Control loops that run beside the scheduler."""

@@ -1,0 +1,1 @@
+"""Typed Kubernetes objects and the rules about them. No I/O."""

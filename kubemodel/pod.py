@@ -1,0 +1,201 @@
+"""The part of a Pod that components read, decoded from its JSON in a few microseconds."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from kubemodel import resources
+from kubemodel.resources import Manifest
+from kubemodel.shape import Shape, compile_shape
+from kubemodel.times import parse_duration, parse_time
+
+RUN_FOR = "muster/run-for"
+STOP_TAKES = "muster/stop-takes"
+EXPECTED_RUNTIME = "muster/expected-runtime"
+BINDING = "muster/binding"
+# The condition that says why, and since when, a pod's nominated node is held for it.
+ROOM_HELD = "muster/RoomHeld"
+
+COSCHEDULING_LABEL = "scheduling.x-k8s.io/pod-group"
+VOLCANO_ANNOTATIONS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
+KUEUE_LABEL = "kueue.x-k8s.io/pod-group-name"
+KUEUE_GROUPS = "kueue"
+
+
+class Hold(NamedTuple):
+    """Why a pod has a nominated node."""
+
+    reservation: bool  # otherwise it waits for victims
+    since_s: float
+    expected_start_s: float  # 0 when unknown
+
+
+class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
+    """One version of a pod. Its dictionaries are shared between pods: never change them."""
+
+    key: str
+    uid: str
+    shape: Shape
+    labels: dict[str, str]
+    label_key: bytes  # equal for pods with the same labels
+    annotations: dict[str, str]
+    group: str  # a group key, "<resource>/<namespace>/<name>", or ""
+    node: str
+    phase: str
+    nominated_node: str
+    created: str
+    deletion: str  # the deletionTimestamp, or ""
+    started: str
+    data: bytes
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
+
+    @property
+    def finished(self) -> bool:
+        return self.phase == "Succeeded" or self.phase == "Failed"
+
+    @property
+    def holds_room(self) -> bool:
+        return self.node != "" and self.phase != "Succeeded" and self.phase != "Failed"
+
+    @property
+    def waiting(self) -> bool:
+        """Whether the pod still wants a node."""
+        return not self.node and not self.deletion and self.phase != "Succeeded" and self.phase != "Failed"
+
+    def manifest(self) -> Manifest:
+        """The whole object, freshly decoded."""
+        manifest: Manifest = msgspec.json.decode(self.data)
+        return manifest
+
+    def condition(self, kind: str) -> Manifest | None:
+        conditions = _decode_details(self.data).status.conditions or ()
+        return next((item for item in conditions if item.get("type") == kind), None)
+
+    def duration_s(self, annotation: str) -> float | None:
+        """A duration annotation. None if absent or, as another API server may allow, malformed."""
+        text = self.annotations.get(annotation)
+        return None if text is None else _duration_s(text)
+
+    def expected_runtime_s(self) -> float | None:
+        limits = (self.duration_s(EXPECTED_RUNTIME), _decode_details(self.data).spec.activeDeadlineSeconds)
+        return min((limit for limit in limits if limit is not None), default=None)
+
+    def hold(self) -> Hold:
+        condition = self.condition(ROOM_HELD) or {}
+        since, start = condition.get("lastTransitionTime"), condition.get("lastProbeTime")
+        return Hold(
+            condition.get("reason") == "Reservation",
+            parse_time(since or self.created),
+            parse_time(start) if start else 0.0,
+        )
+
+
+class _Metadata(msgspec.Struct, gc=False):
+    name: str
+    namespace: str = "default"
+    uid: str = ""
+    creationTimestamp: str | None = None
+    deletionTimestamp: str | None = None
+    labels: Raw = Raw()
+    annotations: Raw = Raw()
+
+
+class _Status(msgspec.Struct, frozen=True, gc=False):
+    phase: str | None = None
+    nominatedNodeName: str | None = None
+    startTime: str | None = None
+
+
+class _Pod(msgspec.Struct, gc=False):
+    metadata: _Metadata
+    spec: dict[str, Raw]
+    status: _Status = _Status()
+
+
+class _DetailsSpec(msgspec.Struct, frozen=True):
+    activeDeadlineSeconds: int | None = None
+
+
+class _DetailsStatus(msgspec.Struct, frozen=True):
+    conditions: list[dict[str, Any]] | None = None
+
+
+class _Details(msgspec.Struct):
+    spec: _DetailsSpec
+    status: _DetailsStatus = _DetailsStatus()
+
+
+_decode = msgspec.json.Decoder(_Pod).decode
+_decode_details = msgspec.json.Decoder(_Details).decode
+_decode_any = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+_NONE: dict[str, str] = {}
+
+
+def decode_pod(data: bytes) -> Pod:
+    parsed = _decode(data)
+    metadata, spec, status = parsed.metadata, parsed.spec, parsed.status
+    namespace = metadata.namespace
+    label_key = bytes(metadata.labels)
+    labels = _strings(label_key) if label_key else _NONE
+    annotations = _strings(bytes(metadata.annotations)) if metadata.annotations else _NONE
+    # What differs between otherwise equal pods comes out before the spec is looked up.
+    node = spec.pop("nodeName", None)
+    spec.pop("hostname", None)
+    spec.pop("activeDeadlineSeconds", None)
+    if (reference := spec.pop("schedulingGroup", None)) is not None and (found := _decode_any(reference)):
+        group = f"{resources.POD_GROUPS}/{namespace}/{found['podGroupName']}"
+    elif (reference := spec.pop("workloadRef", None)) is not None and (found := _decode_any(reference)):
+        group = f"{resources.WORKLOADS}/{namespace}/{found['name']}/{found['podGroup']}"
+        group += f"/{found.get('podGroupReplicaKey') or ''}"
+    else:
+        group = _marked_group(namespace, labels, annotations) if labels or annotations else ""
+    return Pod(
+        f"{namespace}/{metadata.name}",
+        metadata.uid,
+        _shape(namespace, _encode(spec)),
+        labels,
+        label_key,
+        annotations,
+        group,
+        "" if node is None else _decode_any(node) or "",
+        status.phase or "Pending",
+        status.nominatedNodeName or "",
+        metadata.creationTimestamp or "",
+        metadata.deletionTimestamp or "",
+        status.startTime or "",
+        data,
+    )
+
+
+def _marked_group(namespace: str, labels: dict[str, str], annotations: dict[str, str]) -> str:
+    if name := labels.get(COSCHEDULING_LABEL):
+        return f"{resources.COSCHEDULING_GROUPS}/{namespace}/{name}"
+    if name := annotations.get(VOLCANO_ANNOTATIONS[0]) or annotations.get(VOLCANO_ANNOTATIONS[1]):
+        return f"{resources.VOLCANO_GROUPS}/{namespace}/{name}"
+    if name := labels.get(KUEUE_LABEL):
+        return f"{KUEUE_GROUPS}/{namespace}/{name}"
+    return ""
+
+
+@lru_cache(maxsize=4096)
+def _shape(namespace: str, spec: bytes) -> Shape:
+    return compile_shape(namespace, _decode_any(spec))
+
+
+@lru_cache(maxsize=4096)
+def _strings(data: bytes) -> dict[str, str]:
+    return _decode_any(data) or _NONE
+
+
+@lru_cache(maxsize=4096)
+def _duration_s(text: str) -> float | None:
+    try:
+        return parse_duration(text)
+    except ValueError:
+        return None

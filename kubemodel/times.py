@@ -1,0 +1,39 @@
+"""Durations and timestamps as Kubernetes writes them."""
+
+import math
+import re
+from datetime import UTC, datetime
+from functools import lru_cache
+
+_UNITS_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
+_PART = r"([0-9]{1,15}(?:\.[0-9]{1,18})?)(ns|us|µs|ms|s|m|h|d)"
+MAX_DURATION_S = 100 * 365 * 86400.0
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from "1h30m", "250ms" or a bare number of seconds. Raises ValueError."""
+    text = str(value).strip()
+    if len(text) < 64 and re.fullmatch(f"(?:{_PART})+", text):
+        seconds = sum(float(number) * _UNITS_S[unit] for number, unit in re.findall(_PART, text))
+    else:
+        try:
+            seconds = float(text)
+        except ValueError:
+            seconds = math.nan
+    if not 0 <= seconds <= MAX_DURATION_S:
+        raise ValueError(f"{text[:64]!r} is not a duration such as 30s, 5m or 1h30m, from 0 to 100 years")
+    return seconds
+
+
+@lru_cache(maxsize=256)
+def _format_second(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def format_time(unix_s: float) -> str:
+    return _format_second(int(unix_s))
+
+
+@lru_cache(maxsize=4096)
+def parse_time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()

@@ -1,0 +1,1 @@
+"""How components talk: generated messages, transports, the watch client and fault hooks."""
