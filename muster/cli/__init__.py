@@ -1,0 +1,80 @@
+"""The `muster` command. A command's module is imported only when that command runs."""
+
+import os
+import sys
+from importlib import import_module, metadata
+
+from kubemodel.errors import ApiError, BadInput
+from muster.documents import brief, nearest
+
+# command: (module of this package, which has a Typer named `app`; summary)
+_COMMANDS = {
+    "up": ("lifecycle", "Start a cluster"),
+    "down": ("lifecycle", "Stop the cluster and keep its data"),
+    "status": ("lifecycle", "Show the cluster's processes and what they are doing"),
+    "apply": ("objects", "Create or update the objects in files"),
+    "get": ("objects", "List objects"),
+    "delete": ("objects", "Delete objects"),
+    "explain": ("explain", "Say why a pod or a group waits"),
+    "run": ("run", "Run a scenario: cluster, workload, faults and expectations"),
+    "fault": ("fault", "Inject, list and heal faults on a running cluster"),
+    "check": ("check", "Judge a recorded history"),
+    "fuzz": ("fuzz", "Search seeded simulations for violations"),
+    "perf": ("perf", "Run one of upstream's scheduler_perf workloads"),
+    "replay": ("replay", "Replay a trace in virtual time"),
+    "compare": ("compare", "Run one workload under several settings"),
+    "schedule": ("schedule", "Schedule for a real Kubernetes cluster"),
+}
+
+
+def main() -> None:
+    try:
+        _dispatch(sys.argv[1:])
+    except BadInput as error:
+        _fail(str(error), 2)
+    except ApiError as error:
+        _fail(error.message, 2 if error.code < 500 else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        # Otherwise Python complains again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+
+
+def _fail(message: str, status: int) -> None:
+    line = "".join(char if char.isprintable() else " " for char in message)
+    print(f"error: {line}", file=sys.stderr)
+    sys.exit(status)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    name = arguments[0] if arguments else "--help"
+    if name in ("-h", "--help", "help"):
+        print("Usage: muster COMMAND [OPTIONS]\n")
+        print("A Kubernetes-compatible gang scheduler, and a local cluster to try it on.\n")
+        for command, (_, summary) in _COMMANDS.items():
+            print(f"  {command:<10}{summary}")
+        print("\n`muster COMMAND --help` lists a command's options.")
+    elif name in ("--version", "version"):
+        print(f"muster {metadata.version('muster')}")
+    elif name in _COMMANDS:
+        _run(name, arguments[1:])
+    else:
+        raise BadInput(f"unknown command {brief(name)}; {nearest(name, _COMMANDS)}")
+
+
+def _run(name: str, arguments: list[str]) -> None:
+    from typer.main import get_command
+
+    from wire.transport import Unavailable
+
+    app = import_module(f"{__name__}.{_COMMANDS[name][0]}").app
+    app._add_completion = False
+    command = get_command(app)
+    # A module may hold several top-level commands, one command, or the subcommands of one.
+    command = getattr(command, "commands", {}).get(name, command)
+    try:
+        command.main(arguments, prog_name=f"muster {name}", help_option_names=["-h", "--help"])
+    except Unavailable as error:
+        _fail(f"{error}; `muster status` shows which components answer", 1)
