@@ -1,0 +1,287 @@
+"""The gang commit: one owner rechecks each scheduler's plan, and applies all of it or none."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from apiserver_stub.events import Events
+from apiserver_stub.ledger import EMPTY_NODE, Ledger
+from apiserver_stub.registry import Registry
+from apiserver_stub.status import merge_status, revised
+from apiserver_stub.store import Origin, Store
+from kubemodel import errors
+from kubemodel.errors import ApiError
+from kubemodel.group import SCHEDULED_CONDITIONS
+from kubemodel.pod import BINDING, ROOM_HELD, Pod
+from kubemodel.resources import NODES, PODS, Manifest
+from kubemodel.selectors import matches
+from kubemodel.state import BrokenTree
+from kubemodel.times import format_time
+from wire.generated.apiserver_pb2 import Plan, Refusal
+
+_MAX_FENCED = 4096
+_BOUND: Manifest = {
+    "nominatedNodeName": None,
+    "conditions": [{"type": "PodScheduled", "status": "True"}, {"type": ROOM_HELD, "status": None}],
+}
+
+
+def stale(why: str) -> ApiError:
+    return ApiError(409, "Conflict", f"the plan is out of date: {why}")
+
+
+class Rivals:
+    """What other writers have claimed since a plan's snapshot."""
+
+    def __init__(self, pods: list[Pod], root_of: Callable[[str], str]) -> None:
+        self.roots = {root_of(pod.group) for pod in pods if pod.group}
+        self.held_nodes = {pod.nominated_node for pod in pods if not pod.node}
+        self.nodes = {pod.node or pod.nominated_node for pod in pods}
+        self.kinds = list({(pod.shape, pod.label_key): pod for pod in pods if pod.node}.values())
+        self.repellent = [pod for pod in self.kinds if pod.shape.anti_affinity]
+
+
+class Committer:
+    def __init__(
+        self,
+        store: Store,
+        ledger: Ledger,
+        registry: Registry,
+        events: Events,
+        before_bind: Callable[[str, str], None],
+        *,
+        groups: bool,
+    ) -> None:
+        """`before_bind(writer, pod key)` may refuse. Without `groups`, pods' groups mean nothing."""
+        self._store = store
+        self._ledger = ledger
+        self._state = ledger.state
+        self._registry = registry
+        self._events = events
+        self._before_bind = before_bind
+        self._groups = groups
+        self._fenced: dict[str, None] = {}
+        self._last_bound_status: tuple[Manifest | None, str, Manifest] = (None, "", {})
+
+    def fence(self, session: str) -> None:
+        """Not durable, and need not be: a restart refuses every plan made before it."""
+        self._fenced[session] = None
+        if len(self._fenced) > _MAX_FENCED:
+            del self._fenced[next(iter(self._fenced))]
+
+    def commit(self, session: str, plans: Sequence[Plan], now_s: float) -> list[Refusal]:
+        if session in self._fenced:
+            raise ApiError(409, "Fenced", f"scheduler session {session} was presumed dead")
+        refusals: list[Refusal] = []
+        rivals: dict[int, Rivals] = {}
+        for index, plan in enumerate(plans):
+            version = plan.snapshot_version
+            if version not in rivals:
+                rivals[version] = Rivals(self._ledger.claims_after(version, session), self._state.root_of)
+            mark = self._store.begin(Origin(session, now_s, (plan.entry, version)))
+            try:
+                self._apply(plan, rivals[version], after_refusal=bool(refusals))
+            except ApiError as error:
+                self._store.undo(mark)
+                refusals.append(
+                    Refusal(index=index, code=error.code, reason=error.reason, message=error.message)
+                )
+        return refusals
+
+    def bind(self, key: str, node: str, uid: str = "", annotations: dict[str, str] | None = None) -> None:
+        """Kubernetes' own pods/binding, for other schedulers: as there, room is not checked."""
+        self._registry.get(PODS, key, uid)
+        pod = self._state.pods[key]
+        if pod.node:
+            raise errors.conflict(
+                "pods/binding", pod.name, f'pod {pod.name} is already assigned to node "{pod.node}"'
+            )
+        if pod.deletion or pod.shape.gates:
+            why = "is being deleted, cannot be assigned to a host" if pod.deletion else "has scheduling gates"
+            raise errors.conflict("pods/binding", pod.name, f"pod {pod.name} {why}")
+        self._write_binding(key, node, annotations)
+
+    def _apply(self, plan: Plan, rivals: Rivals, after_refusal: bool) -> None:
+        keys, uids, nodes = plan.pods, plan.uids, list(plan.nodes)
+        if not 0 < len(keys) == len(uids) == len(nodes):
+            raise errors.bad_request("a plan needs as many uids and nodes as pods, and at least one")
+        pods = []
+        for key, uid in zip(keys, uids, strict=True):
+            pod = self._state.pods.get(key)
+            if pod is None or pod.uid != uid:
+                raise stale(f"pod {key} is gone")
+            pods.append(pod)
+        binding = plan.action == Plan.BIND
+        if binding and pods[0].node and [pod.node for pod in pods] == nodes:
+            return  # A repeat, whose first answer was lost.
+        if after_refusal and plan.dependent:
+            raise stale("an earlier plan that it counted on was refused")
+        self._recheck(plan, pods, nodes, rivals)
+        if binding:
+            self._bind(plan, pods, nodes)
+        else:
+            self._hold(plan, pods, nodes, rivals)
+
+    def _recheck(self, plan: Plan, pods: list[Pod], nodes: list[str], rivals: Rivals) -> None:
+        version, changed_at = plan.snapshot_version, self._ledger.changed_at
+        if version < self._ledger.complete_after:
+            raise stale("its snapshot is older than what the API server remembers")
+        for pod, node in zip(pods, nodes, strict=True):
+            if not pod.waiting or changed_at.get(f"{PODS}/{pod.key}", 0) > version:
+                raise stale(f"pod {pod.key} was bound, changed or deleted")
+            if changed_at.get(f"{NODES}/{node}", version + 1) > version:
+                raise stale(f"node {node} was changed or deleted")
+            if node in rivals.held_nodes:
+                raise stale(f"node {node} is now held for another pod")
+            if rivals.repellent or (pod.shape.has_pod_rules and rivals.kinds):
+                _check_pod_rules(pod, rivals)
+        if self._groups and pods[0].group:
+            self._recheck_groups(plan, Counter(pod.group for pod in pods), rivals)
+
+    def _recheck_groups(self, plan: Plan, added: dict[str, int], rivals: Rivals) -> None:
+        state = self._state
+        for key in self._with_ancestors(added):
+            group = state.group(key)
+            if group is None or self._ledger.changed_at.get(key, 0) > plan.snapshot_version:
+                raise stale(f"group {key} was changed or deleted")
+            if key in rivals.roots:
+                raise stale(f"another writer placed members of {key}")
+            if plan.whole and not state.reaches_minimum(key, added):
+                raise stale(f"group {key} would stay below its minimum of {group.min_count}")
+
+    def _with_ancestors(self, keys: dict[str, int]) -> list[str]:
+        try:
+            above = [group.key for key in keys for group in self._state.ancestors(key)]
+        except BrokenTree as error:
+            raise stale(str(error)) from error
+        return list(dict.fromkeys([*keys, *above]))
+
+    def _bind(self, plan: Plan, pods: list[Pod], nodes: list[str]) -> None:
+        annotations = {BINDING: plan.binding} if plan.binding else None
+        origin = self._store.origin
+        for pod, node in zip(pods, nodes, strict=True):
+            self._before_bind(origin.writer, pod.key)
+            self._check_room(pod, node)
+            self._write_binding(pod.key, node, annotations)
+        if self._groups and pods[0].group:
+            for key in self._with_ancestors({pod.group: 0 for pod in pods}):
+                if plan.whole or self._state.reaches_minimum(key):
+                    self._set_group_condition(key, None, "Scheduled", "")
+        for pod, node in zip(pods, nodes, strict=True):
+            self._events.record(origin.time_s, PODS, pod.key, pod.uid, "Scheduled", node)
+
+    def _check_room(self, pod: Pod, node: str) -> None:
+        occupancy = self._ledger.occupancy.get(node, EMPTY_NODE)
+        allocatable, used = self._state.nodes[node].allocatable, occupancy.used
+        for resource, amount in pod.shape.requests.items():
+            if used.get(resource, 0) + amount > allocatable.get(resource, 0):
+                raise stale(f"node {node} has too little {resource} left for pod {pod.key}")
+        for port in pod.shape.host_ports:
+            if any(
+                port.clashes(taken) for other in occupancy.pods.values() for taken in other.shape.host_ports
+            ):
+                raise stale(f"port {port.port} of node {node} is taken")
+
+    def _write_binding(self, key: str, node: str, annotations: dict[str, str] | None) -> None:
+        old, now = self._store.objects[PODS][key].manifest, format_time(self._store.origin.time_s)
+        # Pods that were created alike and bound in the same second share one status.
+        if self._last_bound_status[:2] != (old.get("status"), now):
+            self._last_bound_status = (old.get("status"), now, merge_status(old.get("status"), _BOUND, now))
+        manifest = revised(old, spec={**old["spec"], "nodeName": node}, status=self._last_bound_status[2])
+        if annotations:
+            manifest["metadata"]["annotations"] = {
+                **(old["metadata"].get("annotations") or {}),
+                **annotations,
+            }
+        self._store.put(PODS, key, manifest, "bind")
+
+    def _hold(self, plan: Plan, pods: list[Pod], nodes: list[str], rivals: Rivals) -> None:
+        if taken := next((node for node in nodes if node in rivals.nodes), None):
+            raise stale(f"another writer took room on node {taken}")
+        self._evict(plan, pods[0], self._victims(plan, pods[0]))
+        now = format_time(self._store.origin.time_s)
+        reserving = plan.action == Plan.RESERVE
+        condition = {
+            "type": ROOM_HELD,
+            "status": "True",
+            "reason": "Reservation" if reserving else "Preemption",
+            "message": _hold_message(plan),
+            "lastTransitionTime": now,
+        }
+        if plan.expected_start_s:
+            condition["lastProbeTime"] = format_time(plan.expected_start_s)
+        for pod, node in zip(pods, nodes, strict=True):
+            old = self._store.objects[PODS][pod.key].manifest
+            status = merge_status(
+                old.get("status"), {"nominatedNodeName": node, "conditions": [condition]}, now
+            )
+            if status != old.get("status"):
+                self._store.put(
+                    PODS, pod.key, revised(old, status=status), "reserve" if reserving else "nominate"
+                )
+
+    def _victims(self, plan: Plan, preemptor: Pod) -> list[Pod]:
+        """The victims that still run. Those that have left on their own are no reason to refuse."""
+        state = self._state
+        found = (state.pods.get(victim.pod) for victim in plan.victims)
+        victims = {
+            pod.key: pod
+            for pod, victim in zip(found, plan.victims, strict=True)
+            if pod is not None and pod.uid == victim.uid and pod.holds_room and not pod.deletion
+        }
+        if any(pod.shape.priority >= preemptor.shape.priority for pod in victims.values()):
+            raise errors.bad_request("a victim must have a lower priority than its preemptor")
+        groups = dict.fromkeys(pod.group for pod in victims.values() if pod.group and self._groups)
+        for unit in dict.fromkeys(map(state.disruption_unit, groups)):
+            if unit and any(pod.key not in victims for pod in state.bound_under(unit)):
+                raise stale(f"group {unit} must be disrupted whole, and has gained members")
+        return list(victims.values())
+
+    def _evict(self, plan: Plan, preemptor: Pod, victims: list[Pod]) -> None:
+        kind = "pod" if plan.entry.startswith(f"{PODS}/") else "podgroup"
+        group = None if kind == "pod" else self._state.group(plan.entry)
+        name = plan.entry.split("/", 1)[1]
+        message = f"{preemptor.shape.scheduler_name}: preempting to accommodate a higher priority {kind}"
+        groups = dict.fromkeys(pod.group for pod in victims if pod.group and self._groups)
+        for unit in dict.fromkeys(map(self._state.disruption_unit, groups)):
+            if unit:
+                self._set_group_condition(unit, "DisruptionTarget", "PreemptionByScheduler", message)
+        for pod in victims:
+            self._registry.delete(
+                PODS, pod.key, cause="PreemptionByScheduler", message=message, verb="preempt"
+            )
+            uid = group.uid if group else preemptor.uid
+            text = f"Preempted by {kind} {uid} on node {pod.node}"
+            why = f"{name} has priority {preemptor.shape.priority}, against {pod.shape.priority}"
+            self._events.record(
+                self._store.origin.time_s, PODS, pod.key, pod.uid, "Preempted", f"{text} ({why})"
+            )
+
+    def _set_group_condition(self, group: str, kind: str | None, reason: str, message: str) -> None:
+        """Sets a condition True, by default the one for being scheduled, on groups that have conditions."""
+        resource, _, key = group.partition("/")
+        if resource in SCHEDULED_CONDITIONS:
+            condition = {
+                "type": kind or SCHEDULED_CONDITIONS[resource],
+                "status": "True",
+                "reason": reason,
+                "message": message,
+                "observedGeneration": self._store.objects[resource][key].manifest["metadata"]["generation"],
+            }
+            self._registry.set_status(resource, key, {"conditions": [condition]})
+
+
+def _check_pod_rules(pod: Pod, rivals: Rivals) -> None:
+    """Errs on the side of a conflict: namespaces and domains are not compared."""
+    repelled = any(
+        matches(term.selector, pod.labels) for rival in rivals.repellent for term in rival.shape.anti_affinity
+    )
+    if repelled or any(pod.shape.cares_about(rival.labels) for rival in rivals.kinds):
+        raise stale(f"another writer placed a pod that shares an affinity or spreading rule with {pod.key}")
+
+
+def _hold_message(plan: Plan) -> str:
+    if plan.action == Plan.RESERVE:
+        return "reserving room as it frees up"
+    names = [victim.pod for victim in plan.victims]
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return f"waiting for {', '.join(names[:5]) or 'terminating pods'}{more} to leave"

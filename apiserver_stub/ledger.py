@@ -1,0 +1,94 @@
+"""What the API server knows about placement, kept up to date with the store so that plans can be rechecked."""
+
+from collections import deque
+from typing import NamedTuple
+
+from apiserver_stub.store import Stored
+from kubemodel import resources
+from kubemodel.pod import Pod, decode_pod
+from kubemodel.state import GROUP_RESOURCES, ClusterState
+
+_MAX_CLAIMS = 100_000
+
+
+class Claim(NamedTuple):
+    """A pod was bound, nominated, or relabelled while bound."""
+
+    version: int
+    writer: str
+    pod: Pod
+
+
+class Occupancy:
+    __slots__ = ("pods", "used")
+
+    def __init__(self) -> None:
+        self.pods: dict[str, Pod] = {}
+        self.used: dict[str, int] = {}
+
+
+EMPTY_NODE = Occupancy()
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.state = ClusterState()
+        self.occupancy: dict[str, Occupancy] = {}  # by node name
+        # The version at which a node, group or pod last changed in a way that could spoil a plan.
+        self.changed_at: dict[str, int] = {}  # by "<resource>/<key>"
+        self.complete_after = 0  # claims are known for every version after this
+        self._claims: deque[Claim] = deque()
+
+    def observe(self, resource: str, key: str, stored: Stored | None, writer: str) -> None:
+        if resource == resources.PODS:
+            self._observe_pod(key, stored, writer)
+        elif self.state.set_object(resource, key, None if stored is None else stored.manifest):
+            if stored is None:
+                self.changed_at.pop(f"{resource}/{key}", None)
+            elif resource == resources.NODES or resource in GROUP_RESOURCES:
+                self.changed_at[f"{resource}/{key}"] = stored.version
+
+    def claims_after(self, version: int, but_by: str) -> list[Pod]:
+        found = []
+        for claim in reversed(self._claims):
+            if claim.version <= version:
+                break
+            if claim.writer != but_by:
+                found.append(claim.pod)
+        return found
+
+    def _observe_pod(self, key: str, stored: Stored | None, writer: str) -> None:
+        pod = None if stored is None else decode_pod(stored.data)
+        old = self.state.set_pod(key, pod)
+        if old is not None and old.node and old.holds_room:
+            self._count(old, -1)
+        if not writer and self._claims and self._claims[-1].pod is old:
+            self._claims.pop()  # The write that made the claim is being undone.
+        if stored is None or pod is None:
+            self.changed_at.pop(f"{resources.PODS}/{key}", None)
+            return
+        if pod.node and pod.holds_room:
+            self._count(pod, 1)
+        changed = old is not None and (old.shape is not pod.shape or old.label_key != pod.label_key)
+        if changed:
+            self.changed_at[f"{resources.PODS}/{key}"] = stored.version
+        if writer and (pod.node or pod.nominated_node):
+            moved = old is None or old.node != pod.node or old.nominated_node != pod.nominated_node
+            if moved or changed:
+                self._claims.append(Claim(stored.version, writer, pod))
+                if len(self._claims) > _MAX_CLAIMS:
+                    self.complete_after = self._claims.popleft().version
+
+    def _count(self, pod: Pod, sign: int) -> None:
+        occupancy = self.occupancy.get(pod.node)
+        if occupancy is None:
+            occupancy = self.occupancy[pod.node] = Occupancy()
+        used = occupancy.used
+        for resource, amount in pod.shape.requests.items():
+            used[resource] = used.get(resource, 0) + sign * amount
+        if sign > 0:
+            occupancy.pods[pod.key] = pod
+        else:
+            del occupancy.pods[pod.key]
+            if not occupancy.pods:
+                del self.occupancy[pod.node]

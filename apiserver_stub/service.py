@@ -1,0 +1,268 @@
+"""The API server component: the RPCs of proto/apiserver.proto over the registry and the store."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from apiserver_stub.commit import Committer
+from apiserver_stub.disk import Disk
+from apiserver_stub.events import Events
+from apiserver_stub.ledger import Ledger
+from apiserver_stub.registry import Registry
+from apiserver_stub.store import Change, Origin, Store, Stored
+from kubemodel import errors, resources
+from kubemodel.errors import ApiError
+from kubemodel.resources import RESOURCES, Manifest, key_of, shard_of
+from kubemodel.state import SCHEDULING_RESOURCES
+from wire import methods
+from wire.clock import now_s
+from wire.generated import apiserver_pb2 as pb
+from wire.transport import Context, Handlers
+
+MAX_BODY_BYTES = 3 * 2**20
+BUILT_IN_NAMESPACES = ("default", "kube-system")
+_PAGE_BYTES = 8 * 2**20
+_MAX_OPEN_LISTS = 64
+_VERBS = {number: name.lower() for name, number in pb.Operation.Verb.items()}
+_Listed = tuple[str, str, bytes]  # resource, key, JSON
+
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
+_shard_of = lru_cache(maxsize=2**17)(shard_of)
+
+
+class _Condition(msgspec.Struct):
+    type: str
+    status: str | None = None
+    message: str | None = None
+
+
+class _StatusChanges(msgspec.Struct):
+    """What watchers read from a status, for a type check."""
+
+    conditions: list[_Condition] | None = None
+    phase: str | None = None
+    nominatedNodeName: str | None = None
+    startTime: str | None = None
+
+
+class ApiServer:
+    def __init__(self, context: Context, disk: Disk) -> None:
+        config = context.config
+        self._context = context
+        self.ledger = Ledger()
+        self.events = Events()
+        self.store = Store(
+            disk,
+            self.ledger.observe,
+            window=config.api_server.watch_window,
+            history=config.api_server.history,
+        )
+        self.ledger.complete_after = self.store.version
+        self.registry = Registry(
+            self.store, self.ledger, self.events, context.random, kubelets=config.node_agents > 0
+        )
+        self.committer = Committer(
+            self.store,
+            self.ledger,
+            self.registry,
+            self.events,
+            lambda writer, key: self.intercept(writer, "bind", resources.PODS, key),
+            groups=config.feature_gates.generic_workload,
+        )
+        # Called with (writer, verb, resource, key) before each operation; a fault raises ApiError from it.
+        self.intercept: Callable[[str, str, str, str], None] = lambda writer, verb, resource, key: None
+        self.ready = False
+        self._open_lists: dict[str, tuple[list[_Listed], int, int]] = {}
+
+    def handlers(self) -> Handlers:
+        return {
+            methods.LIST: self._list,
+            methods.WATCH: self._watch,
+            methods.WRITE: self._write,
+            methods.COMMIT: self._commit,
+            methods.FENCE: self._fence,
+        }
+
+    def inspect(self, topic: str, argument: str) -> Any:
+        if topic != "status":
+            return None
+        counts = {resource: len(objects) for resource, objects in self.store.objects.items() if objects}
+        return {"version": self.store.durable_version, "objects": counts}
+
+    async def run(self) -> None:
+        self.store.begin(Origin(self._context.name, now_s()))
+        for name in BUILT_IN_NAMESPACES:
+            if name not in self.store.objects[resources.NAMESPACES]:
+                manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+                self.registry.create(resources.NAMESPACES, manifest)
+        self.ready = True
+        await self.store.run()
+
+    async def _write(self, request: pb.WriteRequest) -> pb.WriteResponse:
+        store, response = self.store, pb.WriteResponse()
+        origin = Origin(request.writer or "client", now_s())
+        atomic, return_objects = request.atomic, request.return_objects
+        mark = store.begin(origin)
+        for index, operation in enumerate(request.operations):
+            if not atomic:
+                store.begin(origin)
+            try:
+                stored, outcome = self._perform(origin.writer, operation)
+                data = stored.data
+            except ApiError as error:
+                response.refusals.add(
+                    index=index, code=error.code, reason=error.reason, message=error.message
+                )
+                data, outcome = b"", ""
+                if atomic:
+                    store.undo(mark)
+                    del response.objects[:], response.outcomes[:]
+                    break
+            if return_objects:
+                response.objects.append(data)
+                response.outcomes.append(outcome)
+        response.version = store.version
+        await store.durable()
+        return response
+
+    def _perform(self, writer: str, operation: pb.Operation) -> tuple[Stored, str]:
+        registry, verb, resource, key = self.registry, operation.verb, operation.resource, operation.key
+        if resource not in RESOURCES or verb not in _VERBS:
+            raise errors.bad_request(f"unknown resource {resource!r} or verb {verb}")
+        self.intercept(writer, _VERBS[verb], resource, key)
+        if verb == pb.Operation.CREATE:
+            return registry.create(resource, _manifest(operation.body)), "created"
+        if verb == pb.Operation.STATUS:
+            changes = _status_changes(operation.body)
+            return registry.set_status(
+                resource, key, changes, operation.uid, if_unbound=operation.if_unbound
+            ), "configured"
+        if verb == pb.Operation.APPLY:
+            return registry.apply(resource, _manifest(operation.body))
+        if verb == pb.Operation.UPDATE:
+            return registry.update(resource, key, _manifest(operation.body)), "configured"
+        if verb == pb.Operation.PATCH:
+            return registry.patch(resource, key, _manifest(operation.body), operation.uid), "configured"
+        grace_s = operation.grace_period_s if operation.HasField("grace_period_s") else None
+        if verb == pb.Operation.EVICT:
+            return registry.evict(key, operation.uid, grace_s, message=operation.message), "deleted"
+        cause, message = operation.cause, operation.message
+        return registry.delete(resource, key, operation.uid, grace_s, cause=cause, message=message), "deleted"
+
+    async def _commit(self, request: pb.CommitRequest) -> pb.CommitResponse:
+        self.intercept(request.session, "commit", resources.PODS, "")
+        refusals = self.committer.commit(request.session, request.plans, now_s())
+        await self.store.durable()
+        await self._context.checkpoint("before-commit-reply")
+        return pb.CommitResponse(refusals=refusals, version=self._relevant_version(SCHEDULING_RESOURCES))
+
+    async def _fence(self, request: pb.FenceRequest) -> pb.FenceResponse:
+        self.committer.fence(request.session)
+        return pb.FenceResponse()
+
+    async def _list(self, request: pb.ListRequest) -> pb.Changes:
+        if request.continue_token:
+            if request.continue_token not in self._open_lists:
+                raise errors.expired("the continue token is too old: list again")
+            remaining, version, relevant_version = self._open_lists.pop(request.continue_token)
+        else:
+            self._admit_read("list", request.selection)
+            remaining, version = self._select(request.selection)[::-1], self.store.version
+            await self.store.durable()
+            relevant_version = min(version, self._relevant_version(request.selection.resources))
+        page: list[_Listed] = []
+        size = 0
+        while remaining and size < _PAGE_BYTES:
+            page.append(remaining.pop())
+            size += len(page[-1][2])
+        token = self._context.random.randbytes(8).hex() if remaining else ""
+        if remaining:
+            self._open_lists[token] = (remaining, version, relevant_version)
+            if len(self._open_lists) > _MAX_OPEN_LISTS:
+                del self._open_lists[next(iter(self._open_lists))]
+        return pb.Changes(
+            resources=[item[0] for item in page],
+            keys=[item[1] for item in page],
+            objects=[item[2] for item in page],
+            deleted=[False] * len(page),
+            version=version,
+            relevant_version=relevant_version,
+            continue_token=token,
+        )
+
+    def _select(self, selection: pb.Selection) -> list[_Listed]:
+        found: list[_Listed] = []
+        pods, shard, shards = self.ledger.state.pods, selection.shard, selection.shards
+        for resource in selection.resources:
+            if resource == resources.EVENTS:
+                found += [
+                    (resource, key_of(item), msgspec.json.encode(item)) for item in self.events.manifests()
+                ]
+            for key, stored in self.store.objects[resource].items():
+                if shards and resource in (resources.PODS, resources.NODES):
+                    node = pods[key].node if resource == resources.PODS else key
+                    if not node or _shard_of(node, shards) != shard:
+                        continue
+                found.append((resource, key, stored.data))
+        return found
+
+    async def _watch(self, request: pb.WatchRequest) -> pb.Changes:
+        selection, version, store = request.selection, request.after_version, self.store
+        self._admit_read("watch", selection)
+        wanted, shard, shards = set(selection.resources), selection.shard, selection.shards
+        found: list[Change] = []
+        while not found:
+            changes = store.changes_after(version)
+            if not changes:
+                await store.published.wait()
+                continue
+            version = changes[-1].version
+            found = [change for change in changes if change.resource in wanted]
+            if shards:
+                found = [
+                    change
+                    for change in found
+                    if (
+                        _shard_of(change.node, shards) == shard
+                        if change.node
+                        else change.resource != resources.PODS
+                    )
+                ]
+        return pb.Changes(
+            resources=[change.resource for change in found],
+            keys=[change.key for change in found],
+            objects=[change.data for change in found],
+            deleted=[change.deleted for change in found],
+            version=version,
+            relevant_version=found[-1].version,
+        )
+
+    def _admit_read(self, verb: str, selection: pb.Selection) -> None:
+        for resource in selection.resources:
+            if resource not in RESOURCES:
+                raise errors.bad_request(f"unknown resource {resource!r}")
+            self.intercept("", verb, resource, "")
+
+    def _relevant_version(self, selected: Sequence[str]) -> int:
+        return max((self.store.last_durable[resource] for resource in selected), default=0)
+
+
+def _manifest(body: bytes) -> Manifest:
+    if len(body) > MAX_BODY_BYTES:
+        raise ApiError(413, "RequestEntityTooLarge", f"Request entity too large: limit is {MAX_BODY_BYTES}")
+    try:
+        return _decode(body)
+    except (msgspec.MsgspecError, RecursionError, UnicodeDecodeError) as error:
+        raise errors.bad_request(f"the body is not a JSON object: {error}") from error
+
+
+@lru_cache(maxsize=256)
+def _status_changes(body: bytes) -> Manifest:
+    changes = _manifest(body)
+    try:
+        msgspec.convert(changes, _StatusChanges)
+    except msgspec.ValidationError as error:
+        raise errors.bad_request(f"status: {error}") from error
+    return changes
