@@ -79,7 +79,7 @@ def _check_parent(spec: Manifest, path: str, problems: Problems) -> None:
         problems.required(f"{path}.workloadRef", "must be set when parentCompositePodGroupName is")
 
 
-_SINGLE = {"disruptionMode": {"single": {}}}
+_SINGLE: Manifest = {"disruptionMode": {"single": {}}}
 POD_GROUP_SPEC = Object(
     GROUP_FIELDS | _LINKS, required=("schedulingPolicy",), defaults=_SINGLE, rule=_check_parent
 )

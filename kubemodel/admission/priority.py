@@ -37,8 +37,7 @@ def priority_fields(spec: Manifest, classes: Mapping[str, Manifest]) -> Manifest
     }
     for field, value in fields.items():
         if spec.get(field, value) != value:
-            why = f"spec.{field} is {spec[field]}, but PriorityClass {fields['priorityClassName']} gives {value}"
-            raise Refused(why)
+            raise Refused(f"spec.{field} is {spec[field]}, but its PriorityClass gives {value}")
     return fields
 
 
