@@ -1,0 +1,42 @@
+"""Keeps a deleted PodGroup until every pod that names it has ended."""
+
+from controllers.controller import Controller
+from controllers.view import View
+from kubemodel import resources
+from kubemodel.config import ClusterConfig
+from wire import operations
+from wire.generated.apiserver_pb2 import Operation
+from wire.informer import Change
+
+FINALIZER = "scheduling.k8s.io/podgroup-protection"
+
+
+class GroupProtection(Controller):
+    watches = (resources.POD_GROUPS, resources.PODS)
+
+    def __init__(self, view: View, config: ClusterConfig) -> None:
+        super().__init__(view, config)
+        self._blocked: dict[str, str] = {}  # a pod that a deleted group waits for -> the group
+
+    def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
+        if resource == resources.POD_GROUPS:
+            for _, key, data, _ in changes:
+                if b'"deletionTimestamp"' in data:
+                    self.mark(key)
+        elif self._blocked:
+            for _, key, _, _ in changes:
+                if key in self._blocked:
+                    self.mark(self._blocked.pop(key))
+
+    def reconcile(self, key: str, now_s: float) -> list[Operation]:
+        metadata = (self.view.get(resources.POD_GROUPS, key) or {}).get("metadata", {})
+        finalizers = metadata.get("finalizers") or []
+        if not metadata.get("deletionTimestamp") or FINALIZER not in finalizers:
+            return []
+        for pod in self.view.pods_of(f"{resources.POD_GROUPS}/{key}"):
+            if not pod.finished:
+                self._blocked[pod.key] = key
+                return []
+        rest = [finalizer for finalizer in finalizers if finalizer != FINALIZER]
+        changes = {"metadata": {"resourceVersion": metadata["resourceVersion"], "finalizers": rest or None}}
+        return [operations.patch(resources.POD_GROUPS, key, changes, metadata["uid"])]

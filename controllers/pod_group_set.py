@@ -1,0 +1,174 @@
+"""Turns Cortex's PodGroupSet into one gang: a PodGroup and its pods. The garbage collector removes them."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from controllers.controller import Controller
+from controllers.view import View
+from kubemodel import resources
+from kubemodel.config import ClusterConfig
+from kubemodel.group import NARROWEST, PREFERRED_TOPOLOGY, SCHEDULED_CONDITIONS
+from kubemodel.pod import Pod
+from kubemodel.resources import Manifest
+from wire import operations
+from wire.generated.apiserver_pb2 import Operation, Refusal
+from wire.informer import Change
+
+_SETS = resources.POD_GROUP_SETS
+_OBSTACLE_RECHECK_S = 5.0  # somebody else's pod does not name the set when it goes
+
+
+class PodGroupSets(Controller):
+    watches = (_SETS, resources.POD_GROUPS, resources.PODS)
+
+    def __init__(self, view: View, config: ClusterConfig) -> None:
+        super().__init__(view, config)
+        self._refusals: dict[str, str] = {}  # by set, why a create was turned down
+
+    def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
+        if resource == _SETS:
+            for _, key, _, _ in changes:
+                self.mark(key)
+        elif sets := self.view.objects[_SETS]:
+            for _, key, data, _ in changes:
+                if resource == resources.POD_GROUPS and key in sets:
+                    self.mark(key)
+                elif b'"PodGroupSet"' in data:
+                    metadata = msgspec.json.decode(data)["metadata"]
+                    for owner in metadata.get("ownerReferences") or ():
+                        self.mark(f"{metadata['namespace']}/{owner.get('name')}")
+
+    def refused(self, key: str, operation: Operation, refusal: Refusal) -> None:
+        if operation.verb == Operation.CREATE and refusal.reason != "AlreadyExists":
+            self._refusals[key] = refusal.message
+            self.mark(key)
+
+    def reconcile(self, key: str, now_s: float) -> list[Operation]:
+        manifest = self.view.get(_SETS, key)
+        if manifest is None or manifest["metadata"].get("deletionTimestamp"):
+            self._refusals.pop(key, None)
+            return []
+        if (manifest.get("status") or {}).get("phase") == "Succeeded":
+            return []
+        metadata = manifest["metadata"]
+        specs = dict(_pod_specs(manifest))
+        pods = {pod.name: pod for pod in self.view.pods_owned_by(metadata["uid"])}
+        group = self.view.get(resources.POD_GROUPS, key)
+        writes, obstacle = self._converge(manifest, group, specs, pods)
+        if obstacle:
+            self.mark_at(key, now_s + _OBSTACLE_RECHECK_S)
+        if not writes:
+            self._refusals.pop(key, None)
+        members = [pods[name] for name in specs if name in pods and not pods[name].deletion]
+        status = _status(members, len(specs), group, obstacle or self._refusals.get(key, ""))
+        if not _says(manifest.get("status") or {}, status):
+            writes.append(operations.set_status(_SETS, key, status, metadata["uid"]))
+        return writes
+
+    def _converge(
+        self, manifest: Manifest, group: Manifest | None, specs: dict[str, Manifest], pods: dict[str, Pod]
+    ) -> tuple[list[Operation], str]:
+        """The writes that give the set its group and its pods, and what stands in their way."""
+        metadata = manifest["metadata"]
+        if not specs:
+            return [], "the set has no replicas"
+        if group is None:
+            return [operations.create(_group(metadata, specs))], ""
+        if all(
+            owner.get("uid") != metadata["uid"] for owner in group["metadata"].get("ownerReferences") or ()
+        ):
+            return [], f'a PodGroup "{metadata["name"]}" exists that does not belong to this set'
+        writes, obstacle = [], ""
+        if group["spec"]["schedulingPolicy"]["gang"]["minCount"] != len(specs):
+            changes = {"spec": {"schedulingPolicy": {"gang": {"minCount": len(specs)}}}}
+            writes.append(operations.patch(resources.POD_GROUPS, resources.key_of(group), changes))
+        for name, spec in specs.items():
+            if name in pods:
+                continue
+            if f"{metadata['namespace']}/{name}" in self.view.objects[resources.PODS]:
+                obstacle = f'a pod "{name}" exists that does not belong to this set'
+            else:
+                writes.append(operations.create(self._pod(metadata, name, spec)))
+        surplus = (pod for name, pod in pods.items() if name not in specs and not pod.deletion)
+        return writes + [operations.delete(resources.PODS, pod.key, pod.uid) for pod in surplus], obstacle
+
+    def _pod(self, owner: Manifest, name: str, spec: Manifest) -> Manifest:
+        spec = spec | {"schedulingGroup": {"podGroupName": owner["name"]}}
+        if spec.get("schedulerName") == "pods":  # Cortex's own scheduler
+            del spec["schedulerName"]
+        # A set has no pod metadata, so the annotations that say how pods behave come from the set itself.
+        annotations = {
+            key: value for key, value in (owner.get("annotations") or {}).items() if key.startswith("muster/")
+        }
+        metadata = _owned(owner, name) | ({"annotations": annotations} if annotations else {})
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _pod_specs(manifest: Manifest) -> Iterator[tuple[str, Manifest]]:
+    for part in (manifest.get("spec") or {}).get("podGroups") or ():
+        for index in range(part["spec"]["replicas"]):
+            yield f"{manifest['metadata']['name']}-{part['name']}-{index}", part["spec"]["podSpec"]
+
+
+def _owned(owner: Manifest, name: str) -> Manifest:
+    reference = {
+        "apiVersion": resources.RESOURCES[_SETS].api_version(),
+        "kind": "PodGroupSet",
+        "name": owner["name"],
+        "uid": owner["uid"],
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+    return {"name": name, "namespace": owner["namespace"], "ownerReferences": [reference]}
+
+
+def _group(owner: Manifest, specs: dict[str, Manifest]) -> Manifest:
+    first = next(iter(specs.values()))
+    priority = {
+        field: first[field]
+        for field in ("priorityClassName", "priority", "preemptionPolicy")
+        if field in first
+    }
+    level = (owner.get("annotations") or {}).get(PREFERRED_TOPOLOGY, NARROWEST)
+    return {
+        "apiVersion": resources.RESOURCES[resources.POD_GROUPS].api_version(),
+        "kind": "PodGroup",
+        "metadata": _owned(owner, owner["name"]) | {"annotations": {PREFERRED_TOPOLOGY: level}},
+        "spec": {"schedulingPolicy": {"gang": {"minCount": len(specs)}}} | priority,
+    }
+
+
+def _status(members: list[Pod], size: int, group: Manifest | None, obstacle: str) -> Manifest:
+    placed = [pod for pod in members if pod.node]
+    whole = len(placed) == size > 0
+    if any(pod.phase == "Failed" for pod in members):
+        phase = "Failed"
+    elif not whole:
+        phase = "Pending"
+    elif any(pod.phase == "Pending" for pod in placed):
+        phase = "Scheduled"
+    else:
+        phase = "Succeeded" if all(pod.finished for pod in placed) else "Running"
+    conditions = ((group or {}).get("status") or {}).get("conditions") or ()
+    verdict: Manifest = next(
+        (item for item in conditions if item["type"] == SCHEDULED_CONDITIONS[resources.POD_GROUPS]), {}
+    )
+    reason, message = "Scheduled" if whole else "Pending", f"{len(placed)} of {size} pods are placed"
+    if obstacle:
+        reason, message = "FailedCreate", obstacle
+    elif not whole and verdict.get("status") == "False":
+        reason, message = verdict.get("reason") or reason, verdict.get("message") or message
+    return {
+        "phase": phase,
+        "placements": [{"podName": pod.name, "nodeName": pod.node} for pod in placed],
+        "conditions": [{"type": "Scheduled", "status": str(whole), "reason": reason, "message": message}],
+    }
+
+
+def _says(stored: Manifest, wanted: Manifest) -> bool:
+    return (
+        stored.get("phase") == wanted["phase"]
+        and (stored.get("placements") or []) == wanted["placements"]
+        and any(wanted["conditions"][0].items() <= item.items() for item in stored.get("conditions") or ())
+    )

@@ -1,0 +1,75 @@
+"""The controller manager: one watch and one writer for all controllers."""
+
+import asyncio
+from typing import Any
+
+from controllers.controller import Controller
+from controllers.group_protection import GroupProtection
+from controllers.group_status import GroupStatus
+from controllers.node_lifecycle import NodeLifecycle
+from controllers.orphaned_pods import OrphanedPods
+from controllers.pod_group_set import PodGroupSets
+from controllers.reconciler import Reconciler
+from controllers.taint_eviction import TaintEviction
+from controllers.view import View
+from kubemodel import resources
+from wire.clock import Signal, now_s
+from wire.generated.apiserver_pb2 import Operation, Refusal
+from wire.informer import Change, Informer
+from wire.transport import Context, Handlers
+from wire.writer import Writer
+
+CONTROLLERS: tuple[type[Controller], ...] = (GroupProtection, GroupStatus, PodGroupSets)
+# Without kubelets, bound pods just stay bound.
+NODE_CONTROLLERS: tuple[type[Controller], ...] = (NodeLifecycle, TaintEviction, OrphanedPods)
+
+_PAUSE_S = 0.1  # nothing here is urgent, and large batches leave the CPU to the scheduler
+
+
+class Controllers:
+    def __init__(self, context: Context) -> None:
+        self._view = View()
+        kinds = CONTROLLERS + (NODE_CONTROLLERS if context.config.node_agents else ())
+        self._controllers = [kind(self._view, context.config) for kind in kinds]
+        watched = dict.fromkeys(resource for kind in kinds for resource in kind.watches)
+        self._informer = Informer(context.transport, list(watched), self._on_changes, pause_s=_PAUSE_S)
+        self._view.objects = self._informer.objects
+        self._writer = Writer(context, self._on_refusal)
+        self._reconciler = Reconciler(self._controllers, self._writer)
+        self._changed = Signal()
+
+    @property
+    def ready(self) -> bool:
+        return self._informer.synced
+
+    def handlers(self) -> Handlers:
+        return {}
+
+    def inspect(self, topic: str, argument: str) -> Any:
+        return {"ready": self.ready, "unsent": len(self._writer)} if topic == "status" else None
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._informer.run())
+            tasks.create_task(self._writer.run())
+            await self._informer.reach(0)
+            while True:
+                self._reconciler.run_marked(now_s())
+                deadline_s = self._reconciler.next_deadline_s()
+                await self._changed.wait(None if deadline_s is None else deadline_s - now_s())
+
+    def _on_changes(self, changes: list[Change]) -> None:
+        by_resource: dict[str, list[Change]] = {resource: [] for resource in self._informer.objects}
+        for change in changes:
+            by_resource[change[0]].append(change)
+        self._view.on_pod_changes(by_resource[resources.PODS])
+        now = now_s()
+        for controller in self._controllers:
+            for resource in controller.watches:
+                if by_resource[resource]:
+                    controller.observe(resource, by_resource[resource], now)
+        self._changed.notify()
+
+    def _on_refusal(self, operation: Operation, refusal: Refusal) -> None:
+        self._reconciler.on_refusal(operation, refusal)
+        self._changed.notify()

@@ -1,0 +1,249 @@
+"""Starts and heals faults, the same way on real processes and in a simulation."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Protocol
+
+from kubemodel import resources
+from kubemodel.config import ClusterConfig
+from kubemodel.errors import ApiError, BadInput
+from kubemodel.pod import decode_pod
+from kubemodel.resources import Manifest
+from muster.client import Client
+from muster.faults.table import Faults, FaultTable, Firing, encode_faults
+from muster.faults.validation import matching_nodes
+from muster.history import FaultMark
+from muster.host import component_names
+from wire import faults, methods, operations
+from wire.clock import now_s
+from wire.faults import ActiveFault, Fault, ProcessFault
+from wire.generated.apiserver_pb2 import Operation
+from wire.generated.control_pb2 import SetFaultsRequest
+from wire.transport import Transport, Unavailable
+
+_ANSWER_TIMEOUT_S = 2.0
+_READY_POLL_S = 0.05
+_READY_TIMEOUT_S = 120.0
+_EVICTION_RETRY_S = 5.0
+_MOMENT_S = 1.0  # how long a fault lasts that is over as soon as everyone has noticed it
+
+
+class Cluster(Protocol):
+    """What a simulation and a real cluster have in common."""
+
+    @property
+    def config(self) -> ClusterConfig: ...
+
+    @property
+    def transport(self) -> Transport: ...
+
+    @property
+    def client(self) -> Client: ...
+
+    async def send_signal(self, name: str, number: signal.Signals, /) -> None: ...
+
+
+def ends_by_itself(fault: Fault) -> bool:
+    if isinstance(fault, faults.Kill) and not fault.point:
+        return True
+    return fault.duration is not None or isinstance(
+        fault, faults.Restart | faults.ExpireWatches | faults.CrashPods
+    )
+
+
+def target_of(fault: Fault) -> str:
+    """In a few words, for people."""
+    if isinstance(fault, faults.LinkFault):
+        return f"{fault.source} -> {fault.target}"
+    if isinstance(fault, faults.ProcessFault | faults.WatchFault):
+        return fault.target
+    parts = [fault.name] if isinstance(fault, faults.RequestFault | faults.PodFault) else []
+    if isinstance(fault, faults.NodeFault):
+        parts += [
+            fault.node,
+            fault.rack,
+            fault.zone,
+            *(f"{key}={value}" for key, value in fault.labels.items()),
+        ]
+    default = "*" if isinstance(fault, faults.NodeFault) else "apiserver"
+    return " ".join(part for part in parts if part not in ("", "*")) or default
+
+
+class Injector:
+    """Takes faults that `check_fault` has passed."""
+
+    def __init__(self, cluster: Cluster, table: FaultTable) -> None:
+        self._cluster = cluster
+        self._table = table
+        self._components = component_names(cluster.config)
+        self.marks: list[FaultMark] = []  # of the faults that this injector has healed
+        self.on_change: Callable[[Faults], None] = lambda table: None
+
+    async def run(self, fault: Fault, nodes: Sequence[Manifest] | None = None) -> None:
+        """Sees a fault through: returns once it has ended, or somebody has healed it."""
+        await self.see_through(await self.inject(fault, nodes))
+
+    async def inject(self, fault: Fault, nodes: Sequence[Manifest] | None = None) -> ActiveFault:
+        """Starts a fault, which then lasts until `heal`. `nodes` saves asking the API server for them."""
+        struck = None
+        if isinstance(fault, faults.NodeFault):
+            nodes = await self._cluster.client.list(resources.NODES) if nodes is None else nodes
+            if (
+                fault.node != "*"
+                or fault.rack
+                or fault.zone
+                or fault.labels
+                or isinstance(fault, faults.DrainNodes)
+            ):
+                struck = frozenset(
+                    node["metadata"].get("name") or "" for node in matching_nodes(fault, nodes)
+                )
+        with self._table.edit() as table:
+            table.last_id += 1
+            active = ActiveFault(id=table.last_id, since_s=now_s(), fault=fault, nodes=struck)
+            table.active.append(active)
+        if isinstance(fault, faults.Kill | faults.Pause) and not fault.point:
+            for name in self._victims(active, table):
+                await self._signal(name, signal.SIGKILL if isinstance(fault, faults.Kill) else signal.SIGSTOP)
+        await self._announce()
+        return active
+
+    async def see_through(self, active: ActiveFault) -> None:
+        fault, since_s = active.fault, active.since_s
+        if isinstance(fault, faults.Restart):
+            for name in self._victims(active, self._table.read()):
+                await self._signal(name, signal.SIGKILL)
+                await self._wait_ready(name)
+        elif isinstance(fault, ProcessFault) and fault.point:
+            await self._wait(active, None, lambda table: active.id in table.fired)
+            if (firing := self._table.read().fired.get(active.id)) is not None:
+                since_s = firing.time_s
+        end_s = None if fault.duration is None else since_s + fault.duration
+        if end_s is None and isinstance(fault, faults.Kill | faults.Restart):
+            end_s = since_s
+        elif end_s is None and ends_by_itself(fault):
+            end_s = since_s + _MOMENT_S
+        if isinstance(fault, faults.DrainNodes):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if end_s is None else end_s - now_s()):
+                    while self._is_active(active) and not await self.drain(active):
+                        await asyncio.sleep(_EVICTION_RETRY_S)
+        await self._wait(active, end_s, lambda table: False)
+        await self.heal(active.id)
+
+    async def drain(self, active: ActiveFault) -> bool:
+        """One round of cordoning and evicting. Returns whether nothing is left to evict."""
+        try:
+            if not await self._cordon(active.nodes or (), True):
+                return False
+            pods = map(decode_pod, (await self._cluster.client.list_json(resources.PODS)).values())
+            evictions = [
+                Operation(verb=Operation.EVICT, resource=resources.PODS, key=pod.key, uid=pod.uid)
+                for pod in pods
+                if pod.node in (active.nodes or ()) and pod.holds_room and not pod.deletion
+            ]
+            return not await self._cluster.client.try_write(evictions)
+        except (Unavailable, ApiError):
+            return False
+
+    async def heal(self, *fault_ids: int) -> list[ActiveFault]:
+        """Ends these faults or, given none, all. Returns once killed components are ready again."""
+        with self._table.edit() as table:
+            before = Faults(active=table.active, fired=dict(table.fired))
+            healed = [active for active in table.active if not fault_ids or active.id in fault_ids]
+            table.active = [active for active in table.active if active not in healed]
+            for active in healed:
+                table.fired.pop(active.id, None)
+        struck = [
+            active
+            for active in healed
+            if self._victims(active, before) or not isinstance(active.fault, ProcessFault)
+        ]
+        first_mark = len(self.marks)
+        self.marks += [_mark(active, before.fired.get(active.id), None) for active in struck]
+        still_paused = self._paused(table)
+        for name in self._paused(before):
+            if name not in still_paused:
+                await self._signal(name, signal.SIGCONT)
+        if healed:
+            await self._announce()
+        for index, active in enumerate(struck, first_mark):
+            await self._mend(active, before)
+            self.marks[index] = _mark(active, before.fired.get(active.id), now_s())
+        return healed
+
+    async def _mend(self, active: ActiveFault, before: Faults) -> None:
+        if isinstance(active.fault, faults.Kill):
+            for name in self._victims(active, before):
+                await self._wait_ready(name)
+        elif isinstance(active.fault, faults.DrainNodes):
+            deadline_s = now_s() + _READY_TIMEOUT_S
+            while now_s() < deadline_s:
+                drains = [
+                    one for one in self._table.read().active if isinstance(one.fault, faults.DrainNodes)
+                ]
+                freed = (active.nodes or frozenset()).difference(*(one.nodes or () for one in drains))
+                with suppress(Unavailable, ApiError):
+                    if await self._cordon(freed, False):
+                        return
+                await asyncio.sleep(1)
+
+    async def _cordon(self, nodes: frozenset[str] | tuple[()], cordoned: bool) -> bool:
+        changes = {"spec": {"unschedulable": cordoned or None}}
+        patches = [operations.patch(resources.NODES, name, changes) for name in sorted(nodes)]
+        return all(error.code == 404 for error in (await self._cluster.client.try_write(patches)).values())
+
+    def _victims(self, active: ActiveFault, table: Faults) -> list[str]:
+        fault, firing = active.fault, table.fired.get(active.id)
+        if not isinstance(fault, ProcessFault):
+            return []
+        if fault.point:
+            return [] if firing is None else [firing.component]
+        return [name for name in self._components if faults.names(fault.target, name)]
+
+    def _paused(self, table: Faults) -> list[str]:
+        pauses = (active for active in table.active if isinstance(active.fault, faults.Pause))
+        return [name for active in pauses for name in self._victims(active, table)]
+
+    def _is_active(self, active: ActiveFault) -> bool:
+        return any(other.id == active.id for other in self._table.read().active)
+
+    async def _wait(self, active: ActiveFault, end_s: float | None, done: Callable[[Faults], bool]) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if end_s is None else end_s - now_s()):
+                while self._is_active(active) and not done(self._table.read()):
+                    await self._table.changed()
+
+    async def _signal(self, name: str, number: signal.Signals) -> None:
+        with suppress(BadInput, ProcessLookupError):  # It is down already.
+            await self._cluster.send_signal(name, number)
+
+    async def _announce(self) -> None:
+        """A component that is down reads the table when it starts, and a paused one is told when it resumes."""
+        table = self._table.read()
+        self.on_change(table)
+        request, paused = SetFaultsRequest(json=encode_faults(table)), self._paused(table)
+
+        async def tell(name: str) -> None:
+            with suppress(Unavailable):
+                await self._cluster.transport.call(name, methods.SET_FAULTS, request, _ANSWER_TIMEOUT_S)
+
+        await asyncio.gather(*(tell(name) for name in self._components if name not in paused))
+
+    async def _wait_ready(self, name: str) -> None:
+        deadline_s = now_s() + _READY_TIMEOUT_S
+        while now_s() < deadline_s:
+            await asyncio.sleep(_READY_POLL_S)
+            with suppress(Unavailable):
+                if (await self._cluster.client.inspect(name, timeout_s=_ANSWER_TIMEOUT_S))["ready"]:
+                    return
+
+
+def _mark(active: ActiveFault, firing: Firing | None, until_s: float | None) -> FaultMark:
+    fault, since_s, target = active.fault, active.since_s, target_of(active.fault)
+    if firing is not None and isinstance(fault, ProcessFault):
+        since_s, target = firing.time_s, firing.component
+    control_plane = not isinstance(fault, faults.NodeFault)
+    return FaultMark(time=since_s, until=until_s, kind=fault.kind, target=target, control_plane=control_plane)
