@@ -57,6 +57,8 @@ def resolve_config(config: ClusterConfig, source: str, directory: Path = Path())
         configuration = config.scheduling.configuration
         if isinstance(configuration, str):
             configuration = _load_scheduler_configuration(directory / configuration)
+        else:
+            configuration = _anchor_plugin_files(configuration, directory.absolute())
     except BadInput as error:
         raise BadInput(f"{source}: {error}") from None
     return replace(config, scheduling=replace(config.scheduling, configuration=configuration))
@@ -68,7 +70,22 @@ def _load_scheduler_configuration(path: Path) -> dict[str, Any]:
     except BadInput as error:
         raise BadInput(f"scheduling.configuration: {error}") from None
     _require(isinstance(document, dict), "scheduling.configuration", str(path), "must hold a mapping")
-    return dict(document)
+    anchored: dict[str, Any] = _anchor_plugin_files(document, path.absolute().parent)
+    return anchored
+
+
+def _anchor_plugin_files(value: Any, directory: Path) -> Any:
+    """A plugin named "file.py:Class" is found beside the configuration, wherever the scheduler runs."""
+    if isinstance(value, list):
+        return [_anchor_plugin_files(item, directory) for item in value]
+    if not isinstance(value, dict):
+        return value
+    anchored = {
+        key: item if key == "args" else _anchor_plugin_files(item, directory) for key, item in value.items()
+    }
+    if isinstance(name := value.get("name"), str) and ".py:" in name:
+        anchored["name"] = str(directory / name)
+    return anchored
 
 
 def _require(holds: object, field: str, value: object, rule: str) -> None:

@@ -5,7 +5,9 @@ import sys
 from importlib import import_module, metadata
 
 from kubemodel.errors import ApiError, BadInput
+from muster.cli.terminal import printable
 from muster.documents import brief, nearest
+from muster.errors import ClusterFailed
 
 # command: (module of this package, which has a Typer named `app`; summary)
 _COMMANDS = {
@@ -34,6 +36,8 @@ def main() -> None:
         _fail(str(error), 2)
     except ApiError as error:
         _fail(error.message, 2 if error.code < 500 else 1)
+    except ClusterFailed as error:
+        _fail(str(error), 1)
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:
@@ -43,8 +47,7 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    line = "".join(char if char.isprintable() else " " for char in message)
-    print(f"error: {line}", file=sys.stderr)
+    print(f"error: {printable(message)}", file=sys.stderr)
     sys.exit(status)
 
 

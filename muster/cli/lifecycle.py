@@ -1,0 +1,143 @@
+"""`muster up`, `down` and `status`."""
+
+import asyncio
+import shlex
+import signal
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from kubemodel.config import ClusterConfig
+from muster import launcher
+from muster.cli.options import DEFAULT_STATE, Json, State
+from muster.cli.terminal import print_json, print_table, progress
+from muster.cluster_config import load_config, parse_config
+from muster.documents import to_plain
+from muster.launcher import Cluster, StateDir
+from wire.transport import APISERVER
+
+app = typer.Typer()
+
+_DEFAULT_CONFIG = Path("cluster.yaml")
+
+
+@app.command()
+def up(
+    config_file: Annotated[
+        Path | None,
+        typer.Option(
+            "--config",
+            "-c",
+            metavar="FILE",
+            help="Default: ./cluster.yaml, else the settings of the last start, else the built-in ones.",
+        ),
+    ] = None,
+    state: State = DEFAULT_STATE,
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Return once the cluster is ready.")] = False,
+    ray_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Spread the components over this Ray cluster.")
+    ] = None,
+) -> None:
+    """Start a cluster, or reopen the one in the state directory."""
+    config = _choose_config(config_file, StateDir(state))
+    asyncio.run(_up(config, StateDir(state), detach, ray_address))
+
+
+def _choose_config(path: Path | None, state: StateDir) -> ClusterConfig:
+    if path is None and _DEFAULT_CONFIG.exists():
+        path = _DEFAULT_CONFIG
+    if path is None and (last := state.saved().config) is not None:
+        return parse_config(last, f"the settings saved in {state}")
+    return load_config(path)
+
+
+async def _up(config: ClusterConfig, state: StateDir, detach: bool, ray_address: str | None) -> None:
+    if detach:
+        with progress("Starting the cluster"):
+            await launcher.start_detached(config, str(state), ray_address)
+        async with launcher.connect(str(state)) as cluster:
+            await _introduce(cluster, f"`{state.command('down')}`")
+        return
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, task.cancel)
+    try:
+        async with AsyncExitStack() as stack:
+            with progress("Starting the cluster"):
+                starting = launcher.launch(config, str(state), ray_address=ray_address)
+                cluster = await stack.enter_async_context(starting)
+            await _introduce(cluster, "Ctrl-C")
+            await cluster.wait_stopped()
+    except asyncio.CancelledError:
+        task.uncancel()
+    print(f"Stopped. The data stays in {state}.")
+
+
+async def _introduce(cluster: Cluster, how_to_stop: str) -> None:
+    state = cluster.state
+    nodes = (await cluster.client.inspect(APISERVER, timeout_s=30))["objects"].get("nodes", 0)
+    if state.saved().node_pools != to_plain(cluster.config.node_pools):
+        print(
+            f"note: nodePools differs from the first start in {state}, whose nodes are kept; "
+            "use `muster apply` or a new --state to change them",
+            file=sys.stderr,
+        )
+    print(f"The cluster is ready, with {nodes:,} nodes. Stop it with {how_to_stop}.")
+    print(f"  API server  {cluster.url}")
+    print(f"  kubectl     export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}", flush=True)
+
+
+@app.command()
+def down(state: State = DEFAULT_STATE) -> None:
+    """Stop the cluster. Its data stays, and `up` reopens it."""
+    stopped = launcher.stop(state)
+    print(f"Stopped. The data stays in {state}." if stopped else f"No cluster is running in {state}.")
+
+
+@app.command()
+def status(state: State = DEFAULT_STATE, as_json: Json = False) -> None:
+    """Show the cluster's processes and what they are doing."""
+    report = asyncio.run(_status(state))
+    if as_json:
+        print_json(report)
+        return
+    print(f"API server  {report['server']}\nkubeconfig  {report['kubeconfig']}\n")
+    rows = [
+        [*(str(one[key]) for key in ("name", "host", "pid", "restarts", "state")), _summary(one["status"])]
+        for one in report["components"]
+    ]
+    print_table(["NAME", "HOST", "PID", "RESTARTS", "STATE", "DETAIL"], rows)
+
+
+async def _status(state: Path) -> dict[str, Any]:
+    async with launcher.connect(state) as cluster:
+        statuses = await cluster.statuses()
+        components = [
+            {
+                "name": name,
+                "role": name.partition("-")[0],
+                "pid": member.process.pid if member.process else None,
+                "host": member.host,
+                "port": member.port,
+                "restarts": member.restarts,
+                "state": _state_of(statuses[name]),
+                "status": statuses[name],
+            }
+            for name, member in cluster.members().items()
+        ]
+        return {"server": cluster.url, "kubeconfig": str(cluster.kubeconfig), "components": components}
+
+
+def _state_of(answer: dict[str, Any] | None) -> str:
+    if answer is None:
+        return "no answer"
+    return "ready" if answer.get("ready") else "starting"
+
+
+def _summary(answer: dict[str, Any] | None) -> str:
+    counts = (answer or {}).get("objects") or answer or {}
+    return ", ".join(f"{key.partition('.')[0]} {n:,}" for key, n in counts.items() if type(n) is int)

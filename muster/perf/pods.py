@@ -1,0 +1,105 @@
+"""Follows every pod through a watch, decoding as little as it can."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from wire.clock import Signal, now_s
+from wire.informer import Change
+
+
+class _Spec(msgspec.Struct, gc=False):
+    nodeName: str = ""
+
+
+class _Phase(msgspec.Struct, gc=False):
+    phase: str = "Pending"
+
+
+class _Progress(msgspec.Struct, gc=False):
+    spec: _Spec
+    status: _Phase = msgspec.field(default_factory=_Phase)
+
+
+class _Condition(msgspec.Struct):
+    type: str
+
+
+class _Conditions(msgspec.Struct):
+    conditions: list[_Condition] = []
+
+
+class _Metadata(msgspec.Struct):
+    labels: dict[str, str] = {}
+
+
+class _Details(msgspec.Struct):
+    metadata: _Metadata
+    status: _Conditions = msgspec.field(default_factory=_Conditions)
+
+
+_progress = msgspec.json.Decoder(_Progress).decode
+_details = msgspec.json.Decoder(_Details).decode
+
+
+@dataclass
+class Tally:
+    """One namespace. The counts only grow: a deleted pod was still seen, bound or started."""
+
+    pods: dict[str, bytes] = field(default_factory=dict)
+    unbound: dict[str, None] = field(default_factory=dict)
+    unstarted: dict[str, None] = field(default_factory=dict)
+    seen: int = 0
+    bound: int = 0
+    started: int = 0
+    last_bind_s: float = 0.0
+    last_start_s: float = 0.0
+
+    def matching(self, selector: Mapping[str, str]) -> list[str]:
+        return [key for key, data in self.pods.items() if _matches(data, selector)]
+
+    def waiting(self, selector: Mapping[str, str], *, until_attempted: bool) -> Iterator[str]:
+        for key in self.unbound:
+            conditions = _details(self.pods[key]).status.conditions if until_attempted else ()
+            if not any(one.type == "PodScheduled" for one in conditions) and _matches(
+                self.pods[key], selector
+            ):
+                yield key
+
+
+def _matches(data: bytes, selector: Mapping[str, str]) -> bool:
+    return not selector or selector.items() <= _details(data).metadata.labels.items()
+
+
+class PodTracker:
+    def __init__(self) -> None:
+        self.namespaces: defaultdict[str, Tally] = defaultdict(Tally)
+        self.changed = Signal()
+        self.synced = False
+
+    def on_changes(self, changes: list[Change]) -> None:
+        time_s, namespaces = now_s(), self.namespaces
+        for _, key, data, deleted in changes:
+            tally = namespaces[key.partition("/")[0]]
+            if key not in tally.pods:
+                tally.seen += 1
+                tally.unbound[key] = tally.unstarted[key] = None
+            tally.pods[key] = data
+            # Looking for the field's name is several times cheaper than decoding.
+            if key in tally.unstarted and b'"nodeName"' in data and (pod := _progress(data)).spec.nodeName:
+                if key in tally.unbound:
+                    del tally.unbound[key]
+                    tally.bound += 1
+                    tally.last_bind_s = time_s
+                if pod.status.phase != "Pending":
+                    del tally.unstarted[key]
+                    tally.started += 1
+                    tally.last_start_s = time_s
+            if deleted:
+                del tally.pods[key]
+                tally.unbound.pop(key, None)
+                tally.unstarted.pop(key, None)
+        self.synced = True
+        self.changed.notify()
