@@ -238,8 +238,7 @@ class Judge:
             return  # Members may rightly be assumed, at Permit.
         for name, status in ending.components.items():
             for state in ("assumed", "leased"):
-                # An attempt that cannot succeed is leased for a moment too, but only while something waits.
-                if (count := (status or {}).get(state)) and (state == "assumed" or not world.waiting):
+                if count := (status or {}).get(state):
                     report.violation("at-rest", f"{name} still has {count} {state}")
         bound = {key: pod.node for key, pod in world.pods.items() if pod.occupies}
         for name, cache in ending.caches.items():
