@@ -3,9 +3,12 @@
 import asyncio
 from typing import Any
 
+from controllers.budget_status import BudgetStatus
 from controllers.controller import Controller
+from controllers.garbage_collector import GarbageCollector
 from controllers.group_protection import GroupProtection
 from controllers.group_status import GroupStatus
+from controllers.job import Jobs
 from controllers.node_lifecycle import NodeLifecycle
 from controllers.orphaned_pods import OrphanedPods
 from controllers.pod_group_set import PodGroupSets
@@ -19,7 +22,14 @@ from wire.informer import Change, Informer
 from wire.transport import Context, Handlers
 from wire.writer import Writer
 
-CONTROLLERS: tuple[type[Controller], ...] = (GroupProtection, GroupStatus, PodGroupSets)
+CONTROLLERS: tuple[type[Controller], ...] = (
+    GroupProtection,
+    GroupStatus,
+    PodGroupSets,
+    Jobs,
+    BudgetStatus,
+    GarbageCollector,
+)
 # Without kubelets, bound pods just stay bound.
 NODE_CONTROLLERS: tuple[type[Controller], ...] = (NodeLifecycle, TaintEviction, OrphanedPods)
 

@@ -13,18 +13,27 @@ from kubemodel.admission.kinds import KINDS, OLD_BODIES
 from kubemodel.admission.meta import METADATA
 from kubemodel.admission.pods import clean_pod_spec
 from kubemodel.admission.priority import Refused, check_class, priority_fields
-from kubemodel.admission.schema import Cached, Invalid, Problems, WrongType
+from kubemodel.admission.schema import Cached, Field, Invalid, Problems, WrongType
 from kubemodel.admission.versions import to_storage, to_version, version_of
 from kubemodel.errors import ApiError
 from kubemodel.resources import Manifest, Resource
 
-__all__ = ["PROTECTION_FINALIZER", "admit_create", "admit_update", "to_storage", "to_version"]
+__all__ = [
+    "PROTECTION_FINALIZER",
+    "admit_create",
+    "admit_options",
+    "admit_status",
+    "admit_update",
+    "to_storage",
+    "to_version",
+]
 
 _METADATA = Cached(METADATA)
 _SERVER_FIELDS = ("uid", "resourceVersion", "creationTimestamp", "generation")
 _DELETION_FIELDS = ("deletionTimestamp", "deletionGracePeriodSeconds")
 _PRIORITY_FIELDS = ("priorityClassName", "priority", "preemptionPolicy")
 _PRIORITISED = (resources.PODS, resources.POD_GROUPS, resources.COMPOSITES)
+_STATUSES = {name: Cached(kind.status) for name, kind in KINDS.items() if kind.status}
 _API_VERSIONS = {name: resource.api_version() for name, resource in resources.RESOURCES.items()}
 
 
@@ -42,6 +51,28 @@ def admit_update(resource: Resource, old: Manifest, new: Manifest, subresource: 
         return _update(resource, old, new, subresource)
     except (WrongType, Invalid) as error:
         raise _refusal(resource, old, error) from None
+
+
+def admit_status(resource: Resource, old: Manifest, status: Manifest) -> Manifest:
+    """The status to store in place of `old`'s. It may be shared with other objects."""
+    if resource.name not in _STATUSES:
+        raise errors.bad_request(f"{resource.name} have no status")
+    return _cleaned(resource, old, _STATUSES[resource.name], status, "status")
+
+
+def admit_options(kind: str, schema: Field, given: Manifest) -> Manifest:
+    """Checks what is sent but not stored: see `options`."""
+    return _cleaned(Resource(kind.lower(), kind, ("v1",)), {"metadata": {}}, schema, given, "")
+
+
+def _cleaned(resource: Resource, manifest: Manifest, schema: Field, value: Manifest, path: str) -> Manifest:
+    problems = Problems()
+    try:
+        cleaned: Manifest = schema.clean(value, path, problems)
+        problems.check()
+    except (WrongType, Invalid) as error:
+        raise _refusal(resource, manifest, error) from None
+    return cleaned
 
 
 def _create(resource: Resource, manifest: Manifest, classes: Mapping[str, Manifest]) -> Manifest:

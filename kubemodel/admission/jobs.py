@@ -61,6 +61,7 @@ JOB_STATUS = Object(
         **dict.fromkeys(("active", "ready", "succeeded", "failed", "terminating"), COUNT),
         **dict.fromkeys(("startTime", "completionTime"), TIME),
         "completedIndexes": TEXT,
+        "countedPods": TEXT,  # Muster's own: see controllers.job
         "conditions": CONDITIONS,
     }
 )

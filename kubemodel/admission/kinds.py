@@ -149,7 +149,6 @@ KINDS = {
         groups.POD_GROUP_SET_STATUS,
         # Its pods are called <set>-<group>-<index>, which has to be a name too.
         lambda name: subdomain(name) or ("must be no more than 180 characters" if len(name) > 180 else ""),
-        _frozen,
     ),
     resources.BUDGETS: Kind(_spec(_BUDGET_SPEC), _BUDGET_STATUS),
     resources.JOBS: Kind(

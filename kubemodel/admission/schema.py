@@ -248,7 +248,7 @@ class Map(Field):
 
 
 class Object(Field):
-    """As in Go, null and the empty string mean that a field is absent."""
+    """As in Go, null means that a field is absent, and so does "" for all but free text."""
 
     def __init__(
         self,
@@ -270,13 +270,13 @@ class Object(Field):
             field = self.fields.get(name)
             if field is None:
                 cleaned[name] = item
-            elif item != "" or not isinstance(field, Text):
+            elif item != "" or not isinstance(field, Text) or (field is TEXT and name not in self.defaults):
                 cleaned[name] = field.clean(item, prefix + name, problems)
         for name, default in self.defaults.items():
             if name not in cleaned:
                 cleaned[name] = self.fields[name].clean(default, prefix + name, problems)
         for name in self.required:
-            if cleaned.get(name, []) == []:
+            if cleaned.get(name, "") in ("", []):
                 problems.required(prefix + name)
         if self.rule and len(problems) == before:
             self.rule(cleaned, path, problems)

@@ -1,0 +1,110 @@
+"""Kubernetes' REST API over the same registry and log as the gRPC service."""
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from apiserver_stub.bodies import MAX_BODY_BYTES
+from apiserver_stub.rest.catalog import discovery_documents
+from apiserver_stub.rest.openapi import openapi_documents
+from apiserver_stub.rest.reads import Reads
+from apiserver_stub.rest.request import Call, failure, no_such_path, not_allowed, reply
+from apiserver_stub.rest.watch import Watch
+from apiserver_stub.rest.writes import Writes
+from apiserver_stub.service import ApiServer
+from kubemodel.errors import ApiError
+from wire.tls import carries_token
+
+__all__ = ["OPEN_PATHS", "build_app"]
+
+# The paths that need no token. Every other one does, routes that are added later included.
+OPEN_PATHS = web.AppKey("open_paths", set[str])
+_HEALTH_CHECKS = ("/healthz", "/livez", "/readyz")
+
+
+def build_app(server: ApiServer, token: str) -> web.Application:
+    front = _Front(server)
+    app = web.Application(middlewares=[_guard(token)], client_max_size=MAX_BODY_BYTES + 1)
+    app[OPEN_PATHS] = set(_HEALTH_CHECKS)
+    for path in _HEALTH_CHECKS:
+        app.router.add_get(path, front.health)
+    for root in ("/api", "/apis", "/openapi", "/version"):
+        app.router.add_route("*", root, front.serve)
+        app.router.add_route("*", root + "/{rest:.*}", front.serve)
+    app.on_shutdown.append(front.stop_watches)
+    return app
+
+
+def _guard(token: str) -> Middleware:
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            authorization = request.headers.get("Authorization", "")
+            if request.path not in request.app[OPEN_PATHS] and not carries_token(authorization, token):
+                raise ApiError(401, "Unauthorized", "Unauthorized")
+            return await handler(request)
+        except ApiError as error:
+            refusal = error
+        except web.HTTPNotFound:
+            refusal = no_such_path()
+        except web.HTTPMethodNotAllowed:
+            refusal = not_allowed()
+        return reply(failure(refusal), refusal.code)
+
+    return guard
+
+
+class _Front:
+    def __init__(self, server: ApiServer) -> None:
+        self._server = server
+        self._reads = Reads(server)
+        self._writes = Writes(server)
+        self._watches: dict[Watch, None] = {}
+        self._documents = discovery_documents() | openapi_documents()
+
+    async def health(self, request: web.Request) -> web.Response:
+        if request.path == "/readyz" and not self._server.ready:
+            return web.Response(status=503, text="not ready")
+        return web.Response(text="ok")
+
+    async def serve(self, request: web.Request) -> web.StreamResponse:
+        if document := self._documents.get(request.path.rstrip("/")):
+            if request.method != "GET":
+                raise not_allowed()
+            return reply(document)
+        call, writes = Call.parse(request), self._writes
+        if request.method != "GET" and not call.endpoint.stored:
+            raise not_allowed(f"Muster does not model {call.endpoint.resource.name}: they can only be listed")
+        match request.method, bool(call.name), call.subresource:
+            case "GET", _, "" if call.flag("watch"):
+                return await self._watch(call)
+            case "GET", False, _:
+                return await self._reads.list(call)
+            case "GET", True, "" | "status":
+                return await self._reads.get(call)
+            case "POST", False, _:
+                return await writes.create(call)
+            case "POST", True, "binding":
+                return await writes.bind(call)
+            case "POST", True, "eviction":
+                return await writes.evict(call)
+            case "PUT", True, "" | "status":
+                return await writes.update(call)
+            case "PATCH", True, "" | "status":
+                return await writes.patch(call)
+            case "DELETE", True, "":
+                return await writes.delete(call)
+            case "DELETE", False, _:
+                return await writes.delete_collection(call)
+        raise not_allowed()
+
+    async def _watch(self, call: Call) -> web.StreamResponse:
+        watch = Watch(self._server, call)
+        self._watches[watch] = None
+        try:
+            return await watch.run()
+        finally:
+            del self._watches[watch]
+
+    async def stop_watches(self, app: web.Application) -> None:
+        for watch in self._watches:
+            watch.stop()

@@ -1,0 +1,169 @@
+"""What is served at which path: each resource in each of its versions, and the discovery documents."""
+
+import platform
+from dataclasses import dataclass
+
+from kubemodel import resources
+from kubemodel.admission import to_version
+from kubemodel.resources import RESOURCES, Manifest, Resource
+
+KUBERNETES_VERSION = "v1.34.3"
+_READ_VERBS = ["get", "list", "watch"]
+_ALL_VERBS = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"]
+_CUSTOM = (resources.COSCHEDULING_GROUPS, resources.VOLCANO_GROUPS, resources.POD_GROUP_SETS)
+
+# core/v1's names for the fields of an events.k8s.io Event.
+_CORE_EVENT_FIELDS = {
+    "regarding": "involvedObject",
+    "note": "message",
+    "reportingController": "reportingComponent",
+    "deprecatedSource": "source",
+    "deprecatedFirstTimestamp": "firstTimestamp",
+    "deprecatedLastTimestamp": "lastTimestamp",
+    "deprecatedCount": "count",
+}
+_NEW_EVENT_FIELDS = {core: name for name, core in _CORE_EVENT_FIELDS.items()}
+_NEW_EVENTS = Resource("events.events.k8s.io", "Event", ("v1",), has_status=False)
+
+# Listed by kube-scheduler or by kubectl describe, but not modelled: always empty.
+_EMPTY = (
+    Resource("limitranges", "LimitRange", ("v1",)),
+    Resource("persistentvolumeclaims", "PersistentVolumeClaim", ("v1",), short_names=("pvc",)),
+    Resource("persistentvolumes", "PersistentVolume", ("v1",), namespaced=False, short_names=("pv",)),
+    Resource("replicationcontrollers", "ReplicationController", ("v1",)),
+    Resource("resourcequotas", "ResourceQuota", ("v1",)),
+    Resource("daemonsets.apps", "DaemonSet", ("v1",)),
+    Resource("replicasets.apps", "ReplicaSet", ("v1",)),
+    Resource("statefulsets.apps", "StatefulSet", ("v1",)),
+    Resource("endpointslices.discovery.k8s.io", "EndpointSlice", ("v1",)),
+    Resource("csidrivers.storage.k8s.io", "CSIDriver", ("v1",), namespaced=False),
+    Resource("csinodes.storage.k8s.io", "CSINode", ("v1",), namespaced=False),
+    Resource("csistoragecapacities.storage.k8s.io", "CSIStorageCapacity", ("v1",)),
+    Resource("storageclasses.storage.k8s.io", "StorageClass", ("v1",), namespaced=False),
+    Resource("volumeattachments.storage.k8s.io", "VolumeAttachment", ("v1",), namespaced=False),
+    Resource("deviceclasses.resource.k8s.io", "DeviceClass", ("v1",), namespaced=False),
+    Resource("resourceclaims.resource.k8s.io", "ResourceClaim", ("v1",)),
+    Resource("resourceslices.resource.k8s.io", "ResourceSlice", ("v1",), namespaced=False),
+)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    resource: Resource
+    version: str
+    stored: str  # the resource that holds its objects; "" if it is always empty
+
+    @property
+    def api_version(self) -> str:
+        return self.resource.api_version(self.version)
+
+    @property
+    def prefix(self) -> str:
+        return f"{'apis' if self.resource.group else 'api'}/{self.api_version}"
+
+    @property
+    def converts(self) -> bool:
+        return self.version != self.resource.versions[0] or self.resource is _NEW_EVENTS
+
+    @property
+    def takes_strategic_patches(self) -> bool:
+        """Custom resources do not, in Kubernetes."""
+        return self.stored not in _CUSTOM
+
+    @property
+    def subresources(self) -> tuple[str, ...]:
+        if self.stored == resources.PODS:
+            return ("binding", "eviction", "status")
+        return ("status",) if self.stored and self.resource.has_status else ()
+
+    def outward(self, stored: Manifest) -> Manifest:
+        if self.resource is not _NEW_EVENTS:
+            return to_version(self.resource, stored, self.version)
+        event = {_NEW_EVENT_FIELDS.get(name, name): value for name, value in stored.items()}
+        event.setdefault("eventTime", stored["metadata"]["creationTimestamp"].replace("Z", ".000000Z"))
+        return event | {"apiVersion": self.api_version}
+
+    def inward(self, manifest: Manifest) -> Manifest:
+        """In a version that admission knows."""
+        if self.resource is not _NEW_EVENTS:
+            return manifest
+        event = {_CORE_EVENT_FIELDS.get(name, name): value for name, value in manifest.items()}
+        return event | {"apiVersion": "v1"}
+
+
+def _by_prefix() -> dict[str, dict[str, Endpoint]]:
+    endpoints = [
+        *(Endpoint(item, version, item.name) for item in RESOURCES.values() for version in item.versions),
+        Endpoint(_NEW_EVENTS, "v1", resources.EVENTS),
+        *(Endpoint(item, "v1", "") for item in _EMPTY),
+    ]
+    found: dict[str, dict[str, Endpoint]] = {}
+    for endpoint in endpoints:
+        found.setdefault(endpoint.prefix, {})[endpoint.resource.plural] = endpoint
+    return found
+
+
+# By "api/v1" or "apis/<group>/<version>", then by plural. kubectl prefers what comes first.
+ENDPOINTS = _by_prefix()
+
+
+def discovery_documents() -> dict[str, Manifest]:
+    """By path."""
+    documents: dict[str, Manifest] = {}
+    groups: dict[str, Manifest] = {}
+    for prefix, endpoints in ENDPOINTS.items():
+        group_version = prefix.partition("/")[2]
+        documents[f"/{prefix}"] = {
+            "kind": "APIResourceList",
+            "apiVersion": "v1",
+            "groupVersion": group_version,
+            "resources": [entry for endpoint in endpoints.values() for entry in _entries(endpoint)],
+        }
+        name, _, version = group_version.rpartition("/")
+        if name:
+            entry = {"groupVersion": group_version, "version": version}
+            group = groups.setdefault(name, {"name": name, "versions": [], "preferredVersion": entry})
+            group["versions"].append(entry)
+    for name, group in groups.items():
+        documents[f"/apis/{name}"] = {"kind": "APIGroup", "apiVersion": "v1", **group}
+    return documents | {
+        "/api": {"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []},
+        "/apis": {"kind": "APIGroupList", "apiVersion": "v1", "groups": list(groups.values())},
+        "/version": _version(),
+    }
+
+
+def _entries(endpoint: Endpoint) -> list[Manifest]:
+    resource = endpoint.resource
+    main: Manifest = {
+        "name": resource.plural,
+        "singularName": resource.kind.lower(),
+        "namespaced": resource.namespaced,
+        "kind": resource.kind,
+        "verbs": _ALL_VERBS if endpoint.stored else _READ_VERBS,
+    }
+    details: dict[str, Manifest] = {
+        "status": {"verbs": ["get", "patch", "update"]},
+        "binding": {"verbs": ["create"], "kind": "Binding"},
+        "eviction": {"verbs": ["create"], "kind": "Eviction", "group": "policy", "version": "v1"},
+    }
+    below = [
+        main | {"name": f"{resource.plural}/{name}", "singularName": ""} | details[name]
+        for name in endpoint.subresources
+    ]
+    if resource.short_names:
+        main["shortNames"] = list(resource.short_names)
+    if endpoint.stored in (resources.PODS, resources.SERVICES, resources.JOBS):
+        main["categories"] = ["all"]
+    return [main, *below]
+
+
+def _version() -> Manifest:
+    major, minor, _ = KUBERNETES_VERSION.removeprefix("v").split(".")
+    return {
+        "major": major,
+        "minor": minor,
+        "gitVersion": f"{KUBERNETES_VERSION}+muster",
+        "platform": f"{platform.system().lower()}/{platform.machine()}",
+        **dict.fromkeys(("gitCommit", "gitTreeState", "buildDate", "goVersion", "compiler"), ""),
+    }

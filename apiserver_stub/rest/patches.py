@@ -1,0 +1,68 @@
+"""The three kinds of PATCH body, applied to an object in the version that the client sees."""
+
+from typing import Any
+
+import jsonpatch
+import msgspec
+
+from apiserver_stub.bodies import MAX_BODY_BYTES, decode_json, decode_manifest, too_large
+from apiserver_stub.rest.catalog import Endpoint
+from apiserver_stub.rest.request import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, unsupported_type
+from kubemodel import errors
+from kubemodel.admission.kinds import schema_of
+from kubemodel.errors import ApiError
+from kubemodel.patch import merge_patch, strategic_merge_patch
+from kubemodel.resources import Manifest
+
+MAX_OPERATIONS = 10_000
+_SERVER_SIDE_APPLY = "application/apply-patch+"
+
+_encode = msgspec.json.Encoder().encode
+
+
+def patched(endpoint: Endpoint, current: Manifest, media_type: str, body: bytes) -> Manifest:
+    accepted = [JSON_PATCH, MERGE_PATCH] + [STRATEGIC_PATCH] * endpoint.takes_strategic_patches
+    if media_type.startswith(_SERVER_SIDE_APPLY):
+        why = "server-side apply is not supported by Muster: use client-side apply"
+        raise ApiError(415, "UnsupportedMediaType", why)
+    if media_type not in accepted:
+        raise unsupported_type(*accepted)
+    try:
+        if media_type == JSON_PATCH:
+            result = _json_patch(current, decode_json(body))
+        elif media_type == MERGE_PATCH:
+            result = merge_patch(current, decode_manifest(body))
+        else:
+            schema = schema_of(endpoint.stored, endpoint.version)
+            result = strategic_merge_patch(current, decode_manifest(body), schema)
+        # The result is held to the limits of a body, or objects could grow a patch at a time.
+        return decode_manifest(_encode(result))
+    except RecursionError:
+        raise errors.bad_request("the patched object is nested too deeply") from None
+
+
+def _json_patch(current: Manifest, operations: Any) -> Any:
+    if not isinstance(operations, list) or not all(isinstance(item, dict) for item in operations):
+        raise errors.bad_request("a JSON patch must be a list of operations")
+    if len(operations) > MAX_OPERATIONS:
+        why = f"The allowed maximum operations in a JSON patch is {MAX_OPERATIONS}, got {len(operations)}"
+        raise ApiError(413, "RequestEntityTooLarge", why)
+    document, copied_bytes = msgspec.json.decode(_encode(current)), 0
+    for index, operation in enumerate(operations):
+        try:
+            if operation.get("op") == "copy":  # Each copy can double the object.
+                copied_bytes += len(_encode(jsonpatch.JsonPointer(operation["from"]).resolve(document)))
+                if copied_bytes > MAX_BODY_BYTES:
+                    raise too_large()
+            document = jsonpatch.JsonPatch([operation]).apply(document, in_place=True)
+        except (
+            jsonpatch.JsonPatchException,
+            jsonpatch.JsonPointerException,
+            LookupError,
+            TypeError,
+            ValueError,
+            AttributeError,
+        ) as error:
+            why = f"operation {index} of the JSON patch does not apply: {str(error)[:200]}"
+            raise ApiError(422, "Invalid", why) from None
+    return document

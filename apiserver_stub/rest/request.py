@@ -1,0 +1,143 @@
+"""A REST request, understood: what its path names, its options and its body."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from apiserver_stub.bodies import MAX_BODY_BYTES, decode_manifest, too_large
+from apiserver_stub.rest import protobuf
+from apiserver_stub.rest.catalog import ENDPOINTS, Endpoint
+from kubemodel import errors, resources
+from kubemodel.errors import ApiError, BadInput
+from kubemodel.parsing import parse_documents
+from kubemodel.resources import Manifest
+
+JSON = "application/json"
+YAML = "application/yaml"
+PROTOBUF = "application/vnd.kubernetes.protobuf"
+JSON_PATCH = "application/json-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+_NEEDS_CONTAINERS = ("log", "exec", "attach", "portforward", "proxy", "resize", "ephemeralcontainers")
+_AGENT = re.compile(r"[A-Za-z0-9_.-]{1,63}")
+
+
+def no_such_path() -> ApiError:
+    return ApiError(404, "NotFound", "the server could not find the requested resource")
+
+
+def not_allowed(why: str = "the server does not allow this method on the requested resource") -> ApiError:
+    return ApiError(405, "MethodNotAllowed", why)
+
+
+def unsupported_type(*accepted: str) -> ApiError:
+    why = "the body of the request was in an unknown format - accepted media types include"
+    return ApiError(415, "UnsupportedMediaType", f"{why}: {', '.join(accepted)}")
+
+
+def reply(body: Any, code: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(body), status=code, content_type=JSON)
+
+
+def status(code: int, **fields: Any) -> Manifest:
+    outcome = "Success" if code < 400 else "Failure"
+    return {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": outcome, **fields, "code": code}
+
+
+def failure(error: ApiError) -> Manifest:
+    return status(error.code, message=error.message, reason=error.reason, details=error.details)
+
+
+@dataclass(frozen=True)
+class Call:
+    request: web.Request
+    endpoint: Endpoint
+    namespace: str
+    name: str
+    subresource: str
+
+    @classmethod
+    def parse(cls, request: web.Request) -> "Call":
+        parts = request.path.strip("/").split("/")
+        length = 2 if parts[0] == "api" else 3
+        endpoints, rest, namespace = ENDPOINTS.get("/".join(parts[:length]), {}), parts[length:], ""
+        if len(rest) > 2 and rest[0] == "namespaces" and rest[2] != "status":
+            namespace, rest = rest[1], rest[2:]
+        endpoint = endpoints.get(rest[0]) if rest and all(parts) else None
+        if endpoint is None:
+            raise no_such_path()
+        name, subresource = (*rest[1:3], "", "")[:2]
+        if endpoint.stored == resources.PODS and subresource in _NEEDS_CONTAINERS:
+            raise not_allowed(f"pods/{subresource} is not supported: Muster's pods run no containers")
+        misplaced = bool(name and not namespace) if endpoint.resource.namespaced else bool(namespace)
+        if misplaced or len(rest) > 3 or subresource not in ("", *endpoint.subresources):
+            raise no_such_path()
+        return cls(request, endpoint, namespace, name, subresource)
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def writer(self) -> str:
+        """The program that calls, for the history and for faults."""
+        agent = _AGENT.match(self.request.headers.get("User-Agent", ""))
+        return agent[0] if agent else "client"
+
+    def option(self, name: str) -> str:
+        return self.request.query.get(name, "")
+
+    def flag(self, name: str) -> bool:
+        return self.option(name).lower() not in ("", "0", "false")
+
+    def number(self, name: str) -> int | None:
+        text = self.option(name)
+        if text and not re.fullmatch("-?[0-9]{1,18}", text):
+            raise errors.bad_request(f"{name}: invalid value {text[:64]!r}: must be an integer")
+        return int(text) if text else None
+
+    def wants_table(self) -> bool:
+        """Raises 406 unless the client takes plain JSON or a Table."""
+        for offer in (self.request.headers.get("Accept") or JSON).replace(" ", "").split(","):
+            media_type, *parameters = offer.split(";")
+            if media_type in (JSON, "application/*", "*/*"):
+                if {"as=Table", "v=v1"} <= set(parameters):
+                    return True
+                if not any(parameter.startswith("as=") for parameter in parameters):
+                    return False
+        raise ApiError(406, "NotAcceptable", f"only the following media types are accepted: {JSON}")
+
+    async def data(self) -> bytes:
+        if (self.request.content_length or 0) > MAX_BODY_BYTES:
+            raise too_large()
+        try:
+            return await self.request.read()
+        except web.HTTPRequestEntityTooLarge:
+            raise too_large() from None
+        except (web.RequestPayloadError, ConnectionError):
+            raise errors.bad_request("the body could not be read") from None
+
+    async def body(self, *, optional: bool = False) -> Manifest:
+        data = await self.data()
+        media_type = self.request.content_type if self.request.headers.get("Content-Type") else JSON
+        if optional and not data:
+            return {}
+        if media_type == PROTOBUF:
+            return protobuf.decode(data)
+        if media_type not in (JSON, YAML):
+            raise unsupported_type(JSON, YAML, PROTOBUF)
+        return decode_manifest(data if media_type == JSON else _yaml_to_json(data))
+
+
+def _yaml_to_json(data: bytes) -> bytes:
+    try:
+        documents = parse_documents(data.decode(), "the body")
+    except (BadInput, UnicodeDecodeError) as error:
+        raise errors.bad_request(str(error)) from None
+    if len(documents) != 1:
+        raise errors.bad_request(f"the body holds {len(documents)} documents, where one is expected")
+    return msgspec.json.encode(documents[0])

@@ -1,0 +1,237 @@
+"""The tables that `kubectl get` prints."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kubemodel import resources
+from kubemodel.group import SCHEDULED_CONDITIONS, Group, parse_group
+from kubemodel.resources import Manifest
+from kubemodel.times import parse_time
+
+_NONE = "<none>"
+_ROLE = "node-role.kubernetes.io/"
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "y": 365 * 86400}
+# Up to which age each pair of units is used.
+_AGES = (
+    (120, "s"),
+    (600, "ms"),
+    (3 * 3600, "m"),
+    (8 * 3600, "hm"),
+    (48 * 3600, "h"),
+    (8 * 86400, "dh"),
+    (730 * 86400, "d"),
+)
+
+
+class _Row(NamedTuple):
+    manifest: Manifest  # in the storage version
+    resource: str
+    now_s: float
+
+    def at(self, path: str, default: Any = _NONE) -> Any:
+        found: Any = self.manifest
+        for name in path.split("."):
+            found = found.get(name) if isinstance(found, dict) else None
+        return default if found is None else found
+
+    def condition(self, kind: str) -> Manifest:
+        return next((item for item in self.at("status.conditions", ()) if item["type"] == kind), {})
+
+    def since(self, *paths: str) -> str:
+        times = (self.at(path, "") for path in (*paths, "metadata.creationTimestamp"))
+        return _age(self.now_s - parse_time(next(filter(None, times))))
+
+    @property
+    def group(self) -> Group:
+        return parse_group(self.resource, self.manifest)
+
+
+class _Column(NamedTuple):
+    name: str
+    cell: str | Callable[[_Row], object]  # a path, or how to work it out
+    wide: bool = False
+
+
+def _age(seconds: float) -> str:
+    whole = max(0, int(seconds))
+    units = next((units for limit, units in _AGES if whole < limit), "yd")
+    large, rest = divmod(whole, _UNITS_S[units[0]])
+    small = rest // _UNITS_S[units[-1]]
+    return f"{large}{units[0]}" + (f"{small}{units[-1]}" if small else "")
+
+
+def _pod_ready(row: _Row) -> str:
+    total = len(row.at("spec.containers"))
+    ready = sum(bool(item.get("ready")) for item in row.at("status.containerStatuses", ()))
+    return f"{total if row.condition('Ready').get('status') == 'True' else ready}/{total}"
+
+
+def _pod_status(row: _Row) -> object:
+    phase = row.at("status.phase")
+    if phase in ("Succeeded", "Failed"):
+        return row.at("status.reason", "") or ("Completed" if phase == "Succeeded" else "Error")
+    if row.at("metadata.deletionTimestamp", ""):
+        return "Terminating"
+    return "SchedulingGated" if row.at("spec.schedulingGates", ()) else row.at("status.reason", "") or phase
+
+
+def _node_status(row: _Row) -> str:
+    ready = row.condition("Ready").get("status")
+    state = "Unknown" if ready is None else "Ready" if ready == "True" else "NotReady"
+    return f"{state},SchedulingDisabled" if row.at("spec.unschedulable", False) else state
+
+
+def _node_roles(row: _Row) -> str:
+    labels = row.at("metadata.labels", ())
+    return ",".join(sorted(key.removeprefix(_ROLE) for key in labels if key.startswith(_ROLE))) or _NONE
+
+
+def _node_address(row: _Row) -> object:
+    addresses = row.at("status.addresses", ())
+    return next((item.get("address") for item in addresses if item.get("type") == "InternalIP"), _NONE)
+
+
+def _group_status(row: _Row) -> object:
+    if row.at("metadata.deletionTimestamp", ""):
+        return "Terminating"
+    condition = row.condition(SCHEDULED_CONDITIONS.get(row.resource, ""))
+    return condition.get("reason") or row.at("status.phase", "Pending")
+
+
+def _job_status(row: _Row) -> str:
+    states = (
+        kind for kind in ("Complete", "Failed", "Suspended") if row.condition(kind).get("status") == "True"
+    )
+    return next(states, "Terminating" if row.at("metadata.deletionTimestamp", "") else "Running")
+
+
+def _job_duration(row: _Row) -> str:
+    start = row.at("status.startTime", "")
+    end = row.at("status.completionTime", "") or row.condition("Failed").get("lastTransitionTime")
+    return _age((parse_time(end) if end else row.now_s) - parse_time(start)) if start else ""
+
+
+def _each(path: str, field: str) -> Callable[[_Row], str]:
+    return lambda row: ",".join(str(item[field]) for item in row.at(path, ())) or _NONE
+
+
+def _template_names(row: _Row) -> str:
+    name = "podGroupTemplates" if row.at("spec.podGroupTemplates", ()) else "compositePodGroupTemplates"
+    return _each(f"spec.{name}", "name")(row)
+
+
+_NAME = _Column("Name", "metadata.name")
+_AGE = _Column("Age", lambda row: row.since())
+_GROUP = [
+    _NAME,
+    _Column("Policy", lambda row: "Gang" if row.group.min_count else "Basic"),
+    _Column("Min", lambda row: row.group.min_count or _NONE),
+    _Column("Status", _group_status),
+    _AGE,
+    _Column("Workload", lambda row: row.group.workload or _NONE, wide=True),
+    _Column("Topology", lambda row: row.group.required_topology or _NONE, wide=True),
+]
+_COLUMNS = {
+    resources.PODS: [
+        _NAME,
+        _Column("Ready", _pod_ready),
+        _Column("Status", _pod_status),
+        _Column(
+            "Restarts",
+            lambda row: sum(c.get("restartCount", 0) for c in row.at("status.containerStatuses", ())),
+        ),
+        _AGE,
+        _Column("IP", "status.podIP", wide=True),
+        _Column("Node", "spec.nodeName", wide=True),
+        _Column("Nominated Node", "status.nominatedNodeName", wide=True),
+        _Column("Pod Group", "spec.schedulingGroup.podGroupName", wide=True),
+    ],
+    resources.NODES: [
+        _NAME,
+        _Column("Status", _node_status),
+        _Column("Roles", _node_roles),
+        _AGE,
+        _Column("Version", "status.nodeInfo.kubeletVersion"),
+        _Column("Internal-IP", _node_address, wide=True),
+        _Column("CPU", "status.allocatable.cpu", wide=True),
+        _Column("Memory", "status.allocatable.memory", wide=True),
+    ],
+    resources.NAMESPACES: [_NAME, _Column("Status", "status.phase"), _AGE],
+    resources.SERVICES: [
+        _NAME,
+        _Column("Type", "spec.type"),
+        _Column("Port(s)", _each("spec.ports", "port")),
+        _AGE,
+    ],
+    resources.EVENTS: [
+        _Column("Last Seen", lambda row: row.since("series.lastObservedTime", "lastTimestamp", "eventTime")),
+        _Column("Type", "type"),
+        _Column("Reason", "reason"),
+        _Column(
+            "Object", lambda row: f"{row.at('involvedObject.kind').lower()}/{row.at('involvedObject.name')}"
+        ),
+        _Column("Message", "message"),
+        _NAME._replace(wide=True),
+    ],
+    resources.PRIORITY_CLASSES: [
+        _NAME,
+        _Column("Value", "value"),
+        _Column("Global-Default", lambda row: str(row.at("globalDefault", False)).lower()),
+        _AGE,
+        _Column("PreemptionPolicy", "preemptionPolicy"),
+    ],
+    resources.WORKLOADS: [_NAME, _Column("Templates", _template_names), _AGE],
+    resources.POD_GROUPS: _GROUP,
+    resources.COMPOSITES: _GROUP,
+    resources.COSCHEDULING_GROUPS: _GROUP,
+    resources.VOLCANO_GROUPS: _GROUP,
+    resources.POD_GROUP_SETS: [
+        _NAME,
+        _Column("Pods", lambda row: sum(group["spec"]["replicas"] for group in row.at("spec.podGroups"))),
+        _Column("Phase", _group_status),
+        _AGE,
+    ],
+    resources.BUDGETS: [
+        _NAME,
+        _Column("Min Available", lambda row: row.at("spec.minAvailable", "N/A")),
+        _Column("Max Unavailable", lambda row: row.at("spec.maxUnavailable", "N/A")),
+        _Column("Allowed Disruptions", lambda row: row.at("status.disruptionsAllowed", 0)),
+        _AGE,
+    ],
+    resources.JOBS: [
+        _NAME,
+        _Column("Status", _job_status),
+        _Column(
+            "Completions", lambda row: f"{row.at('status.succeeded', 0)}/{row.at('spec.completions', 1)}"
+        ),
+        _Column("Duration", _job_duration),
+        _AGE,
+        _Column("Containers", _each("spec.template.spec.containers", "name"), wide=True),
+        _Column("Images", _each("spec.template.spec.containers", "image"), wide=True),
+    ],
+    resources.LEASES: [_NAME, _Column("Holder", "spec.holderIdentity"), _AGE],
+}
+
+
+def table(
+    resource: str, objects: list[tuple[Manifest, object]], metadata: Manifest, now_s: float
+) -> Manifest:
+    """`objects` pairs each stored manifest with what its row is to carry."""
+    columns = _COLUMNS.get(resource, [_NAME, _AGE])
+    rows = []
+    for manifest, carried in objects:
+        row = _Row(manifest, resource, now_s)
+        cells = [row.at(item.cell) if isinstance(item.cell, str) else item.cell(row) for item in columns]
+        rows.append({"cells": list(map(str, cells)), "object": carried})
+    definitions = [
+        {
+            "name": column.name,
+            "type": "string",
+            "format": "name" if column.name == _NAME.name else "",
+            "description": "",
+            "priority": int(column.wide),
+        }
+        for column in columns
+    ]
+    header = {"kind": "Table", "apiVersion": "meta.k8s.io/v1", "metadata": metadata}
+    return header | {"columnDefinitions": definitions, "rows": rows}

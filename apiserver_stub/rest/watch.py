@@ -1,0 +1,126 @@
+"""A watch: a stream of JSON lines read from the shared log, so that a slow client costs no memory."""
+
+import asyncio
+from contextlib import suppress
+
+import msgspec
+from aiohttp import web
+
+from apiserver_stub.rest.reads import as_object, as_table, log_of, select
+from apiserver_stub.rest.request import JSON, Call, failure
+from apiserver_stub.rest.selection import Selection
+from apiserver_stub.service import ApiServer
+from apiserver_stub.store import Change, Stored
+from kubemodel import errors
+from kubemodel.errors import ApiError
+from kubemodel.resources import Manifest
+
+BOOKMARK_INTERVAL_S = 5.0
+_LONGEST_S = 3600
+_BATCH = 1000
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Manifest).decode
+
+
+class Watch:
+    def __init__(self, server: ApiServer, call: Call) -> None:
+        self._server = server
+        self._call = call
+        self._selection = Selection(call)
+        self._tables = call.wants_table()
+        self._bookmarks = call.flag("allowWatchBookmarks")
+        self._log = log_of(server, call)
+        self._version = call.number("resourceVersion") or 0
+        self._timeout_s = min(call.number("timeoutSeconds") or _LONGEST_S, _LONGEST_S)
+        self._response = web.StreamResponse(headers={"Content-Type": JSON})
+        self._stopped = False
+        if self._version < 0:
+            raise errors.bad_request(f"resourceVersion: invalid value {self._version}")
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._log.published.notify()
+
+    async def run(self) -> web.StreamResponse:
+        if resource := self._call.endpoint.stored:
+            self._server.intercept(self._call.writer, "watch", resource, "")
+        with suppress(ConnectionError):
+            await self._response.prepare(self._call.request)
+            try:
+                await self._send_state()
+                await self._follow()
+            except ApiError as error:
+                await self._response.write(_line("ERROR", failure(error)))
+        return self._response
+
+    async def _send_state(self) -> None:
+        call = self._call
+        asked = call.flag("sendInitialEvents")
+        if self._version and not asked:
+            return
+        found = (
+            select(self._server, call, self._selection)
+            if asked or not call.option("sendInitialEvents")
+            else []
+        )
+        self._version = self._log.version
+        await self._server.store.durable()
+        for start in range(0, len(found), _BATCH):
+            await self._response.write(
+                b"".join(self._event("ADDED", item) for item in found[start : start + _BATCH])
+            )
+        if asked:
+            await self._send_bookmark(annotations={"k8s.io/initial-events-end": "true"})
+
+    async def _follow(self) -> None:
+        clock, call = asyncio.get_running_loop().time, self._call
+        resource, prefix = call.endpoint.stored, self._selection.key_prefix
+        end_s, bookmark_s, told = clock() + self._timeout_s, clock() + BOOKMARK_INTERVAL_S, self._version
+        while not self._stopped and clock() < end_s and call.request.transport is not None:
+            untold = self._bookmarks and told != self._version
+            if untold and clock() >= bookmark_s:
+                told, bookmark_s = self._version, clock() + BOOKMARK_INTERVAL_S
+                await self._send_bookmark()
+            elif changes := self._log.changes_after(self._version, _BATCH):
+                self._version = changes[-1].version
+                mine = (item for item in changes if item.resource == resource and item.key.startswith(prefix))
+                if lines := b"".join(map(self._change, mine)):
+                    if self._log is self._server.events:
+                        await self._server.store.durable()  # for the write that the event tells of
+                    await self._response.write(lines)
+                await asyncio.sleep(0)
+            else:
+                await self._log.published.wait((min(end_s, bookmark_s) if untold else end_s) - clock())
+        if self._bookmarks and told != self._version:
+            await self._send_bookmark()
+
+    def _change(self, change: Change) -> bytes:
+        """An object that comes into the selection is added, and one that leaves it is deleted."""
+        selection, previous = self._selection, change.previous
+        parsed = selection.reads_objects or self._tables or self._call.endpoint.converts
+        manifest = _decode(change.data) if parsed else {}
+        was, is_now = previous is not None, not change.deleted
+        if selection.reads_objects:
+            was = previous is not None and selection.accepts(_decode(previous))
+            is_now = is_now and selection.accepts(manifest)
+        if not (was or is_now):
+            return b""
+        kind = "DELETED" if not is_now else "MODIFIED" if was else "ADDED"
+        return self._event(kind, Stored(0, change.version, manifest, change.data))
+
+    def _event(self, kind: str, stored: Stored) -> bytes:
+        if self._tables:
+            return _line(kind, as_table(self._call, [stored], {"resourceVersion": str(stored.version)}))
+        return _line(kind, as_object(self._call, stored))
+
+    async def _send_bookmark(self, **more: object) -> None:
+        endpoint, metadata = self._call.endpoint, {"resourceVersion": str(self._version), **more}
+        mark = {"kind": endpoint.resource.kind, "apiVersion": endpoint.api_version, "metadata": metadata}
+        await self._response.write(
+            _line("BOOKMARK", as_table(self._call, [], metadata) if self._tables else mark)
+        )
+
+
+def _line(kind: str, carried: object) -> bytes:
+    return _encode({"type": kind, "object": carried}) + b"\n"

@@ -1,0 +1,159 @@
+"""Create, update, patch and delete, and the binding and eviction subresources."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+
+from aiohttp import web
+
+from apiserver_stub.rest.patches import patched
+from apiserver_stub.rest.reads import as_list, as_object, select
+from apiserver_stub.rest.request import Call, not_allowed, reply, status
+from apiserver_stub.rest.selection import Selection
+from apiserver_stub.service import ApiServer
+from apiserver_stub.store import Origin, Stored
+from kubemodel import errors, resources
+from kubemodel.admission import admit_options
+from kubemodel.admission.options import BINDING, DELETE_OPTIONS, EVICTION, WRITE_OPTIONS
+from kubemodel.resources import Manifest, key_of
+from wire.clock import now_s
+
+# Deleting any other kind answers with a Status, once the object is gone.
+_RETURNED_WHEN_DELETED = (resources.PODS, resources.SERVICES, resources.NAMESPACES)
+_FINALIZERS = {"Orphan": "orphan", "Foreground": "foregroundDeletion"}
+
+
+class Writes:
+    def __init__(self, server: ApiServer) -> None:
+        self._server = server
+        self._registry = server.registry
+
+    async def create(self, call: Call) -> web.Response:
+        if call.endpoint.resource.namespaced and not call.namespace:
+            raise not_allowed()
+        manifest = _addressed(call, await call.body())
+        async with self._transaction(call, "create"):
+            stored = self._registry.create(call.endpoint.stored, manifest)
+        return reply(as_object(call, stored), 201)
+
+    async def update(self, call: Call) -> web.Response:
+        manifest = _addressed(call, await call.body())
+        async with self._transaction(call, call.subresource or "update"):
+            stored = self._registry.update(call.endpoint.stored, call.key, manifest, call.subresource)
+        return reply(as_object(call, stored))
+
+    async def patch(self, call: Call) -> web.Response:
+        endpoint, body = call.endpoint, await call.data()
+        async with self._transaction(call, call.subresource or "patch"):
+            current = endpoint.outward(self._registry.get(endpoint.stored, call.key).manifest)
+            manifest = _addressed(call, patched(endpoint, current, call.request.content_type, body))
+            stored = self._registry.update(endpoint.stored, call.key, manifest, call.subresource)
+        return reply(as_object(call, stored))
+
+    async def delete(self, call: Call) -> web.Response:
+        resource, options = call.endpoint.resource, await _delete_options(call)
+        async with self._transaction(call, "delete", options):
+            stored = self._delete(call, call.key, options)
+        metadata = stored.manifest["metadata"]
+        if resource.name in _RETURNED_WHEN_DELETED or metadata.get("finalizers"):
+            return reply(as_object(call, stored))
+        details = {
+            "name": call.name,
+            "group": resource.group,
+            "kind": resource.plural,
+            "uid": metadata["uid"],
+        }
+        return reply(status(200, details=details))
+
+    async def delete_collection(self, call: Call) -> web.Response:
+        resource = call.endpoint.resource
+        if resource.name == resources.NAMESPACES or (resource.namespaced and not call.namespace):
+            raise not_allowed()
+        options = await _delete_options(call)
+        if options.get("preconditions"):
+            raise errors.bad_request("preconditions cannot be set when deleting a collection")
+        async with self._transaction(call, "delete", options):
+            found = select(self._server, call, Selection(call))
+            deleted = [self._delete(call, key_of(item.manifest), options) for item in found]
+        return reply(as_list(call, deleted, {}))
+
+    async def bind(self, call: Call) -> web.Response:
+        binding = admit_options("Binding", BINDING, _named(call, await call.body()))
+        metadata = binding["metadata"]
+        async with self._transaction(call, "bind"):
+            node, uid = binding["target"]["name"], metadata.get("uid", "")
+            self._server.committer.bind(call.key, node, uid, metadata.get("annotations"))
+        return reply(status(201), 201)
+
+    async def evict(self, call: Call) -> web.Response:
+        options = admit_options("Eviction", EVICTION, _named(call, await call.body()))["deleteOptions"]
+        async with self._transaction(call, "evict", options):
+            self._check_preconditions(call, call.key, options)
+            self._registry.evict(call.key, grace_period_s=options.get("gracePeriodSeconds"))
+        return reply(status(201), 201)
+
+    @asynccontextmanager
+    async def _transaction(
+        self, call: Call, verb: str, options: Manifest | None = None
+    ) -> AsyncIterator[None]:
+        """The block must not await. Even a refusal waits for the disk, as it may rest on an unsaved write."""
+        call.wants_table()
+        query = {
+            "dryRun": call.request.query.getall("dryRun", []),
+            "fieldValidation": call.option("fieldValidation"),
+        }
+        dry_run = admit_options("Options", WRITE_OPTIONS, query)["dryRun"] or (options or {}).get("dryRun")
+        self._server.intercept(call.writer, verb, call.endpoint.stored, call.key if call.name else "")
+        self._server.store.begin(Origin(call.writer, now_s()))
+        try:
+            with self._registry.dry_run() if dry_run else nullcontext():
+                yield
+        finally:
+            await self._server.store.durable()
+
+    def _delete(self, call: Call, key: str, options: Manifest) -> Stored:
+        self._check_preconditions(call, key, options)
+        policy = "Orphan" if options.get("orphanDependents") else options.get("propagationPolicy", "")
+        grace_s, finalizer = options.get("gracePeriodSeconds"), _FINALIZERS.get(policy, "")
+        return self._registry.delete(call.endpoint.stored, key, "", grace_s, finalizer=finalizer)
+
+    def _check_preconditions(self, call: Call, key: str, options: Manifest) -> None:
+        wanted = options.get("preconditions", {})
+        actual = str(self._registry.get(call.endpoint.stored, key, wanted.get("uid", "")).version)
+        if (version := wanted.get("resourceVersion")) and version != actual:
+            why = f"Precondition failed: ResourceVersion in precondition: {version}, in record: {actual}"
+            raise errors.conflict(call.endpoint.stored, call.name, why)
+
+
+async def _delete_options(call: Call) -> Manifest:
+    from_query = {
+        "gracePeriodSeconds": call.number("gracePeriodSeconds"),
+        "propagationPolicy": call.option("propagationPolicy"),
+        "orphanDependents": call.flag("orphanDependents"),
+    }
+    return admit_options("DeleteOptions", DELETE_OPTIONS, from_query | await call.body(optional=True))
+
+
+def _addressed(call: Call, manifest: Manifest) -> Manifest:
+    """The body of a write, checked against its path."""
+    expected = {"apiVersion": call.endpoint.api_version, "kind": call.endpoint.resource.kind}
+    for field, value in expected.items():
+        if (given := manifest.get(field) or value) != value:
+            raise errors.bad_request(f"the {field} in the data ({str(given)[:64]}) does not match {value}")
+    return call.endpoint.inward(_named(call, manifest) | expected)
+
+
+def _named(call: Call, manifest: Manifest) -> Manifest:
+    metadata = manifest.get("metadata")
+    if metadata is None:
+        metadata = {}
+    elif not isinstance(metadata, dict):
+        raise errors.bad_request("metadata must be an object")
+    if call.name and (name := metadata.get("name")) != call.name:
+        why = f"the name of the object ({str(name)[:253]}) does not match the one on the URL ({call.name})"
+        raise errors.bad_request(why)
+    if call.namespace:
+        if (metadata.get("namespace") or call.namespace) != call.namespace:
+            why = "the namespace of the provided object does not match the namespace sent on the request"
+            raise errors.bad_request(why)
+        metadata = metadata | {"namespace": call.namespace}
+    return manifest | {"metadata": metadata}

@@ -1,0 +1,1 @@
+"""Benchmarks, and the real Kubernetes control plane that they and the tests compare with."""
