@@ -1,0 +1,76 @@
+"""`muster fuzz`: searches seeded simulations for violations."""
+
+import re
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kubemodel.errors import BadInput
+from muster.cli.options import Json
+from muster.cli.terminal import print_json, print_table, printable, progress
+from muster.documents import brief
+from muster.fuzz.search import Failure, Findings, save_failure, search
+
+app = typer.Typer()
+
+_MAX_JOBS = 256
+
+
+@app.command()
+def fuzz(
+    seeds: Annotated[str, typer.Option(metavar="A:B", help="From seed A up to, not including, B.")] = "0:100",
+    jobs: Annotated[int, typer.Option("--jobs", "-j", help="How many processes run seeds.")] = 1,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where failures are saved.")] = Path(
+        "fuzz-failures"
+    ),
+    shrink: Annotated[bool, typer.Option(help="Shrink a failure before saving it.")] = True,
+    json: Json = False,
+) -> None:
+    """Run the scenario of each seed in virtual time and check it. Exits with 1 if any fails."""
+    chosen = _parse_seeds(seeds)
+    if not 1 <= jobs <= _MAX_JOBS:
+        raise BadInput(f"--jobs: invalid value {jobs}: must be from 1 to {_MAX_JOBS}")
+    if out.exists() and not out.is_dir():
+        raise BadInput(f"--out: {out} is not a directory")
+    started_s = time.monotonic()
+    with progress("Fuzzing") as say:
+        findings = search(chosen, min(jobs, len(chosen)), say)
+        seconds = time.monotonic() - started_s
+        by_kind: dict[str, list[Failure]] = {}
+        for failure in findings.failures:
+            by_kind.setdefault(failure.kind, []).append(failure)
+        for first, *_ in by_kind.values():
+            say(f"shrinking seed {first.seed} ({first.kind})")
+            save_failure(first, out, shrunk=shrink)
+    if json:
+        coverage = dict(sorted(findings.coverage.items()))
+        failures = [asdict(failure) for failure in findings.failures]
+        print_json(
+            vars(findings) | {"failures": failures, "coverage": coverage, "seconds": round(seconds, 3)}
+        )
+    else:
+        _print_findings(findings, by_kind, seconds)
+    raise typer.Exit(1 if findings.violations else 0)
+
+
+def _parse_seeds(text: str) -> range:
+    found = re.fullmatch(r"([0-9]{1,15})(?::([0-9]{1,15}))?", text.strip())
+    seeds = range(int(found[1]), int(found[2] or int(found[1]) + 1)) if found else range(0)
+    if not seeds:
+        raise BadInput(
+            f"--seeds: invalid value {brief(text)}: give one seed, or A:B with A below B, as in 0:100"
+        )
+    return seeds
+
+
+def _print_findings(findings: Findings, by_kind: dict[str, list[Failure]], seconds: float) -> None:
+    print_table(["EXERCISED", "COUNT"], [[name, f"{n:,}"] for name, n in sorted(findings.coverage.items())])
+    for kind, failures in by_kind.items():
+        listed = ", ".join(str(failure.seed) for failure in failures[:20])
+        print(f"\n{printable(kind)}: seeds {listed}{', ...' * (len(failures) > 20)}")
+        print("\n".join(f"  {printable(line)}" for line in failures[0].details.splitlines()))
+        print(f"  Replay it with: muster run --sim {failures[0].scenario}")
+    print(f"\n{findings.runs:,} runs in {seconds:.1f}s, {findings.violations:,} with a violation")

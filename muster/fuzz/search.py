@@ -1,0 +1,100 @@
+"""Runs a range of seeds, in one process or several, and saves what fails."""
+
+import multiprocessing
+import signal
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import dataclass, field
+from hashlib import sha256
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from kubemodel.errors import BadInput
+from muster.fuzz.generate import generate
+from muster.fuzz.shrink import shrink
+from muster.fuzz.trial import Trial, run_trial
+from muster.scenario.format import Scenario
+from muster.scenario.loading import dump_scenario
+
+_MAX_LISTED_FAILURES = 1000
+
+
+@dataclass
+class Failure:
+    seed: int
+    kind: str
+    details: str
+    scenario: str | None = None  # the file, for the first seed that fails in each way
+
+
+@dataclass
+class Findings:
+    runs: int = 0
+    violations: int = 0  # seeds that failed
+    failures: list[Failure] = field(default_factory=list)
+    coverage: Counter[str] = field(default_factory=Counter)
+    digest: str = ""  # of all histories, in the order of their seeds
+
+
+def search(seeds: range, jobs: int, say: Callable[[str], None]) -> Findings:
+    findings, digest = Findings(), sha256()
+    for seed, trial in zip(seeds, _trials(seeds, jobs), strict=True):
+        findings.runs += 1
+        findings.coverage += trial.counts
+        digest.update(trial.digest.encode())
+        if trial.failure:
+            findings.violations += 1
+            if len(findings.failures) < _MAX_LISTED_FAILURES:
+                findings.failures.append(Failure(seed, trial.failure, trial.details))
+        say(f"{findings.runs:,} of {len(seeds):,} seeds, {findings.violations:,} failed")
+    findings.digest = digest.hexdigest()
+    return findings
+
+
+def save_failure(failure: Failure, directory: Path, *, shrunk: bool) -> None:
+    """Writes the failure's scenario, and fills in its path and the details of its shrunk form."""
+    scenario = generate(failure.seed)
+    # Every attempt to shrink a run that is stuck would take the whole time limit.
+    if shrunk and failure.kind != "stuck":
+
+        def fails(candidate: Scenario) -> bool:
+            trial = run_trial(candidate)
+            if trial.failure == failure.kind:
+                failure.details = trial.details
+            return trial.failure == failure.kind
+
+        scenario = shrink(scenario, fails)
+    path = directory / f"seed-{failure.seed}.yaml"
+    text = dump_scenario(replace(scenario, description=f"Found by muster fuzz: {failure.kind}"))
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise BadInput(f"{path}: cannot save the scenario: {error.strerror}") from None
+    failure.scenario = str(path)
+
+
+def _try_seed(seed: int) -> Trial:
+    return run_trial(generate(seed))
+
+
+def _trials(seeds: range, jobs: int) -> Iterator[Trial]:
+    if jobs == 1:
+        yield from map(_try_seed, seeds)
+        return
+    # Workers leave Ctrl-C to this process, which lets each finish its seed.
+    pool = ProcessPoolExecutor(
+        jobs, multiprocessing.get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    )
+    pending: deque[Future[Trial]] = deque()
+    try:
+        for seed in seeds:
+            pending.append(pool.submit(_try_seed, seed))
+            if len(pending) >= 8 * jobs:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,67 @@
+"""Runs one scenario in virtual time, and says whether and how it failed."""
+
+import hashlib
+import signal
+import threading
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+
+from muster.scenario.format import Scenario
+from muster.scenario.runner import simulate
+
+# A seed takes a fraction of a second. One that takes this long spins without letting virtual time pass.
+CPU_LIMIT_S = 20.0
+
+
+@dataclass
+class Trial:
+    failure: str = ""  # an invariant, or an exception and where it was raised; "" for a pass
+    details: str = ""
+    counts: Counter[str] = field(default_factory=Counter)
+    digest: str = ""  # SHA-256 of the history
+
+
+class _Stuck(SystemExit):
+    """A SystemExit, because asyncio lets no other exception out of a callback."""
+
+
+@contextmanager
+def _cpu_limit(limit_s: float) -> Iterator[None]:
+    def give_up(*_: object) -> NoReturn:
+        raise _Stuck
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, limit_s, 1.0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+
+
+def run_trial(scenario: Scenario, cpu_limit_s: float = CPU_LIMIT_S) -> Trial:
+    try:
+        with _cpu_limit(cpu_limit_s):
+            result = simulate(scenario, scenario.seed)
+    except _Stuck as error:
+        where = "".join(traceback.format_tb(error.__traceback__)[-7:-1])
+        return Trial("stuck", f"still running after {cpu_limit_s:g}s of CPU time, at\n{where}")
+    except Exception as error:  # Whatever a component raises is the finding.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        failure = f"{type(error).__name__} in {Path(frame.filename).name}:{frame.name}"
+        return Trial(failure, "".join(traceback.format_exception(error, limit=-6)))
+    verdict = result.verdict
+    counts = verdict.counts + Counter(f"fault {mark.kind}" for mark in result.marks)
+    counts["runs not judged at the end"] = int(any("end" in note for note in verdict.notes))
+    trial = Trial(counts=counts, digest=hashlib.sha256(b"\n".join(result.history)).hexdigest())
+    if verdict.violations:
+        trial.failure, trial.details = verdict.violations[0].invariant, str(verdict.violations[0])
+    return trial
