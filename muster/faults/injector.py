@@ -8,7 +8,7 @@ from typing import Protocol
 
 from kubemodel import resources
 from kubemodel.config import ClusterConfig
-from kubemodel.errors import ApiError, BadInput
+from kubemodel.errors import ApiError
 from kubemodel.pod import decode_pod
 from kubemodel.resources import Manifest
 from muster.client import Client
@@ -24,6 +24,7 @@ from wire.generated.control_pb2 import SetFaultsRequest
 from wire.transport import Transport, Unavailable
 
 _ANSWER_TIMEOUT_S = 2.0
+_SIGNAL_TIMEOUT_S = 0.5
 _READY_POLL_S = 0.05
 _READY_TIMEOUT_S = 120.0
 _EVICTION_RETRY_S = 5.0
@@ -74,12 +75,17 @@ def target_of(fault: Fault) -> str:
 class Injector:
     """Takes faults that `check_fault` has passed."""
 
-    def __init__(self, cluster: Cluster, table: FaultTable) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        table: FaultTable,
+        on_change: Callable[[list[ActiveFault]], None] = lambda faults: None,
+    ) -> None:
+        self._on_change = on_change
         self._cluster = cluster
         self._table = table
         self._components = component_names(cluster.config)
         self.marks: list[FaultMark] = []  # of the faults that this injector has healed
-        self.on_change: Callable[[Faults], None] = lambda table: None
 
     async def run(self, fault: Fault, nodes: Sequence[Manifest] | None = None) -> None:
         """Sees a fault through: returns once it has ended, or somebody has healed it."""
@@ -217,13 +223,14 @@ class Injector:
                     await self._table.changed()
 
     async def _signal(self, name: str, number: signal.Signals) -> None:
-        with suppress(BadInput, ProcessLookupError):  # It is down already.
-            await self._cluster.send_signal(name, number)
+        with suppress(TimeoutError):  # It is down already.
+            async with asyncio.timeout(_SIGNAL_TIMEOUT_S):
+                await self._cluster.send_signal(name, number)
 
     async def _announce(self) -> None:
-        """A component that is down reads the table when it starts, and a paused one is told when it resumes."""
+        """One that is down reads the table when it starts, and a paused one is told when it resumes."""
         table = self._table.read()
-        self.on_change(table)
+        self._on_change(table.in_force())
         request, paused = SetFaultsRequest(json=encode_faults(table)), self._paused(table)
 
         async def tell(name: str) -> None:

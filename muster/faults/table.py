@@ -39,7 +39,7 @@ class Faults(msgspec.Struct, rename="camel"):
         ]
 
 
-encode_faults = msgspec.json.Encoder(enc_hook=float, order="deterministic").encode
+encode_faults = msgspec.json.Encoder(enc_hook=float).encode
 decode_faults = msgspec.json.Decoder(Faults, dec_hook=lambda duration, seconds: duration(seconds)).decode
 
 

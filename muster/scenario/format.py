@@ -52,6 +52,11 @@ class Expectation(Section, frozen=True, kw_only=True):
     failed: Amount = None
     domains: dict[str, int | Range] = {}  # by node label: how many of its values the bound pods use
 
+    def amounts(self) -> dict[str, int | Range]:
+        """Those that are given, by state."""
+        states = ("total", "waiting", "bound", "running", "succeeded", "failed")
+        return {state: amount for state in states if (amount := getattr(self, state)) is not None}
+
 
 class Patch(Section, frozen=True, kw_only=True):
     object: str  # KIND/NAME or KIND/NAMESPACE/NAME

@@ -1,0 +1,188 @@
+"""Reads a scenario, and refuses before anything starts what could only go wrong later."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from msgspec import NODEFAULT, Struct
+from msgspec.structs import fields, replace
+
+from kubemodel import resources
+from kubemodel.config import ClusterConfig
+from kubemodel.errors import BadInput
+from kubemodel.resources import Manifest
+from muster.cluster_config import load_config, resolve_config
+from muster.documents import brief, convert, dump_yaml, load_document, source_name, to_plain
+from muster.faults.validation import check_fault, check_kind
+from muster.host import component_names
+from muster.manifests import apply_items, read_items
+from muster.scenario.format import FORMAT_VERSION, Expectation, Range, Scenario, Step
+from muster.scenario.workload import actions, gang_names
+from muster.simulation import Simulation
+from wire.faults import NodeFault
+from wire.generated.apiserver_pb2 import Operation
+from wire.transport import CONTROLLERS
+from wire.virtual_loop import run_virtual
+
+MAX_GENERATED_PODS = 2_000_000
+
+_MADE_LATER = (resources.PODS, resources.POD_GROUPS, resources.WORKLOADS)
+
+
+def load_scenario(path: str | Path, *, outside_scheduler: bool = False) -> Scenario:
+    """Paths in the file start from its folder. An outside scheduler replaces Muster's. Raises BadInput."""
+    return parse_scenario(
+        load_document(path), source_name(path), Path(path).parent, outside_scheduler=outside_scheduler
+    )
+
+
+def parse_scenario(
+    data: Any, source: str, directory: Path = Path(), *, outside_scheduler: bool = False
+) -> Scenario:
+    if isinstance(data, dict):
+        data = _prepare(data, source, directory)
+    scenario = convert(data, Scenario, source)
+    cluster = replace(scenario.cluster, schedulers=0) if outside_scheduler else scenario.cluster
+    scenario = replace(
+        scenario,
+        name=scenario.name or Path(source).stem,
+        cluster=resolve_config(cluster, f"{source}: cluster", directory),
+        manifests=_rooted(scenario.manifests, directory),
+        timeline=[replace(step, apply=_rooted(step.apply, directory)) for step in scenario.timeline],
+    )
+    try:
+        _check_gangs(scenario)
+        _check_times(scenario)
+        _check_expectations(scenario.expect, "expect")
+        if scenario.cluster.scheduling.configuration is not None:
+            from scheduler.configuration import load_profiles  # slow to import
+
+            load_profiles(scenario.cluster)
+        run_virtual(_rehearse(scenario))
+    except BadInput as error:
+        raise BadInput(f"{source}: {error}") from None
+    return scenario
+
+
+def dump_scenario(scenario: Scenario) -> str:
+    """YAML without the settings that have their default value."""
+    return dump_yaml({"formatVersion": FORMAT_VERSION} | _given(scenario))
+
+
+def _given(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_given(item) for item in value]
+    if not isinstance(value, Struct):
+        return to_plain(value)
+    plain = {} if value.__struct_config__.tag is None else {"kind": value.__struct_config__.tag}
+    for field in fields(value):
+        default = field.default if field.default_factory is NODEFAULT else field.default_factory()
+        if getattr(value, field.name) != default:
+            plain[field.encode_name] = _given(getattr(value, field.name))
+    return plain
+
+
+def _prepare(data: dict[str, Any], source: str, directory: Path) -> dict[str, Any]:
+    if (version := data.get("formatVersion", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise BadInput(
+            f"{source}: formatVersion: {brief(version)} is not the one that Muster reads, {FORMAT_VERSION}"
+        )
+    if "apiVersion" in data and "kind" in data:
+        raise BadInput(f"{source}: is a manifest and no scenario; list it under a scenario's `manifests`")
+    timeline = data.get("timeline")
+    for index, step in enumerate(timeline if isinstance(timeline, list) else ()):
+        check_kind(
+            step.get("fault") if isinstance(step, dict) else None, f"{source}: timeline[{index}].fault."
+        )
+    if isinstance(data.get("cluster"), str):
+        return data | {"cluster": to_plain(load_config(directory / data["cluster"]))}
+    return data
+
+
+def _rooted(items: list[Manifest | str], directory: Path) -> list[Manifest | str]:
+    return [str((directory / item).absolute()) if isinstance(item, str) else item for item in items]
+
+
+def _check_gangs(scenario: Scenario) -> None:
+    total = sum(gangs.size * gangs.count for gangs in scenario.gangs)
+    if total > MAX_GENERATED_PODS:
+        raise BadInput(f"gangs: {total:,} pods in all, where at most {MAX_GENERATED_PODS:,} may be generated")
+    taken: set[str] = set()
+    for index, gangs in enumerate(scenario.gangs):
+        if (gangs.min_count or 0) > gangs.size:
+            raise BadInput(
+                f"gangs[{index}].minCount: invalid value {gangs.min_count}: more than the size, {gangs.size}"
+            )
+        if clash := taken.intersection(gang_names(gangs)):
+            raise BadInput(f"gangs[{index}].name: an earlier entry also makes a gang {brief(min(clash))}")
+        taken.update(gang_names(gangs))
+
+
+def _check_times(scenario: Scenario) -> None:
+    def within(field: str, time_s: float) -> None:
+        if scenario.duration is not None and time_s > scenario.duration:
+            raise BadInput(
+                f"{field}: reaches {time_s:g}s, after the scenario's duration of {scenario.duration:g}s"
+            )
+
+    for index, gangs in enumerate(scenario.gangs):
+        within(f"gangs[{index}].at", gangs.at + (gangs.count - 1) * gangs.every)
+    for index, step in enumerate(scenario.timeline):
+        if step == Step(at=step.at):
+            raise BadInput(
+                f"timeline[{index}]: does nothing; add fault, heal, apply, patch, delete or expect"
+            )
+        within(f"timeline[{index}].at", step.at)
+        if step.fault is not None:
+            within(f"timeline[{index}].fault.for", step.at + (step.fault.duration or 0))
+        _check_expectations(step.expect, f"timeline[{index}].expect")
+
+
+def _check_expectations(expectations: list[Expectation], field: str) -> None:
+    for index, expectation in enumerate(expectations):
+        amounts = {**expectation.amounts(), **expectation.domains}
+        if not amounts:
+            raise BadInput(f"{field}[{index}]: expects nothing; add a count such as `running: 4`")
+        for name, amount in amounts.items():
+            low, high = (amount.min, amount.max) if isinstance(amount, Range) else (amount, amount)
+            if low < 0 or (high is not None and high < low):
+                raise BadInput(
+                    f"{field}[{index}].{name}: invalid value {brief(to_plain(amount))}: no count is that"
+                )
+
+
+async def _rehearse(scenario: Scenario) -> None:
+    """Makes the scenario's writes on an API server of its own, to see which would be refused."""
+    config = ClusterConfig(node_pools=scenario.cluster.node_pools, node_agents=0, schedulers=0)
+    # The gangs of one entry differ only in their names, of which the last is the longest.
+    samples = [
+        replace(gangs, name=gang_names(gangs)[-1], count=1, size=min(gangs.size, 2))
+        for gangs in scenario.gangs
+    ]
+    faults = sorted((step.at, index) for index, step in enumerate(scenario.timeline) if step.fault)
+    async with Simulation(config) as sim:
+        sim.pause(CONTROLLERS)  # A Job would make all of its pods.
+
+        async def check_faults_before(time_s: float) -> None:
+            while faults and faults[0][0] < time_s:
+                index = faults.pop(0)[1]
+                fault = scenario.timeline[index].fault
+                assert fault is not None
+                nodes = await sim.client.list(resources.NODES) if isinstance(fault, NodeFault) else []
+                check_fault(fault, component_names(scenario.cluster), nodes, f"timeline[{index}].fault.")
+
+        for action in actions(replace(scenario, gangs=samples)):
+            await check_faults_before(action.at_s)
+            if isinstance(action.writes, str):
+                await apply_items(sim.client, read_items([action.writes]))
+                continue
+            for index, error in (await sim.client.try_write(action.writes)).items():
+                operation = action.writes[index]
+                # Pods and groups may be made by a controller, or be among the gangs that were left out.
+                made_later = (
+                    operation.verb in (Operation.PATCH, Operation.DELETE)
+                    and operation.resource in _MADE_LATER
+                )
+                if not (error.code == 404 and made_later):
+                    raise BadInput(f"{action.field}: {error.message}")
+        await check_faults_before(math.inf)
