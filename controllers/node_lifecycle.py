@@ -10,6 +10,7 @@ from controllers.controller import Controller
 from controllers.view import View
 from kubemodel import resources
 from kubemodel.config import ClusterConfig
+from kubemodel.pod import decode_pod
 from kubemodel.resources import Manifest, shard_of
 from kubemodel.times import format_time
 from wire import heartbeats, operations
@@ -36,9 +37,9 @@ _POD_BACK = {"type": "Ready", "status": "True", "reason": "NodeReady"}
 
 
 class NodeLifecycle(Controller):
-    """Its keys are node names. It reads pods too, but only when their node changes."""
+    """Its keys are node names."""
 
-    watches = (resources.LEASES, resources.NODES)
+    watches = (resources.LEASES, resources.NODES, resources.PODS)
 
     def __init__(self, view: View, config: ClusterConfig) -> None:
         super().__init__(view, config)
@@ -58,9 +59,13 @@ class NodeLifecycle(Controller):
         self.mark(_CLOCK)
 
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
+        if resource == resources.PODS:
+            for data in [change[2] for change in changes if b'"NodeNotReady"' in change[2]]:
+                self.mark(decode_pod(data).node)
+            return
         for _, key, data, deleted in changes:
             if resource == resources.NODES:
-                if deleted or _GAVE_UP.encode() in data or self._lost(key):
+                if deleted or _GAVE_UP.encode() in data or UNREACHABLE.encode() in data or self._lost(key):
                     self.mark(key)
             elif key == _OWN_LEASE and not deleted:
                 self._tick()
@@ -73,12 +78,14 @@ class NodeLifecycle(Controller):
             return self._beat(now_s)
         if (node := self.view.get(resources.NODES, key)) is None:
             return []
-        given_up = any(
-            item.get("message") == _GAVE_UP for item in (node.get("status") or {}).get("conditions") or ()
-        )
+        conditions = (node.get("status") or {}).get("conditions") or ()
+        ready: Manifest = next((item for item in conditions if item.get("type") == "Ready"), {})
+        given_up = ready.get("message") == _GAVE_UP
         if self._lost(key):
-            # The condition comes first and goes last: after a restart, it says that the rest needs a look.
             return self._consequences(node, True, now_s) if given_up else [_set_ready(node, _NODE_LOST)]
+        if ready.get("status") == "True":
+            # Writes that were on their way when the node came back may have landed since.
+            return self._consequences(node, False, now_s)
         agent = shard_of(key, len(self._heard))
         if given_up and self._proven[agent] and key not in self._silent[agent]:
             return self._consequences(node, False, now_s) or [_set_ready(node, _NODE_BACK)]

@@ -136,6 +136,8 @@ class Injector:
                 async with asyncio.timeout(None if end_s is None else end_s - now_s()):
                     while self._is_active(active) and not await self.drain(active):
                         await asyncio.sleep(_EVICTION_RETRY_S)
+            if not self._is_active(active):
+                await self._uncordon(active)  # The last round may have landed after the healing.
         await self._wait(active, end_s, lambda table: False)
         await self.heal(active.id)
 
@@ -184,17 +186,20 @@ class Injector:
         if isinstance(active.fault, faults.Kill):
             for name in self._victims(active, before):
                 await self._wait_ready(name)
-        elif isinstance(active.fault, faults.DrainNodes):
-            deadline_s = now_s() + _READY_TIMEOUT_S
-            while now_s() < deadline_s:
-                drains = [
-                    one for one in self._table.read().active if isinstance(one.fault, faults.DrainNodes)
-                ]
-                freed = (active.nodes or frozenset()).difference(*(one.nodes or () for one in drains))
-                with suppress(Unavailable, ApiError):
-                    if await self._cordon(freed, False):
-                        return
-                await asyncio.sleep(1)
+        elif isinstance(active.fault, faults.DrainNodes) and not await self._uncordon(active):
+            with self._table.edit() as table:
+                table.active.append(active)  # Its nodes are still cordoned, so it is not over.
+
+    async def _uncordon(self, drain: ActiveFault) -> bool:
+        deadline_s = now_s() + _READY_TIMEOUT_S
+        while now_s() < deadline_s:
+            others = [one for one in self._table.read().active if isinstance(one.fault, faults.DrainNodes)]
+            freed = (drain.nodes or frozenset()).difference(*(one.nodes or () for one in others))
+            with suppress(Unavailable, ApiError):
+                if await self._cordon(freed, False):
+                    return True
+            await asyncio.sleep(1)
+        return False
 
     async def _cordon(self, nodes: frozenset[str] | tuple[()], cordoned: bool) -> bool:
         changes = {"spec": {"unschedulable": cordoned or None}}

@@ -176,3 +176,15 @@ async def test_without_agents_nodes_and_bound_pods_are_left_alone():
         before = await sim.client.list(NODES), await pods(sim)
         await asyncio.sleep(1000)
         assert (await sim.client.list(NODES), await pods(sim)) == before
+
+
+@pytest.mark.parametrize("lost_for_s", range(60, 130, 10))
+@simulated
+async def test_node_heals_while_the_writes_that_gave_it_up_are_unseen(lost_for_s):
+    async with cluster() as sim:
+        await sim.client.create(node("n"), pod("a", nodeName="n"))
+        await asyncio.sleep(1)
+        await sim.faults.inject(LagWatch(target="controllers", delay=20))
+        await sim.faults.run(LoseNodes(duration=lost_for_s))
+        await asyncio.sleep(200)
+        assert (await health(sim), await readiness(sim)) == (("True", []), {"a": "True"})

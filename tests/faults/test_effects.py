@@ -192,3 +192,20 @@ def test_table_file_is_shared_and_versioned(tmp_path):
     (tmp_path / "faults" / "active.json").write_text('{"version": 2}')
     with pytest.raises(BadInput, match="version: 2"):
         FileFaultTable(tmp_path).read()
+
+
+@pytest.mark.parametrize("drain_s", [5, None])
+@simulated
+async def test_drain_that_is_healed_during_an_outage_leaves_no_cordon(drain_s):
+    async with cluster() as sim:
+        await sim.client.create(node("n"))
+        nodes = await sim.client.list(NODES)
+        if drain_s is None:
+            await sim.faults.inject(faults.FullDisk())
+        drain = asyncio.create_task(sim.faults.run(faults.DrainNodes(duration=drain_s), nodes))
+        await asyncio.sleep(1)
+        await sim.faults.inject(faults.FullDisk())
+        await asyncio.sleep(500)
+        await sim.faults.heal()
+        await drain
+        assert not (await sim.client.get(NODES, "n"))["spec"].get("unschedulable")
