@@ -59,9 +59,14 @@ def resolve_config(config: ClusterConfig, source: str, directory: Path = Path())
             configuration = _load_scheduler_configuration(directory / configuration)
         else:
             configuration = _anchor_plugin_files(configuration, directory.absolute())
+        config = replace(config, scheduling=replace(config.scheduling, configuration=configuration))
+        if configuration is not None:
+            from scheduler.configuration import load_profiles  # slow to import, and seldom needed
+
+            load_profiles(config)
     except BadInput as error:
         raise BadInput(f"{source}: {error}") from None
-    return replace(config, scheduling=replace(config.scheduling, configuration=configuration))
+    return config
 
 
 def _load_scheduler_configuration(path: Path) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from muster.cli.options import DEFAULT_STATE, Json, State
 from muster.cli.terminal import print_json, print_table, progress
 from muster.cluster_config import load_config, parse_config
 from muster.documents import to_plain
+from muster.errors import ClusterFailed
 from muster.launcher import Cluster, StateDir
 from wire.transport import APISERVER
 
@@ -72,6 +73,8 @@ async def _up(config: ClusterConfig, state: StateDir, detach: bool, ray_address:
                 cluster = await stack.enter_async_context(starting)
             await _introduce(cluster, "Ctrl-C")
             await cluster.wait_stopped()
+            if not state.stop_file.exists():
+                raise ClusterFailed(f"the cluster ended unexpectedly; see {state.log('supervisor')}")
     except asyncio.CancelledError:
         task.uncancel()
     print(f"Stopped. The data stays in {state}.")

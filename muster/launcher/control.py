@@ -37,7 +37,6 @@ async def launch(
 
     Without `state_dir` it uses a temporary one. Raises BadInput or ClusterFailed.
     """
-    _check(config)
     state = StateDir(tempfile.mkdtemp(prefix="muster-") if state_dir is None else state_dir)
     orders = Orders(to_plain(config), ray_address, temporary=state_dir is None)
     with _keeper(state, orders) as leash:
@@ -50,7 +49,6 @@ async def start_detached(
     config: ClusterConfig, state_dir: Path | str, ray_address: str | None = None
 ) -> None:
     """Returns once the cluster is ready. It then runs until `stop`."""
-    _check(config)
     state = StateDir(state_dir)
     with _keeper(state, Orders(to_plain(config), ray_address, temporary=False)) as leash:
         await _wait_until_ready(state, leash)
@@ -63,6 +61,8 @@ def stop(state_dir: Path | str) -> bool:
     state = StateDir(state_dir)
     if not state.is_locked():
         return False
+    with suppress(OSError):  # A full disk must not keep a cluster from stopping.
+        state.stop_file.touch()
     deadline_s = time.monotonic() + _STOP_PATIENCE_S
     asked: set[psutil.Process] = set()
     while state.is_locked() or any(map(_is_alive, asked)):
@@ -83,14 +83,6 @@ def _is_alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-def _check(config: ClusterConfig) -> None:
-    """Refuses what would otherwise fail seconds later, in another process."""
-    if config.scheduling.configuration is not None:
-        from scheduler.configuration import load_profiles  # slow to import
-
-        load_profiles(config)
 
 
 @contextmanager

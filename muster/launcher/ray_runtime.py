@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import socket
+from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -57,13 +58,12 @@ class Actor:
             except RayError as error:
                 raise ClusterFailed(f"Ray has given up on {self._name}: {error}") from error
 
-    async def death(self) -> None:
+    async def run(self, process: Process) -> None:
+        """Runs the component, and returns when that process has died."""
         from ray.exceptions import RayActorError
 
-        try:
-            await self._handle.wait.remote()
-        except RayActorError:
-            return
+        with suppress(RayActorError):
+            await self._handle.run.remote(process.pid)
 
 
 class RayRuntime:

@@ -83,6 +83,7 @@ class StateDir:
         self.logs = self.path / "logs"
         self.ray_home = self.path / "ray"
         self.running_file = self.path / "running.json"
+        self.stop_file = self.path / "stopped"  # the last cluster was asked to stop
         self._ca_key_file = self.path / "ca.key"
         self._saved_file = self.path / "state.json"
         self._lock_file = self.path / "lock"
@@ -116,6 +117,7 @@ class StateDir:
             time.sleep(0.01)
         os.ftruncate(descriptor, 0)
         self.running_file.unlink(missing_ok=True)
+        self.stop_file.unlink(missing_ok=True)
         return descriptor
 
     def is_locked(self) -> bool:
@@ -174,7 +176,10 @@ class StateDir:
         except ValueError:
             raise BadInput(f"{self.ca_file} or its key is damaged: remove it to get a new one") from None
 
-    def write_kubeconfig(self, url: str) -> None:
+    def announce(self, url: str) -> None:
+        """Writes the files by which kubectl and Prometheus find the API server."""
+        targets = [{"targets": [url.removeprefix("https://")]}]
+        write_private(self.path / "targets.json", msgspec.json.encode(targets), durable=False)
         authority = base64.b64encode(self.ca_file.read_bytes()).decode()
         document = {
             "apiVersion": "v1",

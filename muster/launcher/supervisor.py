@@ -93,14 +93,14 @@ class _Supervisor:
             for name in members:
                 await self._wait_for(client, name)
             await transport.close()
-            state.write_kubeconfig(self._running.url)
+            state.announce(self._running.url)
             self._ready = True
             self._publish()
             log.info("ready at %s", self._running.url)
             _report(caller, Outcome())
 
     async def _follow(self, name: str, member: Member, actor: Actor) -> None:
-        """Ray restarts the actor. This only keeps its process on record."""
+        """Ray restarts the actor. Each new process is put on record, and then set to work."""
         while True:
             process = await actor.process()
             if process != member.process:
@@ -108,7 +108,7 @@ class _Supervisor:
                 member.process = process
                 log.info("%s is process %d on %s", name, process.pid, member.host)
                 self._publish()
-            await actor.death()
+            await actor.run(process)
             if not self._ready:
                 raise self._failure(name, member)
 

@@ -7,7 +7,6 @@ import logging
 import os
 import signal
 import sys
-import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
@@ -53,36 +52,35 @@ class Assignment:
 class Worker:
     def __init__(self, name: str, assignment: Assignment, local: bool) -> None:
         """`local`: whether the state directory is on this machine."""
-        state = StateDir(assignment.state_dir) if local else None
-        if state is not None:
-            _send_output_to(state.log(name))
-        logging.basicConfig(level=logging.INFO, format=LOG_FORMAT, force=True)
-        faulthandler.enable(sys.stderr.fileno())
-        # Ray's own handlers would count as an exit by choice, after which it restarts nothing.
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, signal.SIG_DFL)
-        sys.setswitchinterval(_SWITCH_INTERVAL_S)
-        gc.set_threshold(*_GC_THRESHOLDS)
-        threading.Thread(target=_main, args=(name, assignment, state), name=name, daemon=True).start()
+        self._name = name
+        self._assignment = assignment
+        self._state = StateDir(assignment.state_dir) if local else None
 
     def process(self) -> tuple[int, float]:
         process = Process.current()
         return process.pid, process.started
 
-    def wait(self) -> None:
-        """Never returns: the caller learns of the process's death from the call's failure."""
-        threading.Event().wait()
+    def run(self, pid: int) -> None:
+        """Returns only if the caller has another process on record, so that no life goes unrecorded."""
+        if pid != os.getpid():
+            return
+        if self._state is not None:
+            _send_output_to(self._state.log(self._name))
+        logging.basicConfig(level=logging.INFO, format=LOG_FORMAT, force=True)
+        faulthandler.enable(sys.stderr.fileno())
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        gc.set_threshold(*_GC_THRESHOLDS)
+        # Ray's own handlers would count as an exit by choice, after which it restarts nothing.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, signal.SIG_DFL)
+        log.info("%s starts as process %d", self._name, pid)
+        uvloop.run(_run(self._name, self._assignment, self._state))
 
 
 def _send_output_to(path: Path) -> None:
     if path.exists() and path.stat().st_size > _MAX_LOG_BYTES:
         path.replace(path.with_suffix(".log.1"))
     sys.stdout = sys.stderr = path.open("a", buffering=1, errors="backslashreplace")
-
-
-def _main(name: str, assignment: Assignment, state: StateDir | None) -> None:
-    log.info("%s starts as process %d", name, os.getpid())
-    uvloop.run(_run(name, assignment, state))
 
 
 def _crash(error: BaseException) -> NoReturn:
