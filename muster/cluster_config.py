@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
-from kubemodel.config import ClusterConfig, NodePool
+from kubemodel.config import ClusterConfig, NodePool, Section
 from kubemodel.errors import BadInput
 from kubemodel.node import HOSTNAME, ZONE
 from kubemodel.quantity import parse_quantity
@@ -31,6 +31,7 @@ BUILT_IN_POOLS = [
     NodePool(name="cpu", count=4, zones=["zone-a", "zone-b"], nodes_per_rack=2),
 ]
 
+_SECTIONS = {field.encode_name for field in fields(ClusterConfig) if isinstance(field.default, Section)}
 _POOL_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?")
 _WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_WORD}", re.ASCII)
@@ -47,6 +48,8 @@ def load_config(path: str | Path | None) -> ClusterConfig:
 
 
 def parse_config(data: Any, source: str, directory: Path = Path()) -> ClusterConfig:
+    if isinstance(data, dict):  # A section whose keys are all commented out reads as null.
+        data = {key: {} if value is None and key in _SECTIONS else value for key, value in data.items()}
     return resolve_config(convert(data, ClusterConfig, source), source, directory)
 
 

@@ -15,6 +15,8 @@ from muster.documents import dump_yaml, load_documents, parse_documents, to_plai
 from tests.cluster.commands import ROOT, refusal
 
 LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(20))
+SCHEDULER = """{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration,
+    profiles: [{plugins: {multiPoint: {enabled: [{name: 'PLUGIN'}]}}}]}"""
 WRONG = {
     "nodePool: []": 'unknown key "nodePool"; did you mean "nodePools"',
     "featureGates: {gangscheduling: true}": '"gangscheduling"; did you mean "GangScheduling"',
@@ -33,7 +35,7 @@ WRONG = {
     "queue: {leaseTimeout: 0}": "queue.leaseTimeout: invalid value 0",
     "nodeLifecycle: {gracePeriod: 5s}": "longer than heartbeatInterval",
     "scheduling: {configuration: absent.yaml}": "absent.yaml: cannot be read",
-    "scheduling: {configuration: {profiles: [{plugins: {score: {enabled: [{name: Nope}]}}}]}}": "Nope",
+    f"scheduling: {{configuration: {SCHEDULER}}}": "PLUGIN",
     "[1]": "expected mapping, got list",
     "a: [": "line 2",
     "schedulers: 1\nschedulers: 2": 'line 2: the key "schedulers" is given twice',
@@ -90,6 +92,11 @@ def test_the_shipped_file_describes_the_built_in_nodes():
     assert node_manifests(load_config(ROOT / "cluster.yaml")) == node_manifests(load_config(None))
 
 
+def test_a_section_with_every_key_commented_out_has_its_defaults(tmp_path):
+    (tmp_path / "cluster.yaml").write_text("queue:\n  # order: fifo\nfeatureGates:\n")
+    assert load_config(tmp_path / "cluster.yaml") == ClusterConfig()
+
+
 def test_settings_survive_the_trip_to_another_process():
     config = parse_config({"queue": {"maxBackoff": "1m30s"}, "nodePools": [{"name": "a"}]}, "test")
     assert config.queue.max_backoff == 90
@@ -117,11 +124,9 @@ def test_paths_are_relative_to_the_file_that_holds_them(tmp_path):
     (tmp_path / "sub").mkdir()
     (tmp_path / "cluster.yaml").write_text("scheduling: {configuration: sub/scheduler.yaml}")
     (tmp_path / "sub" / "mine.py").write_text(
-        "from scheduler.framework import Plugin\nclass Mine(Plugin): pass"
+        "from scheduler.framework import Plugin\nclass Mine(Plugin): name = 'Mine'"
     )
-    (tmp_path / "sub" / "scheduler.yaml").write_text(
-        "profiles: [{plugins: {multiPoint: {enabled: [{name: 'mine.py:Mine'}]}}}]"
-    )
+    (tmp_path / "sub" / "scheduler.yaml").write_text(SCHEDULER.replace("PLUGIN", "mine.py:Mine"))
     (profile,) = load_config(tmp_path / "cluster.yaml").scheduling.configuration["profiles"]
     assert profile["plugins"]["multiPoint"]["enabled"] == [{"name": f"{tmp_path}/sub/mine.py:Mine"}]
 
