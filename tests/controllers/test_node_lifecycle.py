@@ -2,9 +2,10 @@ import asyncio
 
 import pytest
 
-from kubemodel.resources import NODES
+from kubemodel.resources import NODES, PODS
 from muster.simulation import Simulation, without_heartbeats
 from tests.support import condition, node, pod, pods, simulated, simulation, sleep_until
+from wire import operations
 from wire.faults import CutWatch, FlapNodes, FullDisk, Kill, LagWatch, LoseNodes, Partition, Pause
 
 UNREACHABLE = "node.kubernetes.io/unreachable"
@@ -178,13 +179,24 @@ async def test_without_agents_nodes_and_bound_pods_are_left_alone():
         assert (await sim.client.list(NODES), await pods(sim)) == before
 
 
-@pytest.mark.parametrize("lost_for_s", range(60, 130, 10))
+@pytest.mark.parametrize(
+    "late_write",
+    [
+        operations.patch(NODES, "n", {"spec": {"taints": [{"key": UNREACHABLE, "effect": "NoSchedule"}]}}),
+        operations.set_status(
+            PODS,
+            "default/a",
+            {"conditions": [{"type": "Ready", "status": "False", "reason": "NodeNotReady"}]},
+        ),
+    ],
+    ids=["taint", "pod"],
+)
 @simulated
-async def test_node_heals_while_the_writes_that_gave_it_up_are_unseen(lost_for_s):
+async def test_write_that_lands_after_the_node_has_healed_is_undone(late_write):
     async with cluster() as sim:
         await sim.client.create(node("n"), pod("a", nodeName="n"))
+        await sim.faults.run(LoseNodes(duration=60))
+        await asyncio.sleep(5)
+        await sim.client.write([late_write])
         await asyncio.sleep(1)
-        await sim.faults.inject(LagWatch(target="controllers", delay=20))
-        await sim.faults.run(LoseNodes(duration=lost_for_s))
-        await asyncio.sleep(200)
         assert (await health(sim), await readiness(sim)) == (("True", []), {"a": "True"})
