@@ -15,6 +15,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from cryptography.hazmat.primitives import serialization
+
 from wire import tls
 
 TOOLS = Path(__file__).resolve().parents[1] / ".tools" / "bin"
@@ -154,7 +156,13 @@ class ControlPlane:
             self._directory / name for name in ("server.crt", "server.key", "tokens.csv")
         )
         certificate.write_bytes(serving.certificate)
-        for path, secret in ((key, serving.key), (tokens, f"{self.token},admin,1,system:masters\n".encode())):
+        # The key also signs service account tokens, for which kube-apiserver reads no PKCS #8.
+        pem = serialization.load_pem_private_key(serving.key, None).private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.TraditionalOpenSSL,
+            serialization.NoEncryption(),
+        )
+        for path, secret in ((key, pem), (tokens, f"{self.token},admin,1,system:masters\n".encode())):
             path.touch(0o600)
             path.write_bytes(secret)
         return [

@@ -27,6 +27,7 @@ from wire.informer import Change
 FAILED_CREATE = "muster/FailedCreate"
 _MANAGER = "kubernetes.io/job-controller"
 _MAX_BACKOFF_S = 60.0
+_MAX_ASKED = 2000  # pods on their way at once
 _ENDINGS = {
     "CompletionsReached": ("SuccessCriteriaMet", "Complete", "Reached expected number of succeeded pods"),
     "BackoffLimitExceeded": ("FailureTarget", "Failed", "Job has reached the specified backoff limit"),
@@ -196,7 +197,7 @@ class Jobs(Controller):
         else:
             held.update(memory.asked.values())
             free = filter(needed, tally.indexes.missing_below(spec["completions"])) if tally.indexed else None
-            for _ in range(room - len(memory.asked)):
+            for _ in range(min(room, _MAX_ASKED) - len(memory.asked)):
                 memory.asked[memory.next_serial] = None if free is None else next(free)
                 memory.next_serial += 1
         creates = self._group_writes(objects) if wanted else []

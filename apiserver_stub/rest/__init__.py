@@ -48,7 +48,10 @@ def _guard(token: str) -> Middleware:
             refusal = no_such_path()
         except web.HTTPMethodNotAllowed:
             refusal = not_allowed()
-        return reply(failure(refusal), refusal.code)
+        response = reply(failure(refusal), refusal.code)
+        if refusal.code == 429 and not refusal.details:  # overload, as opposed to a disruption budget
+            response.headers["Retry-After"] = "1"
+        return response
 
     return guard
 

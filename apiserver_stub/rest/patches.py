@@ -20,13 +20,16 @@ _SERVER_SIDE_APPLY = "application/apply-patch+"
 _encode = msgspec.json.Encoder().encode
 
 
-def patched(endpoint: Endpoint, current: Manifest, media_type: str, body: bytes) -> Manifest:
+def check_patch_type(endpoint: Endpoint, media_type: str) -> None:
     accepted = [JSON_PATCH, MERGE_PATCH] + [STRATEGIC_PATCH] * endpoint.takes_strategic_patches
     if media_type.startswith(_SERVER_SIDE_APPLY):
         why = "server-side apply is not supported by Muster: use client-side apply"
         raise ApiError(415, "UnsupportedMediaType", why)
     if media_type not in accepted:
         raise unsupported_type(*accepted)
+
+
+def patched(endpoint: Endpoint, current: Manifest, media_type: str, body: bytes) -> Manifest:
     try:
         if media_type == JSON_PATCH:
             result = _json_patch(current, decode_json(body))

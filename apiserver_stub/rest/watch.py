@@ -102,8 +102,11 @@ class Watch:
         manifest = _decode(change.data) if parsed else {}
         was, is_now = previous is not None, not change.deleted
         if selection.reads_objects:
-            was = previous is not None and selection.accepts(_decode(previous))
-            is_now = is_now and selection.accepts(manifest)
+            before = _decode(previous) if previous else {}
+            was, is_now = was and selection.accepts(before), is_now and selection.accepts(manifest)
+            if was and not is_now and not change.deleted:  # It is last seen as it was while selected.
+                before["metadata"]["resourceVersion"] = str(change.version)
+                return self._event("DELETED", Stored(0, change.version, before, _encode(before)))
         if not (was or is_now):
             return b""
         kind = "DELETED" if not is_now else "MODIFIED" if was else "ADDED"

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, nullcontext
 
 from aiohttp import web
 
-from apiserver_stub.rest.patches import patched
+from apiserver_stub.rest.patches import check_patch_type, patched
 from apiserver_stub.rest.reads import as_list, as_object, select
 from apiserver_stub.rest.request import Call, not_allowed, reply, status
 from apiserver_stub.rest.selection import Selection
@@ -14,6 +14,7 @@ from apiserver_stub.store import Origin, Stored
 from kubemodel import errors, resources
 from kubemodel.admission import admit_options
 from kubemodel.admission.options import BINDING, DELETE_OPTIONS, EVICTION, WRITE_OPTIONS
+from kubemodel.errors import ApiError
 from kubemodel.resources import Manifest, key_of
 from wire.clock import now_s
 
@@ -43,10 +44,15 @@ class Writes:
 
     async def patch(self, call: Call) -> web.Response:
         endpoint, body = call.endpoint, await call.data()
+        check_patch_type(endpoint, call.request.content_type)
         async with self._transaction(call, call.subresource or "patch"):
             current = endpoint.outward(self._registry.get(endpoint.stored, call.key).manifest)
             manifest = _addressed(call, patched(endpoint, current, call.request.content_type, body))
-            stored = self._registry.update(endpoint.stored, call.key, manifest, call.subresource)
+            try:
+                stored = self._registry.update(endpoint.stored, call.key, manifest, call.subresource)
+            except ApiError as error:
+                # A patch that gives a field the wrong type is invalid to Kubernetes, not malformed.
+                raise ApiError(422, "Invalid", error.message) if error.code == 400 else error from None
         return reply(as_object(call, stored))
 
     async def delete(self, call: Call) -> web.Response:

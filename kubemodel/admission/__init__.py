@@ -10,7 +10,7 @@ from kubemodel import errors, resources
 from kubemodel.admission.groups import LEAVES, PROTECTION_FINALIZER
 from kubemodel.admission.jobs import JOB_NAME_LABEL
 from kubemodel.admission.kinds import KINDS, OLD_BODIES
-from kubemodel.admission.meta import METADATA
+from kubemodel.admission.meta import METADATA, are_labels
 from kubemodel.admission.pods import clean_pod_spec
 from kubemodel.admission.priority import Refused, check_class, priority_fields
 from kubemodel.admission.schema import Cached, Field, Invalid, Problems, WrongType
@@ -118,11 +118,13 @@ def _new_metadata(resource: Resource, given: Manifest, problems: Problems) -> Ma
         problems.required("metadata.name", "name or generateName is required")
     elif why := KINDS[resource.name].name(name):
         problems.invalid("metadata.name", name, why)
-    if len(rest) == 1 and type(rest.get("namespace")) is str:
+    # Labels often differ from pod to pod, so good ones are kept out of what is cached.
+    labels = {"labels": rest.pop("labels")} if "labels" in rest and are_labels(rest["labels"]) else {}
+    if name and len(rest) == 1 and type(rest.get("namespace")) is str:
         return given.copy()
     for field in _SERVER_FIELDS + _DELETION_FIELDS:
         rest.pop(field, None)
-    return {"name": name, **_METADATA.clean(rest, "metadata", problems)}
+    return {"name": name, **_METADATA.clean(rest, "metadata", problems), **labels}
 
 
 def _body(resource: Resource, manifest: Manifest, metadata: Manifest, problems: Problems) -> Manifest:

@@ -1,6 +1,7 @@
 """Names, labels, annotations, selectors and conditions: what every kind has in common."""
 
 import re
+from functools import lru_cache
 
 from kubemodel import group, pod
 from kubemodel.admission.schema import (
@@ -22,6 +23,7 @@ from kubemodel.resources import Manifest
 from kubemodel.times import parse_duration
 
 MAX_ANNOTATION_BYTES = 256 * 1024
+_LONGEST_KEY = 253 + 1 + 63
 _LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _WORD = "[A-Za-z0-9](?:[-A-Za-z0-9_.]*[A-Za-z0-9])?"
 _ENDS = "and must start and end with an alphanumeric character"
@@ -62,6 +64,19 @@ def qualified_name(text: str) -> str:
     if slash and (why := subdomain(prefix)):
         return f"prefix part {why}"
     return (why := _name_part(name)) and f"name part {why}"
+
+
+_label_key = lru_cache(maxsize=1024)(qualified_name)
+
+
+def are_labels(labels: object) -> bool:
+    """The quick check. `LABELS` says what is wrong."""
+    if type(labels) is not dict:
+        return False
+    for key, value in labels.items():
+        if type(value) is not str or len(key) > _LONGEST_KEY or _label_key(key) or label_value(value):
+            return False
+    return True
 
 
 def _duration(text: str) -> str:
