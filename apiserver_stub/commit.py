@@ -19,6 +19,7 @@ from kubemodel.times import format_time
 from wire.generated.apiserver_pb2 import Plan, Refusal
 
 _MAX_FENCED = 4096
+_RELEASED: Manifest = {"nominatedNodeName": None, "conditions": [{"type": ROOM_HELD, "status": None}]}
 _BOUND: Manifest = {
     "nominatedNodeName": None,
     "conditions": [{"type": "PodScheduled", "status": "True"}, {"type": ROOM_HELD, "status": None}],
@@ -128,6 +129,8 @@ class Committer:
         for pod, node in zip(pods, nodes, strict=True):
             if not pod.waiting or changed_at.get(f"{PODS}/{pod.key}", 0) > version:
                 raise stale(f"pod {pod.key} was bound, changed or deleted")
+            if not node and plan.action != Plan.BIND:
+                continue
             if changed_at.get(f"{NODES}/{node}", version + 1) > version:
                 raise stale(f"node {node} was changed or deleted")
             if node in rivals.held_nodes:
@@ -135,7 +138,9 @@ class Committer:
             if rivals.repellent or (pod.shape.has_pod_rules and rivals.kinds):
                 _check_pod_rules(pod, rivals)
         if self._groups and pods[0].group:
-            self._recheck_groups(plan, Counter(pod.group for pod in pods), rivals)
+            self._recheck_groups(
+                plan, Counter(pod.group for pod, node in zip(pods, nodes, strict=True) if node), rivals
+            )
 
     def _recheck_groups(self, plan: Plan, added: dict[str, int], rivals: Rivals) -> None:
         state = self._state
@@ -165,7 +170,7 @@ class Committer:
         if self._groups and pods[0].group:
             for key in self._with_ancestors({pod.group: 0 for pod in pods}):
                 if plan.whole or self._state.reaches_minimum(key):
-                    self._set_group_condition(key, None, "Scheduled", "")
+                    self._set_group_condition(key, None, "Scheduled", plan.note)
         for pod, node in zip(pods, nodes, strict=True):
             self._events.record(origin.time_s, PODS, pod.key, pod.uid, "Scheduled", node)
 
@@ -211,9 +216,8 @@ class Committer:
             condition["lastProbeTime"] = format_time(plan.expected_start_s)
         for pod, node in zip(pods, nodes, strict=True):
             old = self._store.objects[PODS][pod.key].manifest
-            status = merge_status(
-                old.get("status"), {"nominatedNodeName": node, "conditions": [condition]}, now
-            )
+            changes = {"nominatedNodeName": node, "conditions": [condition]} if node else _RELEASED
+            status = merge_status(old.get("status"), changes, now)
             if status != old.get("status"):
                 self._store.put(
                     PODS, pod.key, revised(old, status=status), "reserve" if reserving else "nominate"
@@ -222,12 +226,14 @@ class Committer:
     def _victims(self, plan: Plan, preemptor: Pod) -> list[Pod]:
         """The victims that still run. Those that have left on their own are no reason to refuse."""
         state = self._state
-        found = (state.pods.get(victim.pod) for victim in plan.victims)
-        victims = {
-            pod.key: pod
-            for pod, victim in zip(found, plan.victims, strict=True)
-            if pod is not None and pod.uid == victim.uid and pod.holds_room and not pod.deletion
-        }
+        victims: dict[str, Pod] = {}
+        for victim in plan.victims:
+            pod = state.pods.get(victim.pod)
+            if pod is None or pod.uid != victim.uid or pod.finished or pod.deletion:
+                continue
+            if pod.node != victim.node:
+                raise stale(f"victim {pod.key} is not on node {victim.node}")
+            victims[pod.key] = pod
         if any(pod.shape.priority >= preemptor.shape.priority for pod in victims.values()):
             raise errors.bad_request("a victim must have a lower priority than its preemptor")
         groups = dict.fromkeys(pod.group for pod in victims.values() if pod.group and self._groups)

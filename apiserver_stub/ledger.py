@@ -1,4 +1,4 @@
-"""What the API server knows about placement, kept up to date with the store so that plans can be rechecked."""
+"""What the API server knows about placement, kept in step with the store to recheck plans."""
 
 from collections import deque
 from typing import NamedTuple

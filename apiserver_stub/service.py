@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from apiserver_stub.bodies import decode_manifest
 from apiserver_stub.commit import Committer
 from apiserver_stub.disk import Disk
 from apiserver_stub.events import Events
@@ -21,14 +22,12 @@ from wire.clock import now_s
 from wire.generated import apiserver_pb2 as pb
 from wire.transport import Context, Handlers
 
-MAX_BODY_BYTES = 3 * 2**20
 BUILT_IN_NAMESPACES = ("default", "kube-system")
 _PAGE_BYTES = 8 * 2**20
 _MAX_OPEN_LISTS = 64
 _VERBS = {number: name.lower() for name, number in pb.Operation.Verb.items()}
 _Listed = tuple[str, str, bytes]  # resource, key, JSON
 
-_decode = msgspec.json.Decoder(dict[str, Any]).decode
 _shard_of = lru_cache(maxsize=2**17)(shard_of)
 
 
@@ -69,7 +68,7 @@ class ApiServer:
             self.registry,
             self.events,
             lambda writer, key: self.intercept(writer, "bind", resources.PODS, key),
-            groups=config.feature_gates.generic_workload,
+            groups=config.feature_gates.generic_workload and config.feature_gates.gang_scheduling,
         )
         # Called with (writer, verb, resource, key) before each operation; a fault raises ApiError from it.
         self.intercept: Callable[[str, str, str, str], None] = lambda writer, verb, resource, key: None
@@ -133,18 +132,18 @@ class ApiServer:
             raise errors.bad_request(f"unknown resource {resource!r} or verb {verb}")
         self.intercept(writer, _VERBS[verb], resource, key)
         if verb == pb.Operation.CREATE:
-            return registry.create(resource, _manifest(operation.body)), "created"
+            return registry.create(resource, decode_manifest(operation.body)), "created"
         if verb == pb.Operation.STATUS:
             changes = _status_changes(operation.body)
             return registry.set_status(
                 resource, key, changes, operation.uid, if_unbound=operation.if_unbound
             ), "configured"
         if verb == pb.Operation.APPLY:
-            return registry.apply(resource, _manifest(operation.body))
+            return registry.apply(resource, decode_manifest(operation.body))
         if verb == pb.Operation.UPDATE:
-            return registry.update(resource, key, _manifest(operation.body)), "configured"
+            return registry.update(resource, key, decode_manifest(operation.body)), "configured"
         if verb == pb.Operation.PATCH:
-            return registry.patch(resource, key, _manifest(operation.body), operation.uid), "configured"
+            return registry.patch(resource, key, decode_manifest(operation.body), operation.uid), "configured"
         grace_s = operation.grace_period_s if operation.HasField("grace_period_s") else None
         if verb == pb.Operation.EVICT:
             return registry.evict(key, operation.uid, grace_s, message=operation.message), "deleted"
@@ -249,18 +248,9 @@ class ApiServer:
         return max((self.store.last_durable[resource] for resource in selected), default=0)
 
 
-def _manifest(body: bytes) -> Manifest:
-    if len(body) > MAX_BODY_BYTES:
-        raise ApiError(413, "RequestEntityTooLarge", f"Request entity too large: limit is {MAX_BODY_BYTES}")
-    try:
-        return _decode(body)
-    except (msgspec.MsgspecError, RecursionError, UnicodeDecodeError) as error:
-        raise errors.bad_request(f"the body is not a JSON object: {error}") from error
-
-
 @lru_cache(maxsize=256)
 def _status_changes(body: bytes) -> Manifest:
-    changes = _manifest(body)
+    changes = decode_manifest(body)
     try:
         msgspec.convert(changes, _StatusChanges)
     except msgspec.ValidationError as error:

@@ -10,6 +10,8 @@ def merge_status(status: Manifest | None, changes: Manifest, now: str) -> Manife
         conditions = {item["type"]: item for item in (status or {}).get("conditions") or ()}
         for condition in changes["conditions"]:
             old = conditions.get(condition["type"])
+            if old and old.get("status") == "True" and condition["type"].endswith("InitiallyScheduled"):
+                continue  # It stays True, even when a report of an earlier failure arrives late.
             if condition.get("status") is None:
                 conditions.pop(condition["type"], None)
             else:

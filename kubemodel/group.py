@@ -45,6 +45,7 @@ class Group(msgspec.Struct, frozen=True, gc=False):
     slice_size: int = 0
     permit_timeout_s: float | None = None
     deleting: bool = False
+    resized: bool = False  # its spec has changed since it was created
     unmodelled: str = ""
 
     @property
@@ -104,7 +105,8 @@ def with_annotations(group: Group, annotations: Mapping[str, str]) -> Group:
 
 
 def _group(key: str, metadata: Manifest, fields: dict[str, Any], annotations: Mapping[str, str]) -> Group:
-    group = Group(key, metadata.get("uid", ""), deleting=bool(metadata.get("deletionTimestamp")), **fields)
+    deleting, resized = bool(metadata.get("deletionTimestamp")), metadata.get("generation", 1) > 1
+    group = Group(key, metadata.get("uid", ""), deleting=deleting, resized=resized, **fields)
     return with_annotations(group, annotations) if annotations else group
 
 

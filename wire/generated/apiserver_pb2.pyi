@@ -379,6 +379,7 @@ class Plan(_message.Message):
     DEPENDENT_FIELD_NUMBER: _builtins.int
     BINDING_FIELD_NUMBER: _builtins.int
     EXPECTED_START_S_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
     action: Global___Plan.Action.ValueType
     entry: _builtins.str
     """the queue entry: "pods/namespace/name" or a group key"""
@@ -391,6 +392,8 @@ class Plan(_message.Message):
     """Per-pod binding: the value of the muster/binding annotation, "partial" or "whole"."""
     expected_start_s: _builtins.float
     """RESERVE: Unix time, 0 when unknown"""
+    note: _builtins.str
+    """BIND: the message of the group's condition"""
     @_builtins.property
     def pods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """keys; uids and nodes run parallel"""
@@ -398,7 +401,9 @@ class Plan(_message.Message):
     @_builtins.property
     def uids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
-    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """when holding room, "" clears that pod's nomination"""
+
     @_builtins.property
     def victims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Victim]: ...
     def __init__(
@@ -415,10 +420,11 @@ class Plan(_message.Message):
         dependent: _builtins.bool = ...,
         binding: _builtins.str = ...,
         expected_start_s: _builtins.float = ...,
+        note: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "binding", b"binding", "dependent", b"dependent", "entry", b"entry", "expected_start_s", b"expected_start_s", "nodes", b"nodes", "pods", b"pods", "snapshot_version", b"snapshot_version", "uids", b"uids", "victims", b"victims", "whole", b"whole"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "binding", b"binding", "dependent", b"dependent", "entry", b"entry", "expected_start_s", b"expected_start_s", "nodes", b"nodes", "note", b"note", "pods", b"pods", "snapshot_version", b"snapshot_version", "uids", b"uids", "victims", b"victims", "whole", b"whole"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -37,6 +37,8 @@ class Failure(_message.Message):
         WAITING_ON_PREEMPTION: Failure._Result.ValueType  # 3
         SKIPPED: Failure._Result.ValueType  # 4
         """not attempted"""
+        REJECTED: Failure._Result.ValueType  # 5
+        """at Permit: retry after a backoff"""
 
     class Result(_Result, metaclass=_ResultEnumTypeWrapper): ...
     UNSCHEDULABLE: Failure.Result.ValueType  # 0
@@ -47,6 +49,8 @@ class Failure(_message.Message):
     WAITING_ON_PREEMPTION: Failure.Result.ValueType  # 3
     SKIPPED: Failure.Result.ValueType  # 4
     """not attempted"""
+    REJECTED: Failure.Result.ValueType  # 5
+    """at Permit: retry after a backoff"""
 
     LEASE_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int

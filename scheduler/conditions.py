@@ -1,0 +1,68 @@
+"""The conditions that tell users why their pods and groups wait."""
+
+import re
+
+import msgspec
+
+from kubemodel import resources
+from kubemodel.group import SCHEDULED_CONDITIONS
+from kubemodel.pod import ROOM_HELD, Pod
+from kubemodel.resources import Manifest
+from wire import operations
+from wire.informer import Informer
+from wire.writer import Writer
+
+_NUMBERS = re.compile(r"[0-9]+")
+
+
+class Conditions:
+    """Writes only what has changed."""
+
+    def __init__(self, informer: Informer, writer: Writer) -> None:
+        self._objects = informer.objects
+        self._writer = writer
+
+    def mark_pods(self, pods: list[Pod], reason: str, message: str, *, release: bool = False) -> None:
+        """With `release`, nominated nodes are cleared too."""
+        condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
+        # A gang's members are not all rewritten whenever a count moves; its group has the exact figures.
+        gist = (lambda text: _NUMBERS.sub("", text)) if len(pods) > 1 else str
+        known = {message: True}
+        for pod in pods:
+            status: Manifest = {"conditions": [condition]}
+            old = pod.condition("PodScheduled") or {}
+            said = old.get("message") or ""
+            if said not in known:
+                known[said] = gist(said) == gist(message)
+            if release and pod.nominated_node:
+                status = {
+                    "nominatedNodeName": None,
+                    "conditions": [condition, {"type": ROOM_HELD, "status": None}],
+                }
+            elif pod.shape.gates or (old.get("reason") == reason and known[said]):
+                self._writer.withdraw(pod.key)
+                continue
+            self._writer.submit(
+                pod.key, operations.set_status(resources.PODS, pod.key, status, pod.uid, if_unbound=True)
+            )
+
+    def mark_groups(self, keys: list[str], reason: str, message: str) -> None:
+        for group in keys:
+            resource, _, key = group.partition("/")
+            if resource not in SCHEDULED_CONDITIONS or key not in self._objects[resource]:
+                continue
+            manifest = msgspec.json.decode(self._objects[resource][key])
+            condition = {
+                "type": SCHEDULED_CONDITIONS[resource],
+                "status": "False",
+                "reason": reason,
+                "message": message,
+                "observedGeneration": manifest["metadata"].get("generation", 0),
+            }
+            found = (manifest.get("status") or {}).get("conditions") or ()
+            old: Manifest = next((item for item in found if item.get("type") == condition["type"]), {})
+            if old.get("status") != "True" and not condition.items() <= old.items():
+                status = {"conditions": [condition]}
+                self._writer.submit(
+                    group, operations.set_status(resource, key, status, manifest["metadata"]["uid"])
+                )

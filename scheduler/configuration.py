@@ -1,0 +1,241 @@
+"""Builds the profiles from the feature gates and a KubeSchedulerConfiguration."""
+
+import difflib
+import importlib
+import importlib.util
+from importlib.metadata import entry_points
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from kubemodel.config import ClusterConfig, Section
+from kubemodel.errors import BadInput
+from scheduler import framework
+from scheduler.framework import Plugin
+from scheduler.plugins.balanced_allocation import BalancedAllocation
+from scheduler.plugins.default_binder import AtomicBinder, PerPodBinder
+from scheduler.plugins.default_preemption import DelayedPreemption, EagerPreemption
+from scheduler.plugins.image_locality import ImageLocality
+from scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from scheduler.plugins.node_affinity import NodeAffinity
+from scheduler.plugins.node_name import NodeName
+from scheduler.plugins.node_ports import NodePorts
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
+from scheduler.plugins.node_unschedulable import NodeUnschedulable
+from scheduler.plugins.pod_topology_spread import PodTopologySpread
+from scheduler.plugins.queue_orders import FirstComeFirstServed, LargestFirst, PrioritySort
+from scheduler.plugins.scheduling_gates import SchedulingGates
+from scheduler.plugins.taint_toleration import TaintToleration
+from scheduler.plugins.tightest_fit import TightestFit
+from scheduler.plugins.topology_placement import TopologyPlacement
+from scheduler.plugins.unmodelled import Unmodelled
+from scheduler.profile import Profile
+from scheduler.wake import Wake
+
+ENTRY_POINT_GROUP = "muster.plugins"
+_SOURCE = "scheduling.configuration"
+_ORDERS: dict[str, type[Plugin]] = {
+    "priority": PrioritySort,
+    "largest-first": LargestFirst,
+    "fifo": FirstComeFirstServed,
+}
+_WEIGHTS = {"TaintToleration": 3, "NodeAffinity": 2, "PodTopologySpread": 2, "InterPodAffinity": 2}
+_POINTS: dict[str, type[Plugin]] = {
+    "preEnqueue": framework.PreEnqueue,
+    "queueSort": framework.QueueSort,
+    "preFilter": framework.PreFilter,
+    "filter": framework.Filter,
+    "postFilter": framework.PostFilter,
+    "score": framework.Score,
+    "reserve": framework.Reserve,
+    "permit": framework.Permit,
+    "bind": framework.Bind,
+    "placementGenerate": framework.PlacementGenerate,
+    "placementScore": framework.PlacementScore,
+}
+# Upstream's files name these; here their work is part of another point, or is not modelled.
+_FOLDED_POINTS = ("preScore", "preBind", "postBind")
+_FOLDED_PLUGINS = (
+    *("VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone", "DynamicResources"),
+    *("GangScheduling", "NodeDeclaredFeatures", "PodGroupPodsCount"),
+)
+
+
+class _Named(Section, frozen=True):
+    name: str
+    weight: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 0
+
+
+class _PluginSet(Section, frozen=True):
+    enabled: list[_Named] | None = None
+    disabled: list[_Named] | None = None
+
+
+class _PluginConfig(Section, frozen=True):
+    name: str
+    args: dict[str, Any] | None = None
+
+
+class _Profile(Section, frozen=True):
+    scheduler_name: str = "default-scheduler"
+    plugins: dict[str, _PluginSet] | None = None
+    plugin_config: list[_PluginConfig] | None = None
+    percentage_of_nodes_to_score: int | None = None  # accepted; every node is scored
+
+
+class _Configuration(Section, frozen=True):
+    api_version: Literal["kubescheduler.config.k8s.io/v1"]
+    kind: Literal["KubeSchedulerConfiguration"]
+    profiles: list[_Profile] | None = None
+    extenders: Annotated[list[Any], msgspec.Meta(max_length=0)] | None = None
+    # About kube-scheduler's process rather than its decisions: accepted, without effect.
+    client_connection: Any = None
+    leader_election: Any = None
+    parallelism: Any = None
+    percentage_of_nodes_to_score: Any = None
+    pod_initial_backoff_seconds: Any = None
+    pod_max_backoff_seconds: Any = None
+    enable_profiling: Any = None
+    enable_contention_profiling: Any = None
+    delay_cache_until_active: Any = None
+
+
+def load_profiles(config: ClusterConfig) -> dict[str, Profile]:
+    """The profile of each scheduler name. Names without one share the first. Raises BadInput."""
+    listed = [_Profile()]
+    if config.scheduling.configuration is not None:
+        try:
+            listed = msgspec.convert(config.scheduling.configuration, _Configuration).profiles or listed
+        except msgspec.ValidationError as error:
+            raise BadInput(f"{_SOURCE}: {error}") from error
+    profiles = {item.scheduler_name: _build(item, config) for item in listed}
+    if len(profiles) < len(listed):
+        raise BadInput(f"{_SOURCE}: two profiles have the same schedulerName")
+    first = next(iter(profiles.values()))
+    if len({type(profile.queue_sort) for profile in profiles.values()}) > 1:
+        raise BadInput(f"{_SOURCE}: all profiles share one queue, so they need the same queueSort plugin")
+    if "default-scheduler" not in config.scheduling.names:
+        profiles.pop("default-scheduler", None)  # That name belongs to the cluster's own scheduler.
+    return dict.fromkeys(config.scheduling.names, first) | profiles
+
+
+def _defaults(config: ClusterConfig) -> list[type[Plugin]]:
+    gates = config.feature_gates
+    return [
+        *(
+            SchedulingGates,
+            _ORDERS[config.queue.order],
+            Unmodelled,
+            NodeUnschedulable,
+            NodeName,
+            TaintToleration,
+        ),
+        *(NodeAffinity, NodePorts, NodeResourcesFit, PodTopologySpread, InterPodAffinity),
+        DelayedPreemption if gates.delayed_preemption else EagerPreemption,
+        *(BalancedAllocation, ImageLocality, TopologyPlacement, TightestFit),
+        AtomicBinder if gates.atomic_gang_bind else PerPodBinder,
+    ]
+
+
+def _build(profile: _Profile, config: ClusterConfig) -> Profile:
+    where = f"{_SOURCE}: profile {profile.scheduler_name}"
+    sets = profile.plugins or {}
+    for point in sets:
+        if point not in (known := [*_POINTS, *_FOLDED_POINTS, "multiPoint"]):
+            raise BadInput(f"{where}: unknown extension point {point!r}{_hint(point, known)}")
+    defaults = _defaults(config)
+    classes: dict[str, type[Plugin]] = {plugin.name: plugin for plugin in (*_ORDERS.values(), *defaults)}
+    built_in = set(classes)
+    mentioned = [
+        item.name for group in sets.values() for item in (*(group.enabled or ()), *(group.disabled or ()))
+    ]
+    args = {item.name: item.args or {} for item in profile.plugin_config or ()}
+    for name in (*mentioned, *args):
+        if name not in classes and name not in ("*", *_FOLDED_PLUGINS):
+            classes[name] = _import_plugin(name, where, list(classes))
+    plugins: dict[str, Any] = {}
+    for name, plugin in classes.items():
+        try:
+            plugins[name] = plugin(args.get(plugin.name) or args.get(name, {}))
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            problem = f"missing key {error}" if isinstance(error, KeyError) else error
+            raise BadInput(f"{where}: args of {name}: {problem}") from error
+    everywhere = _merge(
+        {plugin.name: _WEIGHTS.get(plugin.name, 1) for plugin in defaults}, sets.get("multiPoint")
+    )
+    at: dict[str, list[tuple[Any, int]]] = {}
+    for point, base in _POINTS.items():
+        for item in sets.get(point, _PluginSet()).enabled or ():
+            if (
+                item.name in plugins
+                and item.name not in built_in
+                and not isinstance(plugins[item.name], base)
+            ):
+                raise BadInput(
+                    f"{where}: {item.name} is not a {base.__name__} plugin, so it cannot run at {point}"
+                )
+        chosen = _merge(everywhere, sets.get(point))
+        at[point] = [
+            (plugins[name], weight) for name, weight in chosen.items() if isinstance(plugins.get(name), base)
+        ]
+    only = {point: [plugin for plugin, _ in found] for point, found in at.items()}
+    for point in ("queueSort", "bind"):
+        if not only[point]:
+            raise BadInput(f"{where}: {point} needs a plugin")
+    if plugins[NodeResourcesFit.name] not in only["filter"]:
+        raise BadInput(
+            f"{where}: the NodeResourcesFit filter cannot be disabled: the API server rechecks room"
+        )
+    usual = [plugin for plugin in defaults if issubclass(plugin, framework.Filter)]
+    return Profile(
+        name=profile.scheduler_name,
+        pre_enqueue=only["preEnqueue"],
+        queue_sort=only["queueSort"][-1],
+        pre_filters=only["preFilter"],
+        filters=only["filter"],
+        post_filters=only["postFilter"],
+        scorers=at["score"],
+        reserve=only["reserve"],
+        permit=only["permit"],
+        binder=only["bind"][-1],
+        placement_generators=only["placementGenerate"],
+        placement_scorers=at["placementScore"],
+        always_wake_on=Wake(0) if [type(plugin) for plugin in only["filter"]] == usual else Wake.ANYTHING,
+    )
+
+
+def _merge(weights: dict[str, int], changes: _PluginSet | None) -> dict[str, int]:
+    if changes is None:
+        return weights
+    disabled = {item.name for item in changes.disabled or ()}
+    kept = (
+        {} if "*" in disabled else {name: weight for name, weight in weights.items() if name not in disabled}
+    )
+    return kept | {item.name: item.weight or 1 for item in changes.enabled or ()}
+
+
+def _import_plugin(name: str, where: str, known: list[str]) -> type[Plugin]:
+    """By "package.module:Class", "path/to/file.py:Class", or the name of an entry point."""
+    source, _, attribute = name.rpartition(":")
+    try:
+        if source.endswith(".py"):
+            spec = importlib.util.spec_from_file_location(f"muster_plugin_{attribute}", source)
+            assert spec is not None and spec.loader is not None  # The suffix has a loader.
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            plugin = getattr(module, attribute)
+        elif source:
+            plugin = getattr(importlib.import_module(source), attribute)
+        else:
+            plugin = next((point.load() for point in entry_points(group=ENTRY_POINT_GROUP, name=name)), None)
+    except Exception as error:  # Importing runs the user's code, which may raise anything.
+        raise BadInput(f"{where}: cannot load plugin {name!r}: {type(error).__name__}: {error}") from error
+    if plugin is None:
+        raise BadInput(f"{where}: unknown plugin {name!r}{_hint(name, known)}")
+    if not (isinstance(plugin, type) and issubclass(plugin, Plugin) and hasattr(plugin, "name")):
+        raise BadInput(f"{where}: {name!r} is not a plugin class with a `name`")
+    return plugin
+
+
+def _hint(word: str, known: list[str]) -> str:
+    return "".join(f" (did you mean {match!r}?)" for match in difflib.get_close_matches(word, known, 1))

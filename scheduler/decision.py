@@ -1,0 +1,34 @@
+"""What a cycle hands to the shell: a plan to commit, a failure to report, or both."""
+
+from dataclasses import dataclass, field
+
+from kubemodel.pod import Pod
+from scheduler.profile import Profile
+from scheduler.wake import Wake
+from wire.generated.apiserver_pb2 import Plan
+from wire.generated.queue_pb2 import Failure
+
+
+@dataclass(slots=True)
+class Miss:
+    """Why an entry goes back to the queue."""
+
+    result: Failure.Result.ValueType
+    message: str = ""
+    wake_on: Wake = Wake.ROOM
+    plugins: list[str] = field(default_factory=list)
+    retry_after_s: float = 0.0
+    never_fits: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Decision:
+    entry: str
+    version: int  # of the snapshot
+    pods: list[Pod]  # those of the plan; without one, those that wait
+    profile: Profile | None = None
+    plan: Plan | None = None
+    victims: list[Pod] | None = None
+    miss: Miss | None = None  # with a plan: it holds or releases room, and the entry waits on
+    leases: tuple[int, ...] = ()
+    started_s: float = 0.0  # on the event loop's clock

@@ -1,0 +1,73 @@
+"""Delayed preemption, and 1.35's. The DelayedPreemption gate picks one."""
+
+from typing import TYPE_CHECKING
+
+from kubemodel.pod import Pod
+from scheduler.framework import PostFilter, Preemption
+from scheduler.preemption.for_group import preempt_for_group
+from scheduler.preemption.for_pod import preempt_for_pod
+from scheduler.preemption.victims import VictimFinder
+from scheduler.unit import Unit
+
+if TYPE_CHECKING:
+    from scheduler.placement import Placer
+
+_NEVER = "not eligible due to preemptionPolicy=Never."
+
+
+class DelayedPreemption(PostFilter):
+    """Chooses victims only for a placement that brings the whole group to its minimum."""
+
+    name = "DefaultPreemption"
+
+    def post_filter(self, unit: Unit, placer: "Placer", gone_by_s: float) -> Preemption | str:
+        finder = VictimFinder(placer.evaluator.snapshot, unit, gone_by_s, groups=placer.groups)
+        if unit.group is None:
+            found = preempt_for_pod(unit.pods[0], placer.evaluator, finder) if unit.may_preempt else _NEVER
+            return f"preemption: {found}" if isinstance(found, str) else found
+        found = self._for_group(unit, placer, finder) if unit.may_preempt else _NEVER
+        return f"pod group preemption: {found}" if isinstance(found, str) else found
+
+    def _for_group(self, unit: Unit, placer: "Placer", finder: VictimFinder) -> Preemption | str:
+        if not finder.any_lower():
+            return "no pod has a lower priority."
+        if not unit.optional:
+            return preempt_for_group(unit, placer, finder)
+        # The group needs none of these pods, so make room for as many as possible, halving on failure.
+        count = len(unit.children or unit.waiting)
+        while isinstance(found := preempt_for_group(unit.needing(count), placer, finder), str) and count > 1:
+            count //= 2
+        return found
+
+
+class EagerPreemption(DelayedPreemption):
+    """Each member evicts for itself, whether or not the others will fit."""
+
+    def _for_group(self, unit: Unit, placer: "Placer", finder: VictimFinder) -> Preemption | str:
+        evaluator = placer.evaluator
+        snapshot = evaluator.snapshot
+        mark = snapshot.mark()
+        rows = (
+            placer.topology.within(unit.required_topology, None, unit.bound_rows)
+            if unit.required_topology
+            else None
+        )
+        victims: list[Pod] = []
+        placed = 0
+        for pod in unit.pods:
+            row = evaluator.best_row(pod, rows)
+            if row is None and isinstance(found := preempt_for_pod(pod, evaluator, finder, rows), Preemption):
+                row = found.placement[0].row
+                victims += [snapshot.remove(victim.key).pod for victim in found.victims]
+            if row is not None:
+                evaluator.place(pod, row)
+                placed += 1
+                if unit.required_topology:
+                    rows = placer.topology.within(unit.required_topology, rows, [row])
+            if placed == unit.min_pods:
+                break
+        placement = snapshot.added_since(mark)
+        snapshot.rollback(mark)
+        if not victims or (placed < unit.min_pods and all(victim.deletion for victim in victims)):
+            return "no member found a victim."
+        return Preemption(placement, victims, whole=False)

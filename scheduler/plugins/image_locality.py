@@ -1,0 +1,45 @@
+import numpy as np
+
+from kubemodel.pod import Pod
+from scheduler.framework import MAX_SCORE, Nodes, Reads, Score
+from scheduler.snapshot import Ints, Snapshot
+
+_MIN_BYTES = 23 * 2**20
+_MAX_BYTES_PER_CONTAINER = 1000 * 2**20
+
+
+class ImageLocality(Score):
+    """Prefers nodes that already have the pod's images, the more so the more widespread those are."""
+
+    name = "ImageLocality"
+    reads = Reads.NODES
+
+    def scores(self, pod: Pod, snapshot: Snapshot) -> bool:
+        return any(_tagged(image) in _images(snapshot) for image in pod.shape.images)
+
+    def score(self, pod: Pod, nodes: Nodes) -> Ints:
+        snapshot = nodes.snapshot
+        total = np.zeros(snapshot.size, np.int64)
+        for image in pod.shape.images:
+            if found := _images(snapshot).get(_tagged(image)):
+                size_bytes, rows = found
+                total[rows] += int(min(size_bytes, 2**50) * (len(rows) / int(snapshot.present.sum())))
+        most = _MAX_BYTES_PER_CONTAINER * len(pod.shape.images)
+        return MAX_SCORE * (np.clip(total[nodes.rows], _MIN_BYTES, most) - _MIN_BYTES) // (most - _MIN_BYTES)
+
+
+def _tagged(image: str) -> str:
+    return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
+
+
+def _images(snapshot: Snapshot) -> dict[str, tuple[int, list[int]]]:
+    """Each image's size, as the first node reports it, and the rows that have it."""
+
+    def build() -> dict[str, tuple[int, list[int]]]:
+        images: dict[str, tuple[int, list[int]]] = {}
+        for row, node in enumerate(snapshot.nodes):
+            for name, size_bytes in node.image_bytes.items() if node else ():
+                images.setdefault(name, (size_bytes, []))[1].append(row)
+        return images
+
+    return snapshot.memo(("images",), build)

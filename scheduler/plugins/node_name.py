@@ -1,0 +1,24 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from kubemodel.pod import Pod
+from scheduler.framework import Filter, Nodes, Reads, Rejection
+from scheduler.snapshot import Snapshot
+from scheduler.wake import Wake
+
+
+class NodeName(Filter):
+    """Rejects every node but the one that the pod names."""
+
+    name = "NodeName"
+    reads = Reads.NODES
+    wake_on = Wake.ROOM
+
+    def filters(self, pod: Pod, snapshot: Snapshot) -> bool:
+        return bool(pod.shape.node_name)
+
+    def filter(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
+        row = nodes.snapshot.row_of.get(pod.shape.node_name, -1)
+        others = np.arange(nodes.snapshot.size)[nodes.rows] != row
+        yield Rejection(others, "node(s) didn't match the requested node name")

@@ -1,0 +1,24 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from kubemodel.pod import Pod
+from kubemodel.selectors import UNSCHEDULABLE_TAINT, tolerated
+from scheduler.framework import Filter, Nodes, Reads, Rejection
+from scheduler.wake import Wake
+
+
+class NodeUnschedulable(Filter):
+    """Rejects cordoned nodes."""
+
+    name = "NodeUnschedulable"
+    reads = Reads.NODES
+    wake_on = Wake.ROOM
+
+    def filter(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
+        if not tolerated(UNSCHEDULABLE_TAINT, pod.shape.tolerations):
+            rows = nodes.snapshot.nodes
+            cordoned = nodes.snapshot.memo(
+                self, lambda: np.array([node is not None and node.unschedulable for node in rows], dtype=bool)
+            )
+            yield Rejection(cordoned[nodes.rows], "node(s) were unschedulable")

@@ -1,0 +1,136 @@
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from kubemodel.node import HOSTNAME, ZONE
+from kubemodel.pod import Pod
+from kubemodel.selectors import matches
+from kubemodel.shape import Shape, Spread
+from scheduler.framework import MAX_SCORE, Filter, Nodes, Rejection, Score
+from scheduler.plugins.node_affinity import selected
+from scheduler.plugins.taint_toleration import repelled
+from scheduler.snapshot import Counter, Domains, Ints, Role, Snapshot
+from scheduler.wake import Wake
+
+_REASON = "node(s) didn't match pod topology spread constraints"
+_SYSTEM_DEFAULTS = (Spread(HOSTNAME, 3, None, required=False), Spread(ZONE, 5, None, required=False))
+_IGNORED = -1
+
+
+class PodTopologySpread(Filter, Score):
+    """Keeps the number of matching pods even across the domains of a label."""
+
+    name = "PodTopologySpread"
+    wake_on = Wake.ROOM | Wake.PODS
+
+    def __init__(self, args: Mapping[str, Any]) -> None:
+        defaulting = args.get("defaultingType", "System")
+        if defaulting not in ("System", "List"):
+            raise ValueError(f"defaultingType: {defaulting!r} is not System or List")
+        self._system = defaulting == "System"
+        listed = tuple(map(Spread.parse, args.get("defaultConstraints") or ()))
+        if self._system and listed:
+            raise ValueError("defaultConstraints needs defaultingType: List")
+        self._defaults = _SYSTEM_DEFAULTS if self._system else listed
+
+    def filters(self, pod: Pod, snapshot: Snapshot) -> bool:
+        return bool(self._constraints(pod, snapshot, required=True))
+
+    def filter(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
+        snapshot = nodes.snapshot
+        constraints = self._constraints(pod, snapshot, required=True)
+        keys = tuple(constraint.topology_key for constraint in constraints)
+        passed: Any = True  # A node gives the reason of the first constraint that it fails.
+        for constraint in constraints:
+            domains, populated = _eligible(pod.shape, constraint, keys, snapshot)
+            counts = _matching(pod.shape, constraint, snapshot).per_domain(domains)
+            fewest = counts[populated].min() if len(populated) >= constraint.min_domains else 0
+            crowded = counts > fewest + constraint.max_skew - matches(constraint.selector, pod.labels)
+            crowded[0] = False
+            codes = snapshot.label(constraint.topology_key).codes[nodes.rows]
+            missing, skewed = codes == 0, crowded[codes]
+            if len(constraints) > 1:
+                missing, skewed = missing & passed, skewed & passed
+                passed = passed & ~(missing | skewed)
+            yield Rejection(missing, f"{_REASON} (missing required label)")
+            yield Rejection(skewed, _REASON, resolvable=True)
+
+    def scores(self, pod: Pod, snapshot: Snapshot) -> bool:
+        return bool(self._constraints(pod, snapshot, required=False))
+
+    def score(self, pod: Pod, nodes: Nodes) -> Ints:
+        snapshot = nodes.snapshot
+        constraints = self._constraints(pod, snapshot, required=False)
+        # Only the system's defaults put up with nodes that lack one of the labels.
+        strict = bool(pod.shape.spread) or not self._system
+        keys = tuple(constraint.topology_key for constraint in constraints) if strict else ()
+        all_codes = [snapshot.label(constraint.topology_key).codes[nodes.rows] for constraint in constraints]
+        scored = np.logical_and.reduce([codes != 0 for codes in all_codes]) if strict else None
+        total = np.zeros(len(all_codes[0]))
+        for constraint, codes in zip(constraints, all_codes, strict=True):
+            matching = _matching(pod.shape, constraint, snapshot)
+            in_play = codes if scored is None else codes[scored]
+            if constraint.topology_key == HOSTNAME:
+                counts, size = matching.per_node[nodes.rows], len(in_play)
+            else:
+                counts = matching.per_domain(_eligible(pod.shape, constraint, keys, snapshot)[0])[codes]
+                seen = np.zeros(len(snapshot.label(constraint.topology_key).names), bool)
+                seen[in_play] = True
+                size = int(np.count_nonzero(seen))
+            total += (counts * math.log(size + 2) + (constraint.max_skew - 1)) * (codes != 0)
+        scores = (total + 0.5).astype(np.int64)
+        return scores if scored is None else np.where(scored, scores, _IGNORED)
+
+    def normalize(self, scores: Ints) -> Ints:
+        scored, most = scores != _IGNORED, int(scores.max())
+        if most <= 0:
+            return np.where(scored, MAX_SCORE, 0)
+        least = int(scores[scored].min())
+        normalized: Ints = MAX_SCORE * (most + least - scores) // most * scored
+        return normalized
+
+    def _constraints(self, pod: Pod, snapshot: Snapshot, *, required: bool) -> list[Spread]:
+        if pod.shape.spread:
+            return [constraint for constraint in pod.shape.spread if constraint.required == required]
+        # The defaults spread the pods of the same Services.
+        services = snapshot.state.services.get(pod.shape.namespace, {}).values()
+        selector = tuple(term for service in services if matches(service, pod.labels) for term in service)
+        return [
+            item._replace(selector=selector)
+            for item in self._defaults
+            if selector and item.required == required
+        ]
+
+
+def _matching(shape: Shape, constraint: Spread, snapshot: Snapshot) -> Counter:
+    namespace, selector = shape.namespace, constraint.selector or None  # An empty selector counts no pod.
+    return snapshot.counter(
+        ("spread", namespace, selector),
+        lambda kind: (
+            kind.role == Role.RUNNING and kind.shape.namespace == namespace and matches(selector, kind.labels)
+        ),
+    )
+
+
+def _eligible(
+    shape: Shape, constraint: Spread, keys: tuple[str, ...], snapshot: Snapshot
+) -> tuple[Domains, Ints]:
+    """The label's domains without the nodes whose pods do not count, and the codes that keep a node."""
+
+    def build() -> tuple[Domains, Ints]:
+        counted, nodes = snapshot.present.copy(), Nodes(snapshot)
+        for key in keys:
+            counted &= snapshot.label(key).codes != 0
+        if constraint.honor_affinity:
+            counted &= selected(shape, nodes)
+        if constraint.honor_taints:
+            counted &= ~repelled(shape, nodes)
+        label = snapshot.label(constraint.topology_key)
+        codes = label.codes * counted
+        return Domains(codes, label.names), np.unique(codes[codes != 0])
+
+    affinity = (shape.node_selector, shape.node_terms) if constraint.honor_affinity else None
+    tolerations = shape.tolerations if constraint.honor_taints else None
+    return snapshot.memo(("spread", constraint.topology_key, keys, affinity, tolerations), build)

@@ -1,0 +1,52 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from kubemodel.pod import Pod
+from kubemodel.selectors import repels, tolerated
+from kubemodel.shape import Shape
+from scheduler.framework import MAX_SCORE, Filter, Nodes, Reads, Rejection, Score, scaled_to_max
+from scheduler.snapshot import Domains, Ints, Mask, Snapshot
+from scheduler.wake import Wake
+
+
+class TaintToleration(Filter, Score):
+    """Rejects nodes with an untolerated taint, and prefers those with few untolerated soft ones."""
+
+    name = "TaintToleration"
+    reads = Reads.NODES
+    wake_on = Wake.ROOM
+
+    def filters(self, pod: Pod, snapshot: Snapshot) -> bool:
+        return len(_taint_sets(snapshot).names) > 1
+
+    def filter(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
+        yield Rejection(repelled(pod.shape, nodes), "node(s) had untolerated taint(s)")
+
+    def scores(self, pod: Pod, snapshot: Snapshot) -> bool:
+        return self.filters(pod, snapshot)
+
+    def score(self, pod: Pod, nodes: Nodes) -> Ints:
+        tolerations = pod.shape.tolerations
+        return nodes.by_domain(
+            _taint_sets(nodes.snapshot),
+            lambda taints: sum(
+                taint.effect == "PreferNoSchedule" and not tolerated(taint, tolerations)
+                for taint in taints or ()
+            ),
+        )
+
+    def normalize(self, scores: Ints) -> Ints:
+        return np.subtract(MAX_SCORE, scaled_to_max(scores))
+
+
+def repelled(shape: Shape, nodes: Nodes) -> Mask:
+    return nodes.by_domain(
+        _taint_sets(nodes.snapshot), lambda taints: repels(taints or (), shape.tolerations)
+    )
+
+
+def _taint_sets(snapshot: Snapshot) -> Domains:
+    return snapshot.memo(
+        ("taints",), lambda: Domains.of((node.taints or None) if node else None for node in snapshot.nodes)
+    )

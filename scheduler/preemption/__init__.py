@@ -1,0 +1,1 @@
+"""Choosing victims. Nothing here evicts: the result is a plan, which the API server commits."""

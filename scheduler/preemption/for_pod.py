@@ -1,0 +1,94 @@
+"""Preemption for one pod, with kube-scheduler's order of victims and of nodes."""
+
+import numpy as np
+
+from kubemodel.pod import Pod
+from scheduler.diagnosis import diagnose, unavailable
+from scheduler.evaluator import Evaluator
+from scheduler.framework import Preemption
+from scheduler.preemption.victims import Victim, VictimFinder, pods_of, reprieve, take_out
+from scheduler.snapshot import Ints, Mask, Resident, Role, Snapshot
+
+MAX_CANDIDATES = 100
+_MAX_TRIES = 1000
+_MAX_TIERS = 8
+
+
+def preempt_for_pod(
+    pod: Pod, evaluator: Evaluator, finder: VictimFinder, rows: Ints | None = None
+) -> Preemption | str:
+    snapshot = evaluator.snapshot
+    diagnosis = diagnose(pod, evaluator)
+    resolvable = diagnosis.resolvable
+    if rows is not None:
+        resolvable = resolvable & np.isin(np.arange(snapshot.size), rows)
+    candidates: list[tuple[tuple[int, ...], str, int, list[Victim]]] = []
+    for row in _promising_rows(pod, snapshot, resolvable)[:_MAX_TRIES] if finder.any_lower() else ():
+        if victims := _victims_on(row, pod, evaluator, finder):
+            cost = finder.cost(victims)
+            order = (
+                cost.budget_violations,
+                cost.top_priority,
+                cost.priority_sum,
+                cost.pods,
+                cost.needed_members,
+            )
+            started = min(victim.started for victim in victims if victim.priority == cost.top_priority)
+            candidates.append((order, started, row, victims))
+            if len(candidates) >= MAX_CANDIDATES and any(item[0][0] == 0 for item in candidates):
+                break
+    if not candidates:
+        count = int(np.count_nonzero(resolvable))
+        reasons = {
+            "No preemption victims found for incoming pod": count,
+            "Preemption is not helpful for scheduling": diagnosis.total - count,
+        }
+        return unavailable(diagnosis.total, reasons)
+    best = min(candidate[0] for candidate in candidates)
+    # Among equals, the node whose most important victims have run for the shortest time.
+    _, _, row, victims = max((item for item in candidates if item[0] == best), key=lambda item: item[1])
+    return Preemption([Resident(pod, row, Role.RUNNING)], pods_of(victims), budget_violations=best[0])
+
+
+def _victims_on(row: int, pod: Pod, evaluator: Evaluator, finder: VictimFinder) -> list[Victim]:
+    snapshot = evaluator.snapshot
+    mark = snapshot.mark()
+    victims = finder.on_rows([row])
+    finder.protect(victims)
+    take_out(snapshot, victims)
+    fits = evaluator.fits_on(pod, row)
+    victims.sort(key=lambda victim: not victim.protected)
+    evicted = reprieve(evaluator, [Resident(pod, row, Role.RUNNING)], victims) if fits else []
+    snapshot.rollback(mark)
+    return evicted
+
+
+def _promising_rows(pod: Pod, snapshot: Snapshot, resolvable: Mask) -> list[int]:
+    """The rows where evictions could free enough: first those where the lowest priorities suffice."""
+    tiers = sorted(priority for priority in snapshot.priorities if priority < pod.shape.priority)
+    if len(tiers) > _MAX_TIERS:
+        tiers = [*tiers[: _MAX_TIERS - 1], tiers[-1]]
+    found: list[int] = []
+    for tier in tiers:
+        enough, share = resolvable.copy(), np.zeros(snapshot.size)
+        for resource, amount in pod.shape.requests.items():
+            short = amount + snapshot.requested(resource) - snapshot.allocatable(resource)
+            leaving, running = (
+                _used_by(snapshot, resource, tier, role) for role in (Role.TERMINATING, Role.RUNNING)
+            )
+            enough &= short <= leaving + running
+            share = np.maximum(share, (short - leaving) / np.maximum(running, 1))
+        rows = np.flatnonzero(enough)
+        victims = (share * _used_by(snapshot, "pods", tier, Role.RUNNING))[rows]  # an estimate
+        found += rows[np.argsort(victims, kind="stable")].tolist()
+        resolvable = resolvable & ~enough
+    return found
+
+
+def _used_by(snapshot: Snapshot, resource: str, tier: int, role: Role) -> Ints:
+    return snapshot.counter(
+        ("used", resource, tier, role),
+        lambda kind: (
+            kind.shape.requests.get(resource, 0) if kind.role == role and kind.shape.priority <= tier else 0
+        ),
+    ).per_node

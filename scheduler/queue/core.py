@@ -1,0 +1,347 @@
+"""The queue's decisions. It is told what happened and what time it is, and touches nothing outside itself.
+
+gated --> active --lease--> leased --scheduled--> gone
+            ^                 |--error, conflict, or an event that its snapshot missed--> backoff
+            |                 '--unschedulable--> unschedulable --a helpful event--> active or backoff
+            '---------------------------- backoff, when its time is up or the schedulers are idle
+"""
+
+import math
+from collections.abc import Hashable, Mapping
+
+import msgspec
+
+from kubemodel.config import ClusterConfig
+from kubemodel.pod import Pod
+from kubemodel.state import NO_MEMBERS, ClusterState
+from scheduler.entries import POD_PREFIX, Generation, waiting_pods
+from scheduler.framework import QueuedEntry
+from scheduler.profile import Profile
+from scheduler.queue.entry import Attempt, Cohort, Entry, State
+from scheduler.queue.gating import Gate, Gatekeeper
+from scheduler.queue.hints import Happenings, RecentHappenings
+from scheduler.queue.lane import Lane
+from scheduler.queue.metrics import QueueMetrics
+from scheduler.queue.reserving import Reserving
+from scheduler.wake import Wake
+from wire.generated.queue_pb2 import Failure
+
+# A gang is usually gated only while its pods are being created, which is not worth a write to each.
+GATED_NOTICE_AFTER_S = 0.5
+_FIRST_CONFLICT_DELAY_S = 0.005
+_HISTORY = 5
+_RESULT_NAMES = {number: name.lower() for name, number in Failure.Result.items()}
+
+
+class SchedulingQueue:
+    def __init__(self, config: ClusterConfig, state: ClusterState, profiles: Mapping[str, Profile]) -> None:
+        self._settings, self._state, self._profiles = config.queue, state, profiles
+        self._generation = Generation.of(config.feature_gates)
+        self._gatekeeper = Gatekeeper(state, profiles)
+        self._sort = next(iter(profiles.values())).queue_sort
+        self.strict = config.queue.order == "fifo"  # Nothing passes an entry that waits.
+        self.reserving = Reserving(None if self.strict else config.scheduling.reserve_after)
+        self.metrics = QueueMetrics()
+        self.entries: dict[str, Entry] = {}
+        self.counts = dict.fromkeys(State, 0)
+        self._active: Lane[Entry] = Lane()
+        self._backoff: Lane[Entry] = Lane()  # those that an idle scheduler may take early
+        self._line: Lane[Entry] = Lane()  # in strict order: all that are neither gated nor leased
+        self._timers: Lane[Entry] = Lane()
+        self._cohorts: dict[Hashable, Cohort] = {}
+        self._recent = RecentHappenings()
+        self._flush_at_s: float | None = None
+        self._strict_window = 1
+        self._arrivals = 0
+        self._group_gates: dict[str, Gate | None] = {}
+
+    # What the watch says
+
+    def update(self, changed: Mapping[str, bool], happenings: Happenings, now_s: float) -> None:
+        """`changed` has the entries whose pods or groups changed: True if that deserves a new attempt."""
+        self._group_gates.clear()
+        for key, retry in changed.items():
+            entry = self.entries.get(key)
+            if entry is not None and entry.state is State.LEASED:
+                entry.changed |= retry
+            else:
+                self._reconsider(key, entry, retry, "PodUpdate" if entry else "PodAdd", now_s)
+        if not self.counts[State.LEASED]:
+            self._recent.forget()
+        elif happenings:
+            self._recent.add(happenings)
+        if happenings:
+            event = "NodeUpdate" if happenings.nodes_changed else "AssignedPodUpdate"
+            for cohort in list(self._cohorts.values()):
+                if cohort.released is None and happenings.could_help(cohort.kinds, cohort.wake_on):
+                    self._wake(cohort, event, now_s, recheck_size=happenings.nodes_changed)
+        self._choose_reserver(now_s)
+
+    def room_freed(self, now_s: float) -> None:
+        """A scheduler forgot pods that it had assumed. No watch event says where."""
+        for entry in self.entries.values() if self.counts[State.LEASED] else ():
+            entry.changed |= entry.state is State.LEASED
+        for cohort in list(self._cohorts.values()):
+            if cohort.wake_on:
+                self._wake(cohort, "AssumedPodDelete", now_s)
+
+    def _reconsider(
+        self, key: str, entry: Entry | None, retry: bool, event: str, now_s: float
+    ) -> Entry | None:
+        """Brings an entry in line with the cluster. Returns it if it is neither gone nor gated."""
+        pods = waiting_pods(key, self._state)
+        profiles = self._profiles
+        ours = pods and (
+            pods[0].shape.scheduler_name in profiles or any(p.shape.scheduler_name in profiles for p in pods)
+        )
+        if not ours or self._generation.entry_of(pods[0], self._state) != key:
+            if entry is not None:
+                self._move(entry, None, event, now_s)
+                self.reserving.unblock(entry)
+                del self.entries[key]
+            return None
+        if entry is None:
+            self._arrivals += 1
+            created = pods[0].created if len(pods) == 1 else min(pod.created for pod in pods)
+            entry = self.entries[key] = Entry(key, (created, self._arrivals), now_s, now_s, pods)
+            if pods[0].nominated_node and pods[0].hold().reservation:
+                self.reserving.resume(entry)
+        entry.pods = pods
+        if (gate := self._gate(key, pods)) is not None:
+            if entry.state is not State.GATED:
+                self._move(entry, State.GATED, event, now_s)
+                self.reserving.unblock(entry)
+            entry.message, entry.invalid = gate
+            if entry not in self._timers:
+                self._timers.push(entry, now_s + GATED_NOTICE_AFTER_S)
+            return None
+        if retry or entry.state is None or entry.state is State.GATED:
+            running = False
+            if group := pods[0].group if self._generation is not Generation.PLAIN else "":
+                root = group if key.startswith(POD_PREFIX) else key
+                short = not self._state.reaches_minimum(root)
+                running = short and any(
+                    self._state.members.get(name, NO_MEMBERS).bound for name in self._state.subtree(root)
+                )
+                entry.needs_gang = (
+                    short and root == key and bool((found := self._state.group(key)) and found.min_count)
+                )
+            entry.running = running
+            entry.order = self._sort.sort_key(
+                QueuedEntry(pods[0].shape.priority, len(pods), running, entry.age)
+            )
+            entry.never_fits = False
+            self._move(entry, State.ACTIVE, event, now_s)
+        return entry
+
+    def _gate(self, key: str, pods: list[Pod]) -> Gate | None:
+        if not key.startswith(POD_PREFIX):
+            return self._gatekeeper.for_group(key)
+        gate, group = self._gatekeeper.for_pod(pods[0]), pods[0].group
+        if gate is None and group and self._generation is Generation.PERMIT:
+            if group not in self._group_gates:
+                self._group_gates[group] = self._gatekeeper.for_group(group)
+            return self._group_gates[group]
+        return gate
+
+    # Leases
+
+    def lease(self, max_pods: int, now_s: float) -> list[Entry]:
+        leased: list[Entry] = []
+        taken: dict[Cohort, int] = {}
+        lane = self._line if self.strict else self._active if self._active else self._backoff
+        while max_pods > 0 and (entry := lane.first()) is not None:
+            if self.strict and not (entry in self._active or entry in self._backoff):
+                break
+            if self.strict and len(leased) >= self._strict_window:
+                self._strict_window *= 2
+                break
+            if (cohort := entry.cohort) is not None:
+                taken[cohort] = taken.get(cohort, 0) + 1
+                if taken[cohort] > cohort.window:
+                    cohort.window *= 2
+                    break  # Not skipped: those behind it must not overtake.
+            self._move(entry, State.LEASED, "", now_s)
+            entry.changed = False
+            entry.attempts += 1
+            max_pods -= len(entry.pods)
+            leased.append(entry)
+        return leased
+
+    def scheduled(self, entry: Entry, now_s: float) -> None:
+        """The queue has already seen the binding. Members that are left over get a turn of their own."""
+        before = len(entry.pods)
+        left = len(waiting_pods(entry.key, self._state)) if before > 1 else 0
+        self.metrics.scheduled(entry, max(before - left, 0), now_s)
+        self.reserving.unblock(entry)
+        entry.errors = 0
+        self._group_gates.clear()
+        self._reconsider(entry.key, entry, True, "PodUpdate", now_s)
+
+    def failed(self, entry: Entry, failure: Failure, now_s: float) -> None:
+        result, changed = failure.result, entry.changed
+        self._group_gates.clear()
+        if result == Failure.SKIPPED:
+            entry.attempts -= 1
+            self._reconsider(entry.key, entry, True, "LeaseReturned", now_s)
+            return
+        self._strict_window = 1
+        entry.history = (
+            *entry.history[1 - _HISTORY :],
+            Attempt(now_s, _RESULT_NAMES[result], failure.message),
+        )
+        never_fitted = entry.never_fits
+        if self._reconsider(entry.key, entry, changed, "ScheduleAttemptFailure", now_s) is None:
+            return
+        entry.message, entry.plugins = failure.message or entry.message, tuple(failure.plugins)
+        waits = result in (Failure.UNSCHEDULABLE, Failure.WAITING_ON_PREEMPTION)
+        entry.errors = 0 if waits else entry.errors + 1
+        entry.backoff_until_s = now_s + self._backoff_s(entry, result)
+        entry.may_skip_backoff = waits
+        if not waits:
+            self._move(entry, State.BACKOFF, "ScheduleAttemptFailure", now_s)
+            return
+        entry.never_fits = failure.never_fits or (never_fitted and not changed)
+        if entry.needs_gang and result == Failure.UNSCHEDULABLE and not entry.never_fits:
+            self.reserving.block(entry, now_s)
+        else:
+            self.reserving.unblock(entry)
+        kinds = list({(pod.shape, pod.label_key): pod for pod in entry.pods}.values())
+        wake_on = Wake(failure.wake_on)
+        if changed or self._recent.could_help(failure.snapshot_version, kinds, wake_on):
+            entry.never_fits = False
+            self._release(entry, "ScheduleAttemptFailure", now_s)
+        else:
+            self._park(entry, kinds, wake_on, failure.retry_after_s, now_s)
+
+    def reports_ended(self, now_s: float) -> None:
+        self._choose_reserver(now_s)
+
+    def _backoff_s(self, entry: Entry, result: int) -> float:
+        first_s = _FIRST_CONFLICT_DELAY_S if result == Failure.CONFLICT else self._settings.initial_backoff
+        most_s = self._settings.max_backoff * (
+            1 if result == Failure.CONFLICT else math.sqrt(len(entry.pods))
+        )
+        delay_s: float = min(first_s * 2 ** min((entry.errors or entry.attempts) - 1, 30), most_s)
+        return max(delay_s, _FIRST_CONFLICT_DELAY_S)
+
+    # Waiting
+
+    def _park(
+        self, entry: Entry, kinds: list[Pod], wake_on: Wake, retry_after_s: float, now_s: float
+    ) -> None:
+        self._move(entry, State.UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
+        signature = entry.key if retry_after_s else self._signature(entry, kinds, wake_on)
+        cohort = self._cohorts.get(signature)
+        if cohort is None:
+            cohort = self._cohorts[signature] = Cohort(signature, kinds, wake_on)
+        entry.cohort = cohort
+        cohort.members.push(entry, entry.order)
+        cohort.window = 1
+        if (released := cohort.released) is not None:  # It would fail alike.
+            cohort.released = released.cohort = None
+            self._move(released, State.UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
+            released.cohort = cohort
+            cohort.members.push(released, released.order)
+        if retry_after_s:
+            self._timers.push(entry, now_s + retry_after_s)
+        if self._flush_at_s is None and self._settings.flush_after:
+            self._flush_at_s = now_s + self._settings.flush_after
+
+    def _signature(self, entry: Entry, kinds: list[Pod], wake_on: Wake) -> Hashable:
+        pod = kinds[0]
+        special = wake_on & (Wake.ANYTHING | Wake.HELD) or entry.never_fits or entry is self.reserving.entry
+        if special or len(kinds) > 1 or pod.nominated_node:
+            return entry.key
+        if entry.key.startswith(POD_PREFIX):
+            return pod.shape, pod.label_key, wake_on
+        group = self._state.group(entry.key)
+        if group is None or group.composite or self._state.members[entry.key].placed:
+            return entry.key
+        return (
+            pod.shape,
+            pod.label_key,
+            wake_on,
+            len(entry.pods),
+            msgspec.structs.replace(group, key="", uid="", workload=""),
+        )
+
+    def _wake(self, cohort: Cohort, event: str, now_s: float, *, recheck_size: bool = False) -> None:
+        if cohort.released is None and (entry := cohort.members.first()) is not None:
+            cohort.members.discard(entry)
+            entry.cohort = None
+            entry.never_fits &= not recheck_size
+            self._release(entry, event, now_s)
+            entry.cohort, cohort.released = cohort, entry
+
+    def _release(self, entry: Entry, event: str, now_s: float) -> None:
+        # Room that was freed or held for an entry must not go to others while it sits out a backoff.
+        urgent = entry is self.reserving.entry or entry.pods[0].nominated_node or entry.running
+        ready = urgent or entry.backoff_until_s <= now_s
+        self._move(entry, State.ACTIVE if ready else State.BACKOFF, event, now_s)
+
+    def _move(self, entry: Entry, state: State | None, event: str, now_s: float) -> None:
+        self.metrics.moved(entry, state, event, now_s)
+        if entry.state is not None:
+            self.counts[entry.state] -= 1
+            if entry.state is State.ACTIVE:
+                self._active.discard(entry)
+            elif entry.state is not State.LEASED:
+                self._backoff.discard(entry)
+                self._timers.discard(entry)
+        entry.state, entry.since_s = state, now_s
+        if state is not None:
+            self.counts[state] += 1
+        if state is State.ACTIVE:
+            self._active.push(entry, entry.order)
+        elif state is State.BACKOFF:
+            self._timers.push(entry, entry.backoff_until_s)
+            if entry.may_skip_backoff:
+                self._backoff.push(entry, entry.order)
+        if self.strict:
+            if state in (None, State.GATED, State.LEASED):
+                self._line.discard(entry)
+            else:
+                self._line.push(entry, entry.order)
+        if (cohort := entry.cohort) is not None:
+            entry.cohort = None
+            cohort.members.discard(entry)
+            if cohort.released is entry:
+                cohort.released = None
+                self._wake(cohort, "CohortMemberLeft", now_s)
+            if cohort.released is None and not cohort.members:
+                del self._cohorts[cohort.signature]
+
+    def _choose_reserver(self, now_s: float) -> None:
+        for entry in self.reserving.choose(now_s):
+            if entry.state is State.LEASED:
+                entry.changed = True
+            elif entry.state is State.UNSCHEDULABLE:
+                self._move(entry, State.ACTIVE, "ReservationChanged", now_s)
+
+    # Time
+
+    def next_deadline_s(self) -> float | None:
+        deadlines = (self._timers.first_order(), self._flush_at_s, self.reserving.next_deadline_s())
+        return min((deadline for deadline in deadlines if deadline is not None), default=None)
+
+    def tick(self, now_s: float) -> list[Entry]:
+        """Returns the gated entries whose pods should now be told why they wait."""
+        gated = []
+        while (entry := self._timers.first()) is not None and self._timers.first_order() <= now_s:
+            self._timers.discard(entry)
+            if entry.state is State.GATED:
+                gated.append(entry)
+            else:
+                # It keeps its place in its cohort, which would otherwise release one more with each backoff.
+                cohort, entry.cohort = (
+                    (entry.cohort, None) if entry.state is State.BACKOFF else (None, entry.cohort)
+                )
+                self._move(entry, State.ACTIVE, "BackoffComplete", now_s)
+                entry.cohort = cohort
+        if self._flush_at_s is not None and self._flush_at_s <= now_s:
+            self._flush_at_s = None
+            for cohort in list(self._cohorts.values()):
+                self._wake(cohort, "UnschedulableTimeout", now_s)
+        self._choose_reserver(now_s)
+        return gated

@@ -1,0 +1,65 @@
+"""A queue entry, and the cohorts in which unschedulable ones wait."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from kubemodel.pod import Pod
+from scheduler.queue.lane import Lane
+from scheduler.wake import Wake
+
+
+class State(StrEnum):
+    GATED = "gated"
+    ACTIVE = "active"
+    BACKOFF = "backoff"
+    UNSCHEDULABLE = "unschedulable"
+    LEASED = "leased"
+
+
+class Attempt(NamedTuple):
+    time_s: float
+    result: str
+    message: str
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    key: str
+    age: tuple[str, int]
+    first_seen_s: float
+    since_s: float  # in its state
+    pods: list[Pod]  # that wait
+    state: State | None = None
+    order: tuple[Any, ...] = ()
+    needs_gang: bool = False  # a gang below its minimum
+    running: bool = False  # and has bound members
+    attempts: int = 0
+    errors: int = 0  # in a row
+    backoff_until_s: float = 0.0
+    may_skip_backoff: bool = True
+    cohort: "Cohort | None" = None
+    changed: bool = False  # while it was leased
+    blocked_since_s: float | None = None
+    never_fits: bool = False
+    message: str = ""
+    invalid: bool = False  # gated by a fault in its tree of groups
+    plugins: tuple[str, ...] = ()
+    history: tuple[Attempt, ...] = ()
+
+
+@dataclass(eq=False, slots=True)
+class Cohort:
+    """Entries that failed alike, so that one's next failure speaks for all.
+
+    Waking a cohort releases only its first member; each that is leased releases the next, and one
+    that fails puts the cohort back to sleep. A backlog thus costs one attempt an event, not thousands.
+    """
+
+    signature: Hashable
+    kinds: list[Pod]
+    wake_on: Wake
+    members: Lane[Entry] = field(default_factory=Lane)
+    released: Entry | None = None  # set while the cohort is awake
+    window: int = 1  # how many of its members one lease may take

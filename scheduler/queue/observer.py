@@ -1,0 +1,127 @@
+"""Turns watch events into what the queue needs: which entries changed, and what could help the rest."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from kubemodel import resources
+from kubemodel.pod import Pod, decode_pod
+from kubemodel.state import GROUP_RESOURCES, NO_MEMBERS, ClusterState
+from scheduler.entries import POD_PREFIX, Generation
+from scheduler.queue.hints import Happenings
+from scheduler.queue.watchdog import Watchdog
+from wire.informer import Change
+
+
+@dataclass
+class Observed:
+    entries: dict[str, bool] = field(default_factory=dict)  # True if the change deserves a new attempt
+    groups: dict[str, bool] = field(default_factory=dict)  # likewise, by group key
+    roots: dict[str, None] = field(default_factory=dict)  # of those groups, now and before
+    happenings: Happenings = field(default_factory=Happenings)
+
+
+class Observer:
+    def __init__(self, state: ClusterState, generation: Generation, watchdog: Watchdog) -> None:
+        self._state = state
+        self._generation = generation
+        self._watchdog = watchdog
+
+    def observe(self, changes: list[Change], version: int) -> Observed:
+        state, seen = self._state, Observed()
+        seen.happenings.version = version
+        for resource, key, data, deleted in changes:
+            if resource == resources.PODS:
+                pod = None if deleted else decode_pod(data)
+                old = state.set_pod(key, pod)
+                if old is not None and pod is not None and (old.uid != pod.uid or old.group != pod.group):
+                    self._pod_changed(old, None, seen)
+                    old = None
+                self._pod_changed(old, pod, seen)
+            else:
+                self._object_changed(resource, key, None if deleted else msgspec.json.decode(data), seen)
+        for key, retry in seen.groups.items():
+            root = state.root_of(key)
+            seen.roots[root] = None
+            if self._generation is Generation.GROUP_CYCLE:
+                # A group that has just found its parent is no longer an entry itself.
+                for entry in (key, root):
+                    seen.entries[entry] = retry or seen.entries.get(entry, False)
+            else:
+                for name in state.members.get(key, NO_MEMBERS).waiting:
+                    seen.entries.setdefault(POD_PREFIX + name, False)
+        return seen
+
+    def _pod_changed(self, old: Pod | None, pod: Pod | None, seen: Observed) -> None:
+        either = pod or old
+        if either is None:
+            return
+        was_placed, placed = old is not None and old.holds_room, pod is not None and pod.holds_room
+        if old is None or pod is None:
+            relabelled = retry = True
+        else:
+            relabelled = old.label_key != pod.label_key or old.deletion != pod.deletion
+            retry = (
+                relabelled
+                or was_placed != placed
+                or old.shape is not pod.shape
+                or old.finished != pod.finished
+            )
+            retry = retry or (old.annotations is not pod.annotations and old.annotations != pod.annotations)
+            if not (retry or old.nominated_node or pod.nominated_node):
+                return  # Only its status moved on.
+        happenings = seen.happenings
+        if old is not None:
+            released = old.nominated_node and (
+                pod is None
+                or old.nominated_node != (pod.node or pod.nominated_node)
+                or not (placed or pod.waiting)
+            )
+            # A reservation that expects a later start admits more backfill.
+            moved_on = (
+                old.nominated_node and pod is not None and pod.nominated_node and old.hold() != pod.hold()
+            )
+            if (was_placed and (not placed or relabelled)) or released or moved_on:
+                happenings.left.append(old)
+                if (node := self._state.nodes.get(old.node or old.nominated_node)) is not None:
+                    happenings.room_on[node.name] = node
+        if pod is not None and placed and (relabelled or not was_placed):
+            happenings.arrived.append(pod)
+        if not either.group or self._generation is not Generation.GROUP_CYCLE:
+            if not (was_placed and (placed or pod is None)):
+                key = POD_PREFIX + either.key
+                seen.entries[key] = retry or seen.entries.get(key, False)
+            if not either.group or self._generation is Generation.PLAIN:
+                return
+        seen.groups[either.group] = retry or seen.groups.get(either.group, False)
+        if pod is not None and pod.node and pod.annotations:
+            self._watchdog.member_bound(pod)
+        if (
+            old is not None
+            and was_placed
+            and not old.deletion
+            and (pod is None or pod.deletion or pod.phase == "Failed")
+        ):
+            self._watchdog.member_lost(old.group)
+
+    def _object_changed(
+        self, resource: str, key: str, manifest: resources.Manifest | None, seen: Observed
+    ) -> None:
+        state, group = self._state, f"{resource}/{key}"
+        root_before = state.root_of(group) if resource in GROUP_RESOURCES else ""
+        if not state.set_object(resource, key, manifest):
+            return
+        if resource == resources.NODES:
+            seen.happenings.nodes_changed = True
+            if manifest is not None:
+                seen.happenings.room_on[key] = state.nodes[key]
+        elif resource in (resources.NAMESPACES, resources.SERVICES):
+            seen.happenings.selectors_changed = True
+        elif self._generation is Generation.PLAIN:
+            pass
+        elif resource in GROUP_RESOURCES:
+            seen.groups.update(dict.fromkeys([root_before, *state.subtree(group)], True))
+            # A victim that had to go with its whole group may now go alone.
+            seen.happenings.everything |= manifest is None and bool(state.bound_under(group))
+        elif resource == resources.WORKLOADS:
+            seen.groups.update((name, True) for name in state.members if name.startswith(f"{group}/"))

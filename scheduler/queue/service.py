@@ -1,0 +1,247 @@
+"""The queue component: leases for schedulers, and the clock and the writes that the core asks for."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+from kubemodel import resources
+from kubemodel.errors import ApiError
+from kubemodel.state import SCHEDULING_RESOURCES, ClusterState
+from kubemodel.times import format_time
+from scheduler.conditions import Conditions
+from scheduler.configuration import load_profiles
+from scheduler.entries import POD_PREFIX, Generation
+from scheduler.queue.core import SchedulingQueue
+from scheduler.queue.entry import Entry, State
+from scheduler.queue.observer import Observer
+from scheduler.queue.watchdog import Watchdog
+from wire import methods, operations
+from wire.clock import Signal, now_s
+from wire.generated import queue_pb2 as pb
+from wire.generated.apiserver_pb2 import FenceRequest
+from wire.informer import Change, Informer
+from wire.retry import call_with_retries
+from wire.transport import APISERVER, Context, Handlers, Unavailable
+from wire.writer import Writer
+
+_MAX_EXPIRED_SESSIONS = 4096
+_MAX_LISTED = 500
+
+
+@dataclass(eq=False)
+class _Session:
+    id: str
+    heard_s: float
+    leases: dict[int, Entry] = field(default_factory=dict)
+    sequence: int = 0
+    grant: pb.LeaseResponse = field(default_factory=pb.LeaseResponse)  # the answer to `sequence`
+
+
+class QueueService:
+    def __init__(self, context: Context) -> None:
+        config = context.config
+        self._context = context
+        self._state = ClusterState()
+        self._profiles = load_profiles(config)
+        generation = Generation.of(config.feature_gates)
+        self._queue = SchedulingQueue(config, self._state, self._profiles)
+        self._watchdog = Watchdog(self._state, config.scheduling)
+        self._observer = Observer(self._state, generation, self._watchdog)
+        self._informer = Informer(context.transport, SCHEDULING_RESOURCES, self._on_changes)
+        self._writer = Writer(context)
+        self._conditions = Conditions(self._informer, self._writer)
+        # Strict order, and members that must meet at one scheduler's Permit, allow one session at a time.
+        self._exclusive = self._queue.strict or generation is Generation.PERMIT
+        self._sessions: dict[str, _Session] = {}  # by scheduler name
+        self._expired: dict[str, None] = {}
+        self._to_fence: list[_Session] = []
+        # Lease numbers from before a restart must not be mistaken for new ones.
+        self._next_lease = context.random.getrandbits(24) << 36
+        self._work = Signal()
+        self._fencing = Signal()
+        self._rearm = Signal()
+        self._alarm_s: float | None = None
+
+    @property
+    def ready(self) -> bool:
+        return self._informer.synced
+
+    def handlers(self) -> Handlers:
+        return {methods.LEASE: self._lease, methods.REPORT: self._report}
+
+    def inspect(self, topic: str, argument: str) -> Any:
+        queue = self._queue
+        match topic:
+            case "status":
+                return {state.value: count for state, count in queue.counts.items()}
+            case "metrics":
+                return queue.metrics.render(
+                    queue.entries.values(), {name: p.name for name, p in self._profiles.items()}
+                )
+            case "waiting":
+                entries = sorted(
+                    queue.entries.values(), key=lambda entry: (entry.state is State.GATED, entry.order)
+                )
+                return [self._describe(entry) for entry in entries[:_MAX_LISTED]]
+            case "explain":
+                entry = queue.entries.get(argument)
+                return entry and self._describe(entry) | {
+                    "attempts": entry.attempts,
+                    "waitedSeconds": round(now_s() - entry.first_seen_s, 3),
+                    "recentAttempts": [
+                        {"time": format_time(item.time_s), "result": item.result, "message": item.message}
+                        for item in entry.history
+                    ],
+                }
+        return None
+
+    def _describe(self, entry: Entry) -> dict[str, Any]:
+        priority = entry.pods[0].shape.priority
+        return {
+            "entry": entry.key,
+            "state": str(entry.state),
+            "pods": len(entry.pods),
+            "priority": priority,
+            "message": entry.message,
+        }
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._informer.run())
+            tasks.create_task(self._writer.run())
+            tasks.create_task(self._fence_expired())
+            await self._keep_time()
+
+    def _on_changes(self, changes: list[Change]) -> None:
+        now = now_s()
+        seen = self._observer.observe(changes, self._informer.relevant_version)
+        self._queue.update(seen.entries, seen.happenings, now)
+        for root in seen.roots:
+            self._watchdog.review(root, now, restarted=not self._informer.synced)
+        self._changed()
+
+    def _changed(self) -> None:
+        if self._queue.counts[State.ACTIVE] or self._queue.counts[State.BACKOFF]:
+            self._work.notify()
+        deadline_s = self._next_deadline_s()
+        if deadline_s is not None and (self._alarm_s is None or deadline_s < self._alarm_s):
+            self._rearm.notify()
+
+    # Schedulers
+
+    async def _report(self, request: pb.ReportRequest) -> pb.ReportResponse:
+        return pb.ReportResponse(expired=await self._take_report(request) is None)
+
+    async def _lease(self, request: pb.LeaseRequest) -> pb.LeaseResponse:
+        session = await self._take_report(request.report)
+        while session is not None and session.id not in self._expired:
+            if request.sequence <= session.sequence:
+                return session.grant if request.sequence == session.sequence else pb.LeaseResponse()
+            others = [*self._sessions.values(), *self._to_fence] if self._exclusive else []
+            if not any(other.leases for other in others if other is not session) and (
+                entries := self._queue.lease(request.max_pods, now_s())
+            ):
+                return self._grant(session, request.sequence, entries)
+            await self._work.wait()
+        return pb.LeaseResponse(expired=True)
+
+    def _grant(self, session: _Session, sequence: int, entries: list[Entry]) -> pb.LeaseResponse:
+        first, reserving = self._next_lease, self._queue.reserving.entry
+        self._next_lease += len(entries)
+        session.leases.update(enumerate(entries, first))
+        session.sequence, session.heard_s = sequence, now_s()
+        session.grant = pb.LeaseResponse(
+            entries=[entry.key for entry in entries],
+            first_lease=first,
+            version=self._informer.relevant_version,
+            reserving=reserving.key if reserving else "",
+            stop_at_failure=self._queue.strict,
+        )
+        self._changed()
+        return session.grant
+
+    async def _take_report(self, report: pb.ReportRequest) -> _Session | None:
+        """Returns None if the session has expired."""
+        if report.session in self._expired:
+            return None
+        name = report.session.partition("/")[0]
+        session = self._sessions.get(name)
+        if session is None or session.id != report.session:
+            if session is not None:
+                self._expire(session)  # Its process has restarted: no need to wait for the timeout.
+            session = self._sessions[name] = _Session(report.session, 0.0)
+        session.heard_s = now_s()
+        await self._informer.reach(report.version)
+        if session.id in self._expired:
+            return None
+        queue, now = self._queue, now_s()
+        for lease in report.scheduled:
+            if (entry := session.leases.pop(lease, None)) is not None:
+                queue.scheduled(entry, now)
+        for failure in report.failures:
+            if (entry := session.leases.pop(failure.lease, None)) is not None:
+                queue.failed(entry, failure, now)
+        if report.room_freed:
+            queue.room_freed(now)
+        queue.reports_ended(now)
+        self._changed()
+        return session
+
+    def _expire(self, session: _Session) -> None:
+        del self._sessions[session.id.partition("/")[0]]
+        self._expired[session.id] = None
+        if len(self._expired) > _MAX_EXPIRED_SESSIONS:
+            del self._expired[next(iter(self._expired))]
+        self._to_fence = [*(other for other in self._to_fence if other.leases), session]
+        self._fencing.notify()
+        self._work.notify()
+
+    async def _fence_expired(self) -> None:
+        """A dead session's leases come back only once the API server would refuse its plans."""
+        while True:
+            while not self._to_fence:
+                await self._fencing.wait()
+            session = self._to_fence[0]
+            try:
+                await call_with_retries(
+                    self._context.transport, APISERVER, methods.FENCE, FenceRequest(session=session.id)
+                )
+            except (Unavailable, ApiError):
+                await asyncio.sleep(1)  # Nothing can be scheduled without the API server anyway.
+                continue
+            self._to_fence = [other for other in self._to_fence if other is not session]
+            for entry in session.leases.values():
+                self._queue.failed(entry, pb.Failure(result=pb.Failure.SKIPPED), now_s())
+            self._queue.room_freed(now_s())
+            self._changed()
+
+    # Time
+
+    def _next_deadline_s(self) -> float | None:
+        timeout_s = self._context.config.queue.lease_timeout
+        deadlines = [session.heard_s + timeout_s for session in self._sessions.values() if session.leases]
+        deadlines += filter(None, (self._queue.next_deadline_s(), self._watchdog.next_deadline_s()))
+        return min(deadlines, default=None)
+
+    async def _keep_time(self) -> None:
+        while True:
+            self._alarm_s = self._next_deadline_s()
+            await self._rearm.wait(None if self._alarm_s is None else self._alarm_s - now_s())
+            now = now_s()
+            for session in list(self._sessions.values()):
+                if session.leases and session.heard_s + self._context.config.queue.lease_timeout <= now:
+                    self._expire(session)
+            for entry in self._queue.tick(now):
+                self._tell_gated(entry)
+            for teardown in self._watchdog.due(now):
+                for pod in teardown.pods:
+                    delete = operations.delete(
+                        resources.PODS, pod.key, pod.uid, cause=teardown.cause, message=teardown.message
+                    )
+                    self._writer.submit(("delete", pod.key), delete)
+            self._changed()
+
+    def _tell_gated(self, entry: Entry) -> None:
+        groups = [entry.pods[0].group] if entry.key.startswith(POD_PREFIX) else self._state.subtree(entry.key)
+        self._conditions.mark_pods(entry.pods, "Unschedulable", entry.message, release=True)
+        self._conditions.mark_groups(groups, "Invalid" if entry.invalid else "Unschedulable", entry.message)

@@ -1,0 +1,107 @@
+"""Gangs that must not stay as they are: partly bound ones, and `all` groups that have lost members."""
+
+from typing import NamedTuple
+
+from kubemodel.config import SchedulingSettings
+from kubemodel.group import group_name
+from kubemodel.pod import BINDING, Pod
+from kubemodel.state import ClusterState
+from scheduler.queue.lane import Lane
+
+ROLLBACK = "GangRollback"
+RELEASE = "GangReleased"
+
+
+class Teardown(NamedTuple):
+    pods: list[Pod]
+    cause: str
+    message: str
+
+
+class Watchdog:
+    """Works from the API's state, so a crashed scheduler's half-done binding is found like any other."""
+
+    def __init__(self, state: ClusterState, settings: SchedulingSettings) -> None:
+        self._state = state
+        self._settings = settings
+        self._settled: dict[str, set[str]] = {}  # uids that were bound when the group was last whole
+        self._lost: dict[str, None] = {}  # groups that lost a running member since they were last whole
+        self._per_pod: dict[str, None] = {}  # groups with a member that was bound by itself
+        self._deadlines: Lane[tuple[str, str]] = Lane()  # of (group, cause)
+
+    def member_bound(self, pod: Pod) -> None:
+        if BINDING in pod.annotations:
+            self._per_pod[pod.group] = None
+
+    def member_lost(self, group: str) -> None:
+        self._lost[group] = None
+
+    def review(self, root: str, now_s: float, *, restarted: bool) -> None:
+        state = self._state
+        keys = state.subtree(root)
+        if not (
+            restarted or self._deadlines or any(key in self._lost or key in self._per_pod for key in keys)
+        ):
+            return
+        for key in keys:
+            group, bound, below = state.group(key), state.bound_under(key), state.subtree(key)
+            whole = state.reaches_minimum(key)
+            per_pod = any(name in self._per_pod for name in below)
+            if restarted and bound and group is not None:
+                # What happened before is known only from the marks on the pods.
+                if any(pod.annotations.get(BINDING) == "whole" for pod in state.bound_under(root)):
+                    self._settled[key] = {pod.uid for pod in bound}
+                if not group.resized:
+                    self._lost[key] = None
+            if whole and per_pod:
+                self._settled[key] = {pod.uid for pod in bound}
+            short = group is not None and bool(bound) and not whole
+            lost = any(name in self._lost for name in below)
+            self._time(
+                key,
+                ROLLBACK,
+                short and bool(self._unsettled(key)),
+                now_s + self._settings.partial_gang_timeout,
+            )
+            broken = short and lost and bool(state.disruption_unit(key))
+            self._time(key, RELEASE, broken, now_s + self._settings.broken_gang_timeout)
+        all_whole = state.reaches_minimum(root)
+        for key in keys:
+            if not state.bound_under(key):
+                self._settled.pop(key, None)
+                self._per_pod.pop(key, None)
+            if not state.bound_under(root) or (
+                all_whole and (state.reaches_minimum(key) or not state.bound_under(key))
+            ):
+                self._lost.pop(key, None)
+
+    def next_deadline_s(self) -> float | None:
+        deadline_s: float | None = self._deadlines.first_order()
+        return deadline_s
+
+    def due(self, now_s: float) -> list[Teardown]:
+        found = []
+        while (item := self._deadlines.first()) is not None and self._deadlines.first_order() <= now_s:
+            self._deadlines.discard(item)
+            key, cause = item
+            if cause == ROLLBACK:
+                pods, why = self._unsettled(key), f"partly bound for {self._settings.partial_gang_timeout:g}s"
+            else:
+                pods = self._state.bound_under(self._state.disruption_unit(key) or key)
+                why = f"below its minimum for {self._settings.broken_gang_timeout:g}s"
+            found.append(Teardown(pods, cause, f'gang "{group_name(key)}" stayed {why}'))
+        return found
+
+    def _unsettled(self, key: str) -> list[Pod]:
+        settled = self._settled.get(key, ())
+        return [
+            pod
+            for pod in self._state.bound_under(key)
+            if BINDING in pod.annotations and pod.uid not in settled
+        ]
+
+    def _time(self, key: str, cause: str, running: bool, deadline_s: float) -> None:
+        if not running:
+            self._deadlines.discard((key, cause))
+        elif (key, cause) not in self._deadlines:
+            self._deadlines.push((key, cause), deadline_s)

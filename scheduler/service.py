@@ -1,0 +1,81 @@
+"""The scheduler component: one watch and one cache, used by one session after another."""
+
+import asyncio
+import logging
+from typing import Any
+
+from kubemodel.errors import ApiError
+from kubemodel.state import SCHEDULING_RESOURCES
+from scheduler.cache import Cache
+from scheduler.conditions import Conditions
+from scheduler.configuration import load_profiles
+from scheduler.cycle import Cycle
+from scheduler.entries import Generation
+from scheduler.explain import explain_entry
+from scheduler.metrics import SchedulerMetrics
+from scheduler.session import Session, SessionExpired
+from scheduler.snapshot import Role
+from wire.clock import now_s
+from wire.informer import Change, Informer
+from wire.transport import Context, Handlers, Unavailable
+from wire.writer import Writer
+
+_PAUSE_BETWEEN_SESSIONS_S = 0.1
+log = logging.getLogger(__name__)
+
+
+class SchedulerService:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._cache = Cache(Generation.of(context.config.feature_gates))
+        self._metrics = SchedulerMetrics(lambda: asyncio.get_running_loop().time())
+        self._cycle = Cycle(context.config, self._cache, load_profiles(context.config), self._metrics)
+        self._informer = Informer(context.transport, SCHEDULING_RESOURCES, self._on_changes)
+        self._writer = Writer(context)
+        self._session: Session | None = None
+
+    @property
+    def ready(self) -> bool:
+        return self._informer.synced
+
+    def handlers(self) -> Handlers:
+        return {}
+
+    def inspect(self, topic: str, argument: str) -> Any:
+        cache = self._cache
+        match topic:
+            case "status":
+                leases = self._session.leases if self._session else 0
+                return {"assumed": len(cache.assumed), "leases": leases, "version": cache.version}
+            case "cache":
+                residents = cache.snapshot.residents.items()
+                return {
+                    key: cache.snapshot.names[item.row] for key, item in residents if item.role != Role.HELD
+                }
+            case "metrics":
+                return self._metrics.render(cache, list(dict.fromkeys(self._cycle.placers.values())))
+            case "explain":
+                return explain_entry(argument, cache, self._cycle, now_s())
+        return None
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._informer.run())
+            tasks.create_task(self._writer.run())
+            await self._informer.reach(0)
+            conditions = Conditions(self._informer, self._writer)
+            while True:
+                self._session = Session(
+                    self._context, self._informer, self._cache, self._cycle, conditions, self._metrics
+                )
+                try:
+                    await self._session.run()
+                except* (SessionExpired, Unavailable, ApiError) as ended:
+                    log.info("session %s ended: %r", self._session.id, ended.exceptions[0])
+                self._session = None
+                await asyncio.sleep(_PAUSE_BETWEEN_SESSIONS_S)
+
+    def _on_changes(self, changes: list[Change]) -> None:
+        self._cache.apply(changes, self._informer.version)
+        if self._session is not None:
+            self._session.cluster_changed()

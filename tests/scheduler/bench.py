@@ -1,0 +1,61 @@
+"""One scheduler's synchronous core, fed with manifests directly: no queue, no API server, no loop."""
+
+import copy
+import itertools
+
+import msgspec
+
+from kubemodel import resources
+from kubemodel.admission import admit_create
+from kubemodel.resources import BY_KIND, key_of
+from muster.cluster_config import parse_config
+from scheduler.cache import Cache
+from scheduler.configuration import load_profiles
+from scheduler.cycle import Cycle
+from scheduler.entries import Generation
+from scheduler.metrics import SchedulerMetrics
+
+
+class Workbench:
+    def __init__(self, *manifests, **settings):
+        config = parse_config({"nodePools": []} | settings, "test")
+        self.cache = Cache(Generation.of(config.feature_gates))
+        self.cycle = Cycle(config, self.cache, load_profiles(config), SchedulerMetrics(lambda: 0.0))
+        self.placer = self.cycle.placers["default-scheduler"]
+        self._versions = itertools.count(1)
+        self.add({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "default"}}, *manifests)
+
+    def add(self, *manifests):
+        for manifest in map(copy.deepcopy, manifests):
+            resource = BY_KIND[manifest["apiVersion"], manifest["kind"]]
+            if resource.namespaced:
+                manifest["metadata"].setdefault("namespace", "default")
+            status = manifest.get("status")
+            manifest = admit_create(resource, manifest, {})
+            if status and resource.name == resources.PODS:
+                manifest["status"] = status
+            version = next(self._versions)
+            manifest["metadata"] |= {"uid": f"uid-{version}", "creationTimestamp": "2026-01-01T00:00:00Z"}
+            self.cache.apply(
+                [(resource.name, key_of(manifest), msgspec.json.encode(manifest), False)], version
+            )
+
+    def remove(self, resource, key):
+        self.cache.apply([(resource, key, b"{}", True)], next(self._versions))
+
+    def attempt_pod(self, name):
+        return self.cycle.attempt(f"pods/default/{name}", 0.0)
+
+    def attempt_group(self, name, resource=resources.POD_GROUPS):
+        return self.cycle.attempt(f"{resource}/default/{name}", 0.0)
+
+
+def placed(decision):
+    """Node by pod name, if the decision binds anything."""
+    if decision.miss is not None:
+        return {}
+    return {pod.name: node for pod, node in zip(decision.pods, decision.plan.nodes, strict=True)}
+
+
+def evicted(decision):
+    return sorted(pod.name for pod in decision.victims or ())
