@@ -40,8 +40,7 @@ class Promises:
     def __init__(self, config: ClusterConfig) -> None:
         gates = config.feature_gates
         self.own_scheduler = config.schedulers > 0
-        self.groups = gates.generic_workload
-        self.gangs = self.groups and gates.gang_scheduling
+        self.gangs = gates.generic_workload and gates.gang_scheduling
         self.group_cycle = self.gangs and gates.workload_scheduling_cycle  # topology and composites too
         self.permit_stalls = self.gangs and not self.group_cycle
         self.atomic = gates.atomic_gang_bind

@@ -164,10 +164,10 @@ class Judge:
             self._progress.gave_up.add(pod.key)
         else:
             self._progress.gave_up.discard(pod.key)
-        planned = write.verb in ("nominate", "reserve")
+        planned = write.verb in ("nominate", "reserve") and bool(pod.nominated)
         if planned:
             counts["nominations" if write.verb == "nominate" else "reservations"] += 1
-        if write.verb == "nominate":
+        if planned and write.verb == "nominate":
             transaction.nominated.append(pod)
         if planned or pod.nominated or (old is not None and old.nominated):
             self._preemption.pod_changed(old, new, planned)

@@ -76,7 +76,7 @@ class Preemption:
                 f"pod {victims[0].key} was evicted for pod {polite.key}, whose preemptionPolicy is Never"
             )
             self._report.violation("victim-priority", message, polite.subject, *subjects)
-        for unit in dict.fromkeys(map(groups.disruption_unit, victims)) if self._case.promises.groups else ():
+        for unit in dict.fromkeys(map(groups.disruption_unit, victims)) if self._case.promises.gangs else ():
             if unit is not None:
                 self._report.counts["whole-group evictions"] += 1
                 if survivor := next(groups.running_under(unit), None):

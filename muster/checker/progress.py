@@ -125,7 +125,7 @@ class Progress:
         entries: list[Entry] = []
         trees: dict[GroupId, Entry] = {}
         for pod in self._world.waiting.values():
-            if pod.group is None or not promises.groups:
+            if pod.group is None or not promises.gangs:
                 if pod.spec.scheduler in promises.scheduler_names:
                     entries.append(Entry(None, [pod]))
             else:
@@ -134,12 +134,7 @@ class Progress:
         owed: list[Entry] = []
         others: list[Entry] = []
         for entry in (*entries, *trees.values()):
-            if not self._is_owed(entry):
-                others.append(entry)
-            elif entry.root and not promises.gangs:
-                owed += [Entry(None, [pod]) for pod in entry.pods]
-            else:
-                owed.append(entry)
+            (owed if self._is_owed(entry) else others).append(entry)
         return owed, others
 
     def _is_owed(self, entry: Entry) -> bool:
@@ -189,15 +184,15 @@ class Progress:
         world, promises, spec = self._world, self._case.promises, entry.pods[0].spec
         if not spec.may_preempt or not entry.plain or not promises.default_filters:
             return []
-        if entry.pods[0].group and promises.groups:
-            if entry.root is None or not promises.delayed_preemption or world.groups.is_whole(entry.root):
+        if entry.root:
+            if not promises.delayed_preemption or world.groups.is_whole(entry.root):
                 return []
             tree = map(world.groups.get, world.groups.tree(entry.root))
             if not all(group and group.may_preempt for group in tree):
                 return []
 
         def is_lower(pod: Pod) -> bool:
-            unit = world.groups.disruption_unit(pod) if promises.groups else None
+            unit = world.groups.disruption_unit(pod) if promises.gangs else None
             together = world.groups.running_under(unit) if unit else [pod]
             return pod.live and all(other.spec.priority < spec.priority for other in together)
 

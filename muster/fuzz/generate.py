@@ -20,7 +20,8 @@ from wire.transport import APISERVER, QUEUE
 _SPAN_S = 50
 # Longer than any limit in the settings below, with the time that the checker allows on top.
 _QUIET_S = 45
-_SETTLE_S = 300
+_SETTLE_S = 600
+_RESTLESS_SETTLE_S = 90
 
 
 def generate(seed: int) -> Scenario:
@@ -45,8 +46,15 @@ def generate(seed: int) -> Scenario:
         timeline=steps,
         duration=Duration(max(step.at + ((step.fault and step.fault.duration) or 0) for step in steps) + 5),
         quiet_for=Duration(_QUIET_S),
-        settle_timeout=Duration(_SETTLE_S),
+        settle_timeout=Duration(_SETTLE_S if must_rest(config) else _RESTLESS_SETTLE_S),
     )
+
+
+def must_rest(config: ClusterConfig) -> bool:
+    """Under 1.35's gates a gang may rightly time out at Permit, or evict in vain, for ever."""
+    gates = config.feature_gates
+    gangs = gates.generic_workload and gates.gang_scheduling
+    return not gangs or (gates.workload_scheduling_cycle and gates.delayed_preemption)
 
 
 def _settings(dice: Dice) -> ClusterConfig:

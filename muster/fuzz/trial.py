@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
+from muster.fuzz.generate import must_rest
 from muster.scenario.format import Scenario
 from muster.scenario.runner import simulate
 
@@ -57,11 +58,13 @@ def run_trial(scenario: Scenario, cpu_limit_s: float = CPU_LIMIT_S) -> Trial:
     except Exception as error:  # Whatever a component raises is the finding.
         frame = traceback.extract_tb(error.__traceback__)[-1]
         failure = f"{type(error).__name__} in {Path(frame.filename).name}:{frame.name}"
-        return Trial(failure, "".join(traceback.format_exception(error, limit=-6)))
+        return Trial(failure, "".join(traceback.format_exception(error, limit=-6, chain=False)))
     verdict = result.verdict
     counts = verdict.counts + Counter(f"fault {mark.kind}" for mark in result.marks)
-    counts["runs not judged at the end"] = int(any("end" in note for note in verdict.notes))
+    counts["runs that never came to rest"] = int(not result.ending.settled)
     trial = Trial(counts=counts, digest=hashlib.sha256(b"\n".join(result.history)).hexdigest())
     if verdict.violations:
         trial.failure, trial.details = verdict.violations[0].invariant, str(verdict.violations[0])
+    elif not result.ending.settled and must_rest(scenario.cluster):
+        trial.failure, trial.details = "no rest", "\n".join(result.notes)
     return trial
