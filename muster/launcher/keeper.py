@@ -24,8 +24,9 @@ from muster.launcher.state import Process, StateDir
 
 _PR_SET_CHILD_SUBREAPER = 36
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-_MAX_TEMP_PATH = 16  # Ray adds up to 90 bytes, and a socket's path may have 107
+_MAX_TEMP_PATH = 16  # a socket's path may have 103 bytes, and Ray and mkdtemp add up to 87
 _LEAVE_RAY_S = 5.0
+_CHECK_DIRECTORY_S = 1.0
 
 
 def main(state: StateDir, lock: int) -> None:
@@ -36,16 +37,15 @@ def main(state: StateDir, lock: int) -> None:
     if sys.platform == "linux":  # adopt orphans, which a container's first process may never reap
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-    scratch = Path(
-        tempfile.mkdtemp(dir=None if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH - 12 else "/tmp")
-    )
+    short_enough = len(tempfile.gettempdir()) <= _MAX_TEMP_PATH
+    scratch = Path(tempfile.mkdtemp(prefix="ray-", dir=None if short_enough else "/tmp"))
     # Each end of this pair becomes readable when the process at the other end is gone.
     keeper_end, supervisor_end = socket.socketpair()
     supervisor = os.fork()
     os.write(lock, msgspec.json.encode(Process.current()) + b"\n")
     if supervisor:
         supervisor_end.close()
-        _wait_for_the_end(leash, keeper_end)
+        _wait_for_the_end(leash, keeper_end, lock)
         if orders.ray_address:  # other machines' actors are out of this session's reach
             os.kill(supervisor, signal.SIGTERM)
             os.kill(supervisor, signal.SIGCONT)
@@ -58,15 +58,14 @@ def main(state: StateDir, lock: int) -> None:
         supervise(state, orders, scratch, leash, supervisor_end)
         if os.getppid() == os.getsid(0):
             os._exit(0)
-    state.running_file.unlink(missing_ok=True)
     _end_session()
     shutil.rmtree(scratch, ignore_errors=True)
-    if orders.temporary:
+    if orders.temporary and not state.keep_file.exists():
         shutil.rmtree(state.path, ignore_errors=True)
     os._exit(0)
 
 
-def _wait_for_the_end(leash: socket.socket, supervisor: socket.socket) -> None:
+def _wait_for_the_end(leash: socket.socket, supervisor: socket.socket, lock: int) -> None:
     signalled, wakeup = socket.socketpair()
     wakeup.setblocking(False)
     signal.set_wakeup_fd(wakeup.detach())
@@ -75,8 +74,13 @@ def _wait_for_the_end(leash: socket.socket, supervisor: socket.socket) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     watched = [signalled, supervisor, leash]
     with suppress(ConnectionError):
-        while select.select(watched, [], [])[0] == [leash] and leash.recv(1):
-            watched.remove(leash)  # The caller detaches.
+        # Once the state directory is removed, `down` can no longer find the cluster.
+        while os.fstat(lock).st_nlink:
+            ready = select.select(watched, [], [], _CHECK_DIRECTORY_S)[0]
+            if ready == [leash] and leash.recv(1):
+                watched.remove(leash)  # The caller detaches.
+            elif ready:
+                return
 
 
 def _end_session() -> None:

@@ -84,6 +84,9 @@ class StateDir:
         self.ray_home = self.path / "ray"
         self.running_file = self.path / "running.json"
         self.stop_file = self.path / "stopped"  # the last cluster was asked to stop
+        self.keep_file = (
+            self.path / "keep"
+        )  # a temporary directory stays, because an error points to its logs
         self._ca_key_file = self.path / "ca.key"
         self._saved_file = self.path / "state.json"
         self._lock_file = self.path / "lock"

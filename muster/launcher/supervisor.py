@@ -47,6 +47,8 @@ def supervise(
         cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
         known = isinstance(cause, BadInput | ClusterFailed)
         message = str(cause) if known else f"{cause!r:.300}; see {state.log('supervisor')}"
+        if orders.temporary and not isinstance(cause, BadInput):
+            state.keep_file.touch()
         _report(caller, Outcome(message, bad_input=isinstance(cause, BadInput)))
     runtime.end_remote_actors()
 

@@ -3,6 +3,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import socket
 import sqlite3
@@ -70,6 +71,10 @@ def test_up_reopens_the_data_under_other_gates(state, tmp_path):
     assert names(state, "nodes,pods,pg") == ["node/a-0", "pod/kept-0", "podgroup.scheduling.k8s.io/kept"]
     assert StateDir(state).running().config["featureGates"]["GenericWorkload"] is False
 
+    processes = cluster_processes(state)
+    shutil.rmtree(state)
+    eventually(lambda: not alive(processes))
+
 
 @pytest.mark.cluster
 @pytest.mark.parametrize(
@@ -123,7 +128,7 @@ def test_a_traced_run_contacts_only_loopback(state, tmp_path, monkeypatch):
     script = f"""set -e
         {command} up --detach
         {command} apply -f gang.yaml
-        until {command} get pods --field-selector status.phase=Running -o name | grep traced-1; do :; done
+        until {command} get pods --field-selector status.phase=Running -o name | grep traced-1; do sleep 0.2; done
         {command} down"""
     # A client that honoured the proxy variables would show up in the trace by this port.
     proxies = dict.fromkeys(["http_proxy", "https_proxy", "grpc_proxy"], "http://127.0.0.1:9")

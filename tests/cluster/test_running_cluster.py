@@ -1,5 +1,6 @@
 """One real cluster, from the fixture that other projects get."""
 
+import asyncio
 import json
 import os
 import re
@@ -124,7 +125,7 @@ async def test_ray_restarts_every_role_on_its_port(state):
         after = cluster.members()
     assert [after[name].restarts - before[name].restarts for name in victims] == [1] * 5
     assert [one.port for one in after.values()] == [one.port for one in before.values()]
-    apply(*gang("after", 3), namespace="restart")
+    await asyncio.to_thread(apply, *gang("after", 3), namespace="restart")
     eventually(lambda: len(running("restart")) == 3)
 
 
