@@ -1,6 +1,7 @@
 """The verbs, the log and the disk, through the gRPC handlers."""
 
 import asyncio
+import json
 import sqlite3
 from contextlib import asynccontextmanager, closing
 from random import Random
@@ -198,3 +199,9 @@ def test_a_foreign_or_newer_database_is_bad_input(tmp_path):
     for name in ("text", "newer"):
         with pytest.raises(BadInput, match=name):
             SqliteDisk(tmp_path / name)
+
+
+@simulated
+async def test_deep_nesting_is_refused_over_grpc_too():
+    async with running() as (_, client):
+        assert await code_of(client.create(pod("p", future=json.loads("[" * 200 + "]" * 200)))) == 400
