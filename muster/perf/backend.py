@@ -5,16 +5,18 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from kubemodel.config import ClusterConfig
+from kubemodel.errors import ApiError
 from kubemodel.resources import PODS, Resource
 from muster.client import Client
 from muster.host import component_names
-from wire.generated.apiserver_pb2 import Operation
+from wire import methods
+from wire.generated.apiserver_pb2 import Operation, WriteRequest
 from wire.informer import Change, Informer
 from wire.transport import APISERVER
 
 _SETTLE_ROUNDS = 100
 _SETTLE_PAUSE_S = 0.03
-_SETTLE_TIMEOUT_S = 120.0
+_TIMEOUT_S = 120.0
 
 
 class Backend(Protocol):
@@ -39,8 +41,14 @@ class MusterBackend:
         self._components = component_names(config)
 
     async def create(self, resource: Resource, namespace: str, bodies: Sequence[bytes]) -> None:
-        name, verb = resource.name, Operation.CREATE
-        await self._client.write([Operation(verb=verb, resource=name, body=body) for body in bodies])
+        # Built in place and sent once: the client shares the machine with what it measures.
+        request = WriteRequest(writer="perf")
+        add, verb, name = request.operations.add, Operation.CREATE, resource.name
+        for body in bodies:
+            add(verb=verb, resource=name, body=body)
+        response = await self._client.transport.call(APISERVER, methods.WRITE, request, _TIMEOUT_S)
+        for refusal in response.refusals:
+            raise ApiError(refusal.code, refusal.reason, refusal.message)
 
     async def delete(self, resource: Resource, keys: Sequence[str]) -> None:
         batch = [Operation(verb=Operation.DELETE, resource=resource.name, key=key) for key in keys]
@@ -57,7 +65,7 @@ class MusterBackend:
         versions: list[int] = []
         for _ in range(_SETTLE_ROUNDS):
             for name in self._components:
-                status = await self._client.inspect(name, timeout_s=_SETTLE_TIMEOUT_S)
+                status = await self._client.inspect(name, timeout_s=_TIMEOUT_S)
                 if name == APISERVER:
                     versions.append(status["version"])
             if versions[-3:] == [versions[-1]] * 3:

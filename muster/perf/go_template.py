@@ -5,7 +5,6 @@ import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
 from typing import Any
 
 import msgspec
@@ -20,7 +19,13 @@ _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[()]|[^\s()]+')
 
 
 def _fold(combine: Callable[[float, float], float], result: Callable[[float], Any]) -> Callable[..., Any]:
-    return lambda *values: result(reduce(combine, map(float, values)))
+    def fold(first: Any, *others: Any) -> Any:
+        value = float(first)
+        for other in others:
+            value = combine(value, float(other))
+        return result(value)
+
+    return fold
 
 
 _ARITHMETIC = {
@@ -146,6 +151,9 @@ class GoTemplate:
                 return self._constant(call(0))
             except (ValueError, TypeError, ArithmeticError):
                 pass
+        if len(arguments) == 2:  # the usual case, and evaluated once a pod
+            left, right = arguments
+            return lambda index: function(left(index), right(index))
         return call
 
     def _operand(self, word: str) -> Expression:

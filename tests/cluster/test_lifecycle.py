@@ -128,7 +128,7 @@ def test_a_traced_run_contacts_only_loopback(state, tmp_path, monkeypatch):
     script = f"""set -e
         {command} up --detach
         {command} apply -f gang.yaml
-        until {command} get pods --field-selector status.phase=Running -o name | grep traced-1; do sleep 0.2; done
+        until {command} get pod/traced-1 | grep Running; do sleep 0.2; done
         {command} down"""
     # A client that honoured the proxy variables would show up in the trace by this port.
     proxies = dict.fromkeys(["http_proxy", "https_proxy", "grpc_proxy"], "http://127.0.0.1:9")
