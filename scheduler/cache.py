@@ -9,7 +9,7 @@ import msgspec
 
 from kubemodel import resources
 from kubemodel.pod import Hold, Pod, decode_pod
-from kubemodel.state import GROUP_RESOURCES, ClusterState
+from kubemodel.state import ClusterState
 from scheduler.entries import Generation
 from scheduler.holds import Holds
 from scheduler.snapshot import Role, Snapshot
@@ -23,6 +23,7 @@ class Cache:
         self.snapshot = Snapshot(self.state)
         self.holds = Holds(self.snapshot)
         self.version = 0
+        self.group_changes = 0  # and those of budgets: either may change who can be evicted
         # The overlays, by pod key. Each goes when the pod's uid does.
         self.assumed: dict[str, str] = {}  # the node
         self._promised: dict[str, tuple[str, Hold]] = {}  # a nomination on its way; node "" clears one
@@ -47,7 +48,10 @@ class Cache:
                     self.snapshot.set_node(key, state.nodes.get(key))
                 elif resource in (resources.NAMESPACES, resources.SERVICES):
                     self.snapshot.forget_counters()
-                elif resource in GROUP_RESOURCES and self.holds.claims:
+                    for selector in state.services.get(key.partition("/")[0], {}).values():
+                        self.snapshot.read_labels(selector)
+                else:
+                    self.group_changes += 1
                     self._sync_all(list(self.holds.entry_of))  # A tree may have a new root.
         self.version = version
 

@@ -150,9 +150,12 @@ def _build(profile: _Profile, config: ClusterConfig) -> Profile:
         item.name for group in sets.values() for item in (*(group.enabled or ()), *(group.disabled or ()))
     ]
     args = {item.name: item.args or {} for item in profile.plugin_config or ()}
-    for name in (*mentioned, *args):
+    for name in mentioned:
         if name not in classes and name not in ("*", *_FOLDED_PLUGINS):
             classes[name] = _import_plugin(name, where, list(classes))
+    for name in args:
+        if name not in (known := [*classes, *(plugin.name for plugin in classes.values()), *_FOLDED_PLUGINS]):
+            raise BadInput(f"{where}: pluginConfig names {name!r}, which is not enabled{_hint(name, known)}")
     plugins: dict[str, Any] = {}
     for name, plugin in classes.items():
         try:
@@ -200,6 +203,7 @@ def _build(profile: _Profile, config: ClusterConfig) -> Profile:
         binder=only["bind"][-1],
         placement_generators=only["placementGenerate"],
         placement_scorers=at["placementScore"],
+        has_users_plugins=len(classes) > len(built_in),
         always_wake_on=Wake(0) if [type(plugin) for plugin in only["filter"]] == usual else Wake.ANYTHING,
     )
 

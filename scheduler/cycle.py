@@ -212,19 +212,18 @@ class Cycle:
     def explain_miss(self, unit: Unit, placer: Placer) -> Miss:
         """Right after a placement has failed."""
         wake_on = Wake.ROOM | placer.evaluator.profile.always_wake_on
+        for kind in placer.kinds_of(unit.pods):
+            for plugin in placer.evaluator.cluster_filters(kind[0]):
+                wake_on |= plugin.wake_on
         if unit.group is None:
             found = diagnose(unit.pods[0], placer.evaluator)
             return Miss(Failure.UNSCHEDULABLE, found.message, wake_on | found.wake_on, list(found.plugins))
         gave_up, closest = placer.gave_up, shortfall(unit, placer)
         plugins = list(closest.diagnosis.plugins) if closest.diagnosis else [TOPOLOGY_PLUGIN]
-        for kind in placer.kinds_of(unit.pods):
-            for plugin in placer.evaluator.cluster_filters(kind[0]):
-                wake_on |= plugin.wake_on
         if unit.bound_rows and any(below.required_topology for below in unit.walk()):
             wake_on |= Wake.PODS  # Any node may matter: relabelling a member's node moves the domain.
-        return Miss(
-            Failure.UNSCHEDULABLE, group_message(unit, closest, gave_up), wake_on, plugins or [GANG_PLUGIN]
-        )
+        message = group_message(unit, closest, gave_up)
+        return Miss(Failure.UNSCHEDULABLE, message, wake_on, plugins or [GANG_PLUGIN], costly=gave_up)
 
     def _make_room(
         self, unit: Unit, placer: Placer, now_s: float, *, reserving: bool, reserved: bool
@@ -264,9 +263,19 @@ class Cycle:
     def _situation(self, unit: Unit) -> object:
         """Equal for lone pods that would fail alike."""
         pod, snapshot = unit.pods[0], self._snapshot
-        if unit.group is not None or self.placers[pod.shape.scheduler_name].evaluator.profile.always_wake_on:
+        if (
+            unit.group is not None
+            or self.placers[pod.shape.scheduler_name].evaluator.profile.has_users_plugins
+        ):
             return object()
-        return pod.shape, pod.label_key, self._cache.version, snapshot.epoch, len(snapshot.touched)
+        return (
+            pod.shape,
+            snapshot.label_view(pod),
+            snapshot.rules_epoch,
+            snapshot.epoch,
+            self._cache.group_changes,
+            len(snapshot.touched),
+        )
 
     def _wait(self, unit: Unit, profile: Profile, miss: Miss) -> Decision:
         """The entry goes back to the queue, and lets go of any room that it holds."""

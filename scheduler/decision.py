@@ -19,6 +19,7 @@ class Miss:
     plugins: list[str] = field(default_factory=list)
     retry_after_s: float = 0.0
     never_fits: bool = False
+    costly: bool = False
 
 
 @dataclass(slots=True, eq=False)

@@ -106,11 +106,13 @@ class Evaluator:
         return True
 
     def _cluster_plugins(self, pod: Pod, ranking: Ranking) -> tuple[list[Filter], list[tuple[Score, int]]]:
-        found, snapshot = ranking.cluster_plugins.get(pod.label_key), self.snapshot
+        snapshot = self.snapshot
+        labels = pod.label_key if self.profile.has_users_plugins else snapshot.label_view(pod)
+        found = ranking.cluster_plugins.get(labels)
         if found is None or found[0] != snapshot.rules_epoch:
             if len(ranking.cluster_plugins) >= _MAX_LABEL_SETS:
                 ranking.cluster_plugins.clear()
-            found = ranking.cluster_plugins[pod.label_key] = (
+            found = ranking.cluster_plugins[labels] = (
                 snapshot.rules_epoch,
                 self.profile.filters_reading(Reads.CLUSTER, pod, snapshot),
                 self.profile.scorers_reading(Reads.CLUSTER, pod, snapshot),

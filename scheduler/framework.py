@@ -49,9 +49,9 @@ class Nodes:
         amount = self._amounts.get(resource)
         return column + amount * self._extra if amount else column
 
-    def label_is(self, key: str, accepts: Callable[[str | None], bool]) -> Mask:
-        """Asks `accepts` once for each value of a node label, and with None for nodes that lack it."""
-        return self.by_domain(self.snapshot.label(key), accepts)
+    def map_label(self, key: str, judge: Callable[[str | None], Any]) -> Ints:
+        """Asks `judge` once for each value of a node label, and with None for nodes that lack it."""
+        return self.by_domain(self.snapshot.label(key), judge)
 
     def by_domain(self, domains: Domains, judge: Callable[[Any], Any]) -> Ints:
         return np.array([judge(name) for name in domains.names])[domains.codes[self.rows]]

@@ -35,6 +35,7 @@ class Profile:
     binder: Bind
     placement_generators: list[PlacementGenerate]
     placement_scorers: list[tuple[PlacementScore, int]]
+    has_users_plugins: bool  # which may read any part of a pod
     always_wake_on: Wake  # for what the queue cannot judge, because it knows only the default filters
 
     def filters_reading(self, reads: Reads, pod: Pod, snapshot: Snapshot) -> list[Filter]:

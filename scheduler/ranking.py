@@ -23,6 +23,7 @@ class Ranking:
 
     def __init__(self, pod: Pod, profile: Profile, snapshot: Snapshot) -> None:
         self._pod, self._snapshot = pod, snapshot
+        snapshot.read_labels_of(pod.shape)
         self.epoch = snapshot.epoch
         everywhere = Nodes(snapshot)
         self.usable: Mask = snapshot.present  # by the filters that read only Node objects
@@ -44,7 +45,7 @@ class Ranking:
         self._cursor = len(snapshot.touched)
         self._streak = 0
         # The CLUSTER plugins that apply, by labels, as of the snapshot's `rules_epoch`.
-        self.cluster_plugins: dict[bytes, tuple[int, list[Filter], list[tuple[Score, int]]]] = {}
+        self.cluster_plugins: dict[object, tuple[int, list[Filter], list[tuple[Score, int]]]] = {}
 
     def refresh(self) -> None:
         touched = self._snapshot.touched

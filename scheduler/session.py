@@ -25,6 +25,8 @@ from wire.transport import QUEUE, Context
 
 LEASE_PODS = 512
 MAX_ASSUMED_PODS = 20_000
+# Gangs bound pod by pod advance side by side, so a long line would keep each partly bound for long.
+MAX_ASSUMED_PODS_PER_POD = 1_000
 _YIELD_AFTER_S = 0.02
 
 
@@ -80,8 +82,9 @@ class Session:
 
     async def _lease_and_schedule(self) -> None:
         sequence = 0
+        atomic = self._context.config.feature_gates.atomic_gang_bind
         while True:
-            while self._committing_pods > MAX_ASSUMED_PODS:
+            while self._committing_pods > (MAX_ASSUMED_PODS if atomic else MAX_ASSUMED_PODS_PER_POD):
                 await self._drained.wait()
             sequence += 1
             request = LeaseRequest(report=self._take_report(), sequence=sequence, max_pods=LEASE_PODS)
@@ -276,6 +279,7 @@ class Session:
                     message=miss.message,
                     retry_after_s=miss.retry_after_s,
                     never_fits=miss.never_fits,
+                    costly=miss.costly,
                 )
             if miss.message and miss.result != Failure.CONFLICT:
                 self._say_why(decision, miss)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from kubemodel.node import Node
 from kubemodel.pod import Pod
+from kubemodel.selectors import Selector
 from kubemodel.shape import PodTerm, Shape
 from kubemodel.state import ClusterState
 
@@ -36,16 +37,20 @@ class Role(IntEnum):
 
 
 class Kind:
-    """The pods in the snapshot that have one shape, one set of labels and one role."""
+    """The pods in the snapshot that have one shape, one role, and agree on the labels that rules read."""
 
     __slots__ = ("amounts", "counters", "key", "labels", "role", "rows", "shape")
 
-    def __init__(self, pod: Pod, role: Role) -> None:
-        self.key = (pod.shape, pod.label_key, role)
-        self.shape, self.labels, self.role = pod.shape, pod.labels, role
-        self.amounts = amounts_of(pod.shape)
+    def __init__(self, key: "KindKey", labels: dict[str, str]) -> None:
+        self.key = key
+        self.shape, _, self.role = key
+        self.labels = labels
+        self.amounts = amounts_of(self.shape)
         self.rows: dict[int, int] = {}
         self.counters: dict[Counter, int] = {}  # with this kind's weight in each
+
+
+KindKey = tuple[Shape, tuple[str | None, ...], Role]
 
 
 class Resident(NamedTuple):
@@ -124,7 +129,8 @@ class Snapshot:
         self.epoch = 0  # moves on when a node changes or `touched` starts again
         self.rules_epoch = 0  # moves on when `terms`, a namespace or a service changes
         self._unused: list[int] = []
-        self._kinds: dict[tuple[Shape, bytes, Role], Kind] = {}
+        self._label_keys: tuple[str, ...] = ()  # that some selector reads
+        self._kinds: dict[KindKey, Kind] = {}
         self._requested: dict[str, Ints] = {}
         self._requested_cells: dict[str, Any] = {}  # the same memory, quicker to change one cell of
         self._counters: dict[Hashable, Counter] = {}
@@ -193,8 +199,31 @@ class Snapshot:
                     _spread(column, kind, kind.amounts[resource])
         return column
 
+    def label_view(self, pod: Pod) -> tuple[str | None, ...]:
+        """The pod's labels, as far as any selector reads them. An index label thus costs nothing."""
+        return tuple(map(pod.labels.get, self._label_keys)) if self._label_keys else ()
+
+    def read_labels(self, selector: Selector | None) -> None:
+        """Makes kinds differ in the selector's keys from now on."""
+        if fresh := [term.key for term in selector or () if term.key not in self._label_keys]:
+            self._label_keys += tuple(dict.fromkeys(fresh))
+            self.forget_counters()
+            self._kinds, self.terms, self.priorities = {}, {}, {}
+            for pod, row, role in self.residents.values():
+                kind = self._kinds.get((pod.shape, self.label_view(pod), role)) or self._new_kind(pod, role)
+                kind.rows[row] = kind.rows.get(row, 0) + 1
+
+    def read_labels_of(self, shape: Shape) -> None:
+        for _, _, term in terms_of(shape):
+            self.read_labels(term.selector)
+        for constraint in shape.spread:
+            self.read_labels(constraint.selector)
+
     def counter(self, key: Hashable, weigh: Callable[[Kind], int]) -> Counter:
-        """Counts residents by `weigh`, which must give the same answers for the same key."""
+        """Counts residents by `weigh`, which must give the same answers for the same key.
+
+        It may read the labels that pods' rules and services read, and those given to `read_labels`.
+        """
         counter = self._counters.get(key)
         if counter is None:
             if len(self._counters) >= _MAX_COUNTERS:
@@ -261,7 +290,10 @@ class Snapshot:
 
     def _count(self, resident: Resident, sign: int) -> None:
         pod, row, role = resident
-        kind = self._kinds.get((pod.shape, pod.label_key, role)) or self._new_kind(pod, role)
+        kind = self._kinds.get((pod.shape, self.label_view(pod), role))
+        if kind is None:
+            self.read_labels_of(pod.shape)
+            kind = self._new_kind(pod, role)
         cells = self._requested_cells
         for resource, amount in kind.amounts.items():
             if resource in cells:
@@ -286,7 +318,7 @@ class Snapshot:
             self.epoch += 1
 
     def _new_kind(self, pod: Pod, role: Role) -> Kind:
-        kind = Kind(pod, role)
+        kind = Kind((pod.shape, self.label_view(pod), role), pod.labels)
         self._kinds[kind.key] = kind
         for counter in self._counters.values():
             if weight := int(counter.weigh(kind)):

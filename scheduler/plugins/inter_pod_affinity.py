@@ -106,7 +106,7 @@ class InterPodAffinity(Filter, Score):
 
     def _aimed_at(self, pod: Pod, snapshot: Snapshot) -> list[Term]:
         """The residents' terms that select this pod."""
-        key = (snapshot, snapshot.rules_epoch, pod.shape.namespace, pod.label_key)
+        key = (snapshot, snapshot.rules_epoch, pod.shape.namespace, snapshot.label_view(pod))
         if self._aimed[0] != key:
             self._aimed = (
                 key,

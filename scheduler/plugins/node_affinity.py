@@ -81,7 +81,7 @@ def _term_mask(term: NodeTerm, snapshot: Snapshot) -> Mask:
 def _label_mask(requirement: Requirement, snapshot: Snapshot) -> Mask:
     if requirement.operator not in ("In", "NotIn"):
         return snapshot.memo(
-            requirement, lambda: Nodes(snapshot).label_is(requirement.key, requirement.accepts)
+            requirement, lambda: Nodes(snapshot).map_label(requirement.key, requirement.accepts)
         )
     # Looked up by value, because a label such as the hostname has as many values as there are nodes.
     label = snapshot.label(requirement.key)

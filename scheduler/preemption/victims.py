@@ -9,7 +9,6 @@ from kubemodel.pod import Pod
 from kubemodel.state import NO_MEMBERS
 from kubemodel.times import parse_time
 from scheduler.evaluator import Evaluator
-from scheduler.framework import Reads
 from scheduler.snapshot import Resident, Role, Snapshot
 from scheduler.unit import Unit
 
@@ -174,13 +173,11 @@ def reprieve(evaluator: Evaluator, placement: list[Resident], victims: list[Vict
     demand: dict[int, Counter[str]] = {}
     for pod, row, _ in placement:
         demand.setdefault(row, Counter()).update(pod.shape.requests)
-    kinds = list({(item.pod.shape, item.pod.label_key): item.pod for item in placement}.values())
+    kinds = list({item.pod.shape: item.pod for item in placement}.values())
     ports = any(pod.shape.host_ports for pod in kinds)
     rules = [pod for pod in kinds if pod.shape.has_pod_rules]
     # With a filter of the user's, only the filters themselves can tell what a victim changes.
-    opaque = any(
-        plugin.reads is not Reads.NODES and not is_built_in(plugin) for plugin in evaluator.profile.filters
-    )
+    opaque = evaluator.profile.has_users_plugins
 
     def has_room(row: int) -> bool:
         return all(
@@ -207,7 +204,3 @@ def reprieve(evaluator: Evaluator, placement: list[Resident], victims: list[Vict
             snapshot.rollback(mark)
             evicted.append(victim)
     return evicted
-
-
-def is_built_in(plugin: object) -> bool:
-    return type(plugin).__module__.startswith("scheduler.plugins.")

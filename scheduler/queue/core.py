@@ -30,6 +30,7 @@ from wire.generated.queue_pb2 import Failure
 GATED_NOTICE_AFTER_S = 0.5
 _FIRST_CONFLICT_DELAY_S = 0.005
 _HISTORY = 5
+_MAX_BACKOFFS_CUT_SHORT = 32
 _RESULT_NAMES = {number: name.lower() for name, number in Failure.Result.items()}
 
 
@@ -72,9 +73,11 @@ class SchedulingQueue:
             self._recent.add(happenings)
         if happenings:
             event = "NodeUpdate" if happenings.nodes_changed else "AssignedPodUpdate"
-            for cohort in list(self._cohorts.values()):
-                if cohort.released is None and happenings.could_help(cohort.kinds, cohort.wake_on):
-                    self._wake(cohort, event, now_s, recheck_size=happenings.nodes_changed)
+            asleep = (cohort for cohort in self._cohorts.values() if cohort.released is None)
+            helped = [cohort for cohort in asleep if happenings.could_help(cohort.kinds, cohort.wake_on)]
+            for cohort in helped:
+                self._wake(cohort, event, now_s, recheck_size=happenings.nodes_changed)
+            self._keep_order([cohort.released for cohort in helped if cohort.released], now_s)
         self._choose_reserver(now_s)
 
     def room_freed(self, now_s: float) -> None:
@@ -197,7 +200,7 @@ class SchedulingQueue:
         waits = result in (Failure.UNSCHEDULABLE, Failure.WAITING_ON_PREEMPTION)
         entry.errors = 0 if waits else entry.errors + 1
         entry.backoff_until_s = now_s + self._backoff_s(entry, result)
-        entry.may_skip_backoff = waits
+        entry.may_skip_backoff, entry.costly = waits, failure.costly
         if not waits:
             self._move(entry, State.BACKOFF, "ScheduleAttemptFailure", now_s)
             return
@@ -206,12 +209,16 @@ class SchedulingQueue:
             self.reserving.block(entry, now_s)
         else:
             self.reserving.unblock(entry)
-        kinds = list({(pod.shape, pod.label_key): pod for pod in entry.pods}.values())
         wake_on = Wake(failure.wake_on)
+        labelled = Wake.PODS in wake_on  # Otherwise no rule reads their labels.
+        kinds = list({(pod.shape, labelled and pod.label_key): pod for pod in entry.pods}.values())
         if changed or self._recent.could_help(failure.snapshot_version, kinds, wake_on):
-            entry.never_fits = False
+            if not (entry.raced or entry.costly):
+                entry.backoff_until_s = now_s  # It keeps its place in line, but not twice in a row.
+            entry.never_fits, entry.raced = False, True
             self._release(entry, "ScheduleAttemptFailure", now_s)
         else:
+            entry.raced = False
             self._park(entry, kinds, wake_on, failure.retry_after_s, now_s)
 
     def reports_ended(self, now_s: float) -> None:
@@ -253,18 +260,13 @@ class SchedulingQueue:
         special = wake_on & (Wake.ANYTHING | Wake.HELD) or entry.never_fits or entry is self.reserving.entry
         if special or len(kinds) > 1 or pod.nominated_node:
             return entry.key
+        kind = (pod.shape, Wake.PODS in wake_on and pod.label_key, wake_on)
         if entry.key.startswith(POD_PREFIX):
-            return pod.shape, pod.label_key, wake_on
+            return kind
         group = self._state.group(entry.key)
         if group is None or group.composite or self._state.members[entry.key].placed:
             return entry.key
-        return (
-            pod.shape,
-            pod.label_key,
-            wake_on,
-            len(entry.pods),
-            msgspec.structs.replace(group, key="", uid="", workload=""),
-        )
+        return kind, len(entry.pods), msgspec.structs.replace(group, key="", uid="", workload="")
 
     def _wake(self, cohort: Cohort, event: str, now_s: float, *, recheck_size: bool = False) -> None:
         if cohort.released is None and (entry := cohort.members.first()) is not None:
@@ -273,6 +275,24 @@ class SchedulingQueue:
             entry.never_fits &= not recheck_size
             self._release(entry, event, now_s)
             entry.cohort, cohort.released = cohort, entry
+
+    def _keep_order(self, woken: list[Entry], now_s: float) -> None:
+        """Room goes to the first in line among those that waited for it, even one that is backing off."""
+        last = max((entry.order for entry in woken if entry.state is State.ACTIVE), default=None)
+        if last is not None:
+            passed = [
+                entry
+                for entry in woken
+                if entry.state is State.BACKOFF and entry.order < last and not entry.costly
+            ]
+            for entry in sorted(passed, key=lambda entry: entry.order)[:_MAX_BACKOFFS_CUT_SHORT]:
+                self._end_backoff(entry, now_s)
+
+    def _end_backoff(self, entry: Entry, now_s: float) -> None:
+        # It stays its cohort's one released member.
+        cohort, entry.cohort = entry.cohort, None
+        self._move(entry, State.ACTIVE, "BackoffComplete", now_s)
+        entry.cohort = cohort
 
     def _release(self, entry: Entry, event: str, now_s: float) -> None:
         # Room that was freed or held for an entry must not go to others while it sits out a backoff.
@@ -332,13 +352,10 @@ class SchedulingQueue:
             self._timers.discard(entry)
             if entry.state is State.GATED:
                 gated.append(entry)
+            elif entry.state is State.BACKOFF:
+                self._end_backoff(entry, now_s)
             else:
-                # It keeps its place in its cohort, which would otherwise release one more with each backoff.
-                cohort, entry.cohort = (
-                    (entry.cohort, None) if entry.state is State.BACKOFF else (None, entry.cohort)
-                )
-                self._move(entry, State.ACTIVE, "BackoffComplete", now_s)
-                entry.cohort = cohort
+                self._move(entry, State.ACTIVE, "RetryTimeout", now_s)
         if self._flush_at_s is not None and self._flush_at_s <= now_s:
             self._flush_at_s = None
             for cohort in list(self._cohorts.values()):

@@ -39,6 +39,8 @@ class Entry:
     errors: int = 0  # in a row
     backoff_until_s: float = 0.0
     may_skip_backoff: bool = True
+    raced: bool = False  # its last attempt missed a helpful event
+    costly: bool = False  # its last attempt used up a search's budget
     cohort: "Cohort | None" = None
     changed: bool = False  # while it was leased
     blocked_since_s: float | None = None

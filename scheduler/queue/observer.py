@@ -15,9 +15,10 @@ from wire.informer import Change
 
 @dataclass
 class Observed:
-    entries: dict[str, bool] = field(default_factory=dict)  # True if the change deserves a new attempt
-    groups: dict[str, bool] = field(default_factory=dict)  # likewise, by group key
-    roots: dict[str, None] = field(default_factory=dict)  # of those groups, now and before
+    # Lone pods' entry keys and group keys, in order of arrival. True if the change deserves a new attempt.
+    touched: dict[str, bool] = field(default_factory=dict)
+    entries: dict[str, bool] = field(default_factory=dict)  # the same, as the entries that they belong to
+    roots: dict[str, None] = field(default_factory=dict)  # of the groups, now and before
     happenings: Happenings = field(default_factory=Happenings)
 
 
@@ -40,7 +41,12 @@ class Observer:
                 self._pod_changed(old, pod, seen)
             else:
                 self._object_changed(resource, key, None if deleted else msgspec.json.decode(data), seen)
-        for key, retry in seen.groups.items():
+        if self._generation is Generation.PERMIT:  # Members age one by one, not by group.
+            seen.entries = {key: retry for key, retry in seen.touched.items() if key.startswith(POD_PREFIX)}
+        for key, retry in seen.touched.items():
+            if key.startswith(POD_PREFIX):
+                seen.entries[key] = retry
+                continue
             root = state.root_of(key)
             seen.roots[root] = None
             if self._generation is Generation.GROUP_CYCLE:
@@ -90,10 +96,16 @@ class Observer:
         if not either.group or self._generation is not Generation.GROUP_CYCLE:
             if not (was_placed and (placed or pod is None)):
                 key = POD_PREFIX + either.key
-                seen.entries[key] = retry or seen.entries.get(key, False)
+                seen.touched[key] = retry or seen.touched.get(key, False)
             if not either.group or self._generation is Generation.PLAIN:
                 return
-        seen.groups[either.group] = retry or seen.groups.get(either.group, False)
+        if (
+            old is None
+            and either.group in seen.touched
+            and len(self._state.members.get(either.group, NO_MEMBERS).waiting) == 1
+        ):
+            del seen.touched[either.group]  # A group is as old as its first pod.
+        seen.touched[either.group] = retry or seen.touched.get(either.group, False)
         if pod is not None and pod.node and pod.annotations:
             self._watchdog.member_bound(pod)
         if (
@@ -120,8 +132,8 @@ class Observer:
         elif self._generation is Generation.PLAIN:
             pass
         elif resource in GROUP_RESOURCES:
-            seen.groups.update(dict.fromkeys([root_before, *state.subtree(group)], True))
+            seen.touched.update(dict.fromkeys([root_before, *state.subtree(group)], True))
             # A victim that had to go with its whole group may now go alone.
             seen.happenings.everything |= manifest is None and bool(state.bound_under(group))
         elif resource == resources.WORKLOADS:
-            seen.groups.update((name, True) for name in state.members if name.startswith(f"{group}/"))
+            seen.touched.update((name, True) for name in state.members if name.startswith(f"{group}/"))

@@ -311,7 +311,7 @@ async def test_replicas_of_one_workload_are_independent():
 @pytest.mark.parametrize(
     ("odd", "message"),
     [
-        ({"priority": 5}, "same priority as the pod group's priority, got 5 and 0"),
+        ({"priority": 5}, "same priority, got 0 and 5"),
         ({"schedulerName": "muster"}, "same scheduler name, got default-scheduler and muster"),
         (
             {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]},
@@ -326,6 +326,18 @@ async def test_an_odd_member_fails_the_group_and_says_why(odd, message):
         await asyncio.sleep(3)
         assert await bound(sim) == {}
         assert message in await why(sim, "g-0")
+
+
+@pytest.mark.parametrize(("group_spec", "members_bound"), [({"priority": 1}, 0), ({}, 1)])
+@simulated
+async def test_members_must_have_the_priority_of_a_group_that_names_one(group_spec, members_bound):
+    async with simulation() as sim:
+        await sim.client.create(*slots(1), pod_group("g", 1, **group_spec), pod("g-0", group="g", priority=5))
+        await asyncio.sleep(3)
+        assert len(await bound(sim)) == members_bound
+        assert members_bound or "same priority as the pod group's priority, got 5 and 1" in await why(
+            sim, "g-0"
+        )
 
 
 @simulated

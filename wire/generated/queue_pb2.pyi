@@ -60,6 +60,7 @@ class Failure(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     RETRY_AFTER_S_FIELD_NUMBER: _builtins.int
     NEVER_FITS_FIELD_NUMBER: _builtins.int
+    COSTLY_FIELD_NUMBER: _builtins.int
     lease: _builtins.int
     result: Global___Failure.Result.ValueType
     snapshot_version: _builtins.int
@@ -70,6 +71,8 @@ class Failure(_message.Message):
     """wake the entry by then, whatever happens"""
     never_fits: _builtins.bool
     """not even on an empty cluster"""
+    costly: _builtins.bool
+    """the attempt used up a search's budget"""
     @_builtins.property
     def plugins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -83,10 +86,11 @@ class Failure(_message.Message):
         message: _builtins.str = ...,
         retry_after_s: _builtins.float = ...,
         never_fits: _builtins.bool = ...,
+        costly: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "message", b"message", "never_fits", b"never_fits", "plugins", b"plugins", "result", b"result", "retry_after_s", b"retry_after_s", "snapshot_version", b"snapshot_version", "wake_on", b"wake_on"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["costly", b"costly", "lease", b"lease", "message", b"message", "never_fits", b"never_fits", "plugins", b"plugins", "result", b"result", "retry_after_s", b"retry_after_s", "snapshot_version", b"snapshot_version", "wake_on", b"wake_on"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

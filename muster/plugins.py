@@ -1,0 +1,45 @@
+"""Everything that a scheduler plugin needs to import. docs/plugins.md is the guide."""
+
+from kubemodel.pod import Pod
+from scheduler.framework import (
+    Bind,
+    Candidates,
+    Filter,
+    Nodes,
+    Permit,
+    PlacementGenerate,
+    PlacementScore,
+    PostFilter,
+    PreEnqueue,
+    PreFilter,
+    QueuedEntry,
+    QueueSort,
+    Reads,
+    Rejection,
+    Reserve,
+    Score,
+)
+from scheduler.snapshot import Ints
+from scheduler.wake import Wake
+
+__all__ = [
+    "Bind",
+    "Candidates",
+    "Filter",
+    "Ints",
+    "Nodes",
+    "Permit",
+    "PlacementGenerate",
+    "PlacementScore",
+    "Pod",
+    "PostFilter",
+    "PreEnqueue",
+    "PreFilter",
+    "QueueSort",
+    "QueuedEntry",
+    "Reads",
+    "Rejection",
+    "Reserve",
+    "Score",
+    "Wake",
+]
