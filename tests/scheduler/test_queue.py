@@ -42,7 +42,7 @@ async def test_queue_orders(order, urgent, expected):
             [pod("urgent", priority=1)] * urgent,
         ):
             await sim.client.create(*manifests)
-            await asyncio.sleep(20)
+            await asyncio.sleep(5)
         await sim.client.create(node("n", 3))
         await asyncio.sleep(1)
         assert {name.partition("-")[0] for name in await bound(sim)} == expected
