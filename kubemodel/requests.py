@@ -32,6 +32,20 @@ def effective_requests(spec: Manifest, stand_ins: Mapping[str, int] | None = Non
     return _sum(total, amounts(spec.get("overhead")))
 
 
+def scoring_requests(spec: Manifest) -> tuple[dict[str, int], dict[str, int]]:
+    """What a pod counts as in NodeResourcesFit's score: while it is being placed, and once it is on a node.
+
+    The two differ only with pod-level requests, which 1.34 leaves out of the first. In the second they
+    limit the stand-ins to resources that nothing in the pod asks for.
+    """
+    incoming = effective_requests({**spec, "resources": None}, SCORING_STAND_INS)
+    if not (spec.get("resources") or {}).get("requests"):
+        return incoming, incoming
+    named = effective_requests(spec)
+    missing = {name: amount for name, amount in SCORING_STAND_INS.items() if name not in named}
+    return incoming, effective_requests(spec, missing)
+
+
 def _sum(left: dict[str, int], right: dict[str, int]) -> dict[str, int]:
     return {name: left.get(name, 0) + right.get(name, 0) for name in left | right}
 

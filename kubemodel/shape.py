@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from kubemodel.node import Node
-from kubemodel.requests import SCORING_STAND_INS, effective_requests
+from kubemodel.requests import effective_requests, scoring_requests
 from kubemodel.resources import Manifest
 from kubemodel.selectors import (
     UNSCHEDULABLE_TAINT,
@@ -77,6 +77,8 @@ class Shape:
     priority: int
     may_preempt: bool
     requests: dict[str, int]  # positive amounts only; includes {"pods": 1}
+    incoming_cpu: int  # this and the next three: see `scoring_requests`
+    incoming_memory: int
     scoring_cpu: int
     scoring_memory: int
     node_name: str
@@ -125,7 +127,7 @@ def compile_shape(namespace: str, spec: Manifest) -> Shape:
         affinity.get(name) or {} for name in ("nodeAffinity", "podAffinity", "podAntiAffinity")
     )
     required_nodes = to_nodes.get(_REQUIRED)
-    scoring = effective_requests(spec, SCORING_STAND_INS)
+    incoming, scoring = scoring_requests(spec)
     requests = {name: value for name, value in sorted(effective_requests(spec).items()) if value > 0}
     spread = tuple(map(Spread.parse, spec.get("topologySpreadConstraints") or ()))
     containers = [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
@@ -134,6 +136,8 @@ def compile_shape(namespace: str, spec: Manifest) -> Shape:
         "scheduler_name": spec.get("schedulerName") or "default-scheduler",
         "priority": spec.get("priority") or 0,
         "may_preempt": spec.get("preemptionPolicy") != "Never",
+        "incoming_cpu": incoming.get("cpu", 0),
+        "incoming_memory": incoming.get("memory", 0),
         "scoring_cpu": scoring.get("cpu", 0),
         "scoring_memory": scoring.get("memory", 0),
         "node_name": spec.get("nodeName") or "",

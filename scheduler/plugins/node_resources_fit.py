@@ -57,9 +57,9 @@ class NodeResourcesFit(Filter, Score):
         weights: Any = 0
         for resource, weight in self._weights.items():
             if resource == "cpu":
-                requested = nodes.requested(SCORING_CPU) + shape.scoring_cpu
+                requested = nodes.requested(SCORING_CPU) + shape.incoming_cpu
             elif resource == "memory":
-                requested = nodes.requested(SCORING_MEMORY) + shape.scoring_memory
+                requested = nodes.requested(SCORING_MEMORY) + shape.incoming_memory
             elif counts_in_scores(resource, pod):
                 requested = nodes.requested(resource) + shape.requests.get(resource, 0)
             else:

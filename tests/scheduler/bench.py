@@ -30,10 +30,12 @@ class Workbench:
             resource = BY_KIND[manifest["apiVersion"], manifest["kind"]]
             if resource.namespaced:
                 manifest["metadata"].setdefault("namespace", "default")
-            status = manifest.get("status")
+            status, deletion = manifest.get("status"), manifest["metadata"].get("deletionTimestamp")
             manifest = admit_create(resource, manifest, {})
             if status and resource.name == resources.PODS:
                 manifest["status"] = status
+            if deletion:
+                manifest["metadata"]["deletionTimestamp"] = deletion
             version = next(self._versions)
             manifest["metadata"] |= {"uid": f"uid-{version}", "creationTimestamp": "2026-01-01T00:00:00Z"}
             self.cache.apply(

@@ -1,4 +1,4 @@
-"""What kube-scheduler 1.34.3 decided on 24 seeded random clusters, probe by probe."""
+"""What kube-scheduler 1.34.3 decided on seeded random clusters, probe by probe."""
 
 import gzip
 import json
@@ -11,12 +11,18 @@ from kubemodel.resources import key_of
 from scheduler.framework import Nodes
 from tests.scheduler.bench import Workbench
 
-RECORDING = Path(__file__).parent / "data" / "kube-scheduler-1.34.3-decisions.jsonl.gz"
-CLUSTERS = [json.loads(line) for line in gzip.decompress(RECORDING.read_bytes()).splitlines()]
+
+def load(name):
+    path = Path(__file__).parent / "data" / f"{name}.jsonl.gz"
+    return [json.loads(line) for line in gzip.decompress(path.read_bytes()).splitlines()]
 
 
-def test_the_recording_is_whole():
-    assert sum(len(cluster["probes"]) for cluster in CLUSTERS) == 600
+CLUSTERS = load("common-rules") + load("rarer-rules")
+
+
+def test_the_recordings_are_whole():
+    assert sum(len(cluster["probes"]) for cluster in CLUSTERS[:24]) == 600
+    assert sum(len(cluster["probes"]) for cluster in CLUSTERS[24:]) == 300
 
 
 @pytest.mark.parametrize("index", range(len(CLUSTERS)))
