@@ -9,6 +9,7 @@ from apiserver_stub.registry import Registry
 from apiserver_stub.status import merge_status, revised
 from apiserver_stub.store import Origin, Store
 from kubemodel import errors
+from kubemodel.config import FeatureGates
 from kubemodel.errors import ApiError
 from kubemodel.group import SCHEDULED_CONDITIONS
 from kubemodel.pod import BINDING, ROOM_HELD, Pod
@@ -50,16 +51,17 @@ class Committer:
         events: Events,
         before_bind: Callable[[str, str], None],
         *,
-        groups: bool,
+        gates: FeatureGates,
     ) -> None:
-        """`before_bind(writer, pod key)` may refuse. Without `groups`, pods' groups mean nothing."""
+        """`before_bind(writer, pod key)` may refuse."""
         self._store = store
         self._ledger = ledger
         self._state = ledger.state
         self._registry = registry
         self._events = events
         self._before_bind = before_bind
-        self._groups = groups
+        self._groups = gates.generic_workload and gates.gang_scheduling
+        self._trees = gates.workload_scheduling_cycle  # whether composites' minimums are promised
         self._fenced: dict[str, None] = {}
         self._last_bound_status: tuple[Manifest | None, str, Manifest] = (None, "", {})
 
@@ -100,6 +102,14 @@ class Committer:
             why = "is being deleted, cannot be assigned to a host" if pod.deletion else "has scheduling gates"
             raise errors.conflict("pods/binding", pod.name, f"pod {pod.name} {why}")
         self._write_binding(key, node, annotations)
+
+    def check_deletion(self, key: str, cause: str) -> None:
+        """Refuses a rollback that the gang's last bind has overtaken."""
+        pod = self._state.pods.get(key)
+        if cause != "GangRollback" or pod is None or not pod.group:
+            return
+        if all(map(self._state.reaches_minimum, self._with_ancestors({pod.group: 0}))):
+            raise errors.conflict(PODS, pod.name, "its gang has become whole, and needs no rollback")
 
     def _apply(self, plan: Plan, rivals: Rivals, after_refusal: bool) -> None:
         keys, uids, nodes = plan.pods, plan.uids, list(plan.nodes)
@@ -150,10 +160,13 @@ class Committer:
                 raise stale(f"group {key} was changed or deleted")
             if key in rivals.roots:
                 raise stale(f"another writer placed members of {key}")
-            if plan.whole and not state.reaches_minimum(key, added):
+            # The last of a gang's per-pod binds leaves a mark that says it is whole, so that must be true.
+            if (plan.whole or plan.binding == "whole") and not state.reaches_minimum(key, added):
                 raise stale(f"group {key} would stay below its minimum of {group.min_count}")
 
     def _with_ancestors(self, keys: dict[str, int]) -> list[str]:
+        if not self._trees:
+            return list(keys)
         try:
             above = [group.key for key in keys for group in self._state.ancestors(key)]
         except BrokenTree as error:
@@ -161,7 +174,7 @@ class Committer:
         return list(dict.fromkeys([*keys, *above]))
 
     def _bind(self, plan: Plan, pods: list[Pod], nodes: list[str]) -> None:
-        annotations = {BINDING: plan.binding} if plan.binding else None
+        annotations = {BINDING: f"{plan.binding}@{plan.snapshot_version}"} if plan.binding else None
         origin = self._store.origin
         for pod, node in zip(pods, nodes, strict=True):
             self._before_bind(origin.writer, pod.key)

@@ -68,7 +68,7 @@ class ApiServer:
             self.registry,
             self.events,
             lambda writer, key: self.intercept(writer, "bind", resources.PODS, key),
-            groups=config.feature_gates.generic_workload and config.feature_gates.gang_scheduling,
+            gates=config.feature_gates,
         )
         # Called with (writer, verb, resource, key) before each operation; a fault raises ApiError from it.
         self.intercept: Callable[[str, str, str, str], None] = lambda writer, verb, resource, key: None
@@ -148,6 +148,7 @@ class ApiServer:
         if verb == pb.Operation.EVICT:
             return registry.evict(key, operation.uid, grace_s, message=operation.message), "deleted"
         cause, message = operation.cause, operation.message
+        self.committer.check_deletion(key, cause)
         return registry.delete(resource, key, operation.uid, grace_s, cause=cause, message=message), "deleted"
 
     async def _commit(self, request: pb.CommitRequest) -> pb.CommitResponse:

@@ -32,10 +32,10 @@ class CommitPipeline:
             self._changed.notify()
         self._waiting.append((plan, done))
 
-    async def commit(self, plan: Plan) -> Refusal | None:
+    def commit(self, plan: Plan) -> asyncio.Future[Refusal | None]:
         answer: asyncio.Future[Refusal | None] = asyncio.get_running_loop().create_future()
         self.submit(plan, lambda refusal, _: None if answer.done() else answer.set_result(refusal))
-        return await answer
+        return answer
 
     async def run(self) -> None:
         """Raises Unavailable or ApiError when the API server stays away, or has fenced the session."""

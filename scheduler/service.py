@@ -46,7 +46,11 @@ class SchedulerService:
         match topic:
             case "status":
                 leases = self._session.leases if self._session else 0
-                return {"assumed": len(cache.assumed), "leases": leases, "version": cache.version}
+                counts = {"assumed": len(cache.assumed), "leases": leases}
+                return counts | {
+                    "conflicts": int(self._metrics.conflicts.values[()]),
+                    "version": cache.version,
+                }
             case "cache":
                 residents = cache.snapshot.residents.items()
                 return {

@@ -1,7 +1,7 @@
 """One scheduler session: lease, cycle, permit, bind, report. It ends when a peer drops it or stays away."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -143,7 +143,8 @@ class Session:
         if decision.miss is not None:
             if len(self._waiting_room) and decision.victims:
                 self._turn_out_victims_at_permit(decision)
-            self._spawn(self._hold_room(decision, plan))
+            # Sent at once: later plans count on its evictions, and must not overtake it.
+            self._spawn(self._hold_room(decision, self._pipeline.commit(plan)))
             return
         if profile.reserve:
             self._reserved[decision.leases[0]] = decision
@@ -242,10 +243,10 @@ class Session:
             self._give_up(decision)
         self._finish(decision, None if refusal is None else _refused(refusal), version)
 
-    async def _hold_room(self, decision: Decision, plan: Plan) -> None:
-        """Commits evictions and nominations, or a reservation, or the release of either."""
+    async def _hold_room(self, decision: Decision, answer: Awaitable[Refusal | None]) -> None:
+        """Sees through evictions and nominations, or a reservation, or the release of either."""
         started_s = now_s()
-        refusal = await self._pipeline.commit(plan)
+        refusal = await answer
         version = self._pipeline.version
         if refusal is None:
             await self._informer.reach(version)

@@ -73,10 +73,7 @@ class WaitingRoom:
             self._reject(key, "the pod group was deleted while its pods waited on permit", now_s, verdicts)
         elif state.members.get(key, NO_MEMBERS).placed + len(gang.members) >= group.min_count:
             del self._gangs[key]
-            # Composites are not enforced in this generation, so their minimums must not be rechecked.
-            verdicts.allowed.append(
-                (_merged(key, gang.members, whole=not group.parent), now_s - gang.since_s)
-            )
+            verdicts.allowed.append((_merged(key, gang.members), now_s - gang.since_s))
         elif now_s >= gang.deadline_s:
             waited = f"{gang.deadline_s - gang.since_s:g}s"
             self._reject(
@@ -91,7 +88,7 @@ class WaitingRoom:
         verdicts.rejected += [(member, why, now_s - gang.since_s) for member in gang.members]
 
 
-def _merged(key: str, members: list[Decision], *, whole: bool) -> Decision:
+def _merged(key: str, members: list[Decision]) -> Decision:
     first = members[0]
     assert first.plan is not None
     for member in members[1:]:
@@ -100,7 +97,7 @@ def _merged(key: str, members: list[Decision], *, whole: bool) -> Decision:
         first.plan.uids.extend(member.plan.uids)
         first.plan.nodes.extend(member.plan.nodes)
         first.plan.dependent |= member.plan.dependent
-    first.plan.entry, first.plan.whole = key, whole
+    first.plan.entry, first.plan.whole = key, True
     first.pods = [member.pods[0] for member in members]
     first.leases = tuple(lease for member in members for lease in member.leases)
     return first

@@ -9,6 +9,7 @@ from kubemodel.pod import Pod, decode_pod
 from kubemodel.state import GROUP_RESOURCES, NO_MEMBERS, ClusterState
 from scheduler.entries import POD_PREFIX, Generation
 from scheduler.queue.hints import Happenings
+from scheduler.queue.nominations import Nominations
 from scheduler.queue.watchdog import Watchdog
 from wire.informer import Change
 
@@ -23,10 +24,13 @@ class Observed:
 
 
 class Observer:
-    def __init__(self, state: ClusterState, generation: Generation, watchdog: Watchdog) -> None:
+    def __init__(
+        self, state: ClusterState, generation: Generation, watchdog: Watchdog, nominations: Nominations
+    ) -> None:
         self._state = state
         self._generation = generation
         self._watchdog = watchdog
+        self._nominations = nominations
 
     def observe(self, changes: list[Change], version: int) -> Observed:
         state, seen = self._state, Observed()
@@ -35,6 +39,8 @@ class Observer:
             if resource == resources.PODS:
                 pod = None if deleted else decode_pod(data)
                 old = state.set_pod(key, pod)
+                if (old is not None and old.nominated_node) or (pod is not None and pod.nominated_node):
+                    self._nominations.pod_changed(key, pod)
                 if old is not None and pod is not None and (old.uid != pod.uid or old.group != pod.group):
                     self._pod_changed(old, None, seen)
                     old = None

@@ -6,6 +6,7 @@ from typing import Any
 
 from kubemodel import resources
 from kubemodel.errors import ApiError
+from kubemodel.pod import BINDING, ROOM_HELD, Pod
 from kubemodel.state import SCHEDULING_RESOURCES, ClusterState
 from kubemodel.times import format_time
 from scheduler.conditions import Conditions
@@ -13,8 +14,9 @@ from scheduler.configuration import load_profiles
 from scheduler.entries import POD_PREFIX, Generation
 from scheduler.queue.core import SchedulingQueue
 from scheduler.queue.entry import Entry, State
+from scheduler.queue.nominations import Nominations
 from scheduler.queue.observer import Observer
-from scheduler.queue.watchdog import Watchdog
+from scheduler.queue.watchdog import SETTLED, Watchdog
 from wire import methods, operations
 from wire.clock import Signal, now_s
 from wire.generated import queue_pb2 as pb
@@ -45,8 +47,9 @@ class QueueService:
         self._profiles = load_profiles(config)
         generation = Generation.of(config.feature_gates)
         self._queue = SchedulingQueue(config, self._state, self._profiles)
-        self._watchdog = Watchdog(self._state, config.scheduling)
-        self._observer = Observer(self._state, generation, self._watchdog)
+        self._watchdog = Watchdog(self._state, config.scheduling, trees=generation is Generation.GROUP_CYCLE)
+        self._nominations = Nominations(config.scheduling.preemption_timeout)
+        self._observer = Observer(self._state, generation, self._watchdog, self._nominations)
         self._informer = Informer(context.transport, SCHEDULING_RESOURCES, self._on_changes)
         self._writer = Writer(context)
         self._conditions = Conditions(self._informer, self._writer)
@@ -117,7 +120,11 @@ class QueueService:
         seen = self._observer.observe(changes, self._informer.relevant_version)
         self._queue.update(seen.entries, seen.happenings, now)
         for root in seen.roots:
-            self._watchdog.review(root, now, restarted=not self._informer.synced)
+            for pod in self._watchdog.review(root, now, restarted=not self._informer.synced):
+                mark = {"metadata": {"annotations": {BINDING: SETTLED}}}
+                self._writer.submit(
+                    ("mark", pod.key), operations.patch(resources.PODS, pod.key, mark, pod.uid)
+                )
         self._changed()
 
     def _changed(self) -> None:
@@ -220,7 +227,9 @@ class QueueService:
     def _next_deadline_s(self) -> float | None:
         timeout_s = self._context.config.queue.lease_timeout
         deadlines = [session.heard_s + timeout_s for session in self._sessions.values() if session.leases]
-        deadlines += filter(None, (self._queue.next_deadline_s(), self._watchdog.next_deadline_s()))
+        deadlines += filter(
+            None, (part.next_deadline_s() for part in (self._queue, self._watchdog, self._nominations))
+        )
         return min(deadlines, default=None)
 
     async def _keep_time(self) -> None:
@@ -239,7 +248,15 @@ class QueueService:
                         resources.PODS, pod.key, pod.uid, cause=teardown.cause, message=teardown.message
                     )
                     self._writer.submit(("delete", pod.key), delete)
+            for key in self._nominations.due(now):
+                self._clear_nomination(self._state.pods[key])
             self._changed()
+
+    def _clear_nomination(self, pod: Pod) -> None:
+        if pod.shape.scheduler_name in self._profiles:
+            status = {"nominatedNodeName": None, "conditions": [{"type": ROOM_HELD, "status": None}]}
+            clear = operations.set_status(resources.PODS, pod.key, status, pod.uid, if_unbound=True)
+            self._writer.submit(("nomination", pod.key), clear)
 
     def _tell_gated(self, entry: Entry) -> None:
         groups = [entry.pods[0].group] if entry.key.startswith(POD_PREFIX) else self._state.subtree(entry.key)

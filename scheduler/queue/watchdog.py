@@ -5,11 +5,13 @@ from typing import NamedTuple
 from kubemodel.config import SchedulingSettings
 from kubemodel.group import group_name
 from kubemodel.pod import BINDING, Pod
-from kubemodel.state import ClusterState
+from kubemodel.resources import COMPOSITES
+from kubemodel.state import NO_MEMBERS, ClusterState
 from scheduler.queue.lane import Lane
 
 ROLLBACK = "GangRollback"
 RELEASE = "GangReleased"
+SETTLED = "settled"
 
 
 class Teardown(NamedTuple):
@@ -19,9 +21,17 @@ class Teardown(NamedTuple):
 
 
 class Watchdog:
-    """Works from the API's state, so a crashed scheduler's half-done binding is found like any other."""
+    """Works from the API's state, so a crashed scheduler's half-done binding is found like any other.
 
-    def __init__(self, state: ClusterState, settings: SchedulingSettings) -> None:
+    A pod that was bound by itself carries a mark: "partial@V", or "whole@V" for the last of its plan, where
+    V is the plan's snapshot version. A whole mark thus vouches for every pod of that or an earlier plan.
+    When a gang that was whole loses members, the rest are marked "settled", for the one that vouched
+    for them may be gone by the time that the queue restarts.
+    """
+
+    def __init__(self, state: ClusterState, settings: SchedulingSettings, *, trees: bool) -> None:
+        """Without `trees`, composites promise nothing and are left alone."""
+        self._trees = trees
         self._state = state
         self._settings = settings
         self._settled: dict[str, set[str]] = {}  # uids that were bound when the group was last whole
@@ -36,25 +46,28 @@ class Watchdog:
     def member_lost(self, group: str) -> None:
         self._lost[group] = None
 
-    def review(self, root: str, now_s: float, *, restarted: bool) -> None:
+    def review(self, root: str, now_s: float, *, restarted: bool) -> list[Pod]:
+        """Returns the pods that should now be marked as settled."""
         state = self._state
         keys = state.subtree(root)
+        if not self._trees:
+            keys = [key for key in keys if not key.startswith(f"{COMPOSITES}/")]
+        survivors: dict[str, Pod] = {}
         if not (
             restarted or self._deadlines or any(key in self._lost or key in self._per_pod for key in keys)
         ):
-            return
+            return []
         for key in keys:
             group, bound, below = state.group(key), state.bound_under(key), state.subtree(key)
             whole = state.reaches_minimum(key)
             per_pod = any(name in self._per_pod for name in below)
-            if restarted and bound and group is not None:
-                # What happened before is known only from the marks on the pods.
-                if any(pod.annotations.get(BINDING) == "whole" for pod in state.bound_under(root)):
-                    self._settled[key] = {pod.uid for pod in bound}
-                if not group.resized:
-                    self._lost[key] = None
+            if restarted and bound and group is not None and not group.resized:
+                self._lost[key] = None
             if whole and per_pod:
                 self._settled[key] = {pod.uid for pod in bound}
+            elif per_pod:
+                # A watch that lagged, or was not there, has skipped the moment when the gang was whole.
+                self._settled.setdefault(key, set()).update(self._vouched_for(key))
             short = group is not None and bool(bound) and not whole
             lost = any(name in self._lost for name in below)
             self._time(
@@ -65,6 +78,11 @@ class Watchdog:
             )
             broken = short and lost and bool(state.disruption_unit(key))
             self._time(key, RELEASE, broken, now_s + self._settings.broken_gang_timeout)
+            if short and (settled := self._settled.get(key)):
+                survivors.update((pod.key, pod) for pod in bound if pod.uid in settled)
+        for key in keys if survivors else ():
+            for pod in () if state.reaches_minimum(key) else self._unsettled(key):
+                survivors.pop(pod.key, None)
         all_whole = state.reaches_minimum(root)
         for key in keys:
             if not state.bound_under(key):
@@ -74,6 +92,7 @@ class Watchdog:
                 all_whole and (state.reaches_minimum(key) or not state.bound_under(key))
             ):
                 self._lost.pop(key, None)
+        return [pod for pod in survivors.values() if pod.annotations.get(BINDING, SETTLED) != SETTLED]
 
     def next_deadline_s(self) -> float | None:
         deadline_s: float | None = self._deadlines.first_order()
@@ -92,6 +111,13 @@ class Watchdog:
             found.append(Teardown(pods, cause, f'gang "{group_name(key)}" stayed {why}'))
         return found
 
+    def _vouched_for(self, key: str) -> list[str]:
+        state = self._state
+        members = [pod for name in state.subtree(key) for pod in state.members.get(name, NO_MEMBERS)]
+        marks = {pod.uid: _read_mark(pod) for pod in members if pod.node}
+        last = max((version for word, version in marks.values() if word == "whole"), default=-1)
+        return [uid for uid, (word, version) in marks.items() if word == SETTLED or version <= last]
+
     def _unsettled(self, key: str) -> list[Pod]:
         settled = self._settled.get(key, ())
         return [
@@ -105,3 +131,8 @@ class Watchdog:
             self._deadlines.discard((key, cause))
         elif (key, cause) not in self._deadlines:
             self._deadlines.push((key, cause), deadline_s)
+
+
+def _read_mark(pod: Pod) -> tuple[str, int]:
+    word, _, version = pod.annotations.get(BINDING, "").partition("@")
+    return word, int(version) if version.isdecimal() and len(version) < 20 else 0
