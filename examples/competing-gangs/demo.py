@@ -40,9 +40,7 @@ async def main() -> None:
         running = await running_pods(cluster, until=lambda running: running.total() >= 12)
         first, second = ("language", "vision") if running["language"] else ("vision", "language")
         muster(cluster, "get", "pods", "-o", "wide")
-        print(
-            f"\n{first} runs on {running[first]} nodes, and {second} holds {running[second]}. Why does it wait?"
-        )
+        print(f"\n{first} runs on {running[first]} nodes, and {second} holds {running[second]}. Why?")
         muster(cluster, "explain", f"podgroup/{second}")
 
         print(f"\nWhen {first} goes, {second} starts whole.")

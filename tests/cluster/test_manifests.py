@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 import pytest
 import yaml
@@ -8,6 +9,7 @@ from kubemodel import resources
 from kubemodel.errors import ApiError, BadInput
 from muster.client import Client
 from muster.manifests import apply_items, read_items
+from tests.cluster.commands import ROOT
 from tests.support import bound, node, phases, pod, pods, simulated, simulation
 from wire.transport import Unavailable
 
@@ -84,6 +86,16 @@ async def test_a_directory_applies_in_any_order_or_not_at_all(tmp_path):
         (tmp_path / "z.yaml").unlink()
         _, (name, _) = await apply_items(cluster.client, read_items([tmp_path]))
         assert (await cluster.client.get("pods", name.removeprefix("pod/")))["spec"]["priority"] == 9
+
+
+@simulated
+async def test_the_manuals_gang_runs_to_its_end(tmp_path):
+    (text,) = re.findall("```yaml\n(.*?)```", (ROOT / "docs" / "getting-started.md").read_text(), re.DOTALL)
+    (tmp_path / "gang.yaml").write_text(text)
+    async with simulation(nodePools=None) as cluster:
+        await apply_items(cluster.client, read_items([tmp_path / "gang.yaml"]))
+        await asyncio.sleep(40)
+        assert list((await phases(cluster)).values()) == ["Succeeded"] * 4
 
 
 WRONG = {
