@@ -82,6 +82,7 @@ def machines():
         environment = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()} | {
             "HOME": home,
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(),
         }
