@@ -72,6 +72,8 @@ class Gangs:
         for pod in transaction.lost:
             if pod.group:
                 self._one_plan.pop(pod.group, None)
+        for pod in transaction.rolled_back:
+            self._judge_rollback(pod)
         for name, pods in enclosing(self._case, transaction.bound).items():
             self._judge_bind(name, pods, transaction)
         for pod in transaction.lost if self._whole else ():
@@ -111,6 +113,13 @@ class Gangs:
                 self._report.violation("topology", f"group {name}: {objection}", *case.cast(name))
         if group.slice_topology and group.slice_size and pods[0].group == name:
             self._judge_slices(name, group, pods, transaction)
+
+    def _judge_rollback(self, pod: Pod) -> None:
+        """A rollback must not be what breaks a gang."""
+        around = enclosing(self._case, [pod])
+        if pod.group and all(self._groups.is_whole(name, {pod.group: 1}) for name in around):
+            message = f"pod {pod.key} was rolled back, although group {pod.group} was whole"
+            self._report.violation("partial-gang", message, pod.subject, *self._case.cast(pod.group))
 
     def _redefined(self, name: GroupId, transaction: Transaction) -> bool:
         """Only an outside scheduler's binds are not refused when their group has changed meanwhile."""

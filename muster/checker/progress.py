@@ -80,6 +80,7 @@ class Progress:
         self._effort -= len(self._world.waiting) + len(self._world.nodes)
         self._report.counts["progress checks"] += 1
         entries, others = self._entries()
+        in_line = len(entries) + len(others) - self._gated(others)
         if self._case.promises.permit_stalls:
             # Members at Permit hold room that no write shows, so only a gang without rivals is sure to start.
             gangs = [entry for entry in entries + others if entry.pods[0].group]
@@ -103,7 +104,7 @@ class Progress:
         except OutOfEffort:
             self._effort = -1
         # In strict order the entry at the head blocks the rest. If all of them fit, so does that one.
-        if fifo and len(proofs) < len(entries) + len(others) - self._gated(others):
+        if fifo and len(proofs) < in_line:
             return
         for entry, proof in proofs:
             if entry.pods[0].uid not in self._reported:

@@ -37,6 +37,8 @@ def generate(seed: int) -> Scenario:
             max(0, dice.choice(arrivals) - dice.one_of(0, 0, 0.5, 2)) if dice.chance(0.7) else load.moment()
         )
         steps.append(Step(at=Duration(round(at_s, 3)), fault=_fault(dice, config, lasting)))
+    if dice.chance(0.35):
+        steps.append(Step(at=Duration(0), fault=_latency(dice)))
     steps.sort(key=lambda step: (step.at, step.fault is None))
     return Scenario(
         name=f"fuzz-{seed}",
@@ -94,6 +96,20 @@ def _settings(dice: Dice) -> ClusterConfig:
     )
 
 
+def _latency(dice: Dice) -> Fault:
+    """Simulated calls take no time, so without this few events would fall between a plan and its commit."""
+    delay, span = Duration(dice.one_of(0.005, 0.1, 0.6)), Duration(_SPAN_S + 20)
+    choices: list[Fault] = [
+        faults.Delay(delay=delay, jitter=Duration(2 * delay), duration=span),
+        faults.Delay(source="scheduler", target=APISERVER, delay=delay, jitter=Duration(1.5), duration=span),
+        faults.LagWatch(
+            target=dice.choice([QUEUE, "scheduler", "scheduler-0"]), delay=Duration(1), duration=span
+        ),
+        faults.SlowDisk(delay=delay, duration=span),
+    ]
+    return dice.choice(choices)
+
+
 def _fault(dice: Dice, config: ClusterConfig, nodes: list[str]) -> Fault:
     components = component_names(config)
     scheduler = f"scheduler-{dice.randrange(config.schedulers)}"
@@ -137,6 +153,13 @@ def _fault(dice: Dice, config: ClusterConfig, nodes: list[str]) -> Fault:
         faults.FullDisk(duration=span),
         faults.DrainNodes(node=node, duration=span),
     ]
+    if not config.feature_gates.atomic_gang_bind:
+        # What leaves a gang partly bound is rare otherwise.
+        strand: list[Fault] = [
+            faults.FailBinds(name=dice.one_of("*-1", "*-2", "*-1*"), code=403, duration=long_span),
+            faults.Kill(target="scheduler", point="between-binds", duration=dice.one_of(span, long_span)),
+        ]
+        choices += 3 * strand
     if config.node_agents:
         choices += [
             faults.LoseNodes(node=node, duration=long_span),

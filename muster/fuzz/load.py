@@ -32,7 +32,7 @@ class Load:
     def __init__(self, dice: Dice, span_s: float) -> None:
         self._dice = dice
         self._span_s = span_s
-        self.nodes = [random_node(dice, f"n{index}") for index in range(dice.randint(2, 6))]
+        self.nodes = [random_node(dice, f"n{index}") for index in range(dice.randint(2, 7))]
         self.node_names = [node["metadata"]["name"] for node in self.nodes]
         self.manifests = self.nodes + self._standing_objects()
         self.steps: list[Step] = []
@@ -81,6 +81,7 @@ class Load:
         makers = [self._lone_pods, self._lone_pods, self._pod_group, self._pod_group, self._pod_group]
         for feature, maker in (
             ("dialects", self._other_dialect),
+            ("kueue", self._kueue_group),
             ("composites", self._composite),
             ("sets", self._pod_group_set),
             ("jobs", self._batch_job),
@@ -179,7 +180,7 @@ class Load:
 
     def _other_dialect(self, name: str) -> list[Manifest]:
         dice, namespace, (size, minimum) = self._dice, self.node_namespace, self._size()
-        match dice.one_of("v1alpha1", "coscheduling", "volcano", "kueue", "kueue"):
+        match dice.one_of("v1alpha1", "coscheduling", "volcano"):
             case "v1alpha1":
                 spec: Manifest = {"podGroups": [{"name": "w", "policy": _policy(minimum)}]}
                 found = [_manifest(resources.WORKLOADS, name, namespace, "v1alpha1", spec=spec)]
@@ -191,14 +192,15 @@ class Load:
                 spec = {"minMember": max(minimum, 1), "scheduleTimeoutSeconds": 10}
                 group = _manifest(resources.COSCHEDULING_GROUPS, name, namespace, spec=spec)
                 return [group, *self._pods(name, size, {"labels": {"scheduling.x-k8s.io/pod-group": name}})]
-            case "volcano":
-                group = _manifest(resources.VOLCANO_GROUPS, name, namespace, spec={"minMember": minimum})
-                marks = {"annotations": {"scheduling.k8s.io/group-name": name}}
-                return [group, *self._pods(name, size, marks)]
+        group = _manifest(resources.VOLCANO_GROUPS, name, namespace, spec={"minMember": minimum})
+        return [group, *self._pods(name, size, {"annotations": {"scheduling.k8s.io/group-name": name}})]
+
+    def _kueue_group(self, name: str) -> list[Manifest]:
+        dice, size = self._dice, self._dice.one_of(2, 3, 4, 4, 6)
         wishes = {"pod-group-total-count": str(size)}
         if dice.uses("topology", 0.5):
             wishes[dice.one_of("podset-required-topology", "podset-preferred-topology")] = BLOCK
-        if size % 2 == 0 and dice.chance(0.6):
+        if dice.chance(0.6):
             wishes |= {
                 "podset-slice-required-topology": dice.one_of(RACK, HOSTNAME),
                 "podset-slice-size": "2",

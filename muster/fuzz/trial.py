@@ -62,6 +62,10 @@ def run_trial(scenario: Scenario, cpu_limit_s: float = CPU_LIMIT_S) -> Trial:
     verdict = result.verdict
     counts = verdict.counts + Counter(f"fault {mark.kind}" for mark in result.marks)
     counts["runs that never came to rest"] = int(not result.ending.settled)
+    # Refused plans leave no write. A scheduler that restarts counts them from 0 again.
+    counts["conflicts"] = sum(
+        (status or {}).get("conflicts", 0) for status in result.ending.components.values()
+    )
     trial = Trial(counts=counts, digest=hashlib.sha256(b"\n".join(result.history)).hexdigest())
     if verdict.violations:
         trial.failure, trial.details = verdict.violations[0].invariant, str(verdict.violations[0])

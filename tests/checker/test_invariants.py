@@ -327,6 +327,13 @@ def a_partial_gang_is_completed_late(s, broken):
     s.wait(100)
 
 
+@case("partial-gang", **PER_POD)
+def a_rollback_comes_after_the_last_bind(s, broken):
+    _bind_pair(s, not broken, pod_group("g", 2), group="g")
+    status = {"conditions": [{"type": "DisruptionTarget", "reason": "GangRollback"}]}
+    s.patch("p", {"status": status}, verb="delete", deleted=True)
+
+
 @case("partial-gang", schedulers=0)
 def an_outside_scheduler_leaves_a_gang_partial(s, broken):
     _bind_pair(s, True, pod_group("g", 2), group="g")
@@ -506,6 +513,12 @@ def held_room_is_not_free(s, broken):
 def in_strict_order_the_head_blocks(s, broken):
     s.settings["queue"] = {"order": "priority" if broken else "fifo"}
     s.create(node("n0"), *gang("g", 2), pod("p"))
+    s.settle()
+
+
+@case("progress", featureGates={"WorkloadSchedulingCycle": False}, queue={"order": "fifo"})
+def in_strict_order_a_lone_pod_blocks_a_gang_at_permit_too(s, broken):
+    s.create(node("n0", 2), *([] if broken else [pod("head", 9)]), *gang("g", 2))
     s.settle()
 
 
