@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from kubemodel import errors
+from kubemodel.config import FeatureGates
 from kubemodel.errors import ApiError
 from kubemodel.group import SCHEDULED_CONDITIONS
 from kubemodel.pod import ROOM_HELD, Pod
@@ -27,6 +28,7 @@ from wire.writer import Writer
 BINDS_AT_ONCE = 64
 _WRITES_AT_ONCE = 16
 _WATCH_PATIENCE_S = 30.0
+_DELETION_PATIENCE_S = 180.0
 _MAX_FENCED = 4096
 _RELEASED: Manifest = {"nominatedNodeName": None, "conditions": [{"type": ROOM_HELD, "status": None}]}
 
@@ -37,6 +39,7 @@ class _Claim(NamedTuple):
     session: str
     pod: Pod
     node: str
+    last: bool  # of its gang
 
 
 @dataclass
@@ -52,9 +55,13 @@ def _stale(why: str) -> ApiError:
 
 
 class Committer:
-    def __init__(self, view: View, writes: Writes, events: Events, later: Writer) -> None:
+    def __init__(
+        self, view: View, writes: Writes, events: Events, later: Writer, gates: FeatureGates
+    ) -> None:
         """`later` takes the writes that no plan needs to wait for."""
         self._view, self._writes, self._events, self._later = view, writes, events, later
+        self._trees = gates.workload_scheduling_cycle  # whether composites' minimums are promised
+        self._rolling_back: dict[str, tuple[Pod, float]] = {}  # by uid: deletions under way, and until when
         self._slots = asyncio.Semaphore(BINDS_AT_ONCE)
         self._claims: dict[str, _Claim] = {}  # by pod uid
         self._claimed: dict[str, dict[str, Pod]] = {}  # by node, then pod uid
@@ -150,7 +157,9 @@ class Committer:
             self._release(uid)
             [pod] = self._recheck(plan, after_refusal)
             self._check_room(pod, node)
-            claim = self._claims[uid] = _Claim(batch.session, pod, node)
+            if plan.binding == "whole" and pod.group:
+                self._check_completes_gang(pod)
+            claim = self._claims[uid] = _Claim(batch.session, pod, node, plan.binding == "whole")
             self._claimed.setdefault(node, {})[uid] = pod
         try:
             await self._writes.bind(claim.pod, node, plan.binding)
@@ -206,6 +215,38 @@ class Committer:
             status = {"conditions": [{"type": kind, "status": "True", "reason": reason, "message": message}]}
             self._later.submit((name, kind), operations.set_status(resource, key, status, group.uid))
 
+    # A gang's last bind and its rollback exclude each other, from sending either until the view shows it.
+
+    def admit_deletion(self, pod: Pod, cause: str) -> None:
+        if cause != "GangRollback" or not pod.group:
+            return
+        if self._is_whole(pod.group, {}):
+            raise errors.conflict(PODS, pod.name, "its gang has become whole, and needs no rollback")
+        gang = self._gang_of(pod.group)
+        if any(claim.last and self._gang_of(claim.pod.group) == gang for claim in self._claims.values()):
+            raise ApiError(503, "ServiceUnavailable", "the gang's last bind is under way: try again")
+        self._forget_finished_rollbacks()
+        self._rolling_back[pod.uid] = (pod, now_s() + _DELETION_PATIENCE_S)
+
+    def _check_completes_gang(self, pod: Pod) -> None:
+        """The last bind leaves a mark that says the gang is whole, so that must be true."""
+        self._forget_finished_rollbacks()
+        gang = self._gang_of(pod.group)
+        doomed = any(self._gang_of(other.group) == gang for other, _ in self._rolling_back.values())
+        if doomed or not self._is_whole(pod.group, {pod.group: 1}):
+            raise _stale(f"group {gang} would stay below its minimum")
+
+    def _forget_finished_rollbacks(self) -> None:
+        for uid, (pod, until_s) in list(self._rolling_back.items()):
+            if self._is_leaving(pod) or until_s < now_s():
+                del self._rolling_back[uid]
+
+    def _gang_of(self, group: str) -> str:
+        return self._view.state.root_of(group) if self._trees else group
+
+    def _is_whole(self, group: str, extra: dict[str, int]) -> bool:
+        return all(self._view.state.reaches_minimum(key, extra) for key in (group, self._gang_of(group)))
+
     # Evictions, nominations and reservations
 
     async def _hold(self, batch: _Batch, plan: Plan, after_refusal: bool) -> None:
@@ -232,7 +273,7 @@ class Committer:
             pod, node = pods[index], plan.nodes[index]
             status = {"nominatedNodeName": node, "conditions": [held]} if node else _RELEASED
             written = await self._writes.patch_status(PODS, pod.key, status, {"uid": pod.uid})
-            batch.awaited.append(partial(self._shows, pod, written))
+            batch.awaited.append(lambda: self._view.revision >= written or self._is_leaving(pod))
 
         await for_each(victims, evict, _WRITES_AT_ONCE)
         for unit in dict.fromkeys(self._view.state.disruption_unit(pod.group) for pod in victims):
@@ -242,8 +283,3 @@ class Committer:
     def _is_leaving(self, victim: Pod) -> bool:
         pod = self._view.pod(victim.key, victim.uid)
         return pod is None or bool(pod.deletion)
-
-    def _shows(self, pod: Pod, resource_version: str) -> bool:
-        """A pod's resourceVersions are etcd's revisions, and so grow."""
-        seen = self._view.resource_versions.get(f"{PODS}/{pod.key}")
-        return seen is None or int(seen) >= int(resource_version)

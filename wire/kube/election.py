@@ -15,6 +15,7 @@ from wire.transport import Unavailable
 
 _TRUSTED_SHARE = 2 / 3  # of the duration. The rest lets our last writes land before a rival starts.
 _TRIES_PER_DURATION = 7
+_STANDBY_POLL_S = 1.0
 _RELEASE_PATIENCE_S = 2.0
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ class Election:
     async def acquire(self) -> None:
         """Raises ApiError if the first try is refused: that is a wrong credential or a missing right."""
         while not await self._try(self._duration_s * _TRUSTED_SHARE):
-            await asyncio.sleep(self._duration_s / _TRIES_PER_DURATION)
+            await asyncio.sleep(min(self._duration_s / _TRIES_PER_DURATION, _STANDBY_POLL_S))
 
     async def keep(self) -> None:
         """Returns when the Lease is lost."""

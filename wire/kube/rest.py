@@ -15,6 +15,7 @@ from wire.kube.credentials import Credentials
 from wire.transport import Unavailable
 
 JSON = "application/json"
+MERGE = "application/merge-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=65, sock_connect=10)  # The server gives up after 60 s.

@@ -34,12 +34,12 @@ class KubeTransport:
         self._events = Events(rest)
         self._later = Writer(Context("transport", config, self, Random()))
         writes = Writes(rest, view, self._events, active)
-        self._committer = Committer(view, writes, self._events, self._later)
+        self._committer = Committer(view, writes, self._events, self._later, config.feature_gates)
         self._servers: dict[str, Handlers] = {
             APISERVER: {
                 methods.LIST: self._list,
                 methods.WATCH: self._watch,
-                methods.WRITE: writes.write,
+                methods.WRITE: partial(writes.write, self._committer.admit_deletion),
                 methods.COMMIT: self._committer.commit,
                 methods.FENCE: self._fence,
             }

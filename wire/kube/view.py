@@ -31,6 +31,7 @@ class View:
         # By "<resource>/<key>": the server's version, and ours of the last change that could spoil a plan.
         self.resource_versions: dict[str, str] = {}
         self.changed_at: dict[str, int] = {}
+        self.revision = 0  # the newest resourceVersion of a pod, which is etcd's revision and so only grows
 
     @property
     def synced(self) -> bool:
@@ -56,6 +57,8 @@ class View:
         kind, api_version = RESOURCES[resource], self.api_versions[resource]
         for key, resource_version, data, deleted in seen:
             self.resource_versions[f"{resource}/{key}"] = resource_version
+            if resource == PODS:
+                self.revision = max(self.revision, int(resource_version))
             try:
                 self._store(resource, key, None if deleted else trim(kind, api_version, data))
             except (ValueError, TypeError, LookupError, AttributeError) as error:

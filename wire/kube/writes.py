@@ -9,6 +9,7 @@ import msgspec
 from kubemodel import errors
 from kubemodel.admission import to_version
 from kubemodel.errors import ApiError
+from kubemodel.patch import merge_patch
 from kubemodel.pod import BINDING, Pod
 from kubemodel.resources import PODS, RESOURCES, Manifest
 from kubemodel.times import format_time
@@ -17,11 +18,12 @@ from wire.generated.apiserver_pb2 import Operation, WriteRequest, WriteResponse
 from wire.kube.events import Events
 from wire.kube.pool import for_each
 from wire.kube.reflector import sighting
-from wire.kube.rest import JSON, STRATEGIC_MERGE, Rest, path_of
+from wire.kube.rest import JSON, MERGE, STRATEGIC_MERGE, Rest, path_of
 from wire.kube.view import View
 from wire.transport import Unavailable
 
 _OPERATIONS_AT_ONCE = 8
+_Admit = Callable[[Pod, str], None]  # given a pod and the cause, it may raise ApiError
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +33,13 @@ class Writes:
         """Nothing is sent unless `active` says so: another copy may have taken over during a pause."""
         self._rest, self._view, self._events, self._active = rest, view, events, active
 
-    async def write(self, request: WriteRequest) -> WriteResponse:
+    async def write(self, admit_deletion: _Admit, request: WriteRequest) -> WriteResponse:
         response = WriteResponse()
 
         async def perform(index: int) -> None:
             operation = request.operations[index]
             try:
-                await self._perform(operation)
+                await self._perform(operation, admit_deletion)
             except ApiError as error:
                 if error.code in (400, 403, 422):
                     log.warning("a write to %s %s was refused: %s", operation.resource, operation.key, error)
@@ -47,19 +49,21 @@ class Writes:
         return response
 
     async def bind(self, pod: Pod, node: str, mark: str) -> None:
+        # A later copy compares these numbers, so they are the server's: our versions start again from 0.
+        mark = mark and f"{mark}@{self._view.revision}"
         metadata = {"name": pod.name, "uid": pod.uid} | ({"annotations": {BINDING: mark}} if mark else {})
         target = {"kind": "Node", "name": node}
         binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
         await self._send("POST", PODS, pod.key, "/binding", binding)
 
-    async def patch_status(self, resource: str, key: str, status: Manifest, precondition: Manifest) -> str:
+    async def patch_status(self, resource: str, key: str, status: Manifest, precondition: Manifest) -> int:
         """`status` is as for Operation.STATUS. Returns the new resourceVersion."""
         known = self._conditions(resource, key)
         conditions = [_condition_patch(item, known.get(item["type"])) for item in status["conditions"]]
         patch = {"metadata": precondition, "status": status | {"conditions": conditions}}
         patch = to_version(RESOURCES[resource], patch, self._view.api_versions[resource])
         answer = await self._send("PATCH", resource, key, "/status", patch, STRATEGIC_MERGE)
-        return sighting(msgspec.Raw(answer)).resource_version
+        return int(sighting(msgspec.Raw(answer)).resource_version)
 
     async def disrupt(self, pod: Pod, cause: str, message: str) -> None:
         """Says why, then deletes. A pod that has gone already is no error."""
@@ -71,7 +75,7 @@ class Writes:
             if error.code not in (404, 409) and "metadata.uid" not in error.message:
                 raise
 
-    async def _perform(self, operation: Operation) -> None:
+    async def _perform(self, operation: Operation, admit_deletion: _Admit) -> None:
         resource, key = operation.resource, operation.key
         pod = self._view.pod(key, operation.uid) if resource == PODS else None
         if key not in self._view.objects.get(resource, ()) or (resource == PODS and pod is None):
@@ -80,10 +84,16 @@ class Writes:
             if not (operation.if_unbound and pod is not None and pod.node):
                 await self._set_status(operation, pod)
         elif operation.verb == Operation.DELETE and pod is not None:
+            admit_deletion(pod, operation.cause)
             log.info("deleting pod %s: %s", key, operation.message)
             await self.disrupt(pod, operation.cause, operation.message)
+        elif operation.verb == Operation.PATCH and pod is not None:
+            patch = merge_patch(msgspec.json.decode(operation.body), {"metadata": {"uid": pod.uid}})
+            await self._send("PATCH", PODS, key, "", patch, MERGE)
         else:
-            raise errors.bad_request("on a real cluster, Muster only sets statuses and deletes pods")
+            raise errors.bad_request(
+                "on a real cluster, Muster only sets statuses, and patches or deletes pods"
+            )
 
     async def _set_status(self, operation: Operation, pod: Pod | None) -> None:
         """Judged on our view, so it is written only if the object is still as we saw it."""

@@ -1,0 +1,31 @@
+"""`muster schedule`, but the process is killed between the second and the third bind of a gang."""
+
+import asyncio
+import itertools
+import os
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+
+from kubemodel.config import ClusterConfig
+from muster import second_scheduler
+from wire.kube.credentials import load_credentials
+from wire.kube.rest import connect
+
+binds = itertools.count(1)
+
+
+async def checkpoint(point):
+    if point == "between-binds" and next(binds) == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+async def main():
+    async with connect(partial(load_credentials, Path(sys.argv[1]))) as rest:
+        config = second_scheduler.for_real_cluster(ClusterConfig())
+        await second_scheduler.serve(rest, config, "kube-system/muster", 2, checkpoint)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
