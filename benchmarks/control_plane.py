@@ -8,6 +8,7 @@ import shutil
 import socket
 import ssl
 import subprocess
+import sys
 import time
 import urllib.request
 from collections.abc import Iterator, Sequence
@@ -52,8 +53,8 @@ def write_kubeconfig(path: Path, url: str, authority: bytes, token: str) -> Path
 class Program:
     """One child process, with its output in <directory>/<name>.log."""
 
-    def __init__(self, name: str, directory: Path, arguments: Sequence[str]) -> None:
-        found = find_program(name)
+    def __init__(self, name: str, directory: Path, arguments: Sequence[str], path: str = "") -> None:
+        found = path or find_program(name)
         if found is None:
             raise FileNotFoundError(f"{name} is neither in {TOOLS} nor on PATH")
         self.name = name
@@ -90,6 +91,17 @@ def kube_scheduler(
     path = directory / "kube-scheduler.json"
     path.write_text(json.dumps(config | settings))
     program = Program("kube-scheduler", directory, [f"--config={path}", "--secure-port=0"])
+    try:
+        yield program
+    finally:
+        program.stop()
+
+
+@contextmanager
+def muster_scheduler(directory: Path, kubeconfig: Path, *options: str) -> Iterator[Program]:
+    """`muster schedule`."""
+    arguments = ["-m", "muster", "schedule", f"--kubeconfig={kubeconfig}", *options]
+    program = Program("muster-schedule", directory, arguments, sys.executable)
     try:
         yield program
     finally:
