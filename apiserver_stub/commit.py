@@ -1,6 +1,5 @@
 """The gang commit: one owner rechecks each scheduler's plan, and applies all of it or none."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from apiserver_stub.events import Events
@@ -112,13 +111,13 @@ class Committer:
             raise errors.conflict(PODS, pod.name, "its gang has become whole, and needs no rollback")
 
     def _apply(self, plan: Plan, rivals: Rivals, after_refusal: bool) -> None:
-        keys, uids, nodes = plan.pods, plan.uids, list(plan.nodes)
+        keys, uids, nodes = plan.pods[:], plan.uids[:], plan.nodes[:]
         if not 0 < len(keys) == len(uids) == len(nodes):
             raise errors.bad_request("a plan needs as many uids and nodes as pods, and at least one")
         pods = []
-        for key, uid in zip(keys, uids, strict=True):
+        for index, key in enumerate(keys):
             pod = self._state.pods.get(key)
-            if pod is None or pod.uid != uid:
+            if pod is None or pod.uid != uids[index]:
                 raise stale(f"pod {key} is gone")
             pods.append(pod)
         binding = plan.action == Plan.BIND
@@ -136,7 +135,8 @@ class Committer:
         version, changed_at = plan.snapshot_version, self._ledger.changed_at
         if version < self._ledger.complete_after:
             raise stale("its snapshot is older than what the API server remembers")
-        for pod, node in zip(pods, nodes, strict=True):
+        for index, pod in enumerate(pods):
+            node = nodes[index]
             if not pod.waiting or changed_at.get(f"{PODS}/{pod.key}", 0) > version:
                 raise stale(f"pod {pod.key} was bound, changed or deleted")
             if not node and plan.action != Plan.BIND:
@@ -148,9 +148,11 @@ class Committer:
             if rivals.repellent or (pod.shape.has_pod_rules and rivals.kinds):
                 _check_pod_rules(pod, rivals)
         if self._groups and pods[0].group:
-            self._recheck_groups(
-                plan, Counter(pod.group for pod, node in zip(pods, nodes, strict=True) if node), rivals
-            )
+            added: dict[str, int] = {}
+            for index, pod in enumerate(pods):
+                if nodes[index]:
+                    added[pod.group] = added.get(pod.group, 0) + 1
+            self._recheck_groups(plan, added, rivals)
 
     def _recheck_groups(self, plan: Plan, added: dict[str, int], rivals: Rivals) -> None:
         state = self._state
@@ -165,7 +167,7 @@ class Committer:
                 raise stale(f"group {key} would stay below its minimum of {group.min_count}")
 
     def _with_ancestors(self, keys: dict[str, int]) -> list[str]:
-        if not self._trees:
+        if not (self._trees and self._state.children):
             return list(keys)
         try:
             above = [group.key for key in keys for group in self._state.ancestors(key)]
@@ -176,7 +178,8 @@ class Committer:
     def _bind(self, plan: Plan, pods: list[Pod], nodes: list[str]) -> None:
         annotations = {BINDING: f"{plan.binding}@{plan.snapshot_version}"} if plan.binding else None
         origin = self._store.origin
-        for pod, node in zip(pods, nodes, strict=True):
+        for index, pod in enumerate(pods):
+            node = nodes[index]
             self._before_bind(origin.writer, pod.key)
             self._check_room(pod, node)
             self._write_binding(pod.key, node, annotations)
@@ -184,8 +187,8 @@ class Committer:
             for key in self._with_ancestors({pod.group: 0 for pod in pods}):
                 if plan.whole or self._state.reaches_minimum(key):
                     self._set_group_condition(key, None, "Scheduled", plan.note)
-        for pod, node in zip(pods, nodes, strict=True):
-            self._events.record(origin.time_s, PODS, pod.key, pod.uid, "Scheduled", node)
+        for index, pod in enumerate(pods):
+            self._events.record(origin.time_s, PODS, pod.key, pod.uid, "Scheduled", nodes[index])
 
     def _check_room(self, pod: Pod, node: str) -> None:
         occupancy = self._ledger.occupancy.get(node, EMPTY_NODE)
@@ -200,17 +203,25 @@ class Committer:
                 raise stale(f"port {port.port} of node {node} is taken")
 
     def _write_binding(self, key: str, node: str, annotations: dict[str, str] | None) -> None:
-        old, now = self._store.objects[PODS][key].manifest, format_time(self._store.origin.time_s)
+        old, now = self._store.objects[PODS][key].manifest, self._store.timestamp
         # Pods that were created alike and bound in the same second share one status.
-        if self._last_bound_status[:2] != (old.get("status"), now):
-            self._last_bound_status = (old.get("status"), now, merge_status(old.get("status"), _BOUND, now))
-        manifest = revised(old, spec={**old["spec"], "nodeName": node}, status=self._last_bound_status[2])
+        before, at, status = self._last_bound_status
+        if at != now or (before is not old["status"] and before != old["status"]):
+            status = merge_status(old["status"], _BOUND, now)
+            self._last_bound_status = (old["status"], now, status)
+        manifest = old.copy()
+        manifest["metadata"], manifest["spec"], manifest["status"] = (
+            old["metadata"].copy(),
+            old["spec"].copy(),
+            status,
+        )
+        manifest["spec"]["nodeName"] = node
         if annotations:
             manifest["metadata"]["annotations"] = {
                 **(old["metadata"].get("annotations") or {}),
                 **annotations,
             }
-        self._store.put(PODS, key, manifest, "bind")
+        self._store.put(PODS, key, manifest, "bind", progress=not annotations)
 
     def _hold(self, plan: Plan, pods: list[Pod], nodes: list[str], rivals: Rivals) -> None:
         if taken := next((node for node in nodes if node in rivals.nodes), None):

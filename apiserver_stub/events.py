@@ -5,7 +5,6 @@ Muster's own are recorded as tuples, and turned into manifests only when somebod
 
 from collections import deque
 from itertools import islice
-from typing import NamedTuple
 
 import msgspec
 
@@ -21,7 +20,7 @@ MAX_EVENT_BYTES = 16 * 1024
 _WARNINGS = ("FailedScheduling",)
 
 
-class Event(NamedTuple):
+class Event(msgspec.Struct, frozen=True, gc=False):
     number: int
     time_s: float
     resource: str

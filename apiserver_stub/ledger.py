@@ -1,22 +1,17 @@
 """What the API server knows about placement, kept in step with the store to recheck plans."""
 
 from collections import deque
-from typing import NamedTuple
 
 from apiserver_stub.store import Stored
 from kubemodel import resources
-from kubemodel.pod import Pod, decode_pod
+from kubemodel.pod import Pod, next_pod
 from kubemodel.state import GROUP_RESOURCES, ClusterState
 
 _MAX_CLAIMS = 100_000
 
 
-class Claim(NamedTuple):
-    """A pod was bound, nominated, or relabelled while bound."""
-
-    version: int
-    writer: str
-    pod: Pod
+# A pod was bound, nominated, or relabelled while bound: the version, the writer and the pod.
+Claim = tuple[int, str, Pod]
 
 
 class Occupancy:
@@ -39,9 +34,9 @@ class Ledger:
         self.complete_after = 0  # claims are known for every version after this
         self._claims: deque[Claim] = deque()
 
-    def observe(self, resource: str, key: str, stored: Stored | None, writer: str) -> None:
+    def observe(self, resource: str, key: str, stored: Stored | None, writer: str, progress: str) -> None:
         if resource == resources.PODS:
-            self._observe_pod(key, stored, writer)
+            self._observe_pod(key, stored, writer, progress)
         elif self.state.set_object(resource, key, None if stored is None else stored.manifest):
             if stored is None:
                 self.changed_at.pop(f"{resource}/{key}", None)
@@ -50,34 +45,35 @@ class Ledger:
 
     def claims_after(self, version: int, but_by: str) -> list[Pod]:
         found = []
-        for claim in reversed(self._claims):
-            if claim.version <= version:
+        for claimed_at, writer, pod in reversed(self._claims):
+            if claimed_at <= version:
                 break
-            if claim.writer != but_by:
-                found.append(claim.pod)
+            if writer != but_by:
+                found.append(pod)
         return found
 
-    def _observe_pod(self, key: str, stored: Stored | None, writer: str) -> None:
-        pod = None if stored is None else decode_pod(stored.data)
-        old = self.state.set_pod(key, pod)
+    def _observe_pod(self, key: str, stored: Stored | None, writer: str, progress: str) -> None:
+        state = self.state
+        pod = None if stored is None else next_pod(state.pods.get(key), stored.data, progress)
+        old = state.set_pod(key, pod)
         if old is not None and old.node and old.holds_room:
             self._count(old, -1)
-        if not writer and self._claims and self._claims[-1].pod is old:
+        if not writer and self._claims and self._claims[-1][2] is old:
             self._claims.pop()  # The write that made the claim is being undone.
         if stored is None or pod is None:
             self.changed_at.pop(f"{resources.PODS}/{key}", None)
             return
-        if pod.node and pod.holds_room:
-            self._count(pod, 1)
         changed = old is not None and (old.shape is not pod.shape or old.label_key != pod.label_key)
         if changed:
             self.changed_at[f"{resources.PODS}/{key}"] = stored.version
-        if writer and (pod.node or pod.nominated_node):
+        if pod.node or pod.nominated_node:
+            if pod.holds_room:
+                self._count(pod, 1)
             moved = old is None or old.node != pod.node or old.nominated_node != pod.nominated_node
-            if moved or changed:
-                self._claims.append(Claim(stored.version, writer, pod))
+            if writer and (moved or changed):
+                self._claims.append((stored.version, writer, pod))
                 if len(self._claims) > _MAX_CLAIMS:
-                    self.complete_after = self._claims.popleft().version
+                    self.complete_after = self._claims.popleft()[0]
 
     def _count(self, pod: Pod, sign: int) -> None:
         occupancy = self.occupancy.get(pod.node)

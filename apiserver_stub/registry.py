@@ -30,6 +30,7 @@ class Registry:
         self._events = events
         self._random = random
         self._kubelets = kubelets
+        self._last_status: tuple[object, Manifest] = (None, {})
         self._dry = False
         self._holdouts: dict[str, list[tuple[str, str]]] = {}  # by terminating namespace: what was last in it
 
@@ -94,7 +95,7 @@ class Registry:
             raise errors.already_exists(resource, metadata["name"])
         digits = self._random.randbytes(15).hex()
         metadata["uid"] = f"{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
-        metadata["creationTimestamp"] = format_time(store.origin.time_s)
+        metadata["creationTimestamp"] = store.timestamp
         metadata["generation"] = 1
         return self._put(resource, key, manifest, "create")
 
@@ -147,7 +148,12 @@ class Registry:
         if if_unbound and resource == resources.PODS and manifest["spec"].get("nodeName"):
             return stored
         old = manifest.get("status") if RESOURCES[resource].has_status else None
-        status = admit_status(RESOURCES[resource], manifest, merge_status(old, changes, format_time(time_s)))
+        # Pods that were alike and get the same report in the same second share the result.
+        inputs = (resource, old, changes, self._store.timestamp)
+        if inputs != self._last_status[0]:
+            merged = merge_status(old, changes, self._store.timestamp)
+            self._last_status = (inputs, admit_status(RESOURCES[resource], manifest, merged))
+        status = self._last_status[1]
         if status == old:
             return stored
         if resource == resources.PODS:
@@ -157,7 +163,9 @@ class Registry:
                     message = condition.get("message") or ""
                     uid = manifest["metadata"]["uid"]
                     self._events.record(time_s, resource, key, uid, "FailedScheduling", message)
-        return self._store.put(resource, key, revised(manifest, status=status), "status")
+        return self._store.put(
+            resource, key, revised(manifest, status=status), "status", progress=resource == resources.PODS
+        )
 
     def delete(
         self,

@@ -104,7 +104,7 @@ class ApiServer:
         origin = Origin(request.writer or "client", now_s())
         atomic, return_objects = request.atomic, request.return_objects
         mark = store.begin(origin)
-        for index, operation in enumerate(request.operations):
+        for index, operation in enumerate(request.operations[:]):
             if not atomic:
                 store.begin(origin)
             try:
@@ -153,7 +153,7 @@ class ApiServer:
 
     async def _commit(self, request: pb.CommitRequest) -> pb.CommitResponse:
         self.intercept(request.session, "commit", resources.PODS, "")
-        refusals = self.committer.commit(request.session, request.plans, now_s())
+        refusals = self.committer.commit(request.session, request.plans[:], now_s())
         await self.store.durable()
         await self._context.checkpoint("before-commit-reply")
         return pb.CommitResponse(refusals=refusals, version=self._relevant_version(SCHEDULING_RESOURCES))
@@ -235,6 +235,7 @@ class ApiServer:
             keys=[change.key for change in found],
             objects=[change.data for change in found],
             deleted=[change.deleted for change in found],
+            progress=[change.progress for change in found],
             version=version,
             relevant_version=found[-1].version,
         )

@@ -12,7 +12,9 @@ import msgspec
 
 from apiserver_stub.disk import Batch, Disk, Row
 from kubemodel import errors
+from kubemodel.pod import progress_of
 from kubemodel.resources import NODES, PODS, RESOURCES, Manifest, key_of
+from kubemodel.times import format_time
 from wire.clock import Signal
 
 _encode = msgspec.json.Encoder().encode
@@ -44,10 +46,11 @@ class Change(msgspec.Struct, frozen=True, gc=False):
     previous: bytes | None  # None for a creation
     deleted: bool
     node: str  # of a bound pod, or the node itself
+    progress: str = ""  # see `kubemodel.pod.progress_of`
 
 
-# resource, key, the object now (None if gone), the writer ("" for an undo or a reload)
-Observer = Callable[[str, str, Stored | None, str], None]
+# resource, key, the object now (None if gone), the writer ("" for an undo or a reload), its progress
+Observer = Callable[[str, str, Stored | None, str, str], None]
 _Unwritten = tuple[Change, Stored | None, int, str, Origin]  # with the old object, the row id and the verb
 
 
@@ -62,7 +65,7 @@ class Store:
         for row_id, resource, data in rows:
             manifest = msgspec.json.decode(data)
             stored = Stored(row_id, int(manifest["metadata"]["resourceVersion"]), manifest, data)
-            self._set(resource, key_of(manifest), stored, "")
+            self._restore(resource, key_of(manifest), stored)
         self.durable_version = self.oldest_version = self.version
         self.last_durable = dict.fromkeys(RESOURCES, self.version)
         self.published = Signal()
@@ -73,30 +76,50 @@ class Store:
         self._writing: list[asyncio.Future[None]] | None = None  # for the batch on its way to disk
         self._transaction = 0
         self.origin = Origin("", 0.0)
+        self.timestamp = format_time(0.0)  # of the origin
 
     def begin(self, origin: Origin) -> int:
         """Starts a transaction, which lasts until the next. Returns a mark for `undo`."""
+        if origin.time_s != self.origin.time_s:
+            self.timestamp = format_time(origin.time_s)
         self.origin = origin
         self._transaction = self.version + 1
         return self.version
 
-    def put(self, resource: str, key: str, manifest: Manifest, verb: str, *, deleted: bool = False) -> Stored:
-        """Writes an object or its deletion. `manifest` and its metadata must be the caller's own copies."""
-        version = self.version + 1
+    def put(
+        self,
+        resource: str,
+        key: str,
+        manifest: Manifest,
+        verb: str,
+        *,
+        deleted: bool = False,
+        progress: bool = False,
+    ) -> Stored:
+        """Writes an object or its deletion. `manifest` and its metadata must be the caller's own copies.
+
+        `progress` promises that only a pod's node or status has changed.
+        """
+        version = self.version = self.version + 1
         manifest["metadata"]["resourceVersion"] = str(version)
-        old = self.objects[resource].get(key)
+        objects, origin = self.objects[resource], self.origin
+        old = objects.get(key)
         data = _encode(manifest)
-        stored = Stored(version if old is None else old.id, version, manifest, data)
+        row_id, previous = (version, None) if old is None else (old.id, old.data)
+        stored = Stored(row_id, version, manifest, data)
         node = (
             (manifest["spec"].get("nodeName") or "") if resource == PODS else key if resource == NODES else ""
         )
-        previous = None if old is None else old.data
-        change = Change(version, self._transaction, resource, key, data, previous, deleted, node)
-        self.version = version
+        moved = progress_of(manifest) if progress else ""
+        change = Change(version, self._transaction, resource, key, data, previous, deleted, node, moved)
         if not self._unwritten:
             self._dirty.notify()
-        self._unwritten.append((change, old, stored.id, verb, self.origin))
-        self._set(resource, key, None if deleted else stored, self.origin.writer)
+        self._unwritten.append((change, old, row_id, verb, origin))
+        if deleted:
+            del objects[key]
+        else:
+            objects[key] = stored
+        self._observer(resource, key, None if deleted else stored, origin.writer, moved)
         return stored
 
     def undo(self, mark: int) -> None:
@@ -104,7 +127,7 @@ class Store:
         while self.version > mark:
             change, old, *_ = self._unwritten.pop()
             self.version = change.version - 1
-            self._set(change.resource, change.key, old, "")
+            self._restore(change.resource, change.key, old)
 
     async def durable(self) -> None:
         """Waits until every write so far is on disk. Raises ApiError if they were lost instead."""
@@ -157,12 +180,12 @@ class Store:
                         waiter.set_result(None)
             self._writing = None
 
-    def _set(self, resource: str, key: str, stored: Stored | None, writer: str) -> None:
+    def _restore(self, resource: str, key: str, stored: Stored | None) -> None:
         if stored is None:
             del self.objects[resource][key]
         else:
             self.objects[resource][key] = stored
-        self._observer(resource, key, stored, writer)
+        self._observer(resource, key, stored, "", "")
 
     def _to_batch(self, unwritten: list[_Unwritten]) -> Batch:
         last = {row_id: change for change, _, row_id, _, _ in unwritten}

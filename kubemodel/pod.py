@@ -134,6 +134,7 @@ _decode = msgspec.json.Decoder(_Pod).decode
 _decode_details = msgspec.json.Decoder(_Details).decode
 _decode_any = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
+_replace = msgspec.structs.replace
 _NONE: dict[str, str] = {}
 
 
@@ -142,7 +143,7 @@ def decode_pod(data: bytes) -> Pod:
     metadata, spec, status = parsed.metadata, parsed.spec, parsed.status
     namespace = metadata.namespace
     label_key = bytes(metadata.labels)
-    labels = _strings(label_key) if label_key else _NONE
+    labels = (_decode_any(label_key) or _NONE) if label_key else _NONE
     annotations = _strings(bytes(metadata.annotations)) if metadata.annotations else _NONE
     # What differs between otherwise equal pods comes out before the spec is looked up.
     node = spec.pop("nodeName", None)
@@ -171,6 +172,24 @@ def decode_pod(data: bytes) -> Pod:
         status.startTime or "",
         data,
     )
+
+
+def progress_of(manifest: Manifest) -> str:
+    """All that a binding or a status write can change in a Pod. It spares each watcher a decoding."""
+    status = manifest["status"]
+    text = (
+        f"{manifest['spec'].get('nodeName') or ''}\n{status.get('phase') or 'Pending'}\n"
+        f"{status.get('nominatedNodeName') or ''}\n{status.get('startTime') or ''}"
+    )
+    return text if text.count("\n") == 3 else ""
+
+
+def next_pod(old: Pod | None, data: bytes, progress: str) -> Pod:
+    """The version after `old`. `progress` is from `progress_of`, or "" if anything may have changed."""
+    if old is None or not progress:
+        return decode_pod(data)
+    node, phase, nominated_node, started = progress.split("\n")
+    return _replace(old, node=node, phase=phase, nominated_node=nominated_node, started=started, data=data)
 
 
 def _marked_group(namespace: str, labels: dict[str, str], annotations: dict[str, str]) -> str:

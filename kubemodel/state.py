@@ -89,6 +89,7 @@ class ClusterState:
         self.members: dict[str, Members] = {}
         self.children: dict[str, dict[str, None]] = {}  # ordered sets of group keys
         self._groups: dict[str, Group] = {}
+        self._group_sources: dict[str, object] = {}
         self._workloads: dict[str, dict[str, Group]] = {}
 
     def set_pod(self, key: str, pod: Pod | None) -> Pod | None:
@@ -101,20 +102,22 @@ class ClusterState:
         if old is not None and old.group and (members := self.members.get(old.group)) is not None:
             if (place := members.place_of(old)) is not None:
                 del place[key]
+            if pod is not None and pod.group == old.group and (place := members.place_of(pod)) is not None:
+                place[key] = pod
+                return old
             if not (members.waiting or members.bound or members.succeeded):
                 del self.members[old.group]
-        if pod is not None and pod.group and not pod.deletion and pod.phase != "Failed":
-            members = self.members.get(pod.group)
-            if members is None:
-                members = self.members[pod.group] = Members()
+        if pod is not None and pod.group:
+            members = self.members.get(pod.group) or Members()
             if (place := members.place_of(pod)) is not None:
                 place[key] = pod
+                self.members[pod.group] = members
         return old
 
     def set_object(self, resource: str, key: str, manifest: Manifest | None) -> bool:
         """Stores or removes anything but a pod. Returns whether scheduling could tell the difference."""
         if resource in GROUP_RESOURCES:
-            return self._set_group(f"{resource}/{key}", parse_group(resource, manifest) if manifest else None)
+            return self._set_group(resource, f"{resource}/{key}", manifest)
         match resource:
             case resources.NODES:
                 return _replace(self.nodes, key, parse_node(manifest) if manifest else None)
@@ -131,8 +134,20 @@ class ClusterState:
                 return _replace(selectors, key, equality_selector(labels) if labels else None)
         return False
 
-    def _set_group(self, key: str, group: Group | None) -> bool:
-        old = self._groups.get(key)
+    def _set_group(self, resource: str, key: str, manifest: Manifest | None) -> bool:
+        source = None
+        if manifest is not None:
+            get = manifest["metadata"].get
+            source = (
+                get("uid"),
+                get("generation") or manifest.get("spec"),
+                get("annotations"),
+                get("deletionTimestamp"),
+            )
+            if source == self._group_sources.get(key):
+                return False  # Only its status was written.
+        _replace(self._group_sources, key, source)
+        old, group = self._groups.get(key), parse_group(resource, manifest) if manifest else None
         if old is not None and old.parent and (group is None or group.parent != old.parent):
             del self.children[old.parent][key]
             if not self.children[old.parent]:
@@ -227,6 +242,8 @@ class ClusterState:
         ]
 
     def waiting_under(self, key: str) -> list[Pod]:
+        if key not in self.children:
+            return list(self.members.get(key, NO_MEMBERS).waiting.values())
         return [
             pod for group in self.subtree(key) for pod in self.members.get(group, NO_MEMBERS).waiting.values()
         ]

@@ -1,20 +1,20 @@
 """The kubelets of one agent's nodes: changes and the time go in, writes come out."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Protocol
 
 import msgspec
 
 from kubemodel import resources
 from kubemodel.node import parse_node
-from kubemodel.pod import RUN_FOR, STOP_TAKES, Pod, decode_pod
+from kubemodel.pod import RUN_FOR, STOP_TAKES, Pod, next_pod
 from kubemodel.times import format_time, parse_time
 from nodeagent import status
 from nodeagent.faults import NodeFaults
 from wire import operations
 from wire.faults import CrashPods, RefusePods, SlowStop
 from wire.generated.apiserver_pb2 import Operation
-from wire.informer import Change
+from wire.informer import Change, with_progress
 from wire.timers import Timers
 
 _RESEND_AFTER_S = 5.0
@@ -86,15 +86,15 @@ class Kubelets:
         deadlines = (self._timers.next_s(), self._resends.next_s(), self._next_flap_s)
         return min((deadline for deadline in deadlines if deadline is not None), default=None)
 
-    def on_changes(self, changes: list[Change], now_s: float) -> None:
+    def on_changes(self, changes: list[Change], now_s: float, progress: Sequence[str] = ()) -> None:
         # Whatever frees or already holds room is counted before any pod is admitted: a list has no order.
         touched: list[_Worker] = []
         nodes: list[str] = []
-        for resource, key, data, deleted in changes:
+        for (resource, key, data, deleted), moved in with_progress(changes, progress):
             if resource == resources.NODES:
                 self._set_node(key, None if deleted else data)
                 nodes.append(key)
-            elif (worker := self._set_pod(key, None if deleted else data, now_s)) is not None:
+            elif (worker := self._set_pod(key, None if deleted else data, moved, now_s)) is not None:
                 touched.append(worker)
         if nodes:
             self._update_silence(now_s)
@@ -165,9 +165,9 @@ class Kubelets:
         for worker in sorted(host.workers.values(), key=lambda worker: worker.started_s is None):
             self._sync(worker, now_s)
 
-    def _set_pod(self, key: str, data: bytes | None, now_s: float) -> _Worker | None:
-        pod = None if data is None else decode_pod(data)
+    def _set_pod(self, key: str, data: bytes | None, progress: str, now_s: float) -> _Worker | None:
         worker = self._workers.get(key)
+        pod = None if data is None else next_pod(worker.pod if worker else None, data, progress)
         gone = pod is None or not pod.node or (pod.finished and not pod.deletion)
         if worker is not None and (pod is None or gone or pod.uid != worker.pod.uid):
             self._forget(worker)

@@ -77,7 +77,7 @@ class NodeAgent:
             await self._changed.wait(None if self._wake_s == math.inf else self._wake_s - now)
 
     def _on_changes(self, changes: list[Change]) -> None:
-        self._kubelets.on_changes(changes, now_s())
+        self._kubelets.on_changes(changes, now_s(), self._informer.progress)
         sooner = (self._kubelets.next_deadline_s() or math.inf) < self._wake_s
         if sooner or self._kubelets.silent != self._reported_silent:
             self._changed.notify()

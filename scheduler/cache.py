@@ -5,15 +5,17 @@ waiting --assume--> assumed --the watch shows it bound--> bound --deleted--> ter
    +------forget-------+                                    +--------doom---------+
 """
 
+from collections.abc import Sequence
+
 import msgspec
 
 from kubemodel import resources
-from kubemodel.pod import Hold, Pod, decode_pod
+from kubemodel.pod import Hold, Pod, next_pod
 from kubemodel.state import ClusterState
 from scheduler.entries import Generation
 from scheduler.holds import Holds
 from scheduler.snapshot import Role, Snapshot
-from wire.informer import Change
+from wire.informer import Change, with_progress
 
 
 class Cache:
@@ -29,11 +31,11 @@ class Cache:
         self._promised: dict[str, tuple[str, Hold]] = {}  # a nomination on its way; node "" clears one
         self._doomed: dict[str, None] = {}  # an eviction on its way
 
-    def apply(self, changes: list[Change], version: int) -> None:
+    def apply(self, changes: list[Change], version: int, progress: Sequence[str] = ()) -> None:
         state = self.state
-        for resource, key, data, deleted in changes:
+        for (resource, key, data, deleted), moved in with_progress(changes, progress):
             if resource == resources.PODS:
-                pod = None if deleted else decode_pod(data)
+                pod = None if deleted else next_pod(state.pods.get(key), data, moved)
                 old = state.set_pod(key, pod)
                 if old is None and pod is not None and not pod.node and not pod.nominated_node:
                     continue  # New and waiting: it is nowhere yet.
@@ -58,8 +60,8 @@ class Cache:
     def assume(self, pods: list[Pod], nodes: list[str]) -> None:
         """Keeps the trial that is in the snapshot, which placed these pods."""
         self.snapshot.keep()
-        for pod, node in zip(pods, nodes, strict=True):
-            self.assumed[pod.key] = node
+        for index, pod in enumerate(pods):
+            self.assumed[pod.key] = nodes[index]
             if pod.key in self.holds.entry_of:
                 self.holds.drop(pod.key)
 

@@ -19,6 +19,7 @@ from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.plugins.node_name import NodeName
+from scheduler.plugins.node_pool_placement import NodePoolPlacement
 from scheduler.plugins.node_ports import NodePorts
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.plugins.node_unschedulable import NodeUnschedulable
@@ -144,7 +145,8 @@ def _build(profile: _Profile, config: ClusterConfig) -> Profile:
         if point not in (known := [*_POINTS, *_FOLDED_POINTS, "multiPoint"]):
             raise BadInput(f"{where}: unknown extension point {point!r}{_hint(point, known)}")
     defaults = _defaults(config)
-    classes: dict[str, type[Plugin]] = {plugin.name: plugin for plugin in (*_ORDERS.values(), *defaults)}
+    available: list[type[Plugin]] = [*_ORDERS.values(), NodePoolPlacement, *defaults]
+    classes = {plugin.name: plugin for plugin in available}
     built_in = set(classes)
     mentioned = [
         item.name for group in sets.values() for item in (*(group.enabled or ()), *(group.disabled or ()))

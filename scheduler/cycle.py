@@ -59,11 +59,12 @@ class Cycle:
     def attempt(self, entry: str, now_s: float, *, reserving: bool = False) -> Decision:
         cache = self._cache
         pods = waiting_pods(entry, cache.state)
-        placer = next(
-            (self.placers[name] for pod in pods if (name := pod.shape.scheduler_name) in self.placers), None
-        )
-        # The queue is ahead of or behind this cache, or has restarted while a plan is on its way.
-        if placer is None or (cache.assumed and any(pod.key in cache.assumed for pod in pods)):
+        placer = None
+        for pod in pods:
+            if pod.key in cache.assumed:  # The queue has restarted while a plan is on its way.
+                return Decision(entry, cache.version, [], miss=Miss(Failure.CONFLICT))
+            placer = placer or self.placers.get(pod.shape.scheduler_name)
+        if placer is None:  # The queue is behind this cache.
             return Decision(entry, cache.version, [], miss=Miss(Failure.CONFLICT))
         profile = placer.evaluator.profile
         unit = self.unit_for(entry, pods, profile)
@@ -86,15 +87,10 @@ class Cycle:
         return self._make_room(unit, placer, now_s, reserving=reserving, reserved=reserved)
 
     def unit_for(self, entry: str, pods: list[Pod], profile: Profile) -> Unit | None:
-        def eligible(pod: Pod) -> bool:
-            return not any(plugin.pre_enqueue(pod) for plugin in profile.pre_enqueue)
-
         if not entry.startswith(POD_PREFIX):
-            return group_unit(entry, self._snapshot, self.topology, eligible)
+            return group_unit(entry, self._snapshot, self.topology, profile.gate)
         pod = pods[0]
-        if self._generation.entry_of(pod, self._cache.state) != entry or (
-            pod.shape.gates and not eligible(pod)
-        ):
+        if self._generation.entry_of(pod, self._cache.state) != entry or profile.gate(pod):
             return None
         return lone_unit(entry, pod)
 
@@ -103,7 +99,7 @@ class Cycle:
         if unit.group is not None:
             if message := self._disagreement(unit):
                 return Miss(Failure.ERROR, message)
-            for below in unit.walk():
+            for below in unit.walk() if unit.children else (unit,):
                 if below.group and below.group.unmodelled:
                     message = f"the group needs {below.group.unmodelled}, which Muster does not model"
                     return Miss(Failure.UNSCHEDULABLE, message, Wake(0), ["Unmodelled"])
@@ -130,7 +126,7 @@ class Cycle:
         state, first = self._cache.state, unit.pods[0].shape
         for key in state.subtree(unit.key):
             group = state.group(key)
-            for shape in dict.fromkeys(pod.shape for pod in state.members.get(key, NO_MEMBERS)):
+            for shape in {pod.shape: None for pod in state.members.get(key, NO_MEMBERS)}:
                 if shape.scheduler_name != first.scheduler_name:
                     return _must_share("scheduler name", first.scheduler_name, shape.scheduler_name)
                 if group is not None and group.priority is not None and group.priority != shape.priority:
@@ -318,22 +314,20 @@ class Cycle:
         self, unit: Unit, profile: Profile, action: Plan.Action.ValueType, pods: list[Pod], nodes: list[str]
     ) -> Decision:
         version = self._cache.version
+        keys, uids, dependent = [], [], False
+        for pod in pods:
+            keys.append(pod.key)
+            uids.append(pod.uid)
+            dependent |= pod.shape.has_pod_rules
         plan = Plan(
-            action=action,
-            entry=unit.key,
-            snapshot_version=version,
-            pods=[pod.key for pod in pods],
-            uids=[pod.uid for pod in pods],
-            nodes=nodes,
+            action=action, entry=unit.key, snapshot_version=version, pods=keys, uids=uids, nodes=nodes
         )
+        if dependent:
+            plan.dependent = True
         if unit.group is not None:
             plan.whole = True
             if (key := unit.preferred_topology) not in ("", NARROWEST) and not self.topology.carried(key):
                 plan.note = f'no node carries the preferred topology label "{key}"'
-        for pod in pods:
-            if pod.shape.has_pod_rules:
-                plan.dependent = True
-                break
         return Decision(unit.key, version, pods, profile, plan)
 
 

@@ -23,9 +23,12 @@ class Generation(Enum):
         return cls.GROUP_CYCLE if gates.workload_scheduling_cycle else cls.PERMIT
 
     def entry_of(self, pod: Pod, state: ClusterState) -> str:
-        if pod.group and self is Generation.GROUP_CYCLE:
+        if pod.group and self is _GROUP_CYCLE:
             return state.root_of(pod.group)
         return POD_PREFIX + pod.key
+
+
+_GROUP_CYCLE = Generation.GROUP_CYCLE
 
 
 def waiting_pods(entry: str, state: ClusterState) -> list[Pod]:

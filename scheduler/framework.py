@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+import msgspec
 import numpy as np
 
 from kubemodel.pod import Pod
@@ -72,7 +73,7 @@ class Plugin:
         """`args` comes from the profile's pluginConfig. Raise ValueError to refuse it."""
 
 
-class QueuedEntry(NamedTuple):
+class QueuedEntry(msgspec.Struct, frozen=True, gc=False):
     """What QueueSort knows about a pod or group."""
 
     priority: int

@@ -54,6 +54,13 @@ class Placer:
 
         Labels set pods apart only where a rule reads them: an index label does not split a Job.
         """
+        first = pods[0].shape
+        for pod in pods:
+            if pod.shape is not first or pod.nominated_node:
+                break
+        else:
+            if not (first.has_pod_rules or self._snapshot.terms):
+                return [pods]
         shapes = dict.fromkeys(pod.shape for pod in pods)
         selectors = [
             term.selector for relation, _, term in self._snapshot.terms if relation == "anti-affinity"

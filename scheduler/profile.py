@@ -38,6 +38,13 @@ class Profile:
     has_users_plugins: bool  # which may read any part of a pod
     always_wake_on: Wake  # for what the queue cannot judge, because it knows only the default filters
 
+    def gate(self, pod: Pod) -> str | None:
+        """PreEnqueue."""
+        for plugin in self.pre_enqueue:
+            if message := plugin.pre_enqueue(pod):
+                return message
+        return None
+
     def filters_reading(self, reads: Reads, pod: Pod, snapshot: Snapshot) -> list[Filter]:
         return [plugin for plugin in self.filters if plugin.reads is reads and plugin.filters(pod, snapshot)]
 

@@ -259,7 +259,7 @@ class Snapshot:
         """Outside any trial: makes `pod` a resident of `node`, or of none given None."""
         old = self.residents.get(key)
         new = None if pod is None else Resident(pod, self.row_for(node), role)
-        if old is not None and new is not None and old[1:] == new[1:]:
+        if old is not None and new is not None and old.row == new.row and old.role is role:
             was, now = old.pod, new.pod
             if was.shape is now.shape and was.label_key == now.label_key:
                 self.residents[key] = self.on_node[new.row][key] = new  # Nothing that is counted changed.

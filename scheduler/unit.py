@@ -67,9 +67,9 @@ def lone_unit(key: str, pod: Pod) -> Unit:
 
 
 def group_unit(
-    key: str, snapshot: Snapshot, topology: Topology, eligible: Callable[[Pod], bool]
+    key: str, snapshot: Snapshot, topology: Topology, gate: Callable[[Pod], object]
 ) -> Unit | None:
-    """The unit of a group's waiting pods that are `eligible`. None if the group is undefined."""
+    """The unit of a group's waiting pods that `gate` does not hold back. None if the group is undefined."""
     state = snapshot.state
     group = state.group(key)
     if group is None:
@@ -81,7 +81,7 @@ def group_unit(
         below = [
             unit
             for child in state.children.get(key, ())
-            if (unit := group_unit(child, snapshot, topology, eligible))
+            if (unit := group_unit(child, snapshot, topology, gate))
         ]
         need = max(0, minimum - sum(state.reaches_minimum(child.key) for child in below))
         children = sorted((child for child in below if child.viable), key=lambda child: -child.min_pods)
@@ -90,9 +90,9 @@ def group_unit(
         members = state.members.get(key, NO_MEMBERS)
         need = max(0, minimum - members.placed)
         waiting = [
-            members.waiting[name] for name in sorted(members.waiting) if eligible(members.waiting[name])
+            members.waiting[name] for name in sorted(members.waiting) if not gate(members.waiting[name])
         ]
-        rows = (snapshot.row_of[pod.node] for pod in members.bound.values())
+        rows = [snapshot.row_of[pod.node] for pod in members.bound.values()] if members.bound else ()
         bound_rows = [row for row in rows if snapshot.nodes[row] is not None]
         if group.slice_topology and group.slice_size and len(waiting) >= max(need, 1):
             children = _slices(group, waiting, need, bound_rows, topology)

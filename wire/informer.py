@@ -1,7 +1,8 @@
 """The watch client: one ordered stream over several resources, which survives cuts and restarts."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 
 from kubemodel.errors import ApiError
 from wire import methods
@@ -14,6 +15,10 @@ from wire.transport import APISERVER, Transport, Unavailable
 Change = tuple[str, str, bytes, bool]
 
 _LIST_TIMEOUT_S = 30.0
+
+
+def with_progress(changes: list[Change], progress: Sequence[str]) -> Iterator[tuple[Change, str]]:
+    return zip(changes, progress or repeat(""), strict=False)
 
 
 class Informer:
@@ -40,6 +45,8 @@ class Informer:
         self._pause_s = pause_s
         self._advanced = Signal()
         self.objects: dict[str, dict[str, bytes]] = {resource: {} for resource in resources}
+        # For the batch being handed over: see `kubemodel.pod.next_pod`. Empty if nothing is known.
+        self.progress: Sequence[str] = ()
         self.synced = False
         self.version = 0
         self.relevant_version = 0
@@ -67,7 +74,8 @@ class Informer:
     async def _watch(self) -> None:
         request = WatchRequest(selection=self._selection, after_version=self.version)
         page = await self._transport.call(APISERVER, methods.WATCH, request, None)
-        changes = list(zip(page.resources, page.keys, page.objects, page.deleted, strict=True))
+        changes = list(zip(page.resources[:], page.keys[:], page.objects[:], page.deleted[:], strict=True))
+        self.progress = page.progress[:]
         self._deliver(changes, page.version, page.relevant_version)
         if self._pause_s:
             await asyncio.sleep(self._pause_s)
@@ -82,6 +90,7 @@ class Informer:
                 found[resource][key] = data
             if not (token := page.continue_token):
                 break
+        self.progress = ()
         changes: list[Change] = []
         for resource, known in self.objects.items():
             fresh = found[resource]

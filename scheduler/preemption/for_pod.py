@@ -1,5 +1,7 @@
 """Preemption for one pod, with kube-scheduler's order of victims and of nodes."""
 
+from operator import sub
+
 import numpy as np
 
 from kubemodel.pod import Pod
@@ -23,8 +25,9 @@ def preempt_for_pod(
     if rows is not None:
         resolvable = resolvable & np.isin(np.arange(snapshot.size), rows)
     candidates: list[tuple[tuple[int, ...], str, int, list[Victim]]] = []
+    by_room = not (evaluator.cluster_filters(pod) or evaluator.profile.has_users_plugins)
     for row in _promising_rows(pod, snapshot, resolvable)[:_MAX_TRIES] if finder.any_lower() else ():
-        if victims := _victims_on(row, pod, evaluator, finder):
+        if victims := _victims_on(row, pod, evaluator, finder, by_room=by_room):
             cost = finder.cost(victims)
             order = (
                 cost.budget_violations,
@@ -50,16 +53,48 @@ def preempt_for_pod(
     return Preemption([Resident(pod, row, Role.RUNNING)], pods_of(victims), budget_violations=best[0])
 
 
-def _victims_on(row: int, pod: Pod, evaluator: Evaluator, finder: VictimFinder) -> list[Victim]:
+def _victims_on(
+    row: int, pod: Pod, evaluator: Evaluator, finder: VictimFinder, *, by_room: bool
+) -> list[Victim]:
+    """Takes out everyone who may be evicted, then puts back all who can stay, the most important first."""
     snapshot = evaluator.snapshot
-    mark = snapshot.mark()
     victims = finder.on_rows([row])
     finder.protect(victims)
-    take_out(snapshot, victims)
-    fits = evaluator.fits_on(pod, row)
     victims.sort(key=lambda victim: not victim.protected)
-    evicted = reprieve(evaluator, [Resident(pod, row, Role.RUNNING)], victims) if fits else []
+    if by_room:
+        return _victims_by_room(row, pod, snapshot, victims)
+    mark = snapshot.mark()
+    take_out(snapshot, victims)
+    evicted = (
+        reprieve(evaluator, [Resident(pod, row, Role.RUNNING)], victims)
+        if evaluator.fits_on(pod, row)
+        else []
+    )
     snapshot.rollback(mark)
+    return evicted
+
+
+def _victims_by_room(row: int, pod: Pod, snapshot: Snapshot, victims: list[Victim]) -> list[Victim]:
+    """The same in plain arithmetic, for when only resources are in the way."""
+    wanted = pod.shape.requests
+    uses = [
+        [sum(item.pod.shape.requests.get(name, 0) for item in victim.here(row)) for name in wanted]
+        for victim in victims
+    ]
+    spare = [
+        snapshot.allocatable(name).item(row)
+        - snapshot.requested(name).item(row)
+        - amount
+        + sum(use[index] for use in uses)
+        for index, (name, amount) in enumerate(wanted.items())
+    ]
+    evicted = []
+    for victim, use in zip(victims, uses, strict=True) if min(spare) >= 0 else ():
+        left = list(map(sub, spare, use))
+        if min(left) >= 0:
+            spare = left
+        else:
+            evicted.append(victim)
     return evicted
 
 

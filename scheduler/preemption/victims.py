@@ -28,6 +28,13 @@ class Victim:
     budgets: Counter[str] | None  # how many of its pods each disruption budget covers
     protected: bool = False  # evicting it would probably violate a budget
 
+    def here(self, row: int) -> list[Resident]:
+        return (
+            self.residents
+            if len(self.residents) == 1
+            else [item for item in self.residents if item.row == row]
+        )
+
 
 class Cost(NamedTuple):
     """Compared field by field. Adding a victim never lowers it."""
@@ -47,6 +54,7 @@ class VictimFinder:
         self._gone_by_s = gone_by_s
         self.priority = unit.priority
         self._units: dict[str, str] = {}
+        self._wholes: dict[str, Victim | None] = {}  # Such a victim is in the snapshot whole, or not at all.
         self._spare: dict[str, int] = {}
         self._allowed: dict[str, int] = {}
 
@@ -70,23 +78,14 @@ class VictimFinder:
                 else:
                     standing = 1 if not self._in_gang(pod) else 0 if self._spare_in(pod.group) > 0 else 2
                     victims.append(self._victim([resident], standing))
-        for unit in units:
-            subtree = self._state.subtree(unit)
-            members = (pod.key for key in subtree for pod in self._state.members.get(key, NO_MEMBERS))
-            found = [
-                item
-                for key in members
-                if (item := self._snapshot.residents.get(key)) and item.role == Role.RUNNING
-            ]
-            if all(item.pod.shape.priority < self.priority for item in found):
-                victims.append(self._victim(found, 3 if len(subtree) == 1 else 4))
+        victims += filter(None, map(self._whole, units))
         victims.sort(key=lambda victim: (-victim.priority, -victim.standing, -victim.pods, victim.started))
         return victims
 
     def protect(self, victims: Iterable[Victim]) -> None:
         """Marks those that exceed a budget when the victims are taken in this order."""
         used: Counter[str] = Counter()
-        for victim in victims:
+        for victim in victims if self._state.budgets else ():
             if victim.budgets:
                 used += victim.budgets
                 victim.protected = any(used[key] > self._allowed_by(key) for key in victim.budgets)
@@ -107,6 +106,15 @@ class VictimFinder:
         violations = sum(max(0, count - self._allowed_by(key)) for key, count in budgets.items())
         needed = sum(max(0, count - self._spare_in(group)) for group, count in members.items())
         return Cost(violations, top, pods, needed, priority_sum)
+
+    def _whole(self, unit: str) -> Victim | None:
+        if unit not in self._wholes:
+            subtree, residents = self._state.subtree(unit), self._snapshot.residents
+            members = (pod.key for key in subtree for pod in self._state.members.get(key, NO_MEMBERS))
+            found = [item for key in members if (item := residents.get(key)) and item.role == Role.RUNNING]
+            evictable = all(item.pod.shape.priority < self.priority for item in found)
+            self._wholes[unit] = self._victim(found, 3 if len(subtree) == 1 else 4) if evictable else None
+        return self._wholes[unit]
 
     def _victim(self, residents: list[Resident], standing: int) -> Victim:
         pods = [resident.pod for resident in residents]

@@ -17,7 +17,7 @@ from kubemodel.state import NO_MEMBERS, ClusterState
 from scheduler.entries import POD_PREFIX, Generation, waiting_pods
 from scheduler.framework import QueuedEntry
 from scheduler.profile import Profile
-from scheduler.queue.entry import Attempt, Cohort, Entry, State
+from scheduler.queue.entry import ACTIVE, BACKOFF, GATED, LEASED, UNSCHEDULABLE, Attempt, Cohort, Entry, State
 from scheduler.queue.gating import Gate, Gatekeeper
 from scheduler.queue.hints import Happenings, RecentHappenings
 from scheduler.queue.lane import Lane
@@ -63,11 +63,11 @@ class SchedulingQueue:
         self._group_gates.clear()
         for key, retry in changed.items():
             entry = self.entries.get(key)
-            if entry is not None and entry.state is State.LEASED:
+            if entry is not None and entry.state is LEASED:
                 entry.changed |= retry
             else:
                 self._reconsider(key, entry, retry, "PodUpdate" if entry else "PodAdd", now_s)
-        if not self.counts[State.LEASED]:
+        if not self.counts[LEASED]:
             self._recent.forget()
         elif happenings:
             self._recent.add(happenings)
@@ -82,8 +82,8 @@ class SchedulingQueue:
 
     def room_freed(self, now_s: float) -> None:
         """A scheduler forgot pods that it had assumed. No watch event says where."""
-        for entry in self.entries.values() if self.counts[State.LEASED] else ():
-            entry.changed |= entry.state is State.LEASED
+        for entry in self.entries.values() if self.counts[LEASED] else ():
+            entry.changed |= entry.state is LEASED
         for cohort in list(self._cohorts.values()):
             if cohort.wake_on:
                 self._wake(cohort, "AssumedPodDelete", now_s)
@@ -111,14 +111,14 @@ class SchedulingQueue:
                 self.reserving.resume(entry)
         entry.pods = pods
         if (gate := self._gate(key, pods)) is not None:
-            if entry.state is not State.GATED:
-                self._move(entry, State.GATED, event, now_s)
+            if entry.state is not GATED:
+                self._move(entry, GATED, event, now_s)
                 self.reserving.unblock(entry)
             entry.message, entry.invalid = gate
             if entry not in self._timers:
                 self._timers.push(entry, now_s + GATED_NOTICE_AFTER_S)
             return None
-        if retry or entry.state is None or entry.state is State.GATED:
+        if retry or entry.state is None or entry.state is GATED:
             running = False
             if group := pods[0].group if self._generation is not Generation.PLAIN else "":
                 root = group if key.startswith(POD_PREFIX) else key
@@ -134,7 +134,7 @@ class SchedulingQueue:
                 QueuedEntry(pods[0].shape.priority, len(pods), running, entry.age)
             )
             entry.never_fits = False
-            self._move(entry, State.ACTIVE, event, now_s)
+            self._move(entry, ACTIVE, event, now_s)
         return entry
 
     def _gate(self, key: str, pods: list[Pod]) -> Gate | None:
@@ -164,7 +164,7 @@ class SchedulingQueue:
                 if taken[cohort] > cohort.window:
                     cohort.window *= 2
                     break  # Not skipped: those behind it must not overtake.
-            self._move(entry, State.LEASED, "", now_s)
+            self._move(entry, LEASED, "", now_s)
             entry.changed = False
             entry.attempts += 1
             max_pods -= len(entry.pods)
@@ -202,7 +202,7 @@ class SchedulingQueue:
         entry.backoff_until_s = now_s + self._backoff_s(entry, result)
         entry.may_skip_backoff, entry.costly = waits, failure.costly
         if not waits:
-            self._move(entry, State.BACKOFF, "ScheduleAttemptFailure", now_s)
+            self._move(entry, BACKOFF, "ScheduleAttemptFailure", now_s)
             return
         entry.never_fits = failure.never_fits or (never_fitted and not changed)
         if entry.needs_gang and result == Failure.UNSCHEDULABLE and not entry.never_fits:
@@ -237,7 +237,7 @@ class SchedulingQueue:
     def _park(
         self, entry: Entry, kinds: list[Pod], wake_on: Wake, retry_after_s: float, now_s: float
     ) -> None:
-        self._move(entry, State.UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
+        self._move(entry, UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
         signature = entry.key if retry_after_s else self._signature(entry, kinds, wake_on)
         cohort = self._cohorts.get(signature)
         if cohort is None:
@@ -247,7 +247,7 @@ class SchedulingQueue:
         cohort.window = 1
         if (released := cohort.released) is not None:  # It would fail alike.
             cohort.released = released.cohort = None
-            self._move(released, State.UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
+            self._move(released, UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
             released.cohort = cohort
             cohort.members.push(released, released.order)
         if retry_after_s:
@@ -278,12 +278,10 @@ class SchedulingQueue:
 
     def _keep_order(self, woken: list[Entry], now_s: float) -> None:
         """Room goes to the first in line among those that waited for it, even one that is backing off."""
-        last = max((entry.order for entry in woken if entry.state is State.ACTIVE), default=None)
+        last = max((entry.order for entry in woken if entry.state is ACTIVE), default=None)
         if last is not None:
             passed = [
-                entry
-                for entry in woken
-                if entry.state is State.BACKOFF and entry.order < last and not entry.costly
+                entry for entry in woken if entry.state is BACKOFF and entry.order < last and not entry.costly
             ]
             for entry in sorted(passed, key=lambda entry: entry.order)[:_MAX_BACKOFFS_CUT_SHORT]:
                 self._end_backoff(entry, now_s)
@@ -291,35 +289,35 @@ class SchedulingQueue:
     def _end_backoff(self, entry: Entry, now_s: float) -> None:
         # It stays its cohort's one released member.
         cohort, entry.cohort = entry.cohort, None
-        self._move(entry, State.ACTIVE, "BackoffComplete", now_s)
+        self._move(entry, ACTIVE, "BackoffComplete", now_s)
         entry.cohort = cohort
 
     def _release(self, entry: Entry, event: str, now_s: float) -> None:
         # Room that was freed or held for an entry must not go to others while it sits out a backoff.
         urgent = entry is self.reserving.entry or entry.pods[0].nominated_node or entry.running
         ready = urgent or entry.backoff_until_s <= now_s
-        self._move(entry, State.ACTIVE if ready else State.BACKOFF, event, now_s)
+        self._move(entry, ACTIVE if ready else BACKOFF, event, now_s)
 
     def _move(self, entry: Entry, state: State | None, event: str, now_s: float) -> None:
         self.metrics.moved(entry, state, event, now_s)
         if entry.state is not None:
             self.counts[entry.state] -= 1
-            if entry.state is State.ACTIVE:
+            if entry.state is ACTIVE:
                 self._active.discard(entry)
-            elif entry.state is not State.LEASED:
+            elif entry.state is not LEASED:
                 self._backoff.discard(entry)
                 self._timers.discard(entry)
         entry.state, entry.since_s = state, now_s
         if state is not None:
             self.counts[state] += 1
-        if state is State.ACTIVE:
+        if state is ACTIVE:
             self._active.push(entry, entry.order)
-        elif state is State.BACKOFF:
+        elif state is BACKOFF:
             self._timers.push(entry, entry.backoff_until_s)
             if entry.may_skip_backoff:
                 self._backoff.push(entry, entry.order)
         if self.strict:
-            if state in (None, State.GATED, State.LEASED):
+            if state in (None, GATED, LEASED):
                 self._line.discard(entry)
             else:
                 self._line.push(entry, entry.order)
@@ -334,10 +332,10 @@ class SchedulingQueue:
 
     def _choose_reserver(self, now_s: float) -> None:
         for entry in self.reserving.choose(now_s):
-            if entry.state is State.LEASED:
+            if entry.state is LEASED:
                 entry.changed = True
-            elif entry.state is State.UNSCHEDULABLE:
-                self._move(entry, State.ACTIVE, "ReservationChanged", now_s)
+            elif entry.state is UNSCHEDULABLE:
+                self._move(entry, ACTIVE, "ReservationChanged", now_s)
 
     # Time
 
@@ -350,12 +348,12 @@ class SchedulingQueue:
         gated = []
         while (entry := self._timers.first()) is not None and self._timers.first_order() <= now_s:
             self._timers.discard(entry)
-            if entry.state is State.GATED:
+            if entry.state is GATED:
                 gated.append(entry)
-            elif entry.state is State.BACKOFF:
+            elif entry.state is BACKOFF:
                 self._end_backoff(entry, now_s)
             else:
-                self._move(entry, State.ACTIVE, "RetryTimeout", now_s)
+                self._move(entry, ACTIVE, "RetryTimeout", now_s)
         if self._flush_at_s is not None and self._flush_at_s <= now_s:
             self._flush_at_s = None
             for cohort in list(self._cohorts.values()):

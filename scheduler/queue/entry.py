@@ -18,6 +18,10 @@ class State(StrEnum):
     LEASED = "leased"
 
 
+# Python 3.11 takes as long to find a member on its enum as to call a function.
+GATED, ACTIVE, BACKOFF, UNSCHEDULABLE, LEASED = State
+
+
 class Attempt(NamedTuple):
     time_s: float
     result: str

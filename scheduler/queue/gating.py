@@ -23,10 +23,7 @@ class Gatekeeper:
 
     def for_pod(self, pod: Pod) -> Gate | None:
         profile = self._profiles.get(pod.shape.scheduler_name)
-        for plugin in profile.pre_enqueue if profile else ():
-            if message := plugin.pre_enqueue(pod):
-                return Gate(message)
-        return None
+        return Gate(message) if profile and (message := profile.gate(pod)) else None
 
     def for_group(self, key: str) -> Gate | None:
         """None if the group has a pod to place, and enough pods to reach its minimum."""

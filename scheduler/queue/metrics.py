@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from scheduler.entries import POD_PREFIX
 from scheduler.instruments import Count, Histogram, Labels, exposition, gauge
-from scheduler.queue.entry import Entry, State
+from scheduler.queue.entry import LEASED, UNSCHEDULABLE, Entry, State
 
-_QUEUES = [state for state in State if state is not State.LEASED]
+_QUEUES = [state for state in State if state is not LEASED]
 _ATTEMPTS = [*map(str, range(15)), "15+"]
 
 
@@ -42,7 +42,7 @@ class QueueMetrics:
     def moved(self, entry: Entry, state: State | None, event: str, now_s: float) -> None:
         if entry.state is not None:
             self._pod_seconds[entry.state] += (now_s - entry.since_s) * len(entry.pods)
-        if state is not None and state is not State.LEASED:
+        if state is not None and state is not LEASED:
             counts = self._moves.setdefault((state, event, entry.key.startswith(POD_PREFIX)), [0, 0])
             counts[0] += 1
             counts[1] += len(entry.pods)
@@ -67,12 +67,12 @@ class QueueMetrics:
         stuck_pods: Counter[Labels] = Counter()
         stuck_groups: Counter[Labels] = Counter()
         for entry in entries:
-            if entry.state is None or entry.state is State.LEASED:
+            if entry.state is None or entry.state is LEASED:
                 continue
             lone = entry.key.startswith(POD_PREFIX)
             pending[(entry.state,)] += len(entry.pods)
             queued[entry.state, "pod" if lone else "podgroup"] += 1
-            for plugin in entry.plugins if entry.state is State.UNSCHEDULABLE else ():
+            for plugin in entry.plugins if entry.state is UNSCHEDULABLE else ():
                 labels = (plugin, profile_of.get(entry.pods[0].shape.scheduler_name, ""))
                 stuck_pods[labels] += len(entry.pods)
                 stuck_groups[labels] += not lone

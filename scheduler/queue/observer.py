@@ -1,17 +1,18 @@
 """Turns watch events into what the queue needs: which entries changed, and what could help the rest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 
 from kubemodel import resources
-from kubemodel.pod import Pod, decode_pod
+from kubemodel.pod import Pod, next_pod
 from kubemodel.state import GROUP_RESOURCES, NO_MEMBERS, ClusterState
 from scheduler.entries import POD_PREFIX, Generation
 from scheduler.queue.hints import Happenings
 from scheduler.queue.nominations import Nominations
 from scheduler.queue.watchdog import Watchdog
-from wire.informer import Change
+from wire.informer import Change, with_progress
 
 
 @dataclass
@@ -32,12 +33,12 @@ class Observer:
         self._watchdog = watchdog
         self._nominations = nominations
 
-    def observe(self, changes: list[Change], version: int) -> Observed:
+    def observe(self, changes: list[Change], version: int, progress: Sequence[str]) -> Observed:
         state, seen = self._state, Observed()
         seen.happenings.version = version
-        for resource, key, data, deleted in changes:
+        for (resource, key, data, deleted), moved in with_progress(changes, progress):
             if resource == resources.PODS:
-                pod = None if deleted else decode_pod(data)
+                pod = None if deleted else next_pod(state.pods.get(key), data, moved)
                 old = state.set_pod(key, pod)
                 if (old is not None and old.nominated_node) or (pod is not None and pod.nominated_node):
                     self._nominations.pod_changed(key, pod)

@@ -117,7 +117,7 @@ class QueueService:
 
     def _on_changes(self, changes: list[Change]) -> None:
         now = now_s()
-        seen = self._observer.observe(changes, self._informer.relevant_version)
+        seen = self._observer.observe(changes, self._informer.relevant_version, self._informer.progress)
         self._queue.update(seen.entries, seen.happenings, now)
         for root in seen.roots:
             for pod in self._watchdog.review(root, now, restarted=not self._informer.synced):

@@ -5,7 +5,6 @@ import pytest
 import yaml
 
 from kubemodel.config import ClusterConfig
-from kubemodel.errors import BadInput
 from kubemodel.node import HOSTNAME
 from muster.errors import ClusterFailed
 from muster.perf.backend import MusterBackend
@@ -27,7 +26,6 @@ SUITES = [
     "topology_spreading",
     "workload_preemption",
 ]
-NEEDS_UNKNOWN_PLUGIN = "TopologyAwareSchedulingMultiPlacement"
 NODES = {"opcode": "createNodes", "count": 2}
 MEASURED = {"opcode": "createPods", "countParam": "$pods", "collectMetrics": True}
 
@@ -55,10 +53,6 @@ async def test_the_smallest_workload_of_each_upstream_case_runs(name):
     path = shared_data(f"scheduler_perf/{name}/performance-config.yaml")
     for case in yaml.load(path.read_text(), yaml.CSafeLoader):
         workload = load_workload(path, f"{case['name']}/{case['workloads'][0]['name']}")
-        if case["name"] == NEEDS_UNKNOWN_PLUGIN:
-            with pytest.raises(BadInput, match=r"NodePoolPlacement|placementGenerate"):
-                await simulate(workload)
-            continue
         measured, pods, _ = await simulate(workload, timeout_s=120)
         assert 0 < measured.pods <= sum("nodeName" in one["spec"] for one in pods), workload.name
 

@@ -122,6 +122,17 @@ def test_a_placement_scorer_comes_from_an_entry_point(monkeypatch):
     assert by_rack(bench.attempt_group("g")) == {"a-big": 2}
 
 
+def test_placement_generators_narrow_each_other():
+    nodes = [
+        node(name, gpus, labels={RACK: "r", "pool": name[0]})
+        for name, gpus in (("a0", 2), ("b0", 1), ("b1", 2))
+    ]
+    bench = Workbench(
+        *nodes, *gang("g", 3, topology=RACK), scheduling=enabling("NodePoolPlacement", "placementGenerate")
+    )
+    assert set(placed(bench.attempt_group("g")).values()) == {"b0", "b1"}
+
+
 def strategy(kind, **more):
     scoring = {"type": kind, "resources": [{"name": "nvidia.com/gpu", "weight": 1}], **more}
     return {"pluginConfig": [{"name": "NodeResourcesFit", "args": {"scoringStrategy": scoring}}]}

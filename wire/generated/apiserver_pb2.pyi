@@ -109,6 +109,7 @@ class Changes(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     RELEVANT_VERSION_FIELD_NUMBER: _builtins.int
     CONTINUE_TOKEN_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """resume from here"""
     relevant_version: _builtins.int
@@ -124,6 +125,12 @@ class Changes(_message.Message):
 
     @_builtins.property
     def deleted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]: ...
+    @_builtins.property
+    def progress(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Optional. For a pod write that only bound it or changed its status: its node, phase, nominated node
+        and start time, a line each. Otherwise "".
+        """
+
     def __init__(
         self,
         *,
@@ -134,10 +141,11 @@ class Changes(_message.Message):
         version: _builtins.int = ...,
         relevant_version: _builtins.int = ...,
         continue_token: _builtins.str = ...,
+        progress: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["continue_token", b"continue_token", "deleted", b"deleted", "keys", b"keys", "objects", b"objects", "relevant_version", b"relevant_version", "resources", b"resources", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continue_token", b"continue_token", "deleted", b"deleted", "keys", b"keys", "objects", b"objects", "progress", b"progress", "relevant_version", b"relevant_version", "resources", b"resources", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
