@@ -40,10 +40,13 @@ def render(found: dict[str, Any]) -> list[str]:
     lines = [f"{found['target']} in namespace {found['namespace']}: {found['state']}"]
 
     def add(title: str, *texts: str) -> None:
-        lines.extend(f"  {title if not index else '':<13}{text}" for index, text in enumerate(texts))
+        lines.extend(f"  {title if not index else '':<14}{text}" for index, text in enumerate(texts))
 
     if found.get("message"):
-        add("Why", found["message"])
+        add(
+            "Last attempt" if found.get("recentAttempts") and found["state"] != "gated" else "Why",
+            found["message"],
+        )
     if members := found.get("members"):
         counts = ", ".join(f"{members[name]} {name}" for name in ("bound", "succeeded", "waiting"))
         add(
