@@ -1,39 +1,57 @@
 """`muster run`."""
 
-import asyncio
-import contextvars
-import os
-import signal
+import math
 import sys
 import tempfile
-import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from msgspec.structs import replace
 
 from kubemodel.errors import BadInput
+from kubemodel.times import parse_duration
+from muster.cli import results
+from muster.cli.attend import attend
 from muster.cli.options import Json
 from muster.cli.terminal import print_json, print_table, printable, progress
+from muster.documents import brief, nearest
 from muster.history import save_history
-from muster.scenario.loading import load_scenario
+from muster.load.rate_search import p99_s, search
+from muster.load.synthetic import mean_rate
+from muster.results import text
+from muster.results.files import check_writable
+from muster.results.summary import Run
+from muster.scenario.format import Scenario
+from muster.scenario.loading import PRESETS, check_jobs, load_scenario
+from muster.scenario.measuring import measure
 from muster.scenario.outside_scheduler import parse_command
-from muster.scenario.runner import Controls, Result, run_real, run_simulated
-from wire.virtual_loop import VirtualLoop, run_virtual
+from muster.scenario.runner import Result
 
 app = typer.Typer()
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_PROGRESS_EVERY_S = 0.5
 
 
 @app.command()
 def run(
-    path: Annotated[Path, typer.Argument(metavar="SCENARIO", help="A scenario file.")],
+    path: Annotated[
+        Path, typer.Argument(metavar="SCENARIO", help=f"A scenario file, or a preset: {', '.join(PRESETS)}.")
+    ],
     sim: Annotated[bool, typer.Option("--sim", help="Run in one process, in virtual time.")] = False,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Default: the scenario's.")] = None,
+    changes: results.Changes = None,
+    variant: Annotated[
+        str | None, typer.Option(metavar="NAME", help="One of the scenario's variants.")
+    ] = None,
+    dump: results.Dump = None,
+    find_rate: Annotated[
+        str | None,
+        typer.Option(metavar="P99", help="Search for the highest arrival rate that keeps this p99 wait."),
+    ] = None,
     as_json: Json = False,
+    csv: results.JobsCsv = None,
+    report: results.Report = None,
     history: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keep the history here, for `muster check`.")
     ] = None,
@@ -53,110 +71,133 @@ def run(
         raise BadInput(
             f"{'--state' if state else '--scheduler-command'} needs real processes: leave out --sim"
         )
-    if history is not None and (history.is_dir() or not os.access(history.parent, os.W_OK)):
-        raise BadInput(f"--history {history}: is not a place where a file can be written")
+    if find_rate is not None and state is not None:
+        raise BadInput("--find-rate starts a new cluster for each trial: leave out --state")
+    check_writable("--history", history)
+    results.check_outputs(report, csv)
     command = None if scheduler_command is None else parse_command(scheduler_command)
-    scenario = load_scenario(path, outside_scheduler=command is not None)
-    controls = Controls()
+    load = partial(load_scenario, path, outside_scheduler=command is not None, dump=dump)
+    scenario = load(changes=(given := results.parse_changes(changes)))
+    if variant is not None:
+        if variant not in scenario.variants:
+            raise BadInput(
+                f"--variant: {path} has no {brief(variant)}; {nearest(variant, scenario.variants)}"
+            )
+        scenario = load(changes=scenario.variants[variant] | given)
     with progress(f"Running {scenario.name}") as say:
-        if sim:
-            result = run_virtual(_attend(run_simulated(scenario, seed, controls), controls, say))
+        play = partial(attend, seed=seed, say=say, sim=sim, state=state, command=command)
+        if find_rate is None:
+            result, searched = play(scenario), None
+            measured = measure(scenario, result)
         else:
-            work = run_real(scenario, seed, controls, state_dir=state, scheduler_command=command)
-            result = asyncio.run(_attend(work, controls, say))
+            result, measured, searched = _find_rate(scenario, find_rate, play)
     if history is None and (result.interrupted or not result.ok):
         history = Path(tempfile.mkdtemp(prefix="muster-run-")) / "history.jsonl.gz"
     if history is not None:
         save_history(history, result.history)
-    report = _report(result, history)
+    results.write_outputs(measured, report, csv)
+    ok = result.ok and (searched is None or searched["jobs_per_s"] is not None)
     if as_json:
-        print_json(report)
+        own = {"ok": ok, "interrupted": result.interrupted, "pods": result.pods, "refusals": result.refusals}
+        print_json(measured.to_plain() | own | {"history": history and str(history), "search": searched})
     else:
-        _print_summary(report, result)
-    sys.exit(130 if result.interrupted else 0 if result.ok else 1)
+        _print_summary(measured, result, history)
+        if searched is not None:
+            _print_search(searched)
+    sys.exit(130 if result.interrupted else 0 if ok else 1)
 
 
-async def _attend(work: Awaitable[Result], controls: Controls, say: Callable[[str], None]) -> Result:
-    """Shows progress, and turns the first Ctrl-C into an orderly end."""
-    loop = asyncio.get_running_loop()
-
-    def interrupt(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        loop.call_soon_threadsafe(controls.interrupt.set, context=contextvars.Context())
-
-    def report() -> None:
-        while not done.wait(_PROGRESS_EVERY_S):
-            if (player := controls.player) is not None:
-                say(f"{player.stage}, at {player.observer.changed_s - player.start_s:,.0f}s")
-
-    for number in _STOP_SIGNALS:
-        if isinstance(loop, VirtualLoop):
-            signal.signal(number, interrupt)
-        else:
-            loop.add_signal_handler(number, interrupt)
-    # A thread, because a timer would be a part of the simulation and follow its clock.
-    done = threading.Event()
-    threading.Thread(target=report, daemon=True).start()
+def _find_rate(
+    scenario: Scenario, target: str, play: Callable[[Scenario], Result]
+) -> tuple[Result, Run, dict[str, Any]]:
+    """Returns the fastest run that kept the target; failing that, or after a run that failed, the last."""
     try:
-        return await work
-    finally:
-        done.set()
+        target_s = parse_duration(target)
+    except ValueError as error:
+        raise BadInput(f"--find-rate: {error}") from None
+    if not (base_rate := mean_rate(scenario.jobs, scenario.rate_scale)):
+        raise BadInput(f"--find-rate: {scenario.name} has no `jobs` that arrive at a rate")
+    shown: list[tuple[Result, Run]] = []
+    kept = stopped = False
 
+    def try_scale(scale: float) -> float | None:
+        nonlocal kept, stopped
+        scaled = replace(scenario, rate_scale=scenario.rate_scale * scale)
+        try:
+            check_jobs(scaled)
+        except BadInput:
+            return None
+        if stopped:
+            return None
+        result = play(scaled)
+        measured = measure(scaled, result)
+        found_s = p99_s([job.wait_s for job in measured.jobs])
+        stopped = result.interrupted or not result.ok
+        if found_s <= target_s or stopped or not kept:
+            shown[:], kept = [(result, measured)], kept or found_s <= target_s
+        return None if result.interrupted else found_s
 
-def _report(result: Result, history: Path | None) -> dict[str, Any]:
-    return {
-        "formatVersion": 1,
-        "name": result.header.name,
-        "time": "real" if result.header.seed is None else "virtual",
-        "seed": result.header.seed,
-        "ok": result.ok,
-        "interrupted": result.interrupted,
-        "seconds": round(result.ending.time - result.start_s, 3),
-        "pods": result.pods,
-        "faults": [
+    trials = sorted(search(try_scale, target_s))
+    best = max((trial.scale for trial in trials if trial.kept), default=None)
+    searched = {
+        "target_p99_s": target_s,
+        "jobs_per_s": best and best * base_rate,
+        "rate_scale": best and best * scenario.rate_scale,
+        "limit_found": bool(best) and not trials[-1].kept,
+        "trials": [
             {
-                "kind": mark.kind,
-                "target": mark.target,
-                "at_s": round(mark.time - result.start_s, 3),
-                "until_s": None if mark.until is None else round(mark.until - result.start_s, 3),
+                "jobs_per_s": trial.scale * base_rate,
+                "p99_s": None if trial.p99_s == math.inf else round(trial.p99_s, 4),
+                "kept": trial.kept,
             }
-            for mark in result.marks
+            for trial in trials
         ],
-        "unmet": result.unmet,
-        "refusals": result.refusals,
-        "notes": result.notes,
-        "checker": result.verdict.to_plain(),
-        "history": history and str(history),
     }
+    return *shown[0], searched
 
 
-def _print_summary(report: dict[str, Any], result: Result) -> None:
-    seed = "" if report["seed"] is None else f", seed {report['seed']}"
-    print(printable(f"{report['name']}: {report['seconds']:,.1f}s of {report['time']} time{seed}"))
-    print("pods: " + ", ".join(f"{count:,} {state}" for state, count in result.pods.items()))
-    if report["faults"]:
+def _print_search(searched: dict[str, Any]) -> None:
+    rows = [
+        [
+            text.rate(trial["jobs_per_s"]),
+            "unbounded" if trial["p99_s"] is None else text.duration(trial["p99_s"]),
+            "kept" if trial["kept"] else "missed",
+        ]
+        for trial in searched["trials"]
+    ]
+    print()
+    print_table(["JOBS", "P99 WAIT", ""], rows)
+    target = f"a p99 wait of {text.duration(searched['target_p99_s'])}"
+    if searched["jobs_per_s"] is None:
+        print(f"No rate that was tried keeps {target}.")
+    else:
+        found = f"{text.rate(searched['jobs_per_s'])} (rateScale {searched['rate_scale']:.3g})"
+        more = "" if searched["limit_found"] else ", and no higher one could be tried"
+        print(f"The highest rate that keeps {target} is {found}{more}.")
+
+
+def _print_summary(measured: Run, result: Result, history: Path | None) -> None:
+    print(printable(f"{measured.name}: {text.headline(measured)}"))
+    if result.pods["total"] or not measured.jobs:
+        print("pods: " + ", ".join(f"{count:,} {state}" for state, count in result.pods.items()))
+    results.print_results(measured)
+    if measured.faults:
         rows = [
             [
                 one["kind"],
                 one["target"],
                 *("" if s is None else f"{s:.1f}s" for s in (one["at_s"], one["until_s"])),
             ]
-            for one in report["faults"]
+            for one in measured.faults
         ]
         print()
         print_table(["FAULT", "TARGET", "FROM", "UNTIL"], rows)
-        print()
-    for label, lines in (
-        ("refused", result.refusals),
-        ("note", result.notes + result.verdict.notes),
-        ("unmet", result.unmet),
-    ):
-        for line in lines:
-            print(printable(f"{label}: {line}"))
-    for violation in result.verdict.violations:
-        print("\n".join(map(printable, f"violation: {violation}".splitlines())))
-    if report["history"]:
-        print(f"history: {report['history']}")
+    print()
+    for line in result.refusals:
+        print(printable(f"refused: {line}"))
+    results.print_findings(measured)
+    if history:
+        print(f"history: {history}")
     verdict = "INTERRUPTED" if result.interrupted else "PASSED" if result.ok else "FAILED"
     print(
         f"{verdict}: {sum(result.verdict.broken.values())} violations, {len(result.unmet)} unmet expectations"

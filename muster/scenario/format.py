@@ -4,32 +4,13 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from kubemodel.config import ClusterConfig, Count, Duration, Section
+from kubemodel.config import ClusterConfig, Duration, Section
 from kubemodel.resources import Manifest
+from muster.load.classes import JobClass
+from muster.load.gangs import Gangs as Gangs
 from wire.faults import Fault
 
 FORMAT_VERSION = 1
-
-Size = Annotated[int, msgspec.Meta(ge=1, le=100_000)]
-
-
-class Gangs(Section, frozen=True, kw_only=True):
-    """`count` equal gangs. One is called `name`, several `name-0` and so on; their pods add an index."""
-
-    name: str
-    size: Size
-    count: Size = 1
-    min_count: Count | None = None  # None: the size; 0: the basic policy
-    requests: dict[str, str | int | float] = {}
-    priority: int | None = None
-    run_for: Duration | None = None
-    stop_takes: Duration | None = None
-    required_topology: str = ""
-    preferred_topology: str = ""
-    disrupt_all: bool = False
-    pod_spec: dict[str, Any] = {}  # merged into each pod's spec
-    at: Duration = Duration(0)
-    every: Duration = Duration(0)  # from one gang to the next
 
 
 class Range(Section, frozen=True, kw_only=True):
@@ -83,9 +64,17 @@ class Scenario(Section, frozen=True, kw_only=True):
     cluster: ClusterConfig = ClusterConfig()
     manifests: list[Manifest | str] = []  # applied at time 0
     gangs: list[Gangs] = []
+    jobs: list[JobClass] = []
+    rate_scale: Annotated[float, msgspec.Meta(ge=1e-6, le=1e6)] = 1.0  # multiplies every arrival rate
+    variants: dict[str, dict[str, Any]] = {}  # for `muster compare`: by name, settings by their path
     timeline: list[Step] = []
     duration: Duration | None = None  # when faults are healed; None: when the timeline has played out
-    until: Literal["rest", "finished"] = "rest"  # finished: also wait for pods with a run time to end
+    # finished: also wait for pods with a run time to end. None: that if there are `jobs`, else rest.
+    until: Literal["rest", "finished"] | None = None
     quiet_for: Duration | None = None  # how long nothing must change for the cluster to be at rest
     settle_timeout: Duration = Duration(600)
     expect: list[Expectation] = []  # at the end
+
+    @property
+    def until_finished(self) -> bool:
+        return self.until == "finished" or (self.until is None and bool(self.jobs))

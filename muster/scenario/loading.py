@@ -1,6 +1,7 @@
 """Reads a scenario, and refuses before anything starts what could only go wrong later."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,28 +13,53 @@ from kubemodel.config import ClusterConfig
 from kubemodel.errors import BadInput
 from kubemodel.resources import Manifest
 from muster.cluster_config import load_config, resolve_config
-from muster.documents import brief, convert, dump_yaml, load_document, source_name, to_plain
+from muster.documents import brief, convert, dump_yaml, load_document, nearest, source_name, to_plain
 from muster.faults.validation import check_fault, check_kind
 from muster.host import component_names
+from muster.load.gangs import gang_manifests, gang_names
+from muster.load.overrides import overridden
+from muster.load.synthetic import expected_pods, sample_gangs
 from muster.manifests import apply_items, read_items
 from muster.scenario.format import FORMAT_VERSION, Expectation, Range, Scenario, Step
-from muster.scenario.workload import actions, gang_names
+from muster.scenario.workload import actions
 from muster.simulation import Simulation
+from wire import operations
 from wire.faults import NodeFault
 from wire.generated.apiserver_pb2 import Operation
 from wire.transport import CONTROLLERS
 from wire.virtual_loop import run_virtual
 
 MAX_GENERATED_PODS = 2_000_000
+PRESETS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "load/presets").glob("*.yaml"))}
 
 _MADE_LATER = (resources.PODS, resources.POD_GROUPS, resources.WORKLOADS)
 
 
-def load_scenario(path: str | Path, *, outside_scheduler: bool = False) -> Scenario:
-    """Paths in the file start from its folder. An outside scheduler replaces Muster's. Raises BadInput."""
-    return parse_scenario(
-        load_document(path), source_name(path), Path(path).parent, outside_scheduler=outside_scheduler
-    )
+def load_scenario(
+    path: str | Path,
+    *,
+    outside_scheduler: bool = False,
+    changes: Mapping[str, Any] | None = None,
+    dump: Path | None = None,
+) -> Scenario:
+    """Reads a file, in which paths start from its folder, or a preset. Raises BadInput.
+
+    An outside scheduler replaces Muster's. `changes` are settings by their path. The objects of `dump`
+    replace the node pools.
+    """
+    data = {"preset": str(path)} if is_preset(path) else load_document(path)
+    source, directory = source_name(path), Path(path).parent
+    if isinstance(data, dict):
+        data = overridden(_prepare(data, source, directory), changes or {}, in_scenario=True)
+        if dump is not None:
+            data = overridden(data, {"nodePools": []}, in_scenario=True)
+            if isinstance(manifests := data.setdefault("manifests", []), list):
+                manifests.insert(0, str(dump.absolute()))
+    return parse_scenario(data, source, directory, outside_scheduler=outside_scheduler)
+
+
+def is_preset(path: str | Path) -> bool:
+    return str(path) in PRESETS and not Path(path).is_file()
 
 
 def parse_scenario(
@@ -52,6 +78,7 @@ def parse_scenario(
     )
     try:
         _check_gangs(scenario)
+        check_jobs(scenario)
         _check_times(scenario)
         _check_expectations(scenario.expect, "expect")
         if scenario.cluster.scheduling.configuration is not None:
@@ -89,6 +116,10 @@ def _prepare(data: dict[str, Any], source: str, directory: Path) -> dict[str, An
         )
     if "apiVersion" in data and "kind" in data:
         raise BadInput(f"{source}: is a manifest and no scenario; list it under a scenario's `manifests`")
+    if "preset" in data:
+        if (preset := str(data["preset"])) not in PRESETS:
+            raise BadInput(f"{source}: preset: unknown preset {brief(preset)}; {nearest(preset, PRESETS)}")
+        data = load_document(PRESETS[preset]) | {key: value for key, value in data.items() if key != "preset"}
     timeline = data.get("timeline")
     for index, step in enumerate(timeline if isinstance(timeline, list) else ()):
         check_kind(
@@ -116,6 +147,19 @@ def _check_gangs(scenario: Scenario) -> None:
         if clash := taken.intersection(gang_names(gangs)):
             raise BadInput(f"gangs[{index}].name: an earlier entry also makes a gang {brief(min(clash))}")
         taken.update(gang_names(gangs))
+
+
+def check_jobs(scenario: Scenario) -> None:
+    """Raises BadInput."""
+    if (total := expected_pods(scenario.jobs, scenario.rate_scale)) > MAX_GENERATED_PODS:
+        raise BadInput(
+            f"jobs: about {total:,.0f} pods, where at most {MAX_GENERATED_PODS:,} may be generated"
+        )
+    names = [gangs.name for gangs in scenario.gangs]
+    for index, job_class in enumerate(scenario.jobs):
+        if job_class.name in names:
+            raise BadInput(f"jobs[{index}].name: {brief(job_class.name)} is taken by another entry")
+        names.append(job_class.name)
 
 
 def _check_times(scenario: Scenario) -> None:
@@ -186,3 +230,8 @@ async def _rehearse(scenario: Scenario) -> None:
                 if not (error.code == 404 and made_later):
                     raise BadInput(f"{action.field}: {error.message}")
         await check_faults_before(math.inf)
+        for index, job_class in enumerate(scenario.jobs):
+            for number, gang in enumerate(sample_gangs(job_class, f"jobs[{index}]")):
+                manifests = gang_manifests(replace(gang, size=1), f"{job_class.name}-{number:07}-r00000")
+                for error in (await sim.client.try_write(map(operations.create, manifests))).values():
+                    raise BadInput(f"jobs[{index}]: {error.message}")

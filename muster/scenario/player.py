@@ -8,6 +8,7 @@ from itertools import groupby
 from random import Random
 from typing import Any
 
+from kubemodel import resources
 from kubemodel.errors import BadInput
 from muster.client import Client
 from muster.faults.injector import Cluster, Injector, ends_by_itself, target_of
@@ -15,13 +16,17 @@ from muster.faults.network import FaultyTransport
 from muster.faults.table import Faults, FaultTable
 from muster.history import Ending
 from muster.host import component_names, role_of
+from muster.load.driver import Driver
+from muster.load.job import Submission
+from muster.load.synthetic import draw_jobs
 from muster.manifests import apply_items, read_items
 from muster.scenario.acks import AckRecorder
 from muster.scenario.format import Expectation, Scenario
 from muster.scenario.observer import Observer
-from muster.scenario.workload import Action, actions
+from muster.scenario.workload import Action, actions, gang_submissions
 from wire.clock import Signal, now_s
 from wire.faults import CLIENT, ActiveFault, NodeFault, ProcessFault
+from wire.informer import Informer
 from wire.transport import APISERVER, Unavailable
 
 _QUIET_S = 2.0
@@ -36,12 +41,22 @@ class Player:
         self._cluster = cluster
         self._table = table
         self._scenario = scenario
+        self.seed = seed
         self._link = FaultyTransport(CLIENT, cluster.transport, Random(f"{seed}/{CLIENT}"))
         self.recorder = AckRecorder(self._link)
         # Every fault is healed in the end, so the client never has to give up.
         self._client = Client(self.recorder, attempts=sys.maxsize)
         self.injector = Injector(cluster, table, self._link.set_faults)
         self.observer = Observer(cluster.transport)
+        self.submissions: list[Submission] = list(gang_submissions(scenario))
+        self._driver = Driver(
+            self._client,
+            draw_jobs(scenario.jobs, seed, scenario.rate_scale),
+            kubelets=cluster.config.node_agents > 0,
+            on_submit=self.submissions.append,
+            on_refusal=lambda error: self._refused("jobs", error.message),
+        )
+        self._staged = asyncio.Event()  # set once the writes of time 0 are made
         self._injected: list[ActiveFault] = []
         self._next_step_s = 0.0  # writes wait for the faults of their own time
         self._stepped = Signal()
@@ -56,9 +71,10 @@ class Player:
         async with asyncio.TaskGroup() as tasks:
             watching = tasks.create_task(self.observer.informer.run())
             playing = tasks.create_task(self._play())
+            driving = tasks.create_task(self._drive())
             interrupted = tasks.create_task(interrupt.wait())
             await asyncio.wait([playing, interrupted], return_when=asyncio.FIRST_COMPLETED)
-            for task in (watching, playing, interrupted):
+            for task in (watching, playing, driving, interrupted):
                 task.cancel()
         self._link.close()
         if not playing.cancelled():
@@ -76,10 +92,21 @@ class Player:
             self.stage = "healing"
             self._note_unstruck()
             await self.injector.heal()
+        if self._scenario.jobs:
+            await self._driver.wait_arrived()
         self.stage = "settling"
         ending = await self._settle()
         self._expect(self._scenario.expect, "at the end")
         return ending
+
+    async def _drive(self) -> None:
+        if self._scenario.jobs:
+            await self._staged.wait()
+            informer = Informer(self._cluster.transport, [resources.PODS], self._driver.on_changes)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(informer.run())
+                await informer.reach(0)
+                await self._driver.run(self.start_s)
 
     async def _follow_timeline(self, tasks: asyncio.TaskGroup) -> dict[int, asyncio.Task[None]]:
         """Returns the task that sees each fault through, by its id."""
@@ -116,11 +143,14 @@ class Player:
 
     async def _feed(self) -> None:
         for at_s, due in groupby(actions(self._scenario), key=lambda action: action.at_s):
+            if at_s:
+                self._staged.set()
             await self._sleep_until(at_s)
             while self._next_step_s <= at_s:
                 await self._stepped.wait()
             for is_file, run in groupby(due, key=lambda action: isinstance(action.writes, str)):
                 await (self._apply_files if is_file else self._write)(list(run))
+        self._staged.set()
 
     async def _write(self, due: list[Action]) -> None:
         writes = [
@@ -151,6 +181,8 @@ class Player:
         await self._sleep_until(
             max((one.at + (one.count - 1) * one.every for one in scenario.gangs), default=0)
         )
+        if scenario.jobs:
+            await self._driver.wait_arrived()
         await self._finish_timed(faults)
         if self._table.read().active:
             since_s = now_s()
@@ -189,7 +221,11 @@ class Player:
             if quiet_s < self._quiet_s() and now_s() < deadline_s:
                 await asyncio.sleep(max(self._quiet_s() - quiet_s, 1e-3))
                 continue
-            if self._scenario.until == "finished" and (run_s := self.observer.longest_run_s()) is not None:
+            if self._scenario.until_finished and self._scenario.jobs and self._driver.busy:
+                await self._driver.wait_drained(0)
+                deadline_s = now_s() + self._scenario.settle_timeout
+                continue
+            if self._scenario.until_finished and (run_s := self.observer.longest_run_s()) is not None:
                 await self.observer.changed.wait(run_s + self._scenario.settle_timeout)
                 if self.observer.changed_s != changed_s:
                     deadline_s = max(deadline_s, now_s() + self._scenario.settle_timeout)

@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from apiserver_stub.disk import read_history
 from kubemodel.config import ClusterConfig
 from kubemodel.errors import BadInput
-from muster import launcher
+from muster import launcher, metrics
 from muster.checker import Verdict, check
 from muster.errors import ClusterFailed
 from muster.faults.table import FileFaultTable
 from muster.history import Ending, FaultMark, Header, history_lines, parse_history
+from muster.host import component_names
+from muster.load.job import Submission
 from muster.scenario import outside_scheduler
 from muster.scenario.format import Scenario
 from muster.scenario.player import Player
@@ -35,6 +37,9 @@ class Result:
     refusals: list[str]  # of the scenario's own writes
     notes: list[str]
     interrupted: bool
+    seed: int  # of the load, also when time was real
+    submissions: list[Submission]
+    metrics: str  # the Prometheus page at the end
 
     @property
     def ok(self) -> bool:
@@ -44,7 +49,8 @@ class Result:
 class Controls:
     """How a caller follows a run, and ends it early."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, measure: bool = False) -> None:
+        self.measure = measure  # whether to fetch the components' metrics at the end
         self.interrupt = asyncio.Event()
         self.player: Player | None = None
 
@@ -65,8 +71,9 @@ async def run_simulated(
     async with Simulation(config, seed) as sim:
         controls.player = player = Player(sim, sim.fault_table, scenario, seed)
         ending = await player.play(controls.interrupt)
+        page = await metrics.scrape(sim.client, component_names(config)) if controls.measure else b""
     header = Header(config=config, name=scenario.name, seed=seed)
-    return _judge(header, player, ending, sim.disk.history, controls)
+    return _judge(header, player, ending, sim.disk.history, page, controls)
 
 
 async def run_real(
@@ -97,15 +104,18 @@ async def run_real(
                 raise ClusterFailed(
                     f"the scheduler command ended early, with status {outsider.returncode}: {last_words}"
                 )
+        page = await metrics.scrape(cluster.client, component_names(config)) if controls.measure else b""
         writes = list(read_history(cluster.state.database))
-    return _judge(Header(config=config, name=scenario.name), player, ending, writes, controls)
+    return _judge(Header(config=config, name=scenario.name), player, ending, writes, page, controls)
 
 
 def _with_history(config: ClusterConfig) -> ClusterConfig:
     return replace(config, api_server=replace(config.api_server, history=True))
 
 
-def _judge(header: Header, player: Player, ending: Ending, writes: list[bytes], controls: Controls) -> Result:
+def _judge(
+    header: Header, player: Player, ending: Ending, writes: list[bytes], page: bytes, controls: Controls
+) -> Result:
     # The history starts with the cluster, so a write's version is its line number.
     writes = writes[: player.last_version]
     marks = sorted(player.injector.marks, key=lambda mark: mark.time)
@@ -122,4 +132,7 @@ def _judge(header: Header, player: Player, ending: Ending, writes: list[bytes], 
         refusals=player.refusals,
         notes=player.notes,
         interrupted=controls.interrupt.is_set(),
+        seed=player.seed,
+        submissions=player.submissions,
+        metrics=page.decode(),
     )

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from kubemodel import resources
 from kubemodel.errors import BadInput
-from kubemodel.group import PREFERRED_TOPOLOGY
-from kubemodel.patch import merge_patch
-from kubemodel.pod import RUN_FOR, STOP_TAKES
 from kubemodel.resources import RESOURCES, Manifest
 from muster.client import full_key
 from muster.documents import brief, nearest
-from muster.scenario.format import Gangs, Scenario, Step
+from muster.load.gangs import Gangs, gang_manifests, gang_names
+from muster.load.job import Job, Submission
+from muster.scenario.format import Scenario, Step
 from wire import operations
 from wire.generated.apiserver_pb2 import Operation
 
@@ -41,50 +40,12 @@ def actions(scenario: Scenario) -> Iterator[Action]:
     )
 
 
-def gang_names(gangs: Gangs) -> list[str]:
-    return [gangs.name] if gangs.count == 1 else [f"{gangs.name}-{index}" for index in range(gangs.count)]
-
-
-def gang_manifests(gangs: Gangs, name: str) -> list[Manifest]:
-    """The PodGroup, then its pods."""
-    minimum = gangs.size if gangs.min_count is None else gangs.min_count
-    priority = {} if gangs.priority is None else {"priority": gangs.priority}
-    policy: Manifest = {"schedulingPolicy": {"gang": {"minCount": minimum}} if minimum else {"basic": {}}}
-    if gangs.required_topology:
-        policy["schedulingConstraints"] = {"topology": [{"key": gangs.required_topology}]}
-    if gangs.disrupt_all:
-        policy["disruptionMode"] = {"all": {}}
-    group = {
-        "apiVersion": RESOURCES[resources.POD_GROUPS].api_version(),
-        "kind": "PodGroup",
-        "metadata": _metadata(name, {PREFERRED_TOPOLOGY: gangs.preferred_topology}),
-        "spec": policy | priority,
-    }
-    amounts = {resource: str(quantity) for resource, quantity in gangs.requests.items()}
-    container = {"name": "main", "image": "worker", "resources": {"requests": amounts, "limits": amounts}}
-    spec = {"containers": [container], "schedulingGroup": {"podGroupName": name}} | priority
-    spec = merge_patch(spec, gangs.pod_spec)
-    timing = {RUN_FOR: gangs.run_for, STOP_TAKES: gangs.stop_takes}
-    annotations = {
-        key: f"{seconds:.6f}".rstrip("0").rstrip(".") + "s"
-        for key, seconds in timing.items()
-        if seconds is not None
-    }
-    pods = (
-        {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": _metadata(f"{name}-{index}", annotations),
-            "spec": spec,
-        }
-        for index in range(gangs.size)
-    )
-    return [group, *pods]
-
-
-def _metadata(name: str, annotations: dict[str, str]) -> Manifest:
-    given = {key: value for key, value in annotations.items() if value}
-    return {"name": name, "annotations": given} if given else {"name": name}
+def gang_submissions(scenario: Scenario) -> Iterator[Submission]:
+    """When each of the scenario's `gangs` is meant to arrive."""
+    for gangs in scenario.gangs:
+        for index, name in enumerate(gang_names(gangs)):
+            at_s = gangs.at + index * gangs.every
+            yield Submission(Job(name=name, job_class=gangs.name, at_s=at_s, gang=gangs), name, at_s)
 
 
 def _arrivals(gangs: Gangs, field: str) -> Iterator[Action]:

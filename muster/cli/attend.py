@@ -1,0 +1,63 @@
+"""Runs a scenario for a person at a terminal."""
+
+import asyncio
+import contextvars
+import signal
+import threading
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from muster.scenario.format import Scenario
+from muster.scenario.runner import Controls, Result, run_real, run_simulated
+from wire.virtual_loop import VirtualLoop, run_virtual
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_PROGRESS_EVERY_S = 0.5
+
+
+def attend(
+    scenario: Scenario,
+    seed: int | None,
+    say: Callable[[str], None],
+    *,
+    sim: bool,
+    state: Path | None = None,
+    command: list[str] | None = None,
+) -> Result:
+    controls = Controls(measure=True)
+    handlers = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
+    try:
+        if sim:
+            return run_virtual(_attend(run_simulated(scenario, seed, controls), controls, say))
+        work = run_real(scenario, seed, controls, state_dir=state, scheduler_command=command)
+        return asyncio.run(_attend(work, controls, say))
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+async def _attend(work: Awaitable[Result], controls: Controls, say: Callable[[str], None]) -> Result:
+    """Shows progress, and turns the first Ctrl-C into an orderly end."""
+    loop = asyncio.get_running_loop()
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        loop.call_soon_threadsafe(controls.interrupt.set, context=contextvars.Context())
+
+    def report() -> None:
+        while not done.wait(_PROGRESS_EVERY_S):
+            if (player := controls.player) is not None:
+                say(f"{player.stage}, at {player.observer.changed_s - player.start_s:,.0f}s")
+
+    for number in _STOP_SIGNALS:
+        if isinstance(loop, VirtualLoop):
+            signal.signal(number, interrupt)
+        else:
+            loop.add_signal_handler(number, interrupt)
+    # A thread, because a timer would be a part of the simulation and follow its clock.
+    done = threading.Event()
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        return await work
+    finally:
+        done.set()

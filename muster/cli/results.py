@@ -1,0 +1,74 @@
+"""What `run`, `replay` and `compare` share: their options, and how they hand results over."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from muster.cli.terminal import print_table, printable
+from muster.load.overrides import parse_assignment
+from muster.results import text
+from muster.results.files import check_writable, jobs_csv, write_text
+from muster.results.summary import Run
+
+Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report with charts.")]
+JobsCsv = Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write one row for each job.")]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in queue.order=fifo. Repeatable."),
+]
+Dump = Annotated[
+    Path | None,
+    typer.Option(
+        "--from", metavar="DUMP", help="Start from `kubectl get nodes,pods -A -o yaml`, not from pools."
+    ),
+]
+Nodes = Annotated[
+    str | None,
+    typer.Option(metavar="N|FILE", help="A count; or Alibaba's node list, a kubectl dump or a cluster.yaml."),
+]
+ArrivalScale = Annotated[
+    float, typer.Option(metavar="X", help="Multiplies submit times: 0.5 doubles the load.")
+]
+Config = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help="A cluster.yaml.")]
+Check = Annotated[bool, typer.Option("--check", help="Have the checker judge the replay. Slower.")]
+
+
+def parse_changes(assignments: list[str] | None) -> dict[str, Any]:
+    return dict(parse_assignment(one, "--set") for one in assignments or ())
+
+
+def check_outputs(report: Path | None, csv: Path | None) -> None:
+    check_writable("--report", report)
+    check_writable("--csv", csv)
+
+
+def write_outputs(run: Run, report: Path | None, csv: Path | None) -> None:
+    if csv is not None:
+        write_text(csv, jobs_csv(run))
+    if report is not None:
+        from muster.report import run_report  # matplotlib is slow to import
+
+        write_text(report, run_report(run))
+
+
+def print_results(run: Run) -> None:
+    if run.jobs:
+        header, rows = text.waits(run.results)
+        print()
+        print_table([cell.upper() for cell in header], rows)
+        print()
+        for label, fact in text.facts(run):
+            print(printable(f"{label:<13}{fact}"))
+
+
+def print_findings(run: Run) -> None:
+    notes = run.notes + (run.checker["notes"] if run.checker else [])
+    for label, lines in (("note", notes), ("unmet", run.unmet)):
+        for line in lines:
+            print(printable(f"{label}: {line}"))
+    for found in run.checker["violations"] if run.checker else ():
+        place = f"version {found['version']}, at {found['time']:.3f}s"
+        print(printable(f"violation: {found['invariant']}: {found['message']} ({place})"))
+        for line in found["story"]:
+            print(printable(f"  {line}"))

@@ -1,0 +1,1 @@
+"""Load: jobs, the distributions that they are drawn from, and the client that submits them."""

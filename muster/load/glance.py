@@ -1,0 +1,37 @@
+"""How far a pod has come, read from its JSON at a fraction of the cost of `decode_pod`."""
+
+import msgspec
+
+
+class _Metadata(msgspec.Struct, gc=False):
+    deletionTimestamp: str | None = None
+
+
+class _Spec(msgspec.Struct, gc=False):
+    nodeName: str | None = None
+
+
+class _Status(msgspec.Struct, frozen=True, gc=False):
+    phase: str | None = None
+    nominatedNodeName: str | None = None
+
+
+class _Pod(msgspec.Struct, gc=False):
+    metadata: _Metadata
+    spec: _Spec
+    status: _Status = _Status()
+
+
+_decode = msgspec.json.Decoder(_Pod).decode
+
+
+def glance(data: bytes) -> tuple[str, str, str, bool]:
+    """The node, the phase, the nominated node, and whether the pod is terminating."""
+    pod = _decode(data)
+    status = pod.status
+    return (
+        pod.spec.nodeName or "",
+        status.phase or "",
+        status.nominatedNodeName or "",
+        bool(pod.metadata.deletionTimestamp),
+    )

@@ -1,0 +1,1 @@
+"""Recorded workloads, and their replay in virtual time."""

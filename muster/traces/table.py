@@ -1,0 +1,150 @@
+"""Reads text and tables as people, spreadsheets and archives really save them."""
+
+import csv
+import gzip
+import io
+import math
+import re
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NoReturn
+
+from kubemodel.errors import BadInput
+from muster.documents import MAX_FILE_BYTES, brief
+
+_DELIMITERS = ",;\t|"
+_MAX_TITLE_LINES = 50
+_EMPTY = ("", "na", "n/a", "null", "none", "nan", "-")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(\1\d{3})*(?:(?!\1)[.,]\d+)?", re.ASCII)
+
+
+def read_text(path: Path) -> str:
+    """Of a plain or gzipped file, with "\\n" for every line end."""
+    try:
+        with path.open("rb") as file:
+            packed = file.peek(2)[:2] == b"\x1f\x8b"
+            data = (gzip.GzipFile(fileobj=file) if packed else file).read(MAX_FILE_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadInput(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise BadInput(f"{path}: holds more than {MAX_FILE_BYTES >> 20} MiB")
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")  # what Excel's plain "CSV" is
+    if "\0" in text:
+        raise BadInput(f"{path}: is not a text file; save a spreadsheet as CSV")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def column_name(cell: str) -> str:
+    """ "Run Time", "run-time" and "run_time" are one column."""
+    return re.sub(r"[\W_]+", "", cell.lower())
+
+
+class Row:
+    """A wrong cell raises BadInput with the line, the column and the value."""
+
+    def __init__(self, source: str, line: int, cells: dict[str, str], decimal_comma: bool) -> None:
+        self._source = source
+        self._cells = cells
+        self._decimal_comma = decimal_comma
+        self.place = f"line {line}"
+
+    def refuse(self, column: str, why: str) -> NoReturn:
+        value = self._cells.get(column, "")
+        problem = f"invalid value {brief(value)}" if value else "is empty"
+        raise BadInput(f"{self._source}: {self.place}: {column}: {problem}: {why}")
+
+    def text(self, column: str) -> str:
+        return self._cells.get(column, "")
+
+    def given(self, column: str) -> bool:
+        return self.text(column).lower() not in _EMPTY
+
+    def numeral(self, column: str) -> str:
+        """The cell, with a number in it spelled as Python reads it."""
+        text = self.text(column)
+        if grouped := _GROUPED.fullmatch(text):
+            mark, alone = grouped[1], sum(not char.isdigit() for char in text.lstrip("+-")) == 1
+            if alone and (mark == "," or (mark == "." and self._decimal_comma)):
+                self.refuse(column, f'"{mark}" could mark thousands or decimals; write the number without it')
+            if not (alone and mark == "."):
+                return text.replace(mark, "").replace(",", ".")
+        return text.replace(",", ".") if re.fullmatch(r"[+-]?\d+,\d+([eE][+-]?\d+)?", text) else text
+
+    def number(self, column: str, low: float = 0, high: float = 1e15, default: float | None = None) -> float:
+        if default is not None and not self.given(column):
+            return default
+        text = self.numeral(column)
+        if not low <= (value := float(text) if _NUMBER.fullmatch(text) else math.nan) <= high:
+            self.refuse(column, f"expected a number from {low:,.0f} to {high:,.0f}")
+        return value
+
+    def whole(self, column: str, low: int = 0, high: int = 10**15, default: int | None = None) -> int:
+        if (value := self.number(column, low, high, default)) % 1:
+            self.refuse(column, "expected a whole number")
+        return int(value)
+
+
+class Table:
+    """Finds the header below any title rows, and the delimiter, by the columns that it knows."""
+
+    def __init__(self, text: str, source: str, columns: Mapping[str, Collection[str]]) -> None:
+        """`columns` has each column's other names."""
+        self._text, self._source = text, source
+        self._known = {column_name(name): key for key, others in columns.items() for name in (key, *others)}
+        self._delimiter, self._line = ",", 0
+        self._header: list[str] = []
+        self.found: list[str] = []
+        for number, line in enumerate(islice(io.StringIO(text), _MAX_TITLE_LINES), 1):
+            for delimiter in _DELIMITERS:
+                with suppress(csv.Error):
+                    cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+                    found = [key for key in self._keys(cells) if key]
+                    if len(set(found)) > len(set(self.found)):
+                        self._delimiter, self._line, self._header, self.found = (
+                            delimiter,
+                            number,
+                            cells,
+                            found,
+                        )
+
+    def _keys(self, cells: list[str]) -> list[str]:
+        return [self._known.get(column_name(cell), "") for cell in cells]
+
+    def unknown(self) -> list[str]:
+        return [
+            cell.strip() for cell in self._header if cell.strip() and column_name(cell) not in self._known
+        ]
+
+    def rows(self, required: Collection[str]) -> Iterator[Row]:
+        where = f"{self._source}: line {self._line}"
+        if missing := [key for key in required if key not in self.found]:
+            raise BadInput(f"{where}: the header has no column {', '.join(missing)}")
+        if twice := next((key for key in self.found if self.found.count(key) > 1), None):
+            raise BadInput(f"{where}: two columns stand for {twice}")
+        keys = self._keys(self._header)
+        least = max(keys.index(key) for key in required) + 1
+        lines = islice(io.StringIO(self._text), self._line, None)
+        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
+        # Where numbers have decimal commas, "1.500" is likelier to be 1500 than 1.5.
+        decimal_comma = self._delimiter == ";" and re.search(r"\d,\d", self._text) is not None
+        line = self._line + 1
+        try:
+            for raw in reader:
+                cells = [cell.strip() for cell in raw]
+                comment = len(cells) < least and cells and cells[0].startswith("#")
+                if any(cells) and raw != self._header and not comment:
+                    if len(cells) < least or any(cells[len(keys) :]):
+                        raise csv.Error(f"has {len(cells)} cells, and the header has {len(keys)}")
+                    if any("\n" in cell and cell.count(self._delimiter) >= least - 1 for cell in raw):
+                        raise csv.Error("opens a quote that takes in the rows below it")
+                    yield Row(self._source, line, dict(zip(keys, cells, strict=False)), decimal_comma)
+                line = self._line + reader.line_num + 1
+        except csv.Error as error:
+            raise BadInput(f"{self._source}: line {line}: {error}") from None
