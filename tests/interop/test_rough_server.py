@@ -67,3 +67,14 @@ async def test_an_expired_watch_is_followed_by_a_list_that_shows_what_was_missed
         cluster.server.on_loop(delete_unseen)
         await until(lambda: "second" in cluster.bound())
     assert ("muster", "list", "pods") in verbs
+
+
+async def test_credentials_are_read_again_after_a_401(cluster):
+    current = cluster.kubeconfig.read_text()
+    cluster.kubeconfig.write_text(current.replace(cluster.server.token, "expired"))
+    async with cluster.connect() as rest:
+        cluster.kubeconfig.write_text(current)
+        with pytest.raises(ApiError) as refused:
+            await rest.request("GET", "/api/v1/nodes")
+        assert refused.value.code == 401
+        assert b"NodeList" in await rest.request("GET", "/api/v1/nodes")
