@@ -48,6 +48,7 @@ class Informer:
         # For the batch being handed over: see `kubemodel.pod.next_pod`. Empty if nothing is known.
         self.progress: Sequence[str] = ()
         self.synced = False
+        self.lists = 0  # after each, whatever came and went since the last change is unknown
         self.version = 0
         self.relevant_version = 0
 
@@ -96,6 +97,7 @@ class Informer:
             fresh = found[resource]
             changes += [(resource, key, data, True) for key, data in known.items() if key not in fresh]
             changes += [(resource, key, data, False) for key, data in fresh.items() if known.get(key) != data]
+        self.lists += 1
         self._deliver(changes, page.version, page.relevant_version)
 
     def _deliver(self, changes: list[Change], version: int, relevant_version: int) -> None:

@@ -17,6 +17,8 @@ from muster.history import FaultMark, PlanNote
 GRACE_S = 5.0
 # A scheduler whose binds name no snapshot is taken to be at most this far behind.
 OUTSIDE_LAG_S = 30.0
+_OF_ONE_COMPONENT = ("kill", "pause", "restart", "cut-watch", "lag-watch")
+_NOT_THE_QUEUE = ("scheduler", "nodeagent", "controllers")
 
 
 @dataclass
@@ -61,7 +63,7 @@ class Promises:
 
 
 class Clock:
-    """Time limits, which start again after any fault that can hold up a component."""
+    """Time limits, which start again after each fault that the clock is told of."""
 
     def __init__(self, recovery_s: float) -> None:
         self._recovery_s = recovery_s
@@ -71,9 +73,8 @@ class Clock:
         self._tickets = itertools.count()
 
     def add_fault(self, mark: FaultMark) -> None:
-        if mark.control_plane:
-            end_s = math.inf if mark.until is None else mark.until + self._recovery_s
-            bisect.insort(self._outages, (end_s, mark.time))
+        end_s = math.inf if mark.until is None else mark.until + self._recovery_s
+        bisect.insort(self._outages, (end_s, mark.time))
 
     def calm_for(self, since_s: float, length_s: float) -> float:
         """When the control plane has first been left alone for `length_s`, counting from `since_s`."""
@@ -107,7 +108,22 @@ class Case:
         self.promises = Promises(config)
         self.world = World(config.topology.levels)
         self.report = Reporter()
-        self.clock = Clock(config.queue.lease_timeout + config.queue.max_backoff)
+        recovery_s = config.queue.lease_timeout + config.queue.max_backoff
+        self.clock = Clock(recovery_s)
+        # For what the queue enforces by itself, and so owes even while no scheduler can bind.
+        self.queue_clock = Clock(recovery_s)
+
+    def add_fault(self, mark: FaultMark) -> None:
+        if mark.control_plane:
+            self.clock.add_fault(mark)
+            elsewhere = mark.kind in _OF_ONE_COMPONENT and mark.target.startswith(_NOT_THE_QUEUE)
+            if not (self.promises.own_scheduler and (elsewhere or mark.kind == "fail-binds")):
+                self.queue_clock.add_fault(mark)
+
+    def advance(self, now_s: float) -> None:
+        self.report.now_s = now_s
+        self.clock.advance(now_s)
+        self.queue_clock.advance(now_s)
 
     def past(self, transaction: Transaction) -> Past:
         """What has changed since the state that a transaction was planned on, itself included."""

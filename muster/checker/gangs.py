@@ -103,7 +103,9 @@ class Gangs:
             self._report.counts["partial binds"] += 1
             self._partial.setdefault(name, {}).update({pod.key: pod.uid for pod in pods})
             limit_s = case.config.scheduling.partial_gang_timeout
-            case.clock.start(("partial", name), self._report.now_s, limit_s, partial(self._overdue, name))
+            case.queue_clock.start(
+                ("partial", name), self._report.now_s, limit_s, partial(self._overdue, name)
+            )
         if not case.promises.group_cycle:
             return
         if group.topology:
@@ -158,7 +160,7 @@ class Gangs:
             self._broken.add(name)
             limit_s = self._case.config.scheduling.broken_gang_timeout
             overdue = partial(self._not_released, name)
-            self._case.clock.start(("broken", name), self._report.now_s, limit_s, overdue)
+            self._case.queue_clock.start(("broken", name), self._report.now_s, limit_s, overdue)
 
     def _review(self, name: GroupId) -> None:
         if name not in self._partial and name not in self._whole:
@@ -166,11 +168,11 @@ class Gangs:
         gone, whole = self._groups.get(name) is None, self._groups.is_whole(name)
         if name in self._partial and (gone or whole or not self._stranded(name)):
             del self._partial[name]
-            self._case.clock.stop(("partial", name))
+            self._case.queue_clock.stop(("partial", name))
         empty = name in self._whole and not any(self._groups.running_under(name))
         if gone or whole or empty:
             self._broken.discard(name)
-            self._case.clock.stop(("broken", name))
+            self._case.queue_clock.stop(("broken", name))
         if gone or empty:
             self._whole.discard(name)
 

@@ -67,7 +67,7 @@ class Judge:
 
     def fault(self, mark: FaultMark) -> None:
         self._report.counts["faults"] += 1
-        self._case.clock.add_fault(mark)
+        self._case.add_fault(mark)
 
     def write(self, write: Write) -> None:
         report = self._report
@@ -109,8 +109,7 @@ class Judge:
         return BadInput(f"{self._source}: version {write.version}: {write.key[:100]!r} is malformed ({why})")
 
     def _advance(self, now_s: float) -> None:
-        self._report.now_s = now_s
-        self._case.clock.advance(now_s)
+        self._case.advance(now_s)
         self._progress.time_passes(now_s)
 
     def _close_transaction(self) -> None:

@@ -41,12 +41,12 @@ class Preemption:
         """Follows nominations. `renewed`: a scheduler has just planned this one."""
         if not self._case.promises.own_scheduler or (subject := pod or old) is None:
             return
-        clock, key = self._case.clock, subject.key
+        clock, key = self._case.queue_clock, subject.key
         holds = pod is not None and pod.waiting and bool(pod.nominated)
         if not holds or renewed:
             clock.stop(("nomination", key))
         if pod is None or not holds:
-            clock.stop(("orphan", key))
+            self._case.clock.stop(("orphan", key))
             self._holders.pop(key, None)
             return
         self._holders[key] = pod

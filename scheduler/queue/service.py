@@ -51,6 +51,7 @@ class QueueService:
         self._nominations = Nominations(config.scheduling.preemption_timeout)
         self._observer = Observer(self._state, generation, self._watchdog, self._nominations)
         self._informer = Informer(context.transport, SCHEDULING_RESOURCES, self._on_changes)
+        self._lists = 0
         self._writer = Writer(context)
         self._conditions = Conditions(self._informer, self._writer)
         # Strict order, and members that must meet at one scheduler's Permit, allow one session at a time.
@@ -118,6 +119,9 @@ class QueueService:
     def _on_changes(self, changes: list[Change]) -> None:
         now = now_s()
         seen = self._observer.observe(changes, self._informer.relevant_version, self._informer.progress)
+        if self._lists != self._informer.lists:
+            # An attempt may have failed on a pod that took its room and left again while the watch was down.
+            self._lists, seen.happenings.everything = self._informer.lists, True
         self._queue.update(seen.entries, seen.happenings, now)
         for root in seen.roots:
             for pod in self._watchdog.review(root, now, restarted=not self._informer.synced):

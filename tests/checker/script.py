@@ -76,9 +76,11 @@ class Script:
     def wait(self, seconds):
         self.now_s += seconds
 
-    def fault(self, seconds, control_plane=True):
+    def fault(self, seconds, control_plane=True, target="apiserver"):
         until = self.now_s + seconds
-        self.marks.append(FaultMark(time=self.now_s, until=until, kind="kill", control_plane=control_plane))
+        self.marks.append(
+            FaultMark(time=self.now_s, until=until, kind="kill", target=target, control_plane=control_plane)
+        )
 
     def ack(self, verb, name, version=None):
         version = self.version if version is None else version

@@ -351,6 +351,14 @@ def only_a_fault_of_the_control_plane_stops_the_clock(s, broken):
     s.delete("p")
 
 
+@case("partial-gang", **PER_POD)
+def a_rollback_is_owed_while_the_scheduler_is_down(s, broken):
+    _bind_pair(s, True, pod_group("g", 2), group="g")
+    s.fault(100, target="scheduler-0" if broken else "queue")
+    s.wait(100)
+    s.delete("p")
+
+
 @case("topology")
 def equal_rack_names_in_two_zones_are_two_racks(s, broken):
     s.create(node("n0", labels={ZONE: "a", RACK: "r"}), node("n1", labels={ZONE: "ab"[broken], RACK: "r"}))

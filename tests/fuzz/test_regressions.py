@@ -10,7 +10,7 @@ from kubemodel.errors import ApiError
 from kubemodel.node import ZONE
 from tests.support import bound, gang, node, pod, pod_group, pods, simulated, simulation, sleep_until
 from wire import operations
-from wire.faults import CutWatch, Delay, FailBinds
+from wire.faults import CutWatch, Delay, ExpireWatches, FailBinds
 
 PER_POD = {"AtomicGangBind": False}
 PERMIT = {"WorkloadSchedulingCycle": False}
@@ -129,3 +129,23 @@ async def test_at_permit_a_composites_child_is_a_gang_of_its_own():
         assert set(await bound(sim)) == {"x-0", "x-1", "y-0"}
         await asyncio.sleep(15)
         assert set(await bound(sim)) == {"x-0", "x-1"}
+
+
+@simulated
+async def test_a_relist_wakes_what_failed_on_a_pod_that_the_queue_never_saw():
+    async with simulation(nodeAgents=0, queue={"flushAfter": 0}) as sim:
+        await sim.client.create(*slots(1))
+        await sim.faults.inject(Delay(source="scheduler", target="queue", delay=2))
+        await sim.client.create(pod("first", 2))  # Ends the lease call that was already waiting.
+        await asyncio.sleep(0.1)
+        await sim.client.create(pod("p"))
+        await asyncio.sleep(0.1)
+        await sim.faults.inject(CutWatch(target="queue"))
+        await sim.client.create(pod("visitor", nodeName="n0"))
+        await asyncio.sleep(10)
+        assert await bound(sim) == {"visitor": "n0"}
+        await sim.client.delete(resources.PODS, "default/visitor")
+        await sim.faults.inject(ExpireWatches(target="queue"))
+        await sim.faults.heal()
+        await asyncio.sleep(30)
+        assert await bound(sim) == {"p": "n0"}
