@@ -8,7 +8,7 @@ import gzip
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import msgspec
 
@@ -73,7 +73,7 @@ class Write(msgspec.Struct, frozen=True, gc=False):
     time: float
     txn: int  # the first version of its transaction
     writer: str
-    verb: str
+    verb: Literal["create", "update", "status", "delete", "bind", "nominate", "reserve", "preempt"]
     resource: str
     key: str
     object: msgspec.Raw  # for a deletion, the last state
@@ -86,7 +86,7 @@ Record = Header | FaultMark | Ack | Write | Ending
 
 class _AnyHeader(msgspec.Struct, rename="camel"):
     type: str
-    format_version: int
+    format_version: Any = None
 
 
 def _as_float(kind: type, value: Any) -> Any:
@@ -177,8 +177,8 @@ def _parse_header(line: bytes, source: str) -> Record:
         raise BadInput(f"{source}: is not a Muster history: its first line is no header")
     if found.format_version != FORMAT_VERSION:
         raise BadInput(
-            f"{source}: formatVersion: {found.format_version} is not the version that this Muster reads,"
-            f" {FORMAT_VERSION}"
+            f"{source}: formatVersion: {found.format_version!r:.64} is not the version"
+            f" that this Muster reads, {FORMAT_VERSION}"
         )
     return _parse_line(line)
 

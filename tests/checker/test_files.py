@@ -71,6 +71,7 @@ BAD_FILES = {
     "newer": (WHOLE.replace(b'"formatVersion":1', b'"formatVersion":2'), "formatVersion: 2"),
     "cut in a line": (WHOLE[: WHOLE.index(b'"txn"')], "line 3"),
     "wrong type": (WHOLE.replace(b'"version": 2', b'"version": "2"'), "$.version"),
+    "unknown verb": (WHOLE.replace(b'"bind"', b'"BIND"'), "'BIND'"),
     "two histories": (WHOLE + b"\n" + WHOLE, "out of order"),
     "bad quantity": (WHOLE.replace(b'"cpu": "64"', b'"cpu": "lots"'), "'lots' is not a quantity"),
     "bad pod": (WHOLE.replace(b'"containers": [', b'"containers": [7, '), "'default/a' is malformed"),

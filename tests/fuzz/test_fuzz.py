@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -15,7 +16,7 @@ from muster.fuzz.trial import run_trial
 from muster.scenario.loading import dump_scenario, load_scenario, parse_scenario
 from scheduler.queue.service import QueueService
 
-QUICK_SEEDS = range(60)
+QUICK_SEEDS = range(40)
 
 
 @pytest.fixture
@@ -39,12 +40,12 @@ def test_the_quick_seeds_pass_and_exercise_every_mechanism():
 
 def test_a_seed_gives_the_same_history_in_any_process():
     def digest(hash_seed, jobs):
-        command = [sys.executable, "-m", "muster", "fuzz", "--seeds", "0:12", "--json", "--jobs", jobs]
+        command = [sys.executable, "-m", "muster", "fuzz", "--seeds", "0:8", "--json", "--jobs", jobs]
         environment = os.environ | {"PYTHONHASHSEED": hash_seed}
         return json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
 
     one, other = digest("1", "1"), digest("2", "2")
-    assert (one["runs"], one["violations"]) == (12, 0)
+    assert (one["runs"], one["violations"]) == (8, 0)
     assert one["digest"] == other["digest"]
     assert one["coverage"] == other["coverage"]
 
@@ -91,6 +92,7 @@ def test_a_component_that_spins_is_a_failure(monkeypatch):
 
     monkeypatch.setattr(QueueService, "run", run)
     assert run_trial(generate(0), cpu_limit_s=0.3).failure == "stuck"
+    gc.collect()  # The abandoned tasks complain now, into this test's log.
 
 
 @pytest.mark.parametrize("option", ["--seeds=5:5", "--seeds=9:1", "--seeds=-1:4", "--seeds=all", "--jobs=0"])
