@@ -56,6 +56,7 @@ async def kill_in_turn(state: Path, controls: Controls, kills: int, every_s: flo
         for index, role in enumerate(islice(cycle(by_role), kills)):
             await asyncio.sleep(player.start_s + (index + 1 + random.random() / 4) * every_s - now_s())
             if player.stage != "running":
+                print(f"the load ended after {index} kills: give a longer --every", file=sys.stderr)
                 break
             name = random.choice(by_role[role])
             before = cluster.pids()[name]
