@@ -81,6 +81,8 @@ async def _up(config: ClusterConfig, state: StateDir, detach: bool, ray_address:
 
 
 async def _introduce(cluster: Cluster, how_to_stop: str) -> None:
+    from muster.web import page_address  # aiohttp is slow to import, and `status` needs none of it
+
     state = cluster.state
     nodes = (await cluster.client.inspect(APISERVER, timeout_s=30))["objects"].get("nodes", 0)
     if state.saved().node_pools != to_plain(cluster.config.node_pools):
@@ -91,6 +93,7 @@ async def _introduce(cluster: Cluster, how_to_stop: str) -> None:
         )
     print(f"The cluster is ready, with {nodes:,} nodes. Stop it with {how_to_stop}.")
     print(f"  API server  {cluster.url}")
+    print(f"  live page   {page_address(cluster.url, state.token())}")
     print(f"  kubectl     export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""The API server's HTTPS address: Kubernetes' REST paths and /metrics."""
+"""The API server's HTTPS address: Kubernetes' REST paths, /metrics and the live page."""
 
 import ssl
 
@@ -14,6 +14,7 @@ from muster.host import component_names
 from muster.launcher.ports import LOOPBACK
 from muster.launcher.state import StateDir, write_private
 from muster.launcher.worker import Assignment
+from muster.web import add_routes
 from wire.grpc_transport import REUSE_PORT
 from wire.transport import Transport
 
@@ -29,6 +30,7 @@ async def serve_front_end(
 
     app = build_app(server, assignment.token)
     app.router.add_get("/metrics", metrics_page)
+    add_routes(app, server, client, config, assignment.token)
     runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
     await runner.setup()
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)

@@ -143,7 +143,7 @@ def _check_keys(arrivals: Arrivals, field: str) -> None:
             raise BadInput(f'{field}: the key "{key}" is required for the kind {arrivals.kind}')
         if value is not None and key not in needed + optional:
             raise BadInput(f"{field}.{key}: has no meaning for the kind {arrivals.kind}")
-    if not (arrivals.duration or arrivals.count) or arrivals.duration == 0:
+    if not (arrivals.count if arrivals.duration is None else arrivals.duration):
         raise BadInput(f'{field}: needs an end: "for" above 0, or "count"')
 
 

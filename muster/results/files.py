@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 
 from kubemodel.errors import BadInput
-from muster.results.summary import Run, unit_of
+from muster.results.summary import Run
+from muster.results.usage import unit_of
 
 # A spreadsheet runs a cell that starts with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")

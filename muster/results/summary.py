@@ -10,7 +10,7 @@ import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 from muster.results.collector import PREEMPTION, Collector, JobRecord
-from muster.results.usage import Series
+from muster.results.usage import Series, unit_of
 
 FORMAT_VERSION = 1
 
@@ -98,10 +98,6 @@ def summarise(collector: Collector, metrics: str) -> dict[str, Any]:
             "lost_resource_s": round(collector.lost / unit, 3),
         },
     }
-
-
-def unit_of(resource: str) -> int:
-    return 1000 if resource == "cpu" else 1
 
 
 def _ratio(part: float, whole: float) -> float | None:

@@ -81,8 +81,9 @@ def facts(run: Run) -> list[tuple[str, str]]:
         "idle room": f"{percent(usage['fragmentation'])} of it on partly used nodes;"
         f" {percent(usage['held_idle'])} of all {word}s held for waiting pods",
         "gang spread": ", ".join(spread),
-        "evictions": f"{evictions['pods']:,} pods ({evictions['wasted']:,} in vain), {evictions['resubmits']:,}"
-        f" resubmissions, {number(evictions['lost_resource_s'] / 3600)} {word}-hours lost",
+        "evictions": f"{evictions['pods']:,} pods ({evictions['wasted']:,} in vain),"
+        f" {evictions['resubmits']:,} resubmissions,"
+        f" {number(evictions['lost_resource_s'] / 3600)} {word}-hours lost",
         "checker": verdict(run),
     }
     return [(label, text) for label, text in lines.items() if text]

@@ -27,6 +27,10 @@ def measured_resource(requested: Iterable[str]) -> str:
     return next((name for name in requested if name.endswith("/gpu")), "cpu")
 
 
+def unit_of(resource: str) -> int:
+    return 1000 if resource == "cpu" else 1
+
+
 class Usage:
     """Memory does not grow with time: when the buckets run out, neighbours are joined."""
 

@@ -37,7 +37,7 @@ def load_trace(path: Path) -> Trace:
         trace = job_csv.read(jobs, source)
     else:
         raise BadInput(
-            f"{source}: is neither an SWF log, nor Alibaba's pod list, nor a CSV with the columns submit and runtime"
+            f"{source}: is neither an SWF log, Alibaba's pod list nor a CSV with columns submit and runtime"
         )
     if not trace.jobs:
         raise BadInput("; ".join([f"{source}: holds no job that can be replayed", *trace.notes.lines()]))

@@ -84,7 +84,7 @@ def settings_of(plan: Replay) -> ClusterConfig:
 
 @contextmanager
 def _lazy_collection() -> Iterator[None]:
-    """Nearly everything here dies by its reference count, and searching for cycles takes a tenth of the time."""
+    """Nearly everything here dies by its reference count or lives long, so cycles are sought seldom."""
     before = gc.get_threshold()
     gc.set_threshold(*_GC_THRESHOLDS)
     try:

@@ -1,4 +1,4 @@
-"""The Standard Workload Format of the Parallel Workloads Archive. A processor is a pod that asks for one CPU."""
+"""The Standard Workload Format of the Parallel Workloads Archive. A processor is a pod with one CPU."""
 
 import io
 import math
@@ -40,7 +40,8 @@ def read(text: str, source: str) -> Trace:
 def _read_job(trace: Trace, cells: list[str], place: str) -> None:
     if not _ASKED_TIME < len(cells) <= _FIELDS:
         raise BadInput(
-            f'{trace.source}: {place}: has {len(cells)} fields, where a job has {_FIELDS} and a comment starts with ";"'
+            f"{trace.source}: {place}: has {len(cells)} fields, where a job has {_FIELDS}"
+            ' and a comment starts with ";"'
         )
     for index, cell in enumerate(cells, 1):
         if not _is_number(cell):

@@ -1,0 +1,101 @@
+"""The live page, which the API server's address serves."""
+
+import base64
+import hashlib
+import hmac
+from importlib.resources import files
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from apiserver_stub.rest import OPEN_PATHS
+from apiserver_stub.service import ApiServer
+from kubemodel.config import ClusterConfig
+from kubemodel.errors import ApiError, BadInput
+from muster.client import Client
+from muster.web.view import View
+from wire.tls import carries_token
+from wire.transport import Unavailable
+
+__all__ = ["add_routes", "page_address"]
+
+PATH = "/ui"
+
+
+def page_address(url: str, token: str) -> str:
+    return f"{url}{PATH}?token={_viewing_token(token)}"
+
+
+def _viewing_token(token: str) -> str:
+    """Addresses end up in terminals and in browsers' histories, so this one must not be able to write."""
+    return hmac.new(token.encode(), b"live page", "sha256").hexdigest()[:32]
+
+
+def add_routes(
+    app: web.Application, server: ApiServer, client: Client, config: ClusterConfig, token: str
+) -> None:
+    """The routes take the cluster's token as a header, or in the address a token that opens only them."""
+    view, expected = View(server, client, config), _viewing_token(token).encode()
+    html, policy = _page()
+    headers = {
+        "Content-Security-Policy": policy,
+        "Cache-Control": "no-store",
+        "Referrer-Policy": "no-referrer",
+    }
+
+    def guarded(handler: Handler) -> Handler:
+        async def check(request: web.Request) -> web.StreamResponse:
+            given = request.query.get("token", "").encode(errors="replace")
+            bearer = carries_token(request.headers.get("Authorization", ""), token)
+            if not (bearer or hmac.compare_digest(given, expected)):
+                raise ApiError(401, "Unauthorized", "Unauthorized: open the address that `muster up` printed")
+            response = await handler(request)
+            response.headers.update(headers | {"X-Content-Type-Options": "nosniff"})
+            return response
+
+        return check
+
+    async def page(request: web.Request) -> web.Response:
+        return web.Response(text=html, content_type="text/html")
+
+    async def state(request: web.Request) -> web.Response:
+        return _json(await view.state(request.query.get("layout", "")))
+
+    async def explanation(request: web.Request) -> web.Response:
+        # These bring in the scheduler's modules, which the API server otherwise does without.
+        from muster.cli.explain import render
+        from muster.explain import explain
+
+        resource, _, key = request.query.get("entry", "").partition("/")
+        namespace, _, name = key.partition("/")
+        kind = resource if resource == "pods" or "podgroups" in resource else "podgroup"
+        try:
+            return _json(
+                render(await explain(client.transport, config, f"{kind}/{name.rstrip('/')}", namespace))
+            )
+        except (BadInput, Unavailable) as error:
+            return _json([str(error)])
+
+    for path, handler in ((PATH, page), (f"{PATH}/state", state), (f"{PATH}/explain", explanation)):
+        app[OPEN_PATHS].add(path)
+        app.router.add_get(path, guarded(handler))
+
+
+def _json(data: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(data), content_type="application/json")
+
+
+def _page() -> tuple[str, str]:
+    """The page in one piece, and a policy under which it can load nothing else."""
+    html, style, script = (
+        files(__name__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
+    )
+    style_hash, script_hash = (
+        base64.b64encode(hashlib.sha256(part.encode()).digest()).decode() for part in (style, script)
+    )
+    policy = (
+        f"default-src 'none'; style-src 'sha256-{style_hash}'; script-src 'sha256-{script_hash}';"
+        " connect-src 'self'; img-src data:; frame-ancestors 'none'"
+    )
+    return html.replace("/* page.css */", style).replace("/* page.js */", script), policy
