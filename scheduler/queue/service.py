@@ -119,12 +119,12 @@ class QueueService:
     def _on_changes(self, changes: list[Change]) -> None:
         now = now_s()
         seen = self._observer.observe(changes, self._informer.relevant_version, self._informer.progress)
-        if self._lists != self._informer.lists:
+        if relisted := self._lists != self._informer.lists:
             # An attempt may have failed on a pod that took its room and left again while the watch was down.
             self._lists, seen.happenings.everything = self._informer.lists, True
         self._queue.update(seen.entries, seen.happenings, now)
         for root in seen.roots:
-            for pod in self._watchdog.review(root, now, restarted=not self._informer.synced):
+            for pod in self._watchdog.review(root, now, relisted=relisted):
                 mark = {"metadata": {"annotations": {BINDING: SETTLED}}}
                 self._writer.submit(
                     ("mark", pod.key), operations.patch(resources.PODS, pod.key, mark, pod.uid)

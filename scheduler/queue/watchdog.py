@@ -46,7 +46,7 @@ class Watchdog:
     def member_lost(self, group: str) -> None:
         self._lost[group] = None
 
-    def review(self, root: str, now_s: float, *, restarted: bool) -> list[Pod]:
+    def review(self, root: str, now_s: float, *, relisted: bool) -> list[Pod]:
         """Returns the pods that should now be marked as settled."""
         state = self._state
         keys = state.subtree(root)
@@ -54,14 +54,15 @@ class Watchdog:
             keys = [key for key in keys if not key.startswith(f"{COMPOSITES}/")]
         survivors: dict[str, Pod] = {}
         if not (
-            restarted or self._deadlines or any(key in self._lost or key in self._per_pod for key in keys)
+            relisted or self._deadlines or any(key in self._lost or key in self._per_pod for key in keys)
         ):
             return []
         for key in keys:
             group, bound, below = state.group(key), state.bound_under(key), state.subtree(key)
             whole = state.reaches_minimum(key)
             per_pod = any(name in self._per_pod for name in below)
-            if restarted and bound and group is not None and not group.resized:
+            if relisted and bound and group is not None and not group.resized:
+                # A member may have come and gone unseen. Nothing else leaves such a group short.
                 self._lost[key] = None
             if whole and per_pod:
                 self._settled[key] = {pod.uid for pod in bound}

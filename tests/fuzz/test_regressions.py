@@ -149,3 +149,19 @@ async def test_a_relist_wakes_what_failed_on_a_pod_that_the_queue_never_saw():
         await sim.faults.heal()
         await asyncio.sleep(30)
         assert await bound(sim) == {"p": "n0"}
+
+
+@simulated
+async def test_an_all_group_is_released_for_a_member_that_the_queue_never_saw_running():
+    async with simulation(nodeAgents=0, scheduling={"brokenGangTimeout": 10}) as sim:
+        await sim.faults.inject(Delay(source="scheduler", target="apiserver", delay=1))
+        await sim.client.create(*slots(2), *gang("g", 2, group_spec={"disruptionMode": {"all": {}}}))
+        await asyncio.sleep(0.5)
+        await sim.faults.inject(CutWatch(target="queue"))
+        await asyncio.sleep(3)
+        assert len(await bound(sim)) == 2
+        await sim.client.delete(resources.PODS, "default/g-0")
+        await sim.faults.inject(ExpireWatches(target="queue"))
+        await sim.faults.heal()
+        await asyncio.sleep(30)
+        assert await bound(sim) == {}
