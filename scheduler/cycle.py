@@ -147,11 +147,12 @@ class Cycle:
                 return None
             placer.evaluator.place(unit.pods[0], row)
             pods, nodes = unit.pods, [snapshot.names[row]]
-        elif placer.place(unit, scope):
+        else:
+            placer.renew_budget()
+            if not placer.place(unit, scope):
+                return None
             placement = snapshot.added_since(0)
             pods, nodes = [item.pod for item in placement], [snapshot.names[item.row] for item in placement]
-        else:
-            return None
         self._cache.assume(pods, nodes)
         decision = self._decide(unit, profile, Plan.BIND, pods, nodes)
         for plugin in profile.reserve:
@@ -201,6 +202,7 @@ class Cycle:
             for key, resident in list(snapshot.on_node[row].items()):
                 if resident.role == Role.TERMINATING and resident.pod.shape.priority < unit.priority:
                     snapshot.remove(key)
+        placer.renew_budget()
         fits = placer.try_out(unit, np.unique(np.array(rows, np.intp))) is not None
         snapshot.rollback(0)
         return fits
@@ -227,6 +229,7 @@ class Cycle:
         profile = placer.evaluator.profile
         miss = self.explain_miss(unit, placer)
         for plugin in profile.post_filters if self._cache.state.nodes else ():
+            placer.renew_budget()
             found = self._metrics.preempt(
                 unit, partial(plugin.post_filter, unit, placer, now_s - _STUCK_AFTER_S)
             )
@@ -242,6 +245,7 @@ class Cycle:
                     unit, profile, miss, found.placement, Hold(False, now_s, 0.0), victims, found.whole
                 )
             miss.message += f" {found}"
+        placer.renew_budget()
         if reserving and unit.need:
             if (reservation := plan_reservation(unit, placer, now_s)) is not None:
                 miss.message += " It reserves room as that frees up."

@@ -41,6 +41,7 @@ def explain_entry(entry: str, cache: Cache, cycle: Cycle, now_s: float) -> dict[
     if placer is None or unit is None or not unit.pods or found["assumed"]:
         return found
     cycle.arrange_holds(unit, now_s)
+    placer.renew_budget()
     closest = shortfall(unit, placer)
     found |= {
         "needed": closest.unit.min_pods,

@@ -28,14 +28,18 @@ class Placer:
         self.infeasible = 0
         self._snapshot = evaluator.snapshot
         self._search: Search | None = None
-        self._retries_left = 0
+        self._retries_left = _MAX_CHILD_RETRIES
+
+    def renew_budget(self) -> None:
+        """Placements until the next call share one budget for searching, and are greedy once it is spent."""
+        self._search, self._retries_left = None, _MAX_CHILD_RETRIES
 
     def place(self, unit: Unit, rows: Ints | None = None, *, minimal: bool = False) -> bool:
         """Adds enough of the unit's pods to the snapshot, or leaves it as it was.
 
         It adds every further pod that fits too, unless `minimal`.
         """
-        self.gave_up, self._search, self._retries_left = False, None, _MAX_CHILD_RETRIES
+        self.gave_up = False
         return next(self._placements(unit if unit.need else unit.needing(1), rows, minimal), False)
 
     def try_out(self, unit: Unit, rows: Ints | None = None) -> list[Resident] | None:

@@ -109,6 +109,8 @@ class SchedulingQueue:
             entry = self.entries[key] = Entry(key, (created, self._arrivals), now_s, now_s, pods)
             if pods[0].nominated_node and pods[0].hold().reservation:
                 self.reserving.resume(entry)
+        else:
+            self.metrics.book(entry, now_s)
         entry.pods = pods
         if (gate := self._gate(key, pods)) is not None:
             if entry.state is not GATED:
@@ -307,7 +309,7 @@ class SchedulingQueue:
             elif entry.state is not LEASED:
                 self._backoff.discard(entry)
                 self._timers.discard(entry)
-        entry.state, entry.since_s = state, now_s
+        entry.state = state
         if state is not None:
             self.counts[state] += 1
         if state is ACTIVE:

@@ -33,7 +33,7 @@ class Entry:
     key: str
     age: tuple[str, int]
     first_seen_s: float
-    since_s: float  # in its state
+    booked_s: float  # the metrics have its time up to here
     pods: list[Pod]  # that wait
     state: State | None = None
     order: tuple[Any, ...] = ()

@@ -39,9 +39,14 @@ class QueueMetrics:
             (0.01, 2, 24),
         )
 
-    def moved(self, entry: Entry, state: State | None, event: str, now_s: float) -> None:
+    def book(self, entry: Entry, now_s: float) -> None:
+        """Counts the time so far, before the entry's state or its number of pods changes."""
         if entry.state is not None:
-            self._pod_seconds[entry.state] += (now_s - entry.since_s) * len(entry.pods)
+            self._pod_seconds[entry.state] += (now_s - entry.booked_s) * len(entry.pods)
+        entry.booked_s = now_s
+
+    def moved(self, entry: Entry, state: State | None, event: str, now_s: float) -> None:
+        self.book(entry, now_s)
         if state is not None and state is not LEASED:
             counts = self._moves.setdefault((state, event, entry.key.startswith(POD_PREFIX)), [0, 0])
             counts[0] += 1
