@@ -10,6 +10,7 @@ from apiserver_stub.service import ApiServer
 from kubemodel.config import ClusterConfig
 from muster import metrics
 from muster.client import Client
+from muster.faults.table import FileFaultTable
 from muster.host import component_names
 from muster.launcher.ports import LOOPBACK
 from muster.launcher.state import StateDir, write_private
@@ -30,7 +31,7 @@ async def serve_front_end(
 
     app = build_app(server, assignment.token)
     app.router.add_get("/metrics", metrics_page)
-    add_routes(app, server, client, config, assignment.token)
+    add_routes(app, server, client, config, FileFaultTable(state.path), assignment.token)
     runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
     await runner.setup()
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)

@@ -57,7 +57,7 @@ def read_nodes(table: Table, source: str) -> list[Manifest]:
     for row in table.rows(_NODE_NEEDS):
         name = row.text("sn").lower()
         if not _LABEL_VALUE.fullmatch(name) or "_" in name or name in nodes:
-            row.refuse("sn", "expected a node name that no other row has")
+            row.refuse("sn", "expected a name of letters, digits and dashes that no other row has")
         if len(nodes) == MAX_NODES:
             raise BadInput(f"{source}: has more than {MAX_NODES:,} nodes")
         room = {key: str(amount) for key, amount in _amounts(row, "gpu").items()} | {"pods": "110"}

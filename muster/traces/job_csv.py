@@ -28,6 +28,7 @@ COLUMNS = {
     "preferred_topology": (),
 }
 
+_SERIAL_DATES = (36_526, 54_789)  # the years 2000 to 2049
 _CLOCK = re.compile(r"(?:(\d{1,5})-)?(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.ASCII)
 _LABEL_KEY = re.compile(r"([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
@@ -57,6 +58,9 @@ def read(table: Table, source: str) -> Trace:
             disrupt_all=True,
         )
         trace.add(row.text("name") or gang.name, row.text("class") or "jobs", at_s, gang)
+    times = [job.at_s for job in trace.jobs]
+    if any(at_s % 1 for at_s in times) and _SERIAL_DATES[0] < min(times) and max(times) < _SERIAL_DATES[1]:
+        trace.remarks.append("submit was read as seconds, but looks like a spreadsheet's count of days")
     return trace
 
 

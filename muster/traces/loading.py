@@ -71,7 +71,9 @@ def _from_file(path: Path) -> Site:
     table = Table(read_text(path), str(path), alibaba.NODE_COLUMNS)
     if len(table.found) > 1:
         site = Site(str(path), alibaba.read_nodes(table, str(path)))
-    elif any(isinstance(document, dict) and "kind" in document for document in load_documents(path)):
+    elif not (documents := load_documents(path)):
+        site = Site(str(path), [])
+    elif any(isinstance(document, dict) and "kind" in document for document in documents):
         items = read_items([path])
         site = Site(
             str(path), [item.manifest for item in items if item.resource.name == resources.NODES], items

@@ -18,6 +18,7 @@ from muster.documents import MAX_FILE_BYTES, brief
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 50
 _EMPTY = ("", "na", "n/a", "null", "none", "nan", "-")
+_SUMS = ("total", "totals", "subtotal", "grand total", "sum")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(\1\d{3})*(?:(?!\1)[.,]\d+)?", re.ASCII)
 
@@ -144,6 +145,8 @@ class Table:
                         raise csv.Error(f"has {len(cells)} cells, and the header has {len(keys)}")
                     if any("\n" in cell and cell.count(self._delimiter) >= least - 1 for cell in raw):
                         raise csv.Error("opens a quote that takes in the rows below it")
+                    if next(filter(None, cells)).lower().rstrip(":") in _SUMS:
+                        raise csv.Error("looks like a row of totals: remove it, or rename what it stands for")
                     yield Row(self._source, line, dict(zip(keys, cells, strict=False)), decimal_comma)
                 line = self._line + reader.line_num + 1
         except csv.Error as error:

@@ -14,6 +14,7 @@ from apiserver_stub.service import ApiServer
 from kubemodel.config import ClusterConfig
 from kubemodel.errors import ApiError, BadInput
 from muster.client import Client
+from muster.faults.table import FaultTable
 from muster.web.view import View
 from wire.tls import carries_token
 from wire.transport import Unavailable
@@ -33,10 +34,15 @@ def _viewing_token(token: str) -> str:
 
 
 def add_routes(
-    app: web.Application, server: ApiServer, client: Client, config: ClusterConfig, token: str
+    app: web.Application,
+    server: ApiServer,
+    client: Client,
+    config: ClusterConfig,
+    faults: FaultTable,
+    token: str,
 ) -> None:
     """The routes take the cluster's token as a header, or in the address a token that opens only them."""
-    view, expected = View(server, client, config), _viewing_token(token).encode()
+    view, expected = View(server, client, config, faults), _viewing_token(token).encode()
     html, policy = _page()
     headers = {
         "Content-Security-Policy": policy,

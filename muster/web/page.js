@@ -3,7 +3,8 @@
 
 const POLL_MS = 1000;
 const TREND_POINTS = 90;
-const MAP_HEIGHT = 600;
+const MIN_MAP_HEIGHT = 450;
+const AROUND_MAP = 230; // the pixels of the window that are above and below it
 const MAX_CANVAS_PIXELS = 16000;
 const QUEUES = ["active", "leased", "backoff", "unschedulable", "gated"];
 const COLOURS = { rack: "#1b2430", free: "#2a3646", used: "#4c9aff", lone: "#71829a", "not ready": "#f0605a", cordoned: "#f0b24a" };
@@ -63,7 +64,7 @@ function arrange(width, pitch) {
 function layOut() {
   for (let pitch = 48; pitch >= 3; pitch -= 1) {
     plan = arrange($("map").clientWidth, pitch);
-    if (plan.height <= MAP_HEIGHT) break;
+    if (plan.height <= Math.max(innerHeight - AROUND_MAP, MIN_MAP_HEIGHT)) break;
   }
   const { pitch } = plan;
   plan.side = pitch - Math.ceil(pitch / 10);
@@ -172,7 +173,7 @@ function showWaiting() {
   });
 }
 
-// Asked once for each click: an explanation lists every pod, which is too much work to repeat unasked.
+// Asked on a click, and when the entry leaves the queue: an explanation lists every pod, too much work for each poll.
 async function select(entry) {
   selected = entry;
   $("why").hidden = entry === null;
@@ -213,6 +214,8 @@ function show(fresh) {
   drawMap();
   showFigures(before);
   showWaiting();
+  const listed = (one) => one?.waiting.some(({ entry }) => entry === selected);
+  if (listed(before) && !listed(state)) select(selected);
   Object.assign($("link"), { textContent: "live", className: "" });
 }
 

@@ -14,13 +14,12 @@ from kubemodel.errors import ApiError
 from kubemodel.group import group_name
 from kubemodel.node import Node
 from muster.client import Client
-from muster.documents import convert
 from muster.faults.injector import target_of
+from muster.faults.table import FaultTable
 from muster.host import component_names
 from muster.results.usage import measured_resource, unit_of
 from wire.clock import now_s
-from wire.faults import ActiveFault
-from wire.transport import APISERVER, QUEUE, Unavailable
+from wire.transport import QUEUE, Unavailable
 
 _TIMEOUT_S = 1.5
 _MAX_WAITING = 100
@@ -30,7 +29,8 @@ _DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 class View:
-    def __init__(self, server: ApiServer, client: Client, config: ClusterConfig) -> None:
+    def __init__(self, server: ApiServer, client: Client, config: ClusterConfig, faults: FaultTable) -> None:
+        self._faults = faults
         self._server = server
         self._client = client
         self._config = config
@@ -42,9 +42,9 @@ class View:
     async def state(self, known_layout: str) -> dict[str, Any]:
         """The racks are left out if the page has them already."""
         names = component_names(self._config)
-        questions = [(QUEUE, "waiting"), (QUEUE, "metrics"), (APISERVER, "faults")]
+        questions = [(QUEUE, "waiting"), (QUEUE, "metrics")]
         questions += [(name, "status") for name in names]
-        waiting, metrics, faults, *statuses = await asyncio.gather(*(self._ask(*one) for one in questions))
+        waiting, metrics, *statuses = await asyncio.gather(*(self._ask(*one) for one in questions))
         status, bound = dict(zip(names, statuses, strict=True)), _BOUND.search(metrics or "")
         self._lay_out()
         return {
@@ -63,7 +63,7 @@ class View:
             },
             "faults": [
                 {"kind": one.fault.kind, "target": target_of(one.fault), "since": one.since_s}
-                for one in convert(faults or [], list[ActiveFault], "faults")
+                for one in self._faults.read().in_force()
             ],
         }
 

@@ -135,6 +135,7 @@ def test_files_as_people_save_them(save, content):
         (JOBS.replace(",3,8", ",2.5,8"), "line 2: pods: .* whole number"),
         (JOBS.replace("50.5", "50,5"), "line 3: has 6 cells"),
         (JOBS.replace("b,1", '"b,1'), "line 3: "),
+        (JOBS + "Total,6,370.5,9,32\n", "line 6: looks like a row of totals"),
         (JOBS.replace("runtime", "length"), "line 1: the header has no column runtime"),
         (swf((0, 1, 1), (1, "nan", 1)), "line 2: field 4"),
         (gzip.compress(JOBS.encode())[:-9], "cannot be read"),
@@ -145,6 +146,13 @@ def test_files_as_people_save_them(save, content):
 def test_bad_files_say_where_and_why(save, content, message):
     with pytest.raises(BadInput, match=message):
         load_trace(save(content))
+
+
+def test_empty_node_file_and_serial_dates_do_not_pass_silently(save):
+    trace = load_trace(save("submit,runtime\n46082.58,10\n46083.4,10\n"))
+    assert "count of days" in trace.remarks[0]
+    with pytest.raises(BadInput, match="holds no nodes"):
+        load_site(str(save("", "nodes.csv")), trace, ClusterConfig())
 
 
 def test_names_are_no_formulas_in_the_csv(save):
