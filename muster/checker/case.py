@@ -29,7 +29,7 @@ class Transaction:
     bound: list[Pod] = field(default_factory=list)
     nominated: list[Pod] = field(default_factory=list)
     victims: list[Pod] = field(default_factory=list)  # as they were before
-    lost: list[Pod] = field(default_factory=list)  # members that no longer count, as they were before
+    lost: list[Pod] = field(default_factory=list)  # running members that failed or were deleted
     rolled_back: list[Pod] = field(default_factory=list)
     groups: dict[GroupId, None] = field(default_factory=dict)  # whose object or members changed
     nodes_changed: bool = False

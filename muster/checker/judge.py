@@ -185,7 +185,7 @@ class Judge:
             return
         if pod.node != old.node:
             self._bind(write, old, pod)
-        elif old.node and not old.terminating and (new is None or pod.terminating or pod.outcome == "Failed"):
+        elif old.node and old.live and (new is None or pod.terminating or pod.outcome == "Failed"):
             transaction.lost.append(old)
             if write.verb == "preempt":
                 counts["evictions"] += 1

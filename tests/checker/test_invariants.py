@@ -449,6 +449,15 @@ def a_broken_all_group_is_not_released(s, broken):
     s.wait(400)
 
 
+@case("whole-disruption")
+def clearing_away_a_member_that_succeeded_breaks_nothing(s, broken):
+    s.create(*nodes("a", "a"), *gang("g", 2, group_spec=ALL))
+    s.bind({"g-0": "n0", "g-1": "n1"})
+    s.set_phase("g-0", "Running" if broken else "Succeeded")
+    s.delete("g-0")
+    s.wait(400)
+
+
 @case("held-room")
 def a_nomination_outlives_its_timeout(s, broken):
     s.create(node("n0"), pod("top", nodeName="n0", priority=9), pod("p", priority=5))
