@@ -113,7 +113,7 @@ class Session:
             self._metrics.cycle_ended(decision, ended_s - started_s)
             started_s = ended_s
             if decision.plan is None:
-                self._finish(decision, decision.miss, decision.version)
+                self._finish(decision, decision.miss, self._informer.relevant_version)
             else:
                 assumed = True
                 self._start_binding(decision)
@@ -209,7 +209,7 @@ class Session:
     def _reject(self, decision: Decision, why: str, plugin: str) -> None:
         """After a backoff the entry tries again, whatever happens meanwhile."""
         self._give_up(decision)
-        self._finish(decision, Miss(Failure.REJECTED, why, plugins=[plugin]), self._cache.version)
+        self._finish(decision, Miss(Failure.REJECTED, why, plugins=[plugin]), self._informer.relevant_version)
 
     def _bind(self, decision: Decision) -> None:
         assert decision.plan is not None and decision.profile is not None
@@ -266,6 +266,7 @@ class Session:
     # Reports
 
     def _finish(self, decision: Decision, miss: Miss | None, version: int) -> None:
+        """The queue waits to see `version`, so it must be that of a write which the queue watches."""
         report = self._report
         if miss is None:
             report.scheduled.extend(decision.leases)

@@ -322,7 +322,9 @@ class SchedulingQueue:
             if state in (None, GATED, LEASED):
                 self._line.discard(entry)
             else:
-                self._line.push(entry, entry.order)
+                # One that has evicted was first in line then. If it fell behind, it would evict for ever.
+                nominated = any(pod.nominated_node for pod in entry.pods)
+                self._line.push(entry, (not nominated, entry.order))
         if (cohort := entry.cohort) is not None:
             entry.cohort = None
             cohort.members.discard(entry)

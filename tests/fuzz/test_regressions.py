@@ -165,3 +165,33 @@ async def test_an_all_group_is_released_for_a_member_that_the_queue_never_saw_ru
         await sim.faults.heal()
         await asyncio.sleep(30)
         assert await bound(sim) == {}
+
+
+@simulated
+async def test_in_strict_order_a_preemptor_keeps_its_turn_while_its_victims_leave():
+    async with simulation(queue={"order": "fifo"}) as sim:
+        await sim.client.create(*slots(2), *gang("g", 2, stop_takes=1))
+        await asyncio.sleep(2)
+        await sim.client.create(pod("high", priority=9))
+        await asyncio.sleep(0.5)
+        assert await nominated(sim) == ["high"]
+        await sim.client.create(pod("replacement", group="g"))  # A running gang sorts first.
+        await asyncio.sleep(5)
+        assert "high" in await bound(sim)
+
+
+@simulated
+async def test_a_report_names_no_version_that_the_queue_will_never_see():
+    unwatched = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 1}
+    async with simulation(nodeAgents=0) as sim:
+        await sim.client.create(*slots(1), pod("big", 2))
+        await asyncio.sleep(1)
+        await sim.faults.inject(CutWatch(target="scheduler"))
+        # The same failure again writes no condition, which would move the queue's watch on.
+        await sim.client.patch(resources.PODS, "default/big", {"metadata": {"labels": {"try": "again"}}})
+        await asyncio.sleep(0.1)
+        await sim.client.create(unwatched | {"metadata": {"name": "unwatched"}})
+        await sim.faults.heal()
+        await asyncio.sleep(5)
+        status = await sim.client.inspect("queue")
+        assert (status["leased"], status["unschedulable"]) == (0, 1)
