@@ -210,8 +210,7 @@ class ApiServer:
 
     async def _watch(self, request: pb.WatchRequest) -> pb.Changes:
         selection, version, store = request.selection, request.after_version, self.store
-        self._admit_read("watch", selection)
-        wanted, shard, shards = set(selection.resources), selection.shard, selection.shards
+        wanted, shard, shards = self._admit_read("watch", selection), selection.shard, selection.shards
         found: list[Change] = []
         while not found:
             changes = store.changes_after(version)
@@ -240,11 +239,13 @@ class ApiServer:
             relevant_version=found[-1].version,
         )
 
-    def _admit_read(self, verb: str, selection: pb.Selection) -> None:
-        for resource in selection.resources:
+    def _admit_read(self, verb: str, selection: pb.Selection) -> set[str]:
+        wanted = selection.resources[:]
+        for resource in wanted:
             if resource not in RESOURCES:
                 raise errors.bad_request(f"unknown resource {resource!r}")
             self.intercept("", verb, resource, "")
+        return set(wanted)
 
     def _relevant_version(self, selected: Sequence[str]) -> int:
         return max((self.store.last_durable[resource] for resource in selected), default=0)

@@ -52,6 +52,10 @@ class Controllers:
     def ready(self) -> bool:
         return self._informer.synced
 
+    def act_every(self, pause_s: float) -> None:
+        """For a run in which they only tidy up: most pods then come and go without being looked at."""
+        self._informer.pause_s = pause_s
+
     def handlers(self) -> Handlers:
         return {}
 

@@ -27,7 +27,7 @@ def parse_duration(value: object) -> float:
 
 @lru_cache(maxsize=256)
 def _format_second(second: int) -> str:
-    return datetime.fromtimestamp(second, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return datetime.fromtimestamp(second, UTC).isoformat()[:19] + "Z"
 
 
 def format_time(unix_s: float) -> str:

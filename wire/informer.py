@@ -42,7 +42,7 @@ class Informer:
         self._transport = transport
         self._selection = Selection(resources=resources, shard=shard, shards=shards)
         self._on_changes = on_changes
-        self._pause_s = pause_s
+        self.pause_s = pause_s
         self._advanced = Signal()
         self.objects: dict[str, dict[str, bytes]] = {resource: {} for resource in resources}
         # For the batch being handed over: see `kubemodel.pod.next_pod`. Empty if nothing is known.
@@ -78,8 +78,8 @@ class Informer:
         changes = list(zip(page.resources[:], page.keys[:], page.objects[:], page.deleted[:], strict=True))
         self.progress = page.progress[:]
         self._deliver(changes, page.version, page.relevant_version)
-        if self._pause_s:
-            await asyncio.sleep(self._pause_s)
+        if self.pause_s:
+            await asyncio.sleep(self.pause_s)
 
     async def _list(self) -> None:
         found: dict[str, dict[str, bytes]] = {resource: {} for resource in self.objects}

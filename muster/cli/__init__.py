@@ -1,5 +1,6 @@
 """The `muster` command. A command's module is imported only when that command runs."""
 
+import io
 import os
 import sys
 from importlib import import_module, metadata
@@ -30,6 +31,8 @@ _COMMANDS = {
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may hold what the locale cannot.
     try:
         _dispatch(sys.argv[1:])
     except BadInput as error:

@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from controllers.service import Controllers
 from kubemodel import resources
 from kubemodel.config import ClusterConfig, Duration
 from kubemodel.errors import ApiError, BadInput
@@ -41,11 +42,13 @@ from muster.traces.loading import Site
 from muster.traces.trace import GPU, Notes, Trace
 from wire.clock import now_s
 from wire.informer import Change, Informer
+from wire.transport import CONTROLLERS
 from wire.virtual_loop import run_virtual
 
 MAX_CHECKED_PODS = 500_000
 
 _STALL_S = 3600.0  # longer than any timeout or backoff of the scheduler
+_TIDY_EVERY_S = 6 * 3600.0  # The controllers' only work here is to let deleted groups go.
 _GC_THRESHOLDS = (200_000, 20, 100)
 
 
@@ -96,6 +99,9 @@ def _lazy_collection() -> Iterator[None]:
 async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[[str], None]) -> Run:
     notes = deepcopy(plan.trace.notes)
     async with Simulation(config, seed) as sim:
+        controllers = sim.component(CONTROLLERS)
+        assert isinstance(controllers, Controllers)
+        controllers.act_every(_TIDY_EVERY_S)
         jobs = _prepare(plan, await _build_site(sim, plan.site), notes)
         requested = (name for job in jobs for name in job.gang.requests)
         collector = Collector(measured_resource(requested), config.topology.levels)
