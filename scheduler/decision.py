@@ -32,4 +32,4 @@ class Decision:
     victims: list[Pod] | None = None
     miss: Miss | None = None  # with a plan: it holds or releases room, and the entry waits on
     leases: tuple[int, ...] = ()
-    started_s: float = 0.0  # on the event loop's clock
+    started_s: float = 0.0  # on `wire.clock.stopwatch`

@@ -15,7 +15,7 @@ from scheduler.explain import explain_entry
 from scheduler.metrics import SchedulerMetrics
 from scheduler.session import Session, SessionExpired
 from scheduler.snapshot import Role
-from wire.clock import now_s
+from wire.clock import now_s, stopwatch
 from wire.informer import Change, Informer
 from wire.transport import Context, Handlers, Unavailable
 from wire.writer import Writer
@@ -28,7 +28,7 @@ class SchedulerService:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._cache = Cache(Generation.of(context.config.feature_gates))
-        self._metrics = SchedulerMetrics(lambda: asyncio.get_running_loop().time())
+        self._metrics = SchedulerMetrics(stopwatch())
         self._cycle = Cycle(context.config, self._cache, load_profiles(context.config), self._metrics)
         self._informer = Informer(context.transport, SCHEDULING_RESOURCES, self._on_changes)
         self._writer = Writer(context)

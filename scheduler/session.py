@@ -16,7 +16,7 @@ from scheduler.metrics import SchedulerMetrics
 from scheduler.plugins.default_binder import AtomicBinder
 from scheduler.waiting_room import MAX_PERMIT_WAIT_S, Verdicts, WaitingRoom
 from wire import methods
-from wire.clock import Signal, now_s
+from wire.clock import Signal, now_s, stopwatch
 from wire.generated.apiserver_pb2 import Plan, Refusal
 from wire.generated.queue_pb2 import Failure, LeaseRequest, LeaseResponse, ReportRequest
 from wire.informer import Informer
@@ -98,7 +98,7 @@ class Session:
             await self._schedule(grant)
 
     async def _schedule(self, grant: LeaseResponse) -> None:
-        clock = asyncio.get_running_loop().time
+        clock = stopwatch()
         skipping = not await self._catch_up(grant.version)
         reserving, stop_at_failure = grant.reserving, grant.stop_at_failure
         now, started_s, assumed = now_s(), clock(), False

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from wire.virtual_loop import VirtualLoop
 
@@ -10,6 +11,12 @@ def now_s() -> float:
     """Unix time."""
     loop = asyncio.get_running_loop()
     return loop.unix_time() if isinstance(loop, VirtualLoop) else time.time()
+
+
+def stopwatch() -> Callable[[], float]:
+    """A clock for timing synchronous work. A real loop's own may stand still until the next await."""
+    loop = asyncio.get_running_loop()
+    return loop.time if isinstance(loop, VirtualLoop) else time.monotonic
 
 
 class Signal:

@@ -27,6 +27,9 @@ _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
     "RAY_AUTH_MODE": "token",
     "RAY_worker_niceness": "0",
+    # Left to itself, glibc hands each large message's memory back, and the next one faults it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20),
     "RAY_memory_monitor_refresh_ms": "0",
     # A busy or suspended machine is not a dead one.
     "RAY_health_check_failure_threshold": "1000000",
