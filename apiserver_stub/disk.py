@@ -114,6 +114,7 @@ def _open(path: Path) -> sqlite3.Connection:
             raise BadInput(
                 f"{path} has format {found}, and this Muster reads up to {FORMAT_VERSION}: upgrade it"
             )
+        db.execute("PRAGMA page_size = 16384")  # For a new file. Each page costs system calls.
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA journal_size_limit = 33554432")

@@ -23,7 +23,7 @@ from wire.informer import Informer
 from wire.retry import call_with_retries
 from wire.transport import QUEUE, Context
 
-LEASE_PODS = 512
+LEASE_PODS = 1024
 MAX_ASSUMED_PODS = 20_000
 # Gangs bound pod by pod advance side by side, so a long line would keep each partly bound for long.
 MAX_ASSUMED_PODS_PER_POD = 1_000
