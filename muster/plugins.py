@@ -1,6 +1,7 @@
 """Everything that a scheduler plugin needs to import. docs/plugins.md is the guide."""
 
 from kubemodel.pod import Pod
+from scheduler.columns import Ints
 from scheduler.framework import (
     Bind,
     Candidates,
@@ -19,7 +20,6 @@ from scheduler.framework import (
     Reserve,
     Score,
 )
-from scheduler.snapshot import Ints
 from scheduler.wake import Wake
 
 __all__ = [

@@ -12,9 +12,10 @@ import msgspec
 from kubemodel import resources
 from kubemodel.pod import Hold, Pod, next_pod
 from kubemodel.state import ClusterState
+from scheduler.columns import Role
 from scheduler.entries import Generation
 from scheduler.holds import Holds
-from scheduler.snapshot import Role, Snapshot
+from scheduler.snapshot import Snapshot
 from wire.informer import Change, with_progress
 
 

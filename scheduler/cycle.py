@@ -11,6 +11,7 @@ from kubemodel.group import NARROWEST
 from kubemodel.pod import Hold, Pod
 from kubemodel.state import NO_MEMBERS
 from scheduler.cache import Cache
+from scheduler.columns import Resident, Role
 from scheduler.decision import Decision, Miss
 from scheduler.diagnosis import GANG_PLUGIN, TOPOLOGY_PLUGIN, diagnose, group_message, shortfall
 from scheduler.entries import POD_PREFIX, Generation, waiting_pods
@@ -21,7 +22,6 @@ from scheduler.metrics import SchedulerMetrics
 from scheduler.placement import Placer
 from scheduler.profile import Profile
 from scheduler.reservation import ends_at_s, plan_reservation
-from scheduler.snapshot import Resident, Role
 from scheduler.topology import Topology
 from scheduler.unit import Unit, group_unit, lone_unit
 from scheduler.wake import Wake

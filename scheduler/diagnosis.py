@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kubemodel.pod import Pod
+from scheduler.columns import Ints, Mask
 from scheduler.evaluator import Evaluator
 from scheduler.framework import ALL_ROWS, Nodes
 from scheduler.placement import Placer
 from scheduler.plugins.node_affinity import NodeAffinity, named_nodes
-from scheduler.snapshot import Ints, Mask
 from scheduler.topology import bound_on_pods, pinned_domain
 from scheduler.unit import Unit
 from scheduler.wake import Wake

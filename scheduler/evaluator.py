@@ -4,10 +4,11 @@ import numpy as np
 
 from kubemodel.pod import Pod
 from kubemodel.shape import Shape
+from scheduler.columns import Ints, Mask
 from scheduler.framework import ALL_ROWS, Filter, Nodes, Reads, Score
 from scheduler.profile import Profile
 from scheduler.ranking import INFEASIBLE, Ranking
-from scheduler.snapshot import Ints, Mask, Snapshot
+from scheduler.snapshot import Snapshot
 
 _MAX_CACHED_CELLS = 12_000_000  # shapes times rows
 _MAX_CACHED_SHAPES = 4096

@@ -8,11 +8,11 @@ from kubemodel.pod import Pod
 from kubemodel.quantity import format_amount
 from kubemodel.times import format_time
 from scheduler.cache import Cache
+from scheduler.columns import Ints
 from scheduler.cycle import Cycle
 from scheduler.diagnosis import shortfall
 from scheduler.entries import waiting_pods
 from scheduler.placement import Placer
-from scheduler.snapshot import Ints
 from scheduler.unit import Unit
 
 _MAX_LISTED = 20

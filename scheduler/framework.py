@@ -9,7 +9,8 @@ import numpy as np
 
 from kubemodel.pod import Pod
 from kubemodel.shape import Shape
-from scheduler.snapshot import Domains, Ints, Mask, Resident, Snapshot, amounts_of
+from scheduler.columns import Domains, Ints, Mask, Resident, amounts_of
+from scheduler.snapshot import Snapshot
 from scheduler.wake import Wake
 from wire.generated.apiserver_pb2 import Plan, Refusal
 

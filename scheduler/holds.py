@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from kubemodel.pod import Hold, Pod
-from scheduler.snapshot import Role, Snapshot
+from scheduler.columns import Role
+from scheduler.snapshot import Snapshot
 
 
 @dataclass

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from kubemodel.pod import Pod
+from scheduler.columns import Ints, Resident
 from scheduler.evaluator import Evaluator
 from scheduler.framework import PlacementGenerate
 from scheduler.search import Outcome, Search
-from scheduler.snapshot import Ints, Resident
 from scheduler.topology import Topology
 from scheduler.unit import Unit
 

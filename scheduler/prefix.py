@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from scheduler.columns import Resident
 from scheduler.placement import Placer
-from scheduler.snapshot import Resident
 from scheduler.unit import Unit
 
 

@@ -3,9 +3,10 @@
 import numpy as np
 
 from kubemodel.pod import Pod
+from scheduler.columns import Ints, Mask
 from scheduler.framework import ALL_ROWS, Filter, Nodes, Reads, Score
 from scheduler.profile import Profile
-from scheduler.snapshot import Ints, Mask, Snapshot
+from scheduler.snapshot import Snapshot
 
 INFEASIBLE = -1
 UNLIMITED = 2**30

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from kubemodel.pod import Pod
 from kubemodel.times import parse_time
+from scheduler.columns import Resident, Role
 from scheduler.placement import Placer
 from scheduler.prefix import shortest_prefix
-from scheduler.snapshot import Resident, Role
 from scheduler.unit import Unit
 
 

@@ -5,9 +5,9 @@ from enum import Enum
 import numpy as np
 
 from kubemodel.pod import Pod
+from scheduler.columns import Ints
 from scheduler.evaluator import Evaluator
 from scheduler.packing import OutOfSteps, Steps, pack
-from scheduler.snapshot import Ints
 
 PACKING_STEPS = 60_000  # of a few microseconds
 BACKTRACKING_STEPS = 1_500  # each runs the filters

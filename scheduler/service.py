@@ -7,14 +7,15 @@ from typing import Any
 from kubemodel.errors import ApiError
 from kubemodel.state import SCHEDULING_RESOURCES
 from scheduler.cache import Cache
+from scheduler.columns import Role
 from scheduler.conditions import Conditions
 from scheduler.configuration import load_profiles
 from scheduler.cycle import Cycle
 from scheduler.entries import Generation
 from scheduler.explain import explain_entry
 from scheduler.metrics import SchedulerMetrics
-from scheduler.session import Session, SessionExpired
-from scheduler.snapshot import Role
+from scheduler.queue_client import SessionExpired
+from scheduler.session import Session
 from wire.clock import now_s, stopwatch
 from wire.informer import Change, Informer
 from wire.transport import Context, Handlers, Unavailable
@@ -45,7 +46,7 @@ class SchedulerService:
         cache = self._cache
         match topic:
             case "status":
-                leases = self._session.leases if self._session else 0
+                leases = self._session.queue.leases if self._session else 0
                 counts = {"assumed": len(cache.assumed), "leases": leases}
                 return counts | {
                     "conflicts": int(self._metrics.conflicts.values[()]),

@@ -14,24 +14,18 @@ from scheduler.diagnosis import GANG_PLUGIN
 from scheduler.entries import POD_PREFIX, Generation, waiting_pods
 from scheduler.metrics import SchedulerMetrics
 from scheduler.plugins.default_binder import AtomicBinder
+from scheduler.queue_client import QueueClient
 from scheduler.waiting_room import MAX_PERMIT_WAIT_S, Verdicts, WaitingRoom
-from wire import methods
 from wire.clock import Signal, now_s, stopwatch
 from wire.generated.apiserver_pb2 import Plan, Refusal
-from wire.generated.queue_pb2 import Failure, LeaseRequest, LeaseResponse, ReportRequest
+from wire.generated.queue_pb2 import Failure, LeaseResponse
 from wire.informer import Informer
-from wire.retry import call_with_retries
-from wire.transport import QUEUE, Context
+from wire.transport import Context
 
-LEASE_PODS = 1024
 MAX_ASSUMED_PODS = 20_000
 # Gangs bound pod by pod advance side by side, so a long line would keep each partly bound for long.
 MAX_ASSUMED_PODS_PER_POD = 1_000
 _YIELD_AFTER_S = 0.02
-
-
-class SessionExpired(Exception):
-    """The queue presumed this session dead, and has given its work to others."""
 
 
 class Session:
@@ -51,13 +45,9 @@ class Session:
         self._waiting_room = WaitingRoom(cache, context.config.scheduling.permit_timeout)
         self._pipeline = CommitPipeline(context, self.id)
         self._tasks = asyncio.TaskGroup()
-        self._report = ReportRequest(session=self.id)
-        self._unreported = False
-        self._report_version = 0
+        self.queue = QueueClient(context, self.id)
         self._reserved: dict[int, Decision] = {}  # placements that Reserve plugins know of, by first lease
-        self.leases = 0
         self._committing_pods = 0
-        self._news = Signal()  # for the reporter
         self._drained = Signal()
         self._permit_changed = Signal()
 
@@ -65,7 +55,7 @@ class Session:
         try:
             async with self._tasks:
                 self._tasks.create_task(self._pipeline.run())
-                self._tasks.create_task(self._send_reports())
+                self._tasks.create_task(self.queue.run())
                 if self._permit_gangs:
                     self._tasks.create_task(self._watch_permits())
                 await self._lease_and_schedule()
@@ -81,21 +71,11 @@ class Session:
     # Cycles
 
     async def _lease_and_schedule(self) -> None:
-        sequence = 0
         atomic = self._context.config.feature_gates.atomic_gang_bind
         while True:
             while self._committing_pods > (MAX_ASSUMED_PODS if atomic else MAX_ASSUMED_PODS_PER_POD):
                 await self._drained.wait()
-            sequence += 1
-            request = LeaseRequest(report=self._take_report(), sequence=sequence, max_pods=LEASE_PODS)
-            grant = await call_with_retries(
-                self._context.transport, QUEUE, methods.LEASE, request, timeout_s=None
-            )
-            if grant.expired:
-                raise SessionExpired
-            self.leases += len(grant.entries)
-            self._news.notify()
-            await self._schedule(grant)
+            await self._schedule(await self.queue.lease())
 
     async def _schedule(self, grant: LeaseResponse) -> None:
         clock = stopwatch()
@@ -258,7 +238,7 @@ class Session:
 
     def _give_up(self, decision: Decision) -> None:
         self._cycle.give_up(decision)
-        self._report.room_freed = True
+        self.queue.room_freed = True
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.create_task(work)
@@ -266,34 +246,13 @@ class Session:
     # Reports
 
     def _finish(self, decision: Decision, miss: Miss | None, version: int) -> None:
-        """The queue waits to see `version`, so it must be that of a write which the queue watches."""
-        report = self._report
-        if miss is None:
-            report.scheduled.extend(decision.leases)
-        else:
-            for lease in decision.leases:
-                report.failures.add(
-                    lease=lease,
-                    result=miss.result,
-                    snapshot_version=decision.version,
-                    wake_on=miss.wake_on,
-                    plugins=miss.plugins,
-                    message=miss.message,
-                    retry_after_s=miss.retry_after_s,
-                    never_fits=miss.never_fits,
-                    costly=miss.costly,
-                )
-            if miss.message and miss.result != Failure.CONFLICT:
-                self._say_why(decision, miss)
+        if miss is not None and miss.message and miss.result != Failure.CONFLICT:
+            self._say_why(decision, miss)
         if self._reserved:
             for lease in decision.leases:
                 self._reserved.pop(lease, None)
         self._metrics.attempt_ended(decision, miss)
-        self._report_version = max(self._report_version, version)
-        self.leases -= len(decision.leases)
-        if not self._unreported:
-            self._unreported = True
-            self._news.notify()
+        self.queue.end(decision, miss, version)
 
     def _say_why(self, decision: Decision, miss: Miss) -> None:
         state = self._cache.state
@@ -305,29 +264,6 @@ class Session:
             pods, groups = waiting_pods(decision.entry, state), state.subtree(decision.entry)
         self._conditions.mark_pods(pods, reason, miss.message)
         self._conditions.mark_groups(groups, reason, miss.message)
-
-    def _take_report(self) -> ReportRequest:
-        report, self._report = self._report, ReportRequest(session=self.id)
-        report.version, self._unreported = self._report_version, False
-        return report
-
-    async def _send_reports(self) -> None:
-        """Carries what ends while a lease call waits, and shows that a session with leases is alive."""
-        clock, interval_s = asyncio.get_running_loop().time, self._context.config.queue.lease_timeout / 4
-        due_s = 0.0
-        while True:
-            if not (self._unreported or self.leases):
-                await self._news.wait()
-                due_s = clock() + interval_s
-            elif not self._unreported and clock() < due_s:
-                await self._news.wait(due_s - clock())
-            else:
-                answer = await call_with_retries(
-                    self._context.transport, QUEUE, methods.REPORT, self._take_report()
-                )
-                if answer.expired:
-                    raise SessionExpired
-                due_s = clock() + interval_s
 
 
 def _refused(refusal: Refusal) -> Miss:

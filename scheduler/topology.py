@@ -6,7 +6,8 @@ import numpy as np
 
 from kubemodel.group import NARROWEST
 from kubemodel.node import Node
-from scheduler.snapshot import Domains, Ints, Snapshot
+from scheduler.columns import Domains, Ints
+from scheduler.snapshot import Snapshot
 
 # A level is the label keys that its domains' nodes agree on. They must carry those marked required.
 Level = tuple[tuple[str, bool], ...]

@@ -48,6 +48,10 @@ def node(name, gpus=1, *, cpu=64, memory="256Gi", labels=None, **spec):
     }
 
 
+def slots(count):
+    return [node(f"n{index}") for index in range(count)]
+
+
 def pod(
     name,
     gpus=1,

@@ -1,8 +1,9 @@
 import numpy as np
 
 from kubemodel.pod import Pod
+from scheduler.columns import Ints
 from scheduler.framework import MAX_SCORE, Nodes, Reads, Score
-from scheduler.snapshot import Ints, Snapshot
+from scheduler.snapshot import Snapshot
 
 _MIN_BYTES = 23 * 2**20
 _MAX_BYTES_PER_CONTAINER = 1000 * 2**20

@@ -5,9 +5,10 @@ import numpy as np
 
 from kubemodel.pod import Pod
 from kubemodel.shape import PodTerm, Shape
+from scheduler.columns import Counter, Ints, Mask, Role, terms_of
 from scheduler.framework import MAX_SCORE, Filter, Nodes, Rejection, Score
 from scheduler.ranking import UNLIMITED
-from scheduler.snapshot import Counter, Ints, Mask, Role, Snapshot, terms_of
+from scheduler.snapshot import Snapshot
 from scheduler.wake import Wake
 
 Term = tuple[str, int, PodTerm]

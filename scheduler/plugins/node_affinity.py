@@ -6,8 +6,9 @@ import numpy as np
 from kubemodel.pod import Pod
 from kubemodel.selectors import NodeTerm, Requirement
 from kubemodel.shape import Shape, compile_shape
+from scheduler.columns import Ints, Mask
 from scheduler.framework import Filter, Nodes, Reads, Rejection, Score, scaled_to_max
-from scheduler.snapshot import Ints, Mask, Snapshot
+from scheduler.snapshot import Snapshot
 from scheduler.wake import Wake
 
 

@@ -9,7 +9,7 @@ from scheduler.wake import Wake
 
 
 class NodeName(Filter):
-    """Rejects every node but the one that the pod names."""
+    """Rejects every node but the one that the pod names. As upstream, such a pod is bound from the start."""
 
     name = "NodeName"
     reads = Reads.NODES

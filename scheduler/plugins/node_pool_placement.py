@@ -1,8 +1,8 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from scheduler.columns import Ints
 from scheduler.framework import PlacementGenerate
-from scheduler.snapshot import Ints
 from scheduler.topology import pinned_domain
 from scheduler.unit import Unit
 

@@ -1,8 +1,9 @@
 from collections.abc import Iterator
 
 from kubemodel.pod import Pod
+from scheduler.columns import Ints, Mask
 from scheduler.framework import Filter, Nodes, Rejection
-from scheduler.snapshot import Ints, Mask, Snapshot
+from scheduler.snapshot import Snapshot
 from scheduler.wake import Wake
 
 

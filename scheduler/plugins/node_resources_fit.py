@@ -4,8 +4,8 @@ from typing import Any
 import numpy as np
 
 from kubemodel.pod import Pod
+from scheduler.columns import SCORING_CPU, SCORING_MEMORY, Ints
 from scheduler.framework import MAX_SCORE, Filter, Nodes, Reads, Rejection, Score
-from scheduler.snapshot import SCORING_CPU, SCORING_MEMORY, Ints
 from scheduler.wake import Wake
 
 DEFAULT_RESOURCES = ({"name": "cpu"}, {"name": "memory"})

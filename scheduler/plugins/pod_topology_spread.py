@@ -8,10 +8,11 @@ from kubemodel.node import HOSTNAME, ZONE
 from kubemodel.pod import Pod
 from kubemodel.selectors import matches
 from kubemodel.shape import Shape, Spread
+from scheduler.columns import Counter, Domains, Ints, Role
 from scheduler.framework import MAX_SCORE, Filter, Nodes, Rejection, Score
 from scheduler.plugins.node_affinity import selected
 from scheduler.plugins.taint_toleration import repelled
-from scheduler.snapshot import Counter, Domains, Ints, Role, Snapshot
+from scheduler.snapshot import Snapshot
 from scheduler.wake import Wake
 
 _REASON = "node(s) didn't match pod topology spread constraints"

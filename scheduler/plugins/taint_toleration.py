@@ -5,8 +5,9 @@ import numpy as np
 from kubemodel.pod import Pod
 from kubemodel.selectors import repels, tolerated
 from kubemodel.shape import Shape
+from scheduler.columns import Domains, Ints, Mask
 from scheduler.framework import MAX_SCORE, Filter, Nodes, Reads, Rejection, Score, scaled_to_max
-from scheduler.snapshot import Domains, Ints, Mask, Snapshot
+from scheduler.snapshot import Snapshot
 from scheduler.wake import Wake
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
+from scheduler.columns import Ints
 from scheduler.framework import MAX_SCORE, Candidates, PlacementScore
-from scheduler.snapshot import Ints
 
 
 class TightestFit(PlacementScore):

@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from scheduler.columns import Domains, Ints
 from scheduler.framework import Candidates, PlacementGenerate
-from scheduler.snapshot import Domains, Ints
 from scheduler.topology import Level, bound_on_pods, pinned_domain
 from scheduler.unit import Unit
 

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scheduler.columns import Resident
 from scheduler.framework import Preemption
 from scheduler.packing import OutOfSteps, Steps
 from scheduler.placement import Placer
 from scheduler.preemption.victims import Cost, Victim, VictimFinder, pods_of, put_back, reprieve, take_out
 from scheduler.prefix import shortest_prefix
-from scheduler.snapshot import Resident
 from scheduler.unit import Unit
 
 _MAX_VICTIMS_TO_BRANCH_ON = 28

@@ -5,11 +5,12 @@ from operator import sub
 import numpy as np
 
 from kubemodel.pod import Pod
+from scheduler.columns import Ints, Mask, Resident, Role
 from scheduler.diagnosis import diagnose, unavailable
 from scheduler.evaluator import Evaluator
 from scheduler.framework import Preemption
 from scheduler.preemption.victims import Victim, VictimFinder, pods_of, reprieve, take_out
-from scheduler.snapshot import Ints, Mask, Resident, Role, Snapshot
+from scheduler.snapshot import Snapshot
 
 MAX_CANDIDATES = 100
 _MAX_TRIES = 1000

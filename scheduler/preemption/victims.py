@@ -8,8 +8,9 @@ from typing import NamedTuple
 from kubemodel.pod import Pod
 from kubemodel.state import NO_MEMBERS
 from kubemodel.times import parse_time
+from scheduler.columns import Resident, Role
 from scheduler.evaluator import Evaluator
-from scheduler.snapshot import Resident, Role, Snapshot
+from scheduler.snapshot import Snapshot
 from scheduler.unit import Unit
 
 LOWEST = -(2**62)

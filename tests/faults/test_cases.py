@@ -5,16 +5,12 @@ import asyncio
 import pytest
 
 from kubemodel.resources import PODS
-from tests.support import bound, condition, gang, node, pod, pods, simulated, simulation
+from tests.support import bound, condition, gang, pod, pods, simulated, simulation, slots
 from wire.faults import DrainNodes, FailBinds, Kill, SlowDisk
 
 PER_POD = {"AtomicGangBind": False}
 pytestmark = pytest.mark.parametrize("seed", range(3))
 both_bind_modes = pytest.mark.parametrize("gates", [{}, PER_POD], ids=["atomic", "per-pod"])
-
-
-def slots(count):
-    return [node(f"n{index}") for index in range(count)]
 
 
 @both_bind_modes

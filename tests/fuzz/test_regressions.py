@@ -8,17 +8,13 @@ import pytest
 from kubemodel import resources
 from kubemodel.errors import ApiError
 from kubemodel.node import ZONE
-from tests.support import bound, gang, node, pod, pod_group, pods, simulated, simulation, sleep_until
+from tests.support import bound, gang, node, pod, pod_group, pods, simulated, simulation, sleep_until, slots
 from wire import operations
 from wire.faults import CutWatch, Delay, ExpireWatches, FailBinds
 
 PER_POD = {"AtomicGangBind": False}
 PERMIT = {"WorkloadSchedulingCycle": False}
 LIMITS = {"partialGangTimeout": 10, "preemptionTimeout": 10}
-
-
-def slots(count):
-    return [node(f"n{index}") for index in range(count)]
 
 
 async def nominated(sim):

@@ -5,16 +5,24 @@ import asyncio
 import pytest
 
 from kubemodel import resources
-from tests.support import bound, condition, gang, node, phases, pod, pod_group, pods, simulated, simulation
+from tests.support import (
+    bound,
+    condition,
+    gang,
+    node,
+    phases,
+    pod,
+    pod_group,
+    pods,
+    simulated,
+    simulation,
+    slots,
+)
 from wire import operations
 from wire.faults import LagWatch
 
 KUBERNETES_1_35 = {"WorkloadSchedulingCycle": False, "AtomicGangBind": False, "DelayedPreemption": False}
 BIND_MODES = pytest.mark.parametrize("gates", [{}, {"AtomicGangBind": False}], ids=["atomic", "per-pod"])
-
-
-def slots(count):
-    return [node(f"n{index}") for index in range(count)]
 
 
 async def why(sim, name):

@@ -18,13 +18,10 @@ from tests.support import (
     simulated,
     simulation,
     sleep_until,
+    slots,
 )
 
 ALL = {"disruptionMode": {"all": {}}}
-
-
-def slots(count):
-    return [node(f"n{index}") for index in range(count)]
 
 
 def lows(nodes, **options):
