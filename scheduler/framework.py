@@ -33,7 +33,7 @@ class Reads(Enum):
 class Nodes:
     """The nodes that a plugin is asked about. Every array in or out has one element for each."""
 
-    __slots__ = ("_amounts", "_extra", "rows", "snapshot")
+    __slots__ = ("_allocatable", "_amounts", "_extra", "rows", "snapshot")
 
     def __init__(
         self, snapshot: Snapshot, rows: Ints | slice = ALL_ROWS, plus: tuple[Shape, Ints | int] | None = None
@@ -41,10 +41,14 @@ class Nodes:
         """`plus` imagines that many more pods of a shape on each node."""
         self.snapshot = snapshot
         self.rows = rows
+        self._allocatable: dict[str, Ints] = {}  # Several plugins ask for the same few columns.
         self._amounts, self._extra = (amounts_of(plus[0]), plus[1]) if plus else ({}, 0)
 
     def allocatable(self, resource: str) -> Ints:
-        return self.snapshot.allocatable(resource)[self.rows]
+        column = self._allocatable.get(resource)
+        if column is None:
+            column = self._allocatable[resource] = self.snapshot.allocatable(resource)[self.rows]
+        return column
 
     def requested(self, resource: str) -> Ints:
         column = self.snapshot.requested(resource)[self.rows]

@@ -1,5 +1,7 @@
 """The per-shape cache: each node's verdict and score from the plugins that read only that node."""
 
+from array import array
+
 import numpy as np
 
 from kubemodel.pod import Pod
@@ -42,7 +44,7 @@ class Ranking:
         self.rank = self._compute(ALL_ROWS, 0)
         self._next: Ints | None = None
         self._capacity: Ints | None = None
-        self._spent: list[int] = []
+        self._spent = array("q")
         self._cursor = len(snapshot.touched)
         self._streak = 0
         # The CLUSTER plugins that apply, by labels, as of the snapshot's `rules_epoch`.
@@ -56,16 +58,16 @@ class Ranking:
             self.rank = self._compute(ALL_ROWS, 0)
             self._next, self._capacity, self._streak = None, None, 0
         elif self._next is None:
-            rows = np.array(touched[self._cursor :], np.intp)
+            rows = np.frombuffer(touched[self._cursor :], np.int64)
             self.rank[rows] = self._compute(rows, 0)
             self._refresh_capacity(rows)
         else:
-            rows = np.array(touched[self._cursor :] + self._spent, np.intp)
+            rows = np.frombuffer(touched[self._cursor :] + self._spent, np.int64)
             count = len(rows)
             both = self._compute(np.concatenate((rows, rows)), np.arange(2 * count) >= count)
             self.rank[rows], self._next[rows] = both[:count], both[count:]
             self._refresh_capacity(rows)
-        self._spent = []
+        del self._spent[:]
         self._cursor = len(touched)
 
     def placed(self, row: int) -> None:

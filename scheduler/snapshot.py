@@ -4,6 +4,7 @@ Every column has one element a row. A row is a node, an absent node that pods ar
 unused: `present` tells them apart. Columns are built when first asked for.
 """
 
+from array import array
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -33,7 +34,7 @@ class Snapshot:
         self.on_node: list[dict[str, Resident]] = []
         self.terms: dict[tuple[str, int, PodTerm], int] = {}  # of residents: see `terms_of`
         self.priorities: dict[int, int] = {}  # of residents that are not held, with how many kinds have each
-        self.touched: list[int] = []  # rows whose pods changed since `epoch` began
+        self.touched = array("q")  # rows whose pods changed since `epoch` began
         self.epoch = 0  # moves on when a node changes or `touched` starts again
         self.rules_epoch = 0  # moves on when `terms`, a namespace or a service changes
         self._unused: list[int] = []
@@ -222,7 +223,7 @@ class Snapshot:
                 self._register(kind, -1)
         self.touched.append(row)
         if len(self.touched) > 100_000:
-            self.touched = []
+            self.touched = array("q")
             self.epoch += 1
 
     def _new_kind(self, pod: Pod, role: Role) -> Kind:
@@ -258,7 +259,7 @@ class Snapshot:
 
     def _nodes_changed(self) -> None:
         self._memos.clear()
-        self.touched = []
+        self.touched = array("q")
         self.epoch += 1
         for counter in self._counters.values():
             counter.by_domains.clear()
