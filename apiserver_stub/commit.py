@@ -10,7 +10,7 @@ from apiserver_stub.store import Origin, Store
 from kubemodel import errors
 from kubemodel.config import FeatureGates
 from kubemodel.errors import ApiError
-from kubemodel.group import SCHEDULED_CONDITIONS
+from kubemodel.group import ROLLBACK, SCHEDULED_CONDITIONS
 from kubemodel.pod import BINDING, ROOM_HELD, Pod
 from kubemodel.resources import NODES, PODS, Manifest
 from kubemodel.selectors import matches
@@ -105,7 +105,7 @@ class Committer:
     def check_deletion(self, key: str, cause: str) -> None:
         """Refuses a rollback that the gang's last bind has overtaken."""
         pod = self._state.pods.get(key)
-        if cause != "GangRollback" or pod is None or not pod.group:
+        if cause != ROLLBACK or pod is None or not pod.group:
             return
         if all(map(self._state.reaches_minimum, self._with_ancestors({pod.group: 0}))):
             raise errors.conflict(PODS, pod.name, "its gang has become whole, and needs no rollback")
@@ -227,7 +227,7 @@ class Committer:
         if taken := next((node for node in nodes if node in rivals.nodes), None):
             raise stale(f"another writer took room on node {taken}")
         self._evict(plan, pods[0], self._victims(plan, pods[0]))
-        now = format_time(self._store.origin.time_s)
+        now = self._store.timestamp
         reserving = plan.action == Plan.RESERVE
         condition = {
             "type": ROOM_HELD,

@@ -197,7 +197,7 @@ class Registry:
         if cause and resource == resources.PODS:
             condition = {"type": "DisruptionTarget", "status": "True", "reason": cause, "message": message}
             manifest["status"] = merge_status(
-                manifest.get("status"), {"conditions": [condition]}, format_time(time_s)
+                manifest.get("status"), {"conditions": [condition]}, self._store.timestamp
             )
         metadata["deletionTimestamp"] = format_time(time_s + grace_s)
         metadata["deletionGracePeriodSeconds"] = grace_s

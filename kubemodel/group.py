@@ -19,6 +19,8 @@ KUEUE_PREFERRED = "kueue.x-k8s.io/podset-preferred-topology"
 KUEUE_SLICE = "kueue.x-k8s.io/podset-slice-required-topology"
 KUEUE_SLICE_SIZE = "kueue.x-k8s.io/podset-slice-size"
 MAX_TREE_DEPTH = 4
+# The DisruptionTarget reason of a pod that is deleted because its gang stayed partly bound.
+ROLLBACK = "GangRollback"
 
 # The condition that says whether a group has been placed, by resource.
 SCHEDULED_CONDITIONS = {

@@ -3,13 +3,12 @@
 from typing import NamedTuple
 
 from kubemodel.config import SchedulingSettings
-from kubemodel.group import group_name
+from kubemodel.group import ROLLBACK, group_name
 from kubemodel.pod import BINDING, Pod
 from kubemodel.resources import COMPOSITES
 from kubemodel.state import NO_MEMBERS, ClusterState
 from scheduler.queue.lane import Lane
 
-ROLLBACK = "GangRollback"
 RELEASE = "GangReleased"
 SETTLED = "settled"
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from kubemodel import errors
 from kubemodel.config import FeatureGates
 from kubemodel.errors import ApiError
-from kubemodel.group import SCHEDULED_CONDITIONS
+from kubemodel.group import ROLLBACK, SCHEDULED_CONDITIONS
 from kubemodel.pod import ROOM_HELD, Pod
 from kubemodel.resources import NODES, PODS, Manifest
 from kubemodel.times import format_time
@@ -218,7 +218,7 @@ class Committer:
     # A gang's last bind and its rollback exclude each other, from sending either until the view shows it.
 
     def admit_deletion(self, pod: Pod, cause: str) -> None:
-        if cause != "GangRollback" or not pod.group:
+        if cause != ROLLBACK or not pod.group:
             return
         if self._is_whole(pod.group, {}):
             raise errors.conflict(PODS, pod.name, "its gang has become whole, and needs no rollback")
