@@ -138,7 +138,7 @@ def test_files_as_people_save_them(save, content):
         (JOBS + "Total,6,370.5,9,32\n", "line 6: looks like a row of totals"),
         (JOBS.replace("runtime", "length"), "line 1: the header has no column runtime"),
         (swf((0, 1, 1), (1, "nan", 1)), "line 2: field 4"),
-        (gzip.compress(JOBS.encode())[:-9], "cannot be read"),
+        (gzip.compress(JOBS.encode(), mtime=0)[:-9], "cannot be read"),
         (b"PK\3\4\0\0", "not a text file"),
         ("", "is neither"),
     ],
