@@ -3,12 +3,11 @@
 from controllers.controller import Controller
 from controllers.view import View
 from kubemodel import resources
+from kubemodel.admission import PROTECTION_FINALIZER
 from kubemodel.config import ClusterConfig
 from wire import operations
 from wire.generated.apiserver_pb2 import Operation
 from wire.informer import Change
-
-FINALIZER = "scheduling.k8s.io/podgroup-protection"
 
 
 class GroupProtection(Controller):
@@ -31,12 +30,12 @@ class GroupProtection(Controller):
     def reconcile(self, key: str, now_s: float) -> list[Operation]:
         metadata = (self.view.get(resources.POD_GROUPS, key) or {}).get("metadata", {})
         finalizers = metadata.get("finalizers") or []
-        if not metadata.get("deletionTimestamp") or FINALIZER not in finalizers:
+        if not metadata.get("deletionTimestamp") or PROTECTION_FINALIZER not in finalizers:
             return []
         for pod in self.view.pods_of(f"{resources.POD_GROUPS}/{key}"):
             if not pod.finished:
                 self._blocked[pod.key] = key
                 return []
-        rest = [finalizer for finalizer in finalizers if finalizer != FINALIZER]
+        rest = [finalizer for finalizer in finalizers if finalizer != PROTECTION_FINALIZER]
         changes = {"metadata": {"resourceVersion": metadata["resourceVersion"], "finalizers": rest or None}}
         return [operations.patch(resources.POD_GROUPS, key, changes, metadata["uid"])]

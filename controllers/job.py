@@ -8,10 +8,9 @@ keep a preempted pod's room from its preemptor.
 from dataclasses import dataclass, field
 from itertools import islice
 
-import msgspec
-
 from controllers.controller import Controller
 from controllers.job_objects import INDEX_KEY, JobObjects
+from controllers.ownership import owner_keys
 from controllers.view import View
 from kubemodel import resources
 from kubemodel.admission.schema import INT32_MAX
@@ -95,11 +94,8 @@ class Jobs(Controller):
             for _, key, _, _ in changes:
                 self.mark(key)
         elif self.view.objects[JOBS]:
-            for _, _, data, _ in changes:
-                if b'"Job"' in data:
-                    metadata = msgspec.json.decode(data)["metadata"]
-                    for owner in metadata.get("ownerReferences", ()):
-                        self.mark(f"{metadata['namespace']}/{owner['name']}")
+            for key in owner_keys(changes, "Job"):
+                self.mark(key)
 
     def refused(self, key: str, operation: Operation, refusal: Refusal) -> None:
         if operation.verb == Operation.CREATE and refusal.reason != "AlreadyExists" and key in self._memories:
@@ -130,6 +126,8 @@ class Jobs(Controller):
             memory = self._remember(job, pods, tally, now_s)
             writes = self._scale(job, objects, tally, memory, now_s)
             status |= _running_status(job, memory.refusal, now_s)
+            if memory.refusal and not _true(job, FAILED_CREATE):
+                writes.append(operations.create(objects.refusal_event(memory.refusal, format_time(now_s))))
         if any(job["status"].get(name) != value for name, value in status.items()):
             writes.append(operations.set_status(JOBS, key, status, uid))
         return writes
@@ -167,10 +165,8 @@ class Jobs(Controller):
         if tally.succeeded > memory.succeeded:
             memory.succeeded, memory.backoff_s = tally.succeeded, 0.0
         if tally.failed > memory.failed:
-            memory.failed, memory.backoff_s = (
-                tally.failed,
-                min(max(1.0, 2 * memory.backoff_s), _MAX_BACKOFF_S),
-            )
+            memory.failed = tally.failed
+            memory.backoff_s = min(max(1.0, 2 * memory.backoff_s), _MAX_BACKOFF_S)
             memory.not_before_s = now_s + memory.backoff_s
         return memory
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
 from controllers.controller import Controller
+from controllers.ownership import owned, owner_keys, priority_of
 from controllers.view import View
 from kubemodel import resources
 from kubemodel.config import ClusterConfig
@@ -31,13 +30,11 @@ class PodGroupSets(Controller):
             for _, key, _, _ in changes:
                 self.mark(key)
         elif sets := self.view.objects[_SETS]:
-            for _, key, data, _ in changes:
-                if resource == resources.POD_GROUPS and key in sets:
+            # A group of the same name matters even if it is not the set's own.
+            namesakes = [change[1] for change in changes] if resource == resources.POD_GROUPS else []
+            for key in (*namesakes, *owner_keys(changes, "PodGroupSet")):
+                if key in sets:
                     self.mark(key)
-                elif b'"PodGroupSet"' in data:
-                    metadata = msgspec.json.decode(data)["metadata"]
-                    for owner in metadata.get("ownerReferences") or ():
-                        self.mark(f"{metadata['namespace']}/{owner.get('name')}")
 
     def refused(self, key: str, operation: Operation, refusal: Refusal) -> None:
         if operation.verb == Operation.CREATE and refusal.reason != "AlreadyExists":
@@ -71,13 +68,9 @@ class PodGroupSets(Controller):
     ) -> tuple[list[Operation], str]:
         """The writes that give the set its group and its pods, and what stands in their way."""
         metadata = manifest["metadata"]
-        if not specs:
-            return [], "the set has no replicas"
         if group is None:
-            return [operations.create(_group(metadata, specs))], ""
-        if all(
-            owner.get("uid") != metadata["uid"] for owner in group["metadata"].get("ownerReferences") or ()
-        ):
+            return [operations.create(_group(manifest, specs))], ""
+        if metadata["uid"] not in (owner["uid"] for owner in group["metadata"].get("ownerReferences", ())):
             return [], f'a PodGroup "{metadata["name"]}" exists that does not belong to this set'
         writes, obstacle = [], ""
         if group["spec"]["schedulingPolicy"]["gang"]["minCount"] != len(specs):
@@ -89,20 +82,9 @@ class PodGroupSets(Controller):
             if f"{metadata['namespace']}/{name}" in self.view.objects[resources.PODS]:
                 obstacle = f'a pod "{name}" exists that does not belong to this set'
             else:
-                writes.append(operations.create(self._pod(metadata, name, spec)))
+                writes.append(operations.create(_pod(manifest, name, spec)))
         surplus = (pod for name, pod in pods.items() if name not in specs and not pod.deletion)
         return writes + [operations.delete(resources.PODS, pod.key, pod.uid) for pod in surplus], obstacle
-
-    def _pod(self, owner: Manifest, name: str, spec: Manifest) -> Manifest:
-        spec = spec | {"schedulingGroup": {"podGroupName": owner["name"]}}
-        if spec.get("schedulerName") == "pods":  # Cortex's own scheduler
-            del spec["schedulerName"]
-        # A set has no pod metadata, so the annotations that say how pods behave come from the set itself.
-        annotations = {
-            key: value for key, value in (owner.get("annotations") or {}).items() if key.startswith("muster/")
-        }
-        metadata = _owned(owner, name) | ({"annotations": annotations} if annotations else {})
-        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
 def _pod_specs(manifest: Manifest) -> Iterator[tuple[str, Manifest]]:
@@ -111,37 +93,26 @@ def _pod_specs(manifest: Manifest) -> Iterator[tuple[str, Manifest]]:
             yield f"{manifest['metadata']['name']}-{part['name']}-{index}", part["spec"]["podSpec"]
 
 
-def _owned(owner: Manifest, name: str) -> Manifest:
-    reference = {
-        "apiVersion": resources.RESOURCES[_SETS].api_version(),
-        "kind": "PodGroupSet",
-        "name": owner["name"],
-        "uid": owner["uid"],
-        "controller": True,
-        "blockOwnerDeletion": True,
-    }
-    return {"name": name, "namespace": owner["namespace"], "ownerReferences": [reference]}
+def _pod(owner: Manifest, name: str, spec: Manifest) -> Manifest:
+    metadata = owner["metadata"]
+    spec = spec | {"schedulingGroup": {"podGroupName": metadata["name"]}}
+    if spec.get("schedulerName") == "pods":  # Cortex's own scheduler
+        del spec["schedulerName"]
+    # A set has no pod metadata, so the annotations that say how pods behave come from the set itself.
+    ours = {key: value for key, value in metadata.get("annotations", {}).items() if key.startswith("muster/")}
+    return owned(owner, resources.PODS, name, spec, annotations=ours)
 
 
 def _group(owner: Manifest, specs: dict[str, Manifest]) -> Manifest:
-    first = next(iter(specs.values()))
-    priority = {
-        field: first[field]
-        for field in ("priorityClassName", "priority", "preemptionPolicy")
-        if field in first
-    }
-    level = (owner.get("annotations") or {}).get(PREFERRED_TOPOLOGY, NARROWEST)
-    return {
-        "apiVersion": resources.RESOURCES[resources.POD_GROUPS].api_version(),
-        "kind": "PodGroup",
-        "metadata": _owned(owner, owner["name"]) | {"annotations": {PREFERRED_TOPOLOGY: level}},
-        "spec": {"schedulingPolicy": {"gang": {"minCount": len(specs)}}} | priority,
-    }
+    metadata = owner["metadata"]
+    spec = {"schedulingPolicy": {"gang": {"minCount": len(specs)}}} | priority_of(next(iter(specs.values())))
+    level = metadata.get("annotations", {}).get(PREFERRED_TOPOLOGY, NARROWEST)
+    return owned(owner, resources.POD_GROUPS, metadata["name"], spec, annotations={PREFERRED_TOPOLOGY: level})
 
 
 def _status(members: list[Pod], size: int, group: Manifest | None, obstacle: str) -> Manifest:
     placed = [pod for pod in members if pod.node]
-    whole = len(placed) == size > 0
+    whole = len(placed) == size
     if any(pod.phase == "Failed" for pod in members):
         phase = "Failed"
     elif not whole:

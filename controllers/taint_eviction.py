@@ -61,22 +61,15 @@ class TaintEviction(Controller):
         for item in spec.get("taints") or ():
             if item["effect"] == "NoExecute":
                 taint = Taint(item["key"], item.get("value") or "", item["effect"])
-                since_s = _time_or(item.get("timeAdded"), before.get(taint, now_s))
+                since_s = parse_time(item["timeAdded"]) if "timeAdded" in item else before.get(taint, now_s)
                 self._tainted.setdefault(name, {})[taint] = since_s
         self.mark(name)
 
     def _tolerated_until_s(self, pod: Pod, taint: Taint, since_s: float) -> float:
-        since_s = max(since_s, _time_or(pod.created, since_s))
+        since_s = max(since_s, parse_time(pod.created))
         for toleration in pod.shape.tolerations:
             if toleration.tolerates(taint):
                 return math.inf if toleration.seconds is None else since_s + toleration.seconds
         if taint.key in _TOLERATED_BY_DEFAULT:
             return since_s + self.config.node_lifecycle.default_toleration
         return 0.0
-
-
-def _time_or(text: object, default_s: float) -> float:
-    try:
-        return parse_time(text) if isinstance(text, str) else default_s
-    except ValueError:
-        return default_s
