@@ -5,7 +5,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from apiserver_stub.bodies import MAX_BODY_BYTES
 from apiserver_stub.rest.catalog import discovery_documents
-from apiserver_stub.rest.openapi import openapi_documents
+from apiserver_stub.rest.openapi import EMPTY_V2, openapi_documents
 from apiserver_stub.rest.reads import Reads
 from apiserver_stub.rest.request import Call, failure, no_such_path, not_allowed, reply
 from apiserver_stub.rest.watch import Watch
@@ -27,6 +27,7 @@ def build_app(server: ApiServer, token: str) -> web.Application:
     app[OPEN_PATHS] = set(_HEALTH_CHECKS)
     for path in _HEALTH_CHECKS:
         app.router.add_get(path, front.health)
+    app.router.add_get("/openapi/v2", _openapi_v2)
     for root in ("/api", "/apis", "/openapi", "/version"):
         app.router.add_route("*", root, front.serve)
         app.router.add_route("*", root + "/{rest:.*}", front.serve)
@@ -54,6 +55,12 @@ def _guard(token: str) -> Middleware:
         return response
 
     return guard
+
+
+async def _openapi_v2(request: web.Request) -> web.Response:
+    if "protobuf" not in request.headers.get("Accept", ""):
+        raise ApiError(406, "NotAcceptable", "Muster describes its kinds in /openapi/v3 only")
+    return web.Response(body=EMPTY_V2)
 
 
 class _Front:

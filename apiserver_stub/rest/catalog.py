@@ -3,6 +3,7 @@
 import platform
 from dataclasses import dataclass
 
+from apiserver_stub.rest.containers import with_containers
 from kubemodel import resources
 from kubemodel.admission import to_version
 from kubemodel.resources import RESOURCES, Manifest, Resource
@@ -25,14 +26,19 @@ _CORE_EVENT_FIELDS = {
 _NEW_EVENT_FIELDS = {core: name for name, core in _CORE_EVENT_FIELDS.items()}
 _NEW_EVENTS = Resource("events.events.k8s.io", "Event", ("v1",), has_status=False)
 
-# Listed by kube-scheduler or by kubectl describe, but not modelled: always empty.
+# Not modelled, so always empty. kube-scheduler or kubectl describe lists them, or people try to create them.
 _EMPTY = (
+    Resource("configmaps", "ConfigMap", ("v1",), short_names=("cm",)),
     Resource("limitranges", "LimitRange", ("v1",)),
     Resource("persistentvolumeclaims", "PersistentVolumeClaim", ("v1",), short_names=("pvc",)),
     Resource("persistentvolumes", "PersistentVolume", ("v1",), namespaced=False, short_names=("pv",)),
     Resource("replicationcontrollers", "ReplicationController", ("v1",)),
     Resource("resourcequotas", "ResourceQuota", ("v1",)),
+    Resource("secrets", "Secret", ("v1",)),
+    Resource("serviceaccounts", "ServiceAccount", ("v1",), short_names=("sa",)),
+    Resource("cronjobs.batch", "CronJob", ("v1",)),
     Resource("daemonsets.apps", "DaemonSet", ("v1",)),
+    Resource("deployments.apps", "Deployment", ("v1",), short_names=("deploy",)),
     Resource("replicasets.apps", "ReplicaSet", ("v1",)),
     Resource("statefulsets.apps", "StatefulSet", ("v1",)),
     Resource("endpointslices.discovery.k8s.io", "EndpointSlice", ("v1",)),
@@ -63,12 +69,14 @@ class Endpoint:
 
     @property
     def converts(self) -> bool:
-        return self.version != self.resource.versions[0] or self.resource is _NEW_EVENTS
+        """Whether what clients see may differ from what is stored."""
+        is_old = self.version != self.resource.versions[0]
+        return is_old or self.resource is _NEW_EVENTS or self.stored == resources.PODS
 
     @property
-    def takes_strategic_patches(self) -> bool:
-        """Custom resources do not, in Kubernetes."""
-        return self.stored not in _CUSTOM
+    def is_custom(self) -> bool:
+        """Whether it would take a CustomResourceDefinition in Kubernetes."""
+        return self.stored in _CUSTOM
 
     @property
     def subresources(self) -> tuple[str, ...]:
@@ -77,6 +85,8 @@ class Endpoint:
         return ("status",) if self.stored and self.resource.has_status else ()
 
     def outward(self, stored: Manifest) -> Manifest:
+        if self.stored == resources.PODS:
+            return with_containers(stored)
         if self.resource is not _NEW_EVENTS:
             return to_version(self.resource, stored, self.version)
         event = {_NEW_EVENT_FIELDS.get(name, name): value for name, value in stored.items()}

@@ -1,10 +1,13 @@
-"""OpenAPI v3, as far as kubectl reads it: to leave validation to the server, to patch and to explain."""
+"""OpenAPI, as far as kubectl reads it: to leave validation to the server, to patch and to explain."""
 
 from apiserver_stub.rest.catalog import ENDPOINTS, KUBERNETES_VERSION, Endpoint
-from apiserver_stub.rest.request import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH
+from apiserver_stub.rest.patches import patch_types
 from kubemodel.admission.kinds import schema_of
 from kubemodel.resources import Manifest
 
+# kubectl validates a `kind: List`, or a kind that is not in v3, against v2 before it sends anything.
+# This protobuf says `swagger: "2.0"` and describes nothing, which leaves validation to the server there too.
+EMPTY_V2 = b"\x0a\x032.0"
 _GVK = "x-kubernetes-group-version-kind"
 _PARAMETERS = [
     {"name": name, "in": "query", "schema": {"type": "string"}} for name in ("dryRun", "fieldValidation")
@@ -38,7 +41,7 @@ def _schema(endpoint: Endpoint) -> Manifest:
     schema: Manifest = {"type": "object", "description": "Muster describes none of the fields of this kind."}
     if endpoint.stored == endpoint.resource.name:
         schema = schema_of(endpoint.stored, endpoint.version).openapi()
-        schema["description"] = "The fields that Muster checks. Others are stored as they are given."
+        schema["description"] = "The fields that Muster checks. It stores the others as they are given."
     return schema | {_GVK: [_gvk(endpoint)]}
 
 
@@ -46,8 +49,7 @@ def _path(endpoint: Endpoint) -> tuple[str, Manifest]:
     content = {"schema": {"$ref": f"#/components/schemas/{_name(endpoint)}"}}
     responses = {"200": {"description": "OK", "content": {"application/json": content}}}
     operation = {"responses": responses, _GVK: _gvk(endpoint)}
-    patches = [JSON_PATCH, MERGE_PATCH] + [STRATEGIC_PATCH] * endpoint.takes_strategic_patches
-    body: Manifest = {"content": {media_type: {"schema": {}} for media_type in patches}}
+    body: Manifest = {"content": {media_type: {"schema": {}} for media_type in patch_types(endpoint)}}
     variables = ["namespace", "name"] if endpoint.resource.namespaced else ["name"]
     scope = "/namespaces/{namespace}" if endpoint.resource.namespaced else ""
     return f"/{endpoint.prefix}{scope}/{endpoint.resource.plural}/{{name}}", {
@@ -55,6 +57,5 @@ def _path(endpoint: Endpoint) -> tuple[str, Manifest]:
             {"name": name, "in": "path", "required": True, "schema": {"type": "string"}} for name in variables
         ],
         "get": operation,
-        # Also for kinds that take no writes: without it kubectl looks for OpenAPI v2, and never hears why.
         "patch": operation | {"parameters": _PARAMETERS, "requestBody": body},
     }

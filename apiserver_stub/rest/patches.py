@@ -7,7 +7,7 @@ import msgspec
 
 from apiserver_stub.bodies import MAX_BODY_BYTES, decode_json, decode_manifest, too_large
 from apiserver_stub.rest.catalog import Endpoint
-from apiserver_stub.rest.request import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, unsupported_type
+from apiserver_stub.rest.request import unsupported_type
 from kubemodel import errors
 from kubemodel.admission.kinds import schema_of
 from kubemodel.errors import ApiError
@@ -15,13 +15,21 @@ from kubemodel.patch import merge_patch, strategic_merge_patch
 from kubemodel.resources import Manifest
 
 MAX_OPERATIONS = 10_000
+JSON_PATCH = "application/json-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _SERVER_SIDE_APPLY = "application/apply-patch+"
 
 _encode = msgspec.json.Encoder().encode
 
 
+def patch_types(endpoint: Endpoint) -> list[str]:
+    """As in Kubernetes, custom kinds take no strategic patches."""
+    return [JSON_PATCH, MERGE_PATCH] if endpoint.is_custom else [JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH]
+
+
 def check_patch_type(endpoint: Endpoint, media_type: str) -> None:
-    accepted = [JSON_PATCH, MERGE_PATCH] + [STRATEGIC_PATCH] * endpoint.takes_strategic_patches
+    accepted = patch_types(endpoint)
     if media_type.startswith(_SERVER_SIDE_APPLY):
         why = "server-side apply is not supported by Muster: use client-side apply"
         raise ApiError(415, "UnsupportedMediaType", why)

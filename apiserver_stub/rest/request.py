@@ -18,9 +18,6 @@ from kubemodel.resources import Manifest
 JSON = "application/json"
 YAML = "application/yaml"
 PROTOBUF = "application/vnd.kubernetes.protobuf"
-JSON_PATCH = "application/json-patch+json"
-MERGE_PATCH = "application/merge-patch+json"
-STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 _NEEDS_CONTAINERS = ("log", "exec", "attach", "portforward", "proxy", "resize", "ephemeralcontainers")
 _AGENT = re.compile(r"[A-Za-z0-9_.-]{1,63}")

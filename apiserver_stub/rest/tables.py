@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import msgspec
+
 from kubemodel import resources
-from kubemodel.group import SCHEDULED_CONDITIONS, Group, parse_group
+from kubemodel.group import SCHEDULED_CONDITIONS, Group, group_name, parse_group
+from kubemodel.pod import decode_pod
 from kubemodel.resources import Manifest
 from kubemodel.times import parse_time
 
@@ -61,7 +64,8 @@ def _age(seconds: float) -> str:
 
 
 def _pod_ready(row: _Row) -> str:
-    total = len(row.at("spec.containers"))
+    sidecars = sum(item.get("restartPolicy") == "Always" for item in row.at("spec.initContainers", ()))
+    total = len(row.at("spec.containers")) + sidecars
     ready = sum(bool(item.get("ready")) for item in row.at("status.containerStatuses", ()))
     return f"{total if row.condition('Ready').get('status') == 'True' else ready}/{total}"
 
@@ -73,6 +77,12 @@ def _pod_status(row: _Row) -> object:
     if row.at("metadata.deletionTimestamp", ""):
         return "Terminating"
     return "SchedulingGated" if row.at("spec.schedulingGates", ()) else row.at("status.reason", "") or phase
+
+
+def _pod_group(row: _Row) -> str:
+    """In any dialect."""
+    group = decode_pod(msgspec.json.encode(row.manifest)).group
+    return group_name(group) if group else _NONE
 
 
 def _node_status(row: _Row) -> str:
@@ -144,7 +154,7 @@ _COLUMNS = {
         _Column("IP", "status.podIP", wide=True),
         _Column("Node", "spec.nodeName", wide=True),
         _Column("Nominated Node", "status.nominatedNodeName", wide=True),
-        _Column("Pod Group", "spec.schedulingGroup.podGroupName", wide=True),
+        _Column("Pod Group", _pod_group, wide=True),
     ],
     resources.NODES: [
         _NAME,

@@ -1,14 +1,18 @@
 """Create, update, patch and delete, and the binding and eviction subresources."""
 
+import asyncio
+import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 
 from aiohttp import web
 
+from apiserver_stub.rest.containers import without_containers
 from apiserver_stub.rest.patches import check_patch_type, patched
 from apiserver_stub.rest.reads import as_list, as_object, select
 from apiserver_stub.rest.request import Call, not_allowed, reply, status
 from apiserver_stub.rest.selection import Selection
+from apiserver_stub.rest.unknown_fields import Known, complaints, known_fields
 from apiserver_stub.service import ApiServer
 from apiserver_stub.store import Origin, Stored
 from kubemodel import errors, resources
@@ -23,6 +27,32 @@ _RETURNED_WHEN_DELETED = (resources.PODS, resources.SERVICES, resources.NAMESPAC
 _FINALIZERS = {"Orphan": "orphan", "Foreground": "foregroundDeletion"}
 
 
+class _FieldCheck:
+    """Refuses unknown fields or warns of them, as `fieldValidation` asks. Without it they pass."""
+
+    def __init__(self, call: Call, known: Known) -> None:
+        self._call = call
+        self._known = known
+        self._found: list[str] = []
+
+    @classmethod
+    async def asked_by(cls, call: Call) -> "_FieldCheck":
+        asked = call.option("fieldValidation") in ("Strict", "Warn")
+        return cls(call, await asyncio.to_thread(known_fields, call.endpoint) if asked else {})
+
+    def check(self, manifest: Manifest, before: Manifest) -> None:
+        self._found = complaints(self._known, manifest, before) if self._known else []
+        if self._found and self._call.option("fieldValidation") == "Strict":
+            kind, version = self._call.endpoint.resource.kind, self._call.endpoint.version
+            why = f"strict decoding error: {', '.join(self._found)}"
+            raise errors.bad_request(f'{kind} in version "{version}" cannot be handled as a {kind}: {why}')
+
+    def warn(self, response: web.Response) -> web.Response:
+        for complaint in self._found:
+            response.headers.add("Warning", f"299 - {json.dumps(complaint)}")
+        return response
+
+
 class Writes:
     def __init__(self, server: ApiServer) -> None:
         self._server = server
@@ -31,29 +61,30 @@ class Writes:
     async def create(self, call: Call) -> web.Response:
         if call.endpoint.resource.namespaced and not call.namespace:
             raise not_allowed()
-        manifest = _addressed(call, await call.body())
+        manifest, fields = _addressed(call, await call.body()), await _FieldCheck.asked_by(call)
         async with self._transaction(call, "create"):
-            stored = self._registry.create(call.endpoint.stored, manifest)
-        return reply(as_object(call, stored), 201)
+            fields.check(manifest, {})
+            stored = self._registry.create(call.endpoint.stored, call.endpoint.inward(manifest))
+        return fields.warn(reply(as_object(call, stored), 201))
 
     async def update(self, call: Call) -> web.Response:
-        manifest = _addressed(call, await call.body())
+        manifest, fields = _addressed(call, await call.body()), await _FieldCheck.asked_by(call)
         async with self._transaction(call, call.subresource or "update"):
-            stored = self._registry.update(call.endpoint.stored, call.key, manifest, call.subresource)
-        return reply(as_object(call, stored))
+            stored = self._replace(call, manifest, fields)
+        return fields.warn(reply(as_object(call, stored)))
 
     async def patch(self, call: Call) -> web.Response:
-        endpoint, body = call.endpoint, await call.data()
+        endpoint, body, fields = call.endpoint, await call.data(), await _FieldCheck.asked_by(call)
         check_patch_type(endpoint, call.request.content_type)
         async with self._transaction(call, call.subresource or "patch"):
             current = endpoint.outward(self._registry.get(endpoint.stored, call.key).manifest)
             manifest = _addressed(call, patched(endpoint, current, call.request.content_type, body))
             try:
-                stored = self._registry.update(endpoint.stored, call.key, manifest, call.subresource)
+                stored = self._replace(call, manifest, fields)
             except ApiError as error:
-                # A patch that gives a field the wrong type is invalid to Kubernetes, not malformed.
+                # A patch that gives a field the wrong type or name is invalid to Kubernetes, not malformed.
                 raise ApiError(422, "Invalid", error.message) if error.code == 400 else error from None
-        return reply(as_object(call, stored))
+        return fields.warn(reply(as_object(call, stored)))
 
     async def delete(self, call: Call) -> web.Response:
         resource, options = call.endpoint.resource, await _delete_options(call)
@@ -116,6 +147,14 @@ class Writes:
         finally:
             await self._server.store.durable()
 
+    def _replace(self, call: Call, manifest: Manifest, fields: _FieldCheck) -> Stored:
+        endpoint = call.endpoint
+        old = self._registry.get(endpoint.stored, call.key).manifest
+        fields.check(manifest, endpoint.outward(old))
+        if endpoint.stored == resources.PODS:
+            manifest = without_containers(manifest, old)
+        return self._registry.update(endpoint.stored, call.key, endpoint.inward(manifest), call.subresource)
+
     def _delete(self, call: Call, key: str, options: Manifest) -> Stored:
         self._check_preconditions(call, key, options)
         policy = "Orphan" if options.get("orphanDependents") else options.get("propagationPolicy", "")
@@ -145,7 +184,7 @@ def _addressed(call: Call, manifest: Manifest) -> Manifest:
     for field, value in expected.items():
         if (given := manifest.get(field) or value) != value:
             raise errors.bad_request(f"the {field} in the data ({str(given)[:64]}) does not match {value}")
-    return call.endpoint.inward(_named(call, manifest) | expected)
+    return _named(call, manifest) | expected
 
 
 def _named(call: Call, manifest: Manifest) -> Manifest:

@@ -10,8 +10,9 @@ from apiserver_stub import events
 from apiserver_stub.rest import OPEN_PATHS, protobuf
 from apiserver_stub.rest.catalog import ENDPOINTS, discovery_documents
 from apiserver_stub.rest.openapi import openapi_documents
+from apiserver_stub.rest.unknown_fields import complaints, known_fields
 from kubemodel.errors import ApiError
-from tests.apiserver.samples import TIME, gang_of, made, workload
+from tests.apiserver.samples import TIME, everything, gang_of, made, path_of, resource_of, workload
 from tests.apiserver.served import JSON_PATCH, MERGE, STRATEGIC, Served
 from tests.support import pod, pod_group
 
@@ -144,6 +145,44 @@ def test_events_are_shared_by_both_groups_bounded_and_never_on_disk(tmp_path, mo
         assert names(rest.get(EVENTS)) == ["p.4"]
         assert rest.call("POST", NEW_EVENTS, event | {"note": "x" * 2**14}).code == 413
         assert served.server.store.version == version
+
+
+@pytest.mark.parametrize("manifest", everything(), ids=lambda manifest: manifest["metadata"]["name"])
+def test_strict_validation_knows_every_kind(manifest):
+    prefix = ("apis/" if "/" in manifest["apiVersion"] else "api/") + manifest["apiVersion"]
+    known = known_fields(ENDPOINTS[prefix][resource_of(manifest).plural])
+    assert complaints(known, manifest, {}) == []
+    wrong = manifest | {"metadata": manifest["metadata"] | {"managedFields": [], "zzz": 1}}
+    wrong |= {"spec": manifest["spec"] | {"zzz": 1}} if "spec" in manifest else {}
+    expected = [f'unknown field "{part}.zzz"' for part in ("metadata", "spec") if part in manifest]
+    assert complaints(known, wrong, {}) == expected
+
+
+def test_strict_validation_takes_the_fields_of_other_dialects_that_muster_does_not_read(rest):
+    volcano = made("scheduling.volcano.sh/v1beta1", "PodGroup", "v", spec={"minTaskMember": {"worker": 2}})
+    part = {"name": "a", "spec": {"replicas": 1, "podSpec": pod("p", dnsPolicy="Default")["spec"]}}
+    cortex = made("cortex.cloud/v1alpha1", "PodGroupSet", "s", spec={"podGroups": [part]})
+    for manifest in (volcano, cortex):
+        rest.ok("POST", f"{path_of(manifest)}?fieldValidation=Strict", manifest)
+
+
+def test_containers_that_a_client_sends_back_still_follow_the_phase(rest):
+    def report(phase, ready):
+        status = {"phase": phase, "startTime": TIME, "conditions": [{"type": "Ready", "status": ready}]}
+        return rest.ok("PATCH", f"{PODS}/p/status", {"status": status}, STRATEGIC)
+
+    rest.ok("POST", PODS, pod("p", nodeName="n"))
+    running = report("Running", "True")
+    assert rest.ok("PUT", f"{PODS}/p/status", running) == running
+    status = report("Failed", "False")["status"]
+    assert status["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 1
+    assert [(item["type"], item["status"]) for item in status["conditions"]] == [
+        ("Ready", "False"),
+        ("Initialized", "True"),
+        ("ContainersReady", "False"),
+    ]
+    own = {"containerStatuses": [{"name": "main", "restartCount": 3}]}
+    assert own.items() < rest.ok("PATCH", f"{PODS}/p/status", {"status": own}, MERGE)["status"].items()
 
 
 def test_faults_reach_rest_callers(served, rest):

@@ -15,6 +15,7 @@ JOBS = "/apis/batch/v1/namespaces/t/jobs"
 BUDGETS = "/apis/policy/v1/namespaces/t/poddisruptionbudgets"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/t/leases"
 YAML = "application/yaml"
+STRICT = "fieldValidation=Strict"
 
 OK, CREATED = (200, None), (201, None)
 BAD, INVALID, MISSING = (400, "BadRequest"), (422, "Invalid"), (404, "NotFound")
@@ -71,6 +72,17 @@ REQUESTS = [
     (BAD, "POST", PODS, pod("x", priority=2**31)),
     (BAD, "POST", PODS, pod("x", labels={"a": 1})),
     (BAD, "POST", PODS, pod("x", cpu="lots")),
+    (BAD, "POST", f"{PODS}?{STRICT}", with_container(resorces={})),
+    (BAD, "POST", f"{PODS}?{STRICT}", pod("x", NodeName="n")),
+    (BAD, "POST", f"{PODS}?{STRICT}", with_container(livenessProbe={"exec": {"comand": []}})),
+    (CREATED, "POST", f"{PODS}?{STRICT}&dryRun=All", with_container(workingDir="/", tty=True)),
+    (CREATED, "POST", f"{PODS}?fieldValidation=Warn&dryRun=All", with_container(resorces={})),
+    (CREATED, "POST", f"{PODS}?dryRun=All", with_container(resorces={})),
+    (INVALID, "POST", f"{PODS}?fieldValidation=Loose", pod("x")),
+    (BAD, "PUT", f"{PODS}/p?{STRICT}", with_metadata(pod("p"), lables={})),
+    (INVALID, "PATCH", f"{PODS}/p?{STRICT}", {"metadata": {"lables": {}}}, MERGE),
+    (INVALID, "PATCH", f"{PODS}/p?{STRICT}", {"metadata": {"lables": {}}}, STRATEGIC),
+    (INVALID, "PATCH", f"{PODS}/p?{STRICT}", [{"op": "add", "path": "/spek", "value": 1}], JSON_PATCH),
     (INVALID, "POST", PODS, pod("X")),
     (INVALID, "POST", PODS, pod("x") | {"metadata": {}}),
     (INVALID, "POST", PODS, pod("x", containers=[])),

@@ -63,9 +63,47 @@ def test_refusals_say_why(kubectl):
     assert "pods run no containers" in kubectl.fails("logs p")
     assert "server-side apply is not supported" in kubectl.fails("apply --server-side -f -", pod("q"))
     assert "does not model" in kubectl.fails("create -f -", made("v1", "PersistentVolumeClaim", "c"))
+    assert "does not model deployments.apps" in kubectl.fails("create deployment d --image=i")
+    kubectl("create -f -", job("j", pod("t", priorityClassName="none")))
+    eventually(lambda: "Error creating: pods" in kubectl("describe job j"))
     stale = json.loads(kubectl("get pod p -o json"))
     kubectl("label pod p a=b")
     assert "the object has been modified" in kubectl.fails("replace -f -", stale)
+
+
+def test_a_misspelt_field_is_refused_or_warned_of(kubectl):
+    typo = pod("p")
+    typo["spec"]["containers"][0]["resorces"] = {}
+    complaint = 'unknown field "spec.containers[0].resorces" (did you mean "resources"?)'
+    assert complaint in kubectl.fails("apply -f -", typo)
+    assert kubectl.run("apply --validate=warn -f -", typo).stderr == f"Warning: {complaint}\n"
+    typo["metadata"]["labels"] = {"a": "b"}
+    assert kubectl("apply -f -", typo) == "pod/p configured\n"  # This write does not bring the field.
+
+
+def test_lists_and_files_with_a_foreign_kind_are_applied(kubectl):
+    queue = made("scheduling.volcano.sh/v1beta1", "Queue", "default")
+    assert 'no matches for kind "Queue"' in kubectl.fails("apply -f -", queue, pod_group("g", 1))
+    member = pod("p", labels={"scheduling.x-k8s.io/pod-group": "co"})
+    kubectl("apply -f -", {"apiVersion": "v1", "kind": "List", "items": [member]})
+    exported = json.loads(kubectl("get podgroups,pods -o json"))
+    assert len(kubectl("apply -f -", exported).splitlines()) == 2
+    assert kubectl.table("get pod p -o wide")[1][-1] == "co"
+
+
+def test_containers_follow_the_phase_of_their_pod(kubectl):
+    setup = [{"name": "setup", "image": "i"}, {"name": "side", "image": "i", "restartPolicy": "Always"}]
+    pods = pod("run", 0, nodeName="n", initContainers=setup), pod("done", 0, nodeName="n", run_for="1ms")
+    kubectl("create -f -", node("n"), *pods)
+    kubectl("wait --for=condition=ContainersReady pod/run")
+    kubectl("wait --for=jsonpath={.status.containerStatuses[0].state.terminated.exitCode}=0 pod/done")
+    assert [row[:3] for row in kubectl.table("get pods")[1:]] == [
+        ["done", "0/1", "Completed"],
+        ["run", "2/2", "Running"],
+    ]
+    rows = kubectl.table("describe pod run")
+    assert [row[1] for row in rows if row[:1] == ["State:"]] == ["Terminated", "Running", "Running"]
+    assert ["Initialized", "True"] in rows
 
 
 def test_create_commands_send_protobuf(kubectl, served):

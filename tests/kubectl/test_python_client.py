@@ -35,7 +35,8 @@ def test_models_of_other_kinds(api, served):
     jobs = watch.Watch().stream(batch.list_namespaced_job, "default", timeout_seconds=PATIENCE_S)
     assert any(event["object"].status.completion_time for event in jobs)
     assert core.list_node().items[0].status.allocatable["cpu"] == "64"
-    assert core.list_namespaced_pod("default").items[0].status.phase == "Succeeded"
+    status = core.list_namespaced_pod("default").items[0].status
+    assert (status.phase, status.container_statuses[0].state.terminated.exit_code) == ("Succeeded", 0)
     served.on_loop(lambda: served.server.events.record(1e9, "pods", "default/p", "u", "Scheduled", "n"))
     assert core.list_namespaced_event("default").items[0].involved_object.name == "p"
     assert client.EventsV1Api(api).list_namespaced_event("default").items[0].regarding.name == "p"
