@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import fields, replace
+from msgspec.structs import replace
 
-from kubemodel.config import ClusterConfig, NodePool, Section
+from kubemodel.admission.meta import label_value, qualified_name
+from kubemodel.config import ClusterConfig, NodePool
 from kubemodel.errors import BadInput
 from kubemodel.node import HOSTNAME, ZONE
 from kubemodel.quantity import parse_quantity
@@ -31,13 +32,10 @@ BUILT_IN_POOLS = [
     NodePool(name="cpu", count=4, zones=["zone-a", "zone-b"], nodes_per_rack=2),
 ]
 
-_SECTIONS = {field.encode_name for field in fields(ClusterConfig) if isinstance(field.default, Section)}
 _POOL_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?")
-_WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
-_LABEL_KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_WORD}", re.ASCII)
-_LABEL_VALUE = re.compile(f"({_WORD})?", re.ASCII)
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _TAINT_KEYS = ("key", "value", "effect")
+_FOREIGN_KEYS = {"apiVersion": "a manifest"} | dict.fromkeys(("cluster", "gangs", "jobs"), "a scenario")
 
 
 def load_config(path: str | Path | None) -> ClusterConfig:
@@ -48,8 +46,8 @@ def load_config(path: str | Path | None) -> ClusterConfig:
 
 
 def parse_config(data: Any, source: str, directory: Path = Path()) -> ClusterConfig:
-    if isinstance(data, dict):  # A section whose keys are all commented out reads as null.
-        data = {key: {} if value is None and key in _SECTIONS else value for key, value in data.items()}
+    if isinstance(data, dict) and (key := next(filter(data.__contains__, _FOREIGN_KEYS), None)):
+        raise BadInput(f'{source}: has the key "{key}", so it is {_FOREIGN_KEYS[key]} and no cluster.yaml')
     return resolve_config(convert(data, ClusterConfig, source), source, directory)
 
 
@@ -111,7 +109,7 @@ def _check(config: ClusterConfig) -> None:
     _require(total <= MAX_NODES, "nodePools[*].count", total, f"at most {MAX_NODES:,} nodes in all")
     levels = config.topology.levels
     for index, level in enumerate(levels):
-        _require(_LABEL_KEY.fullmatch(level), f"topology.levels[{index}]", level, "expected a label key")
+        _require(not qualified_name(level), f"topology.levels[{index}]", level, "expected a label key")
     _require(len(set(levels)) == len(levels), "topology.levels", levels, "a level is listed twice")
     _require(config.scheduling.names, "scheduling.names", [], "expected at least one scheduler name")
     queue, lifecycle = config.queue, config.node_lifecycle
@@ -142,18 +140,13 @@ def _check_pool(pool: NodePool, at: str) -> None:
     rule = "expected up to 40 lower-case letters, digits and dashes"
     _require(_POOL_NAME.fullmatch(pool.name), f"{at}.name", pool.name, rule)
     for name, quantity in pool.resources.items():
-        _require(_LABEL_KEY.fullmatch(name), f"{at}.resources", name, "expected a resource name")
-        try:
-            valid = parse_quantity(quantity) >= 0
-        except ValueError:
-            valid = False
-        _require(valid, f"{at}.resources.{name}", quantity, "expected a quantity such as 500m, 2 or 16Gi")
+        _require(not qualified_name(name), f"{at}.resources", name, "expected a resource name")
+        rule = "expected a quantity such as 500m, 2 or 16Gi"
+        _require(is_amount(quantity), f"{at}.resources.{name}", quantity, rule)
     for key, value in pool.labels.items():
         _check_label(key, value, f"{at}.labels")
     for index, zone in enumerate(pool.zones):
-        _require(
-            zone and _LABEL_VALUE.fullmatch(zone), f"{at}.zones[{index}]", zone, "expected a label value"
-        )
+        _require(zone and not label_value(zone), f"{at}.zones[{index}]", zone, "expected a label value")
     for index, taint in enumerate(pool.taints):
         field = f"{at}.taints[{index}]"
         for key in taint:
@@ -162,13 +155,22 @@ def _check_pool(pool: NodePool, at: str) -> None:
         _check_label(taint.get("key", ""), taint.get("value", ""), field)
         effect = taint.get("effect")
         _require(effect in _EFFECTS, f"{field}.effect", effect, f"expected one of {', '.join(_EFFECTS)}")
+        earlier = [(one["key"], one["effect"]) for one in pool.taints[:index]]
+        _require((taint["key"], effect) not in earlier, field, taint, "another has this key and effect")
     needs_racks = pool.nodes_per_rack or not pool.racks_per_block
     _require(needs_racks, f"{at}.racksPerBlock", pool.racks_per_block, "needs nodesPerRack")
 
 
+def is_amount(quantity: str | float) -> bool:
+    try:
+        return parse_quantity(quantity) >= 0
+    except ValueError:
+        return False
+
+
 def _check_label(key: str, value: str, field: str) -> None:
-    _require(_LABEL_KEY.fullmatch(key), field, key, "expected a key such as example.com/team")
-    _require(_LABEL_VALUE.fullmatch(value), f"{field}.{key}", value, "expected a label value")
+    _require(not qualified_name(key), field, key, "expected a key such as example.com/team")
+    _require(not label_value(value), f"{field}.{key}", value, "expected a label value")
 
 
 def node_manifests(config: ClusterConfig) -> list[Manifest]:

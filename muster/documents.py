@@ -1,10 +1,14 @@
 """Reads users' YAML and JSON within fixed limits, and converts it to typed settings."""
 
 import difflib
+import gzip
+import io
 import re
 import sys
+import zlib
 from collections.abc import Iterable
-from functools import lru_cache
+from contextlib import nullcontext
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,23 +37,45 @@ T = TypeVar("T")
 
 MAX_FILE_BYTES = 256 * 2**20
 
+_GZIP = b"\x1f\x8b"
+_COLLECTIONS = (msgspec.inspect.StructType, msgspec.inspect.CollectionType, msgspec.inspect.DictType)
+# msgspec's words for what a file holds: ours, and the type that has it.
+_KINDS = {
+    "object": ("mapping", dict),
+    "array": ("list", list),
+    "str": ("text", str),
+    "int": ("integer", int),
+    "float": ("number", float),
+    "bool": ("true or false", bool),
+    "null": ("null", type(None)),
+}
+_type_info = lru_cache(msgspec.inspect.type_info)
 
-def read_text(path: str | Path) -> str:
-    """The text of a file, or of standard input for "-"."""
+
+def _read_bytes(path: str | Path) -> bytes:
+    """Of a file, or of standard input for "-", unpacked if it is gzipped."""
     try:
-        if str(path) == "-":
-            data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
-        else:
-            with open(path, "rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise BadInput(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else open(path, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if data.startswith(_GZIP) and len(data) <= MAX_FILE_BYTES:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_BYTES + 1)
+    except (OSError, ValueError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise BadInput(f"{source_name(path)}: cannot be read: {reason}") from None
     if len(data) > MAX_FILE_BYTES:
         raise BadInput(f"{source_name(path)}: is larger than {MAX_FILE_BYTES >> 20} MiB")
+    return data
+
+
+def read_text(path: str | Path, otherwise: str | None = None) -> str:
+    """UTF-8, or UTF-16 with its byte order mark; failing that, in the encoding `otherwise`."""
+    data = _read_bytes(path)
     try:
         return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError as error:
-        raise BadInput(f"{source_name(path)}: is not UTF-8 text (byte {error.start})") from None
+        if otherwise is None:
+            raise BadInput(f"{source_name(path)}: is not UTF-8 text (byte {error.start})") from None
+        return data.decode(otherwise, errors="replace")
 
 
 def source_name(path: str | Path) -> str:
@@ -80,12 +106,15 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 def convert(data: Any, kind: type[T], source: str) -> T:
     """Typed settings from plain data. An error names the source, the field and the value."""
+    data = _without_empty_sections(data, _type_info(kind))
     try:
         return msgspec.convert(data, kind, dec_hook=_decode_duration)
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$")
     path = path.removesuffix("`")
-    value, info = _locate(data, msgspec.inspect.type_info(kind), path)
+    value, info = _locate(data, _type_info(kind), path)
+    if path.endswith("[...]") and (key := _key_at_fault(value, problem)) is not None:
+        path, value = f"{path.removesuffix('[...]')}.{key}", value[key]
     where = f"{source}: {path.lstrip('.')}" if path else source
     if unknown := re.fullmatch("Object contains unknown field `(.*)`", problem, re.DOTALL):
         keys = [field.encode_name for struct in _structs(info, value) for field in struct.fields]
@@ -98,11 +127,37 @@ def convert(data: Any, kind: type[T], source: str) -> T:
     raise BadInput(f"{where}: invalid value {brief(value)}: {_in_yaml_words(problem)}")
 
 
+def _without_empty_sections(value: Any, info: Any) -> Any:
+    """A section whose entries are all commented out reads as null, and means the same as none at all."""
+    if isinstance(value, list) and isinstance(info, msgspec.inspect.CollectionType):
+        return [_without_empty_sections(item, info.item_type) for item in value]
+    if isinstance(info, msgspec.inspect.UnionType):
+        return reduce(_without_empty_sections, _options(info), value)
+    if not (isinstance(value, dict) and (structs := _structs(info, value))):
+        return value
+    types = {field.encode_name: field.type for field in structs[0].fields}
+    return {
+        key: _without_empty_sections(item, types.get(key))
+        for key, item in value.items()
+        if not (item is None and isinstance(types.get(key), _COLLECTIONS))
+    }
+
+
+def _key_at_fault(mapping: Any, problem: str) -> str | None:
+    """msgspec does not name it, but it stops at the first value of a wrong type."""
+    got = re.search(r", got `(\w+)`$", problem)
+    if not (got and got[1] in _KINDS and isinstance(mapping, dict)):
+        return None
+    return next((key for key, value in mapping.items() if type(value) is _KINDS[got[1]][1]), None)
+
+
 def _in_yaml_words(problem: str) -> str:
-    words = {"object": "mapping", "array": "list", "str": "text", "int": "integer", "float": "number"}
-    problem = re.sub(
-        "`([^`]*)`", lambda kinds: " or ".join(words.get(one, one) for one in kinds[1].split(" | ")), problem
-    )
+    def translate(kinds: re.Match[str]) -> str:
+        return " or ".join(_KINDS[one][0] if one in _KINDS else one for one in kinds[1].split(" | "))
+
+    if re.fullmatch("Expected `str`, got `(int|float|bool)`", problem):
+        return "expected text, so put it in quotes"
+    problem = re.sub("`([^`]*)`", translate, problem)
     return problem[:1].lower() + problem[1:]
 
 

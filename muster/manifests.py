@@ -10,7 +10,7 @@ import msgspec
 from kubemodel import resources
 from kubemodel.admission.priority import SYSTEM_CLASSES
 from kubemodel.errors import BadInput
-from kubemodel.resources import BY_KIND, Manifest, Resource
+from kubemodel.resources import BY_KIND, RESOURCES, Manifest, Resource
 from muster.client import Client
 from muster.documents import brief, load_documents, nearest, source_name
 from wire import operations
@@ -22,6 +22,13 @@ MAX_APPLY_BYTES = 256 * 2**20
 _SUFFIXES = (".yaml", ".yml", ".json")
 _FIRST = (resources.NAMESPACES, resources.PRIORITY_CLASSES)  # admission of other objects reads these
 _KINDS = dict.fromkeys(kind for _, kind in BY_KIND)
+# Where a word fits several resources, as "podgroup" does, the first one wins.
+_BY_WORD = {
+    spelling: resource
+    for resource in reversed(RESOURCES.values())
+    for word in (resource.plural, resource.kind.lower(), *resource.short_names)
+    for spelling in (word, f"{word}.{resource.group}".rstrip("."))
+}
 
 
 @dataclass
@@ -42,6 +49,14 @@ class Item:
         return f"{self.metadata['namespace']}/{name}" if self.resource.namespaced else name
 
 
+def resource_named(word: str) -> Resource:
+    """By any of kubectl's words: "pods", "Pod", "po", "podgroup.scheduling.k8s.io". Raises BadInput."""
+    if word.lower() not in _BY_WORD:
+        plurals = [resource.plural for resource in RESOURCES.values()]
+        raise BadInput(f"unknown kind {brief(word)}; {nearest(word, plurals)}")
+    return _BY_WORD[word.lower()]
+
+
 def display_name(resource: Resource, name: str) -> str:
     """As kubectl prints it: "pod/a", "podgroup.scheduling.k8s.io/b"."""
     return f"{f'{resource.kind.lower()}.{resource.group}'.rstrip('.')}/{name}"
@@ -54,13 +69,20 @@ def read_items(paths: Iterable[str | Path], namespace: str = "default") -> list[
         found = [
             item
             for file in _files(path)
-            for number, document in enumerate(load_documents(file), 1)
-            for item in _unpack(document, source_name(file), f"document {number}", namespace)
+            for item in items_of(load_documents(file), source_name(file), namespace)
         ]
         if not found:
             raise BadInput(f"{source_name(path)}: holds no objects")
         items += found
     return items
+
+
+def items_of(documents: list[Any], source: str, namespace: str = "default") -> list[Item]:
+    return [
+        item
+        for number, document in enumerate(documents, 1)
+        for item in _unpack(document, source, f"document {number}", namespace)
+    ]
 
 
 def _files(path: str | Path) -> list[str | Path]:
@@ -80,7 +102,7 @@ def _unpack(document: Any, source: str, place: str, namespace: str) -> Iterator[
             whole = implied | item if isinstance(item, dict) else item
             yield from _unpack(whole, source, f"{place}, items[{index}]", namespace)
         return
-    resource = _resource(document, f"{source}: {place}")
+    resource = resource_of(document, f"{source}: {place}")
     metadata = document["metadata"] = document.get("metadata") or {}
     if not isinstance(metadata, dict):
         raise BadInput(f"{source}: {place}: metadata: invalid value {brief(metadata)}: expected a mapping")
@@ -93,7 +115,8 @@ def _unpack(document: Any, source: str, place: str, namespace: str) -> Iterator[
     yield Item(source, resource, document)
 
 
-def _resource(document: Manifest, where: str) -> Resource:
+def resource_of(document: Manifest, where: str) -> Resource:
+    """Raises BadInput."""
     version, kind = document.get("apiVersion"), document.get("kind")
     if resource := BY_KIND.get((str(version), str(kind))):
         return resource
@@ -191,6 +214,6 @@ def _missing_classes(items: list[Item], existing: Mapping[str, Manifest]) -> Ite
 
 
 def _implied(by: Item, resource_name: str, name: str, **fields: Any) -> Item:
-    resource = resources.RESOURCES[resource_name]
+    resource = RESOURCES[resource_name]
     manifest = {"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": {"name": name}}
     return Item(by.source, resource, manifest | fields)

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from importlib import import_module, metadata
+from typing import NoReturn
 
 from kubemodel.errors import ApiError, BadInput
 from muster.cli.terminal import printable
@@ -49,13 +50,15 @@ def main() -> None:
         sys.exit(141)
 
 
-def _fail(message: str, status: int) -> None:
+def _fail(message: str, status: int) -> NoReturn:
     print(f"error: {printable(message)}", file=sys.stderr)
     sys.exit(status)
 
 
 def _dispatch(arguments: list[str]) -> None:
-    name = arguments[0] if arguments else "--help"
+    name, *rest = arguments or ["--help"]
+    if name == "help" and rest:
+        name, rest = rest[0], [*rest[1:], "--help"]
     if name in ("-h", "--help", "help"):
         print("Usage: muster COMMAND [OPTIONS]\n")
         print("A Kubernetes-compatible gang scheduler, and a local cluster to try it on.\n")
@@ -65,22 +68,31 @@ def _dispatch(arguments: list[str]) -> None:
     elif name in ("--version", "version"):
         print(f"muster {metadata.version('muster')}")
     elif name in _COMMANDS:
-        _run(name, arguments[1:])
+        _run(name, rest)
     else:
         raise BadInput(f"unknown command {brief(name)}; {nearest(name, _COMMANDS)}")
 
 
-def _run(name: str, arguments: list[str]) -> None:
-    from typer.main import get_command
+def _run(name: str, arguments: list[str]) -> NoReturn:
+    import typer
 
     from wire.transport import Unavailable
 
     app = import_module(f"{__name__}.{_COMMANDS[name][0]}").app
-    app._add_completion = False
-    command = get_command(app)
+    app._add_completion, app.rich_markup_mode = False, None
+    command = typer.main.get_command(app)
     # A module may hold several top-level commands, one command, or the subcommands of one.
     command = getattr(command, "commands", {}).get(name, command)
+    if hasattr(command, "commands") and not arguments:
+        arguments = ["--help"]
     try:
-        command.main(arguments, prog_name=f"muster {name}", help_option_names=["-h", "--help"])
+        with command.make_context(f"muster {name}", arguments, help_option_names=["-h", "--help"]) as context:
+            command.invoke(context)
+    except typer.Exit as end:
+        sys.exit(end.exit_code)
+    except typer.TyperException as error:
+        path = getattr(getattr(error, "ctx", None), "command_path", f"muster {name}")
+        raise BadInput(f"{error.format_message().rstrip('.')}; see `{path} --help`") from None
     except Unavailable as error:
-        _fail(f"{error}; `muster status` shows which components answer", 1)
+        raise ClusterFailed(f"{error}; `muster status` shows which components answer") from None
+    sys.exit(0)

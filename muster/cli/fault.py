@@ -22,7 +22,7 @@ from muster.faults.validation import KINDS, check_fault, check_kind
 from wire import faults
 from wire.faults import Fault, NodeFault, ProcessFault
 
-app = typer.Typer(help="Inject, list and heal faults on a running cluster.", no_args_is_help=True)
+app = typer.Typer(help="Inject, list and heal faults on a running cluster.")
 
 
 @app.command()
@@ -44,18 +44,18 @@ def list_faults(state: State = DEFAULT_STATE, as_json: Json = False) -> None:
     directory = launcher.StateDir(state)
     directory.running()
     table = FileFaultTable(directory.path).read()
-    listed = [
-        {
-            "id": one.id,
-            "since": format_time(one.since_s),
-            "fired": one.id in table.fired,
-            "fault": to_plain(one.fault),
-        }
-        for one in table.active
-    ]
     if as_json:
+        listed = [
+            {
+                "id": one.id,
+                "since": format_time(one.since_s),
+                "fired": one.id in table.fired,
+                "fault": to_plain(one.fault),
+            }
+            for one in table.active
+        ]
         print_json({"faults": listed})
-    elif listed:
+    elif table.active:
         rows = [
             [str(one.id), one.fault.kind, format_time(one.since_s), _settings(one.fault)]
             for one in table.active
@@ -159,7 +159,13 @@ def _keys(kind: type[Fault]) -> list[str]:
 
 
 def _settings(fault: Fault) -> str:
-    given = {key: value for key, value in to_plain(fault).items() if key != "kind" and value and value != "*"}
-    return " ".join(
-        f"{key}={value if isinstance(value, str) else brief(value)}" for key, value in given.items()
-    )
+    """As `inject` takes them."""
+    words = []
+    for key, value in to_plain(fault).items():
+        if isinstance(value, dict):
+            value = [f"{label}={text}" for label, text in value.items()]
+        if isinstance(value, list):
+            value = ",".join(value)
+        if key != "kind" and value and value != "*":
+            words.append(f"{key}={value if isinstance(value, str) else brief(value)}")
+    return " ".join(words)

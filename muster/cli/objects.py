@@ -10,13 +10,13 @@ import typer
 
 from kubemodel import resources
 from kubemodel.errors import ApiError, BadInput
-from kubemodel.resources import RESOURCES, Manifest, Resource
+from kubemodel.resources import Manifest, Resource
 from muster.cli.options import DEFAULT_STATE, Json, Namespace, State
 from muster.cli.rest import RestClient
 from muster.cli.terminal import print_json, print_table, progress
-from muster.documents import brief, dump_yaml, nearest
+from muster.documents import brief, dump_yaml
 from muster.launcher import connect
-from muster.manifests import Item, apply_items, display_name, read_items
+from muster.manifests import Item, apply_items, display_name, read_items, resource_named
 
 app = typer.Typer()
 
@@ -31,36 +31,18 @@ _MAX_LISTED = 100
 _ALL = (resources.PODS, resources.POD_GROUPS, resources.JOBS, resources.SERVICES)
 
 
-def _spellings() -> dict[str, Resource]:
-    found: dict[str, Resource] = {}
-    for resource in reversed(RESOURCES.values()):  # Of several kinds with one name, the first wins.
-        names = (resource.plural, resource.kind.lower(), *resource.short_names)
-        found |= dict.fromkeys(
-            [*names, *(f"{name}.{resource.group}".rstrip(".") for name in names)], resource
-        )
-    return found
-
-
-def _resource(word: str) -> Resource:
-    spellings = _spellings()
-    if word.lower() not in spellings:
-        plurals = [resource.plural for resource in RESOURCES.values()]
-        raise BadInput(f"unknown kind {brief(word)}; {nearest(word, plurals)}")
-    return spellings[word.lower()]
-
-
 def _parse_targets(words: list[str] | None) -> list[tuple[Resource, str]]:
     """An empty name stands for every object of the kind."""
     if not words:
         raise BadInput("name a kind, such as pods, podgroups or nodes")
     if "/" not in words[0] and all(words):
         kinds = _ALL if words[0] == "all" else words[0].split(",")
-        return [(_resource(kind), name) for kind in kinds for name in words[1:] or [""]]
+        return [(resource_named(kind), name) for kind in kinds for name in words[1:] or [""]]
     pairs = [word.partition("/") for word in words]
     for word, (_, _, name) in zip(words, pairs, strict=True):
         if not name:
             raise BadInput(f"invalid argument {brief(word)}: expected KIND/NAME, such as pod/worker-0")
-    return [(_resource(kind), name) for kind, _, name in pairs]
+    return [(resource_named(kind), name) for kind, _, name in pairs]
 
 
 def _print_outcomes(outcomes: list[tuple[str, str]]) -> None:
@@ -96,7 +78,10 @@ def get(
     all_namespaces: _AllNamespaces = False,
     selector: _Selector = "",
     field_selector: Annotated[str, typer.Option(help="For example spec.nodeName=gpu-0.")] = "",
-    output: Annotated[Literal["wide", "name", "json", "yaml"] | None, typer.Option("--output", "-o")] = None,
+    output: Annotated[
+        Literal["wide", "name", "json", "yaml"] | None,
+        typer.Option("--output", "-o", help="Default: a table."),
+    ] = None,
     as_json: Json = False,
     state: State = DEFAULT_STATE,
 ) -> None:
@@ -121,7 +106,10 @@ def get(
         items = [item for found in answers.values() for item in found]
         one = len(wanted) == 1 and wanted[0][1]
         document = items[0] if one else {"apiVersion": "v1", "kind": "List", "items": items}
-        print_json(document) if output == "json" else print(dump_yaml(document), end="")
+        if output == "json":
+            print_json(document)
+        else:
+            print(dump_yaml(document), end="")
 
 
 def _print_tables(answers: dict[Resource, list[Manifest]], *, wide: bool, namespaces: bool) -> None:

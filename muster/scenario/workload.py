@@ -4,23 +4,16 @@ import heapq
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kubemodel import resources
 from kubemodel.errors import BadInput
-from kubemodel.resources import RESOURCES, Manifest
+from kubemodel.resources import Manifest
 from muster.client import full_key
-from muster.documents import brief, nearest
+from muster.documents import brief
 from muster.load.gangs import Gangs, gang_manifests, gang_names
 from muster.load.job import Job, Submission
+from muster.manifests import resource_named, resource_of
 from muster.scenario.format import Scenario, Step
 from wire import operations
 from wire.generated.apiserver_pb2 import Operation
-
-# Where a word fits several resources, as "podgroup" does, the first one wins.
-_RESOURCE_BY_WORD = {
-    word: resource.name
-    for resource in reversed(RESOURCES.values())
-    for word in (resource.name, resource.plural, resource.kind.lower(), *resource.short_names)
-}
 
 
 class Action(NamedTuple):
@@ -71,19 +64,18 @@ def _applies(at_s: float, field: str, items: list[Manifest | str]) -> Iterator[A
         where = f"{field}[{index}]"
         if isinstance(item, str):
             yield Action(at_s, where, item)
-        elif (str(item.get("apiVersion")), str(item.get("kind"))) in resources.BY_KIND:
-            yield Action(at_s, where, [operations.apply(item)])
         else:
-            kind, version = brief(item.get("kind")), brief(item.get("apiVersion"))
-            raise BadInput(f"{where}: Muster has no kind {kind} in apiVersion {version}")
+            resource_of(item, where)
+            yield Action(at_s, where, [operations.apply(item)])
 
 
 def _locate(name: str, field: str) -> tuple[str, str]:
     """The resource and the key of KIND/NAME or KIND/NAMESPACE/NAME."""
     word, _, key = name.partition("/")
-    resource = _RESOURCE_BY_WORD.get(word.lower())
-    if resource is None:
-        raise BadInput(f"{field}: unknown kind {brief(word)}; {nearest(word, _RESOURCE_BY_WORD)}")
-    if not all(key.split("/")) or key.count("/") > RESOURCES[resource].namespaced:
+    try:
+        resource = resource_named(word)
+    except BadInput as error:
+        raise BadInput(f"{field}: {error}") from None
+    if not all(key.split("/")) or key.count("/") > resource.namespaced:
         raise BadInput(f"{field}: invalid value {brief(name)}: expected KIND/NAME or KIND/NAMESPACE/NAME")
-    return resource, full_key(resource, key)
+    return resource.name, full_key(resource.name, key)

@@ -1,8 +1,8 @@
 """Alibaba's 2023 GPU trace: a list of pods and a list of nodes."""
 
-import re
 from typing import Any
 
+from kubemodel.admission.meta import label_value, subdomain
 from kubemodel.errors import BadInput
 from kubemodel.node import HOSTNAME
 from kubemodel.resources import Manifest
@@ -22,7 +22,6 @@ POD_COLUMNS = dict.fromkeys((*_POD_NEEDS, "name", "gpu_milli", "gpu_spec", "qos"
 NODE_COLUMNS = dict.fromkeys((*_NODE_NEEDS, "model"), ())
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
 def read(table: Table, source: str) -> Trace:
@@ -56,7 +55,7 @@ def read_nodes(table: Table, source: str) -> list[Manifest]:
     nodes: dict[str, Manifest] = {}
     for row in table.rows(_NODE_NEEDS):
         name = row.text("sn").lower()
-        if not _LABEL_VALUE.fullmatch(name) or "_" in name or name in nodes:
+        if subdomain(name) or label_value(name) or name in nodes:
             row.refuse("sn", "expected a name of letters, digits and dashes that no other row has")
         if len(nodes) == MAX_NODES:
             raise BadInput(f"{source}: has more than {MAX_NODES:,} nodes")
@@ -78,7 +77,7 @@ def _amounts(row: Row, gpu_column: str) -> Requests:
 
 def _models(row: Row, column: str) -> list[str]:
     models = [model.strip() for model in row.text(column).split("|")] if row.given(column) else []
-    if not all(map(_LABEL_VALUE.fullmatch, models)):
+    if not all(models) or any(map(label_value, models)):
         row.refuse(column, "expected a GPU model such as V100M32")
     return list(dict.fromkeys(models))
 

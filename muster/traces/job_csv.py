@@ -4,8 +4,10 @@ import math
 import re
 from datetime import UTC, datetime
 
+from kubemodel.admission.meta import qualified_name
 from kubemodel.quantity import parse_quantity
 from kubemodel.times import MAX_DURATION_S, parse_duration
+from muster.cluster_config import is_amount
 from muster.documents import brief
 from muster.load.distributions import PRIORITIES
 from muster.load.gangs import MAX_SIZE, Gangs, Requests
@@ -28,9 +30,9 @@ COLUMNS = {
     "preferred_topology": (),
 }
 
+_OR_A_DATE = ", or a date such as 2026-03-01 14:00:00"
 _SERIAL_DATES = (36_526, 54_789)  # the years 2000 to 2049
 _CLOCK = re.compile(r"(?:(\d{1,5})-)?(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.ASCII)
-_LABEL_KEY = re.compile(r"([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
 def read(table: Table, source: str) -> Trace:
@@ -43,7 +45,7 @@ def read(table: Table, source: str) -> Trace:
         if dated not in (None, date_s is not None):
             row.refuse("submit", f"expected {'a date' if dated else 'a duration'}, as in the rows above")
         dated = date_s is not None
-        at_s = date_s or _duration_s(row, "submit", ", or a date such as 2026-03-01 14:00:00")
+        at_s = _duration_s(row, "submit", _OR_A_DATE) if date_s is None else date_s
         gang = Gangs(
             name=trace.next_name(),
             size=row.whole("pods", 1, MAX_SIZE, default=1),
@@ -72,11 +74,7 @@ def _requests(trace: Trace, row: Row) -> Requests:
             trace.notes.add("rounded up to whole GPUs", row.place)
     for column in filter(row.given, ("cpu", "memory")):
         requests[column] = text = row.numeral(column)
-        try:
-            valid = parse_quantity(text) >= 0
-        except ValueError:
-            valid = False
-        if not valid:
+        if not is_amount(text):
             row.refuse(column, "expected a quantity such as 500m, 2 or 16Gi")
         if column == "memory" and 0 < parse_quantity(text) < 2**20:
             row.refuse(column, "that is a number of bytes; add a unit, as in 16Gi")
@@ -105,6 +103,6 @@ def _duration_s(row: Row, column: str, otherwise: str = "") -> float:
 
 
 def _label(row: Row, column: str) -> str:
-    if row.given(column) and not _LABEL_KEY.fullmatch(row.text(column)):
+    if row.given(column) and qualified_name(row.text(column)):
         row.refuse(column, "expected a node label such as cortex/topology-rack")
     return row.text(column) if row.given(column) else ""

@@ -10,10 +10,10 @@ from kubemodel.config import ClusterConfig, NodePool
 from kubemodel.errors import BadInput
 from kubemodel.resources import Manifest
 from muster.cluster_config import BUILT_IN_POOLS, MAX_NODES, load_config, node_manifests
-from muster.documents import brief, load_documents
-from muster.manifests import Item, read_items
+from muster.documents import brief, parse_documents
+from muster.manifests import Item, items_of
 from muster.traces import alibaba, job_csv, swf
-from muster.traces.table import Table, read_text
+from muster.traces.table import Table, read_lines
 from muster.traces.trace import Trace
 
 
@@ -27,7 +27,7 @@ class Site:
 
 
 def load_trace(path: Path) -> Trace:
-    text, source = read_text(path), str(path)
+    text, source = read_lines(path), str(path)
     pods, jobs = Table(text, source, alibaba.POD_COLUMNS), Table(text, source, job_csv.COLUMNS)
     if swf.looks_like(text) or (".swf" in path.suffixes and text.strip()):
         trace = swf.read(text, source)
@@ -68,18 +68,19 @@ def _counted(count: str, trace: Trace) -> Site:
 
 
 def _from_file(path: Path) -> Site:
-    table = Table(read_text(path), str(path), alibaba.NODE_COLUMNS)
+    text, source = read_lines(path), str(path)
+    table, dump = Table(text, source, alibaba.NODE_COLUMNS), []
     if len(table.found) > 1:
-        site = Site(str(path), alibaba.read_nodes(table, str(path)))
-    elif not (documents := load_documents(path)):
-        site = Site(str(path), [])
-    elif any(isinstance(document, dict) and "kind" in document for document in documents):
-        items = read_items([path])
-        site = Site(
-            str(path), [item.manifest for item in items if item.resource.name == resources.NODES], items
-        )
+        nodes = alibaba.read_nodes(table, source)
+    elif not (documents := parse_documents(text, source)):
+        nodes = []
+    elif not isinstance(documents[0], dict):
+        raise BadInput(f"--nodes {path}: is neither Alibaba's node list, a kubectl dump nor a cluster.yaml")
+    elif "kind" in documents[0]:
+        dump = items_of(documents, source)
+        nodes = [item.manifest for item in dump if item.resource.name == resources.NODES]
     else:
-        site = Site(str(path), node_manifests(load_config(path)))
-    if not site.nodes:
+        nodes = node_manifests(load_config(path))
+    if not nodes:
         raise BadInput(f"--nodes {path}: holds no nodes")
-    return site
+    return Site(source, nodes, dump)

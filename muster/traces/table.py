@@ -1,19 +1,17 @@
 """Reads text and tables as people, spreadsheets and archives really save them."""
 
 import csv
-import gzip
 import io
 import math
 import re
-import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from kubemodel.errors import BadInput
-from muster.documents import MAX_FILE_BYTES, brief
+from muster.documents import brief, read_text
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 50
@@ -23,27 +21,16 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(\1\d{3})*(?:(?!\1)[.,]\d+)?", re.ASCII)
 
 
-def read_text(path: Path) -> str:
-    """Of a plain or gzipped file, with "\\n" for every line end."""
-    try:
-        with path.open("rb") as file:
-            packed = file.peek(2)[:2] == b"\x1f\x8b"
-            data = (gzip.GzipFile(fileobj=file) if packed else file).read(MAX_FILE_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise BadInput(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise BadInput(f"{path}: holds more than {MAX_FILE_BYTES >> 20} MiB")
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")  # what Excel's plain "CSV" is
+def read_lines(path: Path) -> str:
+    """With "\\n" for every line end."""
+    text = read_text(path, otherwise="cp1252")  # what Excel's plain "CSV" is
     if "\0" in text:
         raise BadInput(f"{path}: is not a text file; save a spreadsheet as CSV")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def column_name(cell: str) -> str:
-    """ "Run Time", "run-time" and "run_time" are one column."""
+def _column_name(cell: str) -> str:
+    """One name for "Run Time", "run-time" and "run_time"."""
     return re.sub(r"[\W_]+", "", cell.lower())
 
 
@@ -57,7 +44,7 @@ class Row:
         self.place = f"line {line}"
 
     def refuse(self, column: str, why: str) -> NoReturn:
-        value = self._cells.get(column, "")
+        value = self.text(column)
         problem = f"invalid value {brief(value)}" if value else "is empty"
         raise BadInput(f"{self._source}: {self.place}: {column}: {problem}: {why}")
 
@@ -92,62 +79,69 @@ class Row:
         return int(value)
 
 
+class _Header(NamedTuple):
+    line: int = 0
+    delimiter: str = ","
+    cells: tuple[str, ...] = ()
+
+
 class Table:
     """Finds the header below any title rows, and the delimiter, by the columns that it knows."""
 
     def __init__(self, text: str, source: str, columns: Mapping[str, Collection[str]]) -> None:
         """`columns` has each column's other names."""
         self._text, self._source = text, source
-        self._known = {column_name(name): key for key, others in columns.items() for name in (key, *others)}
-        self._delimiter, self._line = ",", 0
-        self._header: list[str] = []
-        self.found: list[str] = []
-        for number, line in enumerate(islice(io.StringIO(text), _MAX_TITLE_LINES), 1):
-            for delimiter in _DELIMITERS:
-                with suppress(csv.Error):
-                    cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-                    found = [key for key in self._keys(cells) if key]
-                    if len(set(found)) > len(set(self.found)):
-                        self._delimiter, self._line, self._header, self.found = (
-                            delimiter,
-                            number,
-                            cells,
-                            found,
-                        )
+        self._known = {_column_name(name): key for key, others in columns.items() for name in (key, *others)}
+        self._header = max(
+            _possible_headers(text), key=lambda one: len(set(self._keys_of(one)) - {""}), default=_Header()
+        )
+        self._keys = self._keys_of(self._header)
+        self.found = [key for key in self._keys if key]
 
-    def _keys(self, cells: list[str]) -> list[str]:
-        return [self._known.get(column_name(cell), "") for cell in cells]
+    def _keys_of(self, header: _Header) -> list[str]:
+        """Empty for a column that is not known."""
+        return [self._known.get(_column_name(cell), "") for cell in header.cells]
 
     def unknown(self) -> list[str]:
-        return [
-            cell.strip() for cell in self._header if cell.strip() and column_name(cell) not in self._known
-        ]
+        cells = (cell.strip() for cell, key in zip(self._header.cells, self._keys, strict=True) if not key)
+        return [cell for cell in cells if cell]
 
     def rows(self, required: Collection[str]) -> Iterator[Row]:
-        where = f"{self._source}: line {self._line}"
+        header = self._header
+        where = f"{self._source}: line {header.line}"
         if missing := [key for key in required if key not in self.found]:
             raise BadInput(f"{where}: the header has no column {', '.join(missing)}")
         if twice := next((key for key in self.found if self.found.count(key) > 1), None):
             raise BadInput(f"{where}: two columns stand for {twice}")
-        keys = self._keys(self._header)
-        least = max(keys.index(key) for key in required) + 1
-        lines = islice(io.StringIO(self._text), self._line, None)
-        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
-        # Where numbers have decimal commas, "1.500" is likelier to be 1500 than 1.5.
-        decimal_comma = self._delimiter == ";" and re.search(r"\d,\d", self._text) is not None
-        line = self._line + 1
+        least = max(self._keys.index(key) for key in required) + 1
+        lines = islice(io.StringIO(self._text), header.line, None)
+        reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
+        # Spreadsheets take semicolons where numbers have decimal commas, and there "1.500" may be 1500.
+        decimal_comma = header.delimiter == ";"
+        line = header.line + 1
         try:
             for raw in reader:
                 cells = [cell.strip() for cell in raw]
-                comment = len(cells) < least and cells and cells[0].startswith("#")
-                if any(cells) and raw != self._header and not comment:
-                    if len(cells) < least or any(cells[len(keys) :]):
-                        raise csv.Error(f"has {len(cells)} cells, and the header has {len(keys)}")
-                    if any("\n" in cell and cell.count(self._delimiter) >= least - 1 for cell in raw):
-                        raise csv.Error("opens a quote that takes in the rows below it")
-                    if next(filter(None, cells)).lower().rstrip(":") in _SUMS:
-                        raise csv.Error("looks like a row of totals: remove it, or rename what it stands for")
-                    yield Row(self._source, line, dict(zip(keys, cells, strict=False)), decimal_comma)
-                line = self._line + reader.line_num + 1
+                comment = 0 < len(cells) < least and cells[0].startswith("#")
+                if any(cells) and tuple(raw) != header.cells and not comment:
+                    self._check_row(cells, least)
+                    yield Row(self._source, line, dict(zip(self._keys, cells, strict=False)), decimal_comma)
+                line = header.line + reader.line_num + 1
         except csv.Error as error:
             raise BadInput(f"{self._source}: line {line}: {error}") from None
+
+    def _check_row(self, cells: list[str], least: int) -> None:
+        if len(cells) < least or any(cells[len(self._keys) :]):
+            raise csv.Error(f"has {len(cells)} cells, and the header has {len(self._keys)}")
+        if any("\n" in cell and cell.count(self._header.delimiter) >= least - 1 for cell in cells):
+            raise csv.Error("opens a quote that takes in the rows below it")
+        if next(filter(None, cells)).lower().rstrip(":") in _SUMS:
+            raise csv.Error("looks like a row of totals: remove it, or rename what it stands for")
+
+
+def _possible_headers(text: str) -> Iterator[_Header]:
+    for number, line in enumerate(islice(io.StringIO(text), _MAX_TITLE_LINES), 1):
+        for delimiter in _DELIMITERS:
+            with suppress(csv.Error):
+                cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+                yield _Header(number, delimiter, tuple(cells))

@@ -1,13 +1,14 @@
+import gzip
 import re
 from collections import Counter
 
 import msgspec
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kubemodel.config import ClusterConfig
+from kubemodel.config import ClusterConfig, NodePool
 from kubemodel.errors import BadInput
 from kubemodel.node import HOSTNAME, ZONE
 from muster.cluster_config import BLOCK, RACK, load_config, node_manifests, parse_config
@@ -29,6 +30,12 @@ WRONG = {
     "nodePools: [{name: a, resources: {memory: 8GB}}]": 'nodePools[0].resources.memory: invalid value "8GB"',
     "nodePools: [{name: a, labels: {a: b c}}]": 'nodePools[0].labels.a: invalid value "b c"',
     "nodePools: [{name: a, taints: [{key: k, effect: Never}]}]": 'taints[0].effect: invalid value "Never"',
+    "nodePools: [{name: a, labels: {a..b/c: d}}]": 'nodePools[0].labels: invalid value "a..b/c"',
+    "nodePools: [{name: a, labels: {b: c, gen: 3}}]": "labels.gen: invalid value 3: expected text, so put",
+    "nodePools: [{name: a, resources: {cpu: 1, memory: }}]": "resources.memory: invalid value null",
+    "nodePools: [{name: a, taints: [&t {key: k, effect: NoExecute}, *t]}]": "taints[1]: invalid value",
+    "cluster: {schedulers: 2}": "it is a scenario and no cluster.yaml",
+    "{apiVersion: v1, kind: Node}": "it is a manifest and no cluster.yaml",
     "nodePools: [{name: a, racksPerBlock: 2}]": "needs nodesPerRack",
     "queue: {order: lifo}": 'queue.order: invalid value "lifo": expected one of',
     "queue: {maxBackoff: soon}": 'queue.maxBackoff: invalid value "soon": expected a duration',
@@ -64,6 +71,8 @@ def test_a_wrong_file_gets_one_line_and_starts_nothing(tmp_path, text):
 def test_files_load_as_editors_save_them(tmp_path, encoding):
     (tmp_path / "a").write_bytes("---\r\n# é\r\na: é\r\n---\r\n\r\n---\r\nb: 1\r\n".encode(encoding))
     assert load_documents(tmp_path / "a") == [{"a": "é"}, {"b": 1}]
+    (tmp_path / "a.gz").write_bytes(gzip.compress((tmp_path / "a").read_bytes()))
+    assert load_documents(tmp_path / "a.gz") == [{"a": "é"}, {"b": 1}]
 
 
 def test_yaml_becomes_plain_json_data():
@@ -82,7 +91,13 @@ def test_yaml_becomes_plain_json_data():
 SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.text("01e.x_-+~ :ynNo<é", max_size=5)
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(
+    derandomize=True,
+    database=None,
+    max_examples=200,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 @given(st.dictionaries(st.text("a1<", max_size=2), st.lists(SCALARS) | SCALARS))
 def test_dumped_yaml_loads_back(data):
     assert parse_documents(dump_yaml(data), "test") == [data]
@@ -95,6 +110,12 @@ def test_the_shipped_file_describes_the_built_in_nodes():
 def test_a_section_with_every_key_commented_out_has_its_defaults(tmp_path):
     (tmp_path / "cluster.yaml").write_text("queue:\n  # order: fifo\nfeatureGates:\n")
     assert load_config(tmp_path / "cluster.yaml") == ClusterConfig()
+    given = {
+        "nodePools": [{"name": "a", "labels": None, "zones": None}],
+        "scheduling": {"reserveAfter": None},
+    }
+    config = parse_config(given, "test")
+    assert (config.node_pools, config.scheduling.reserve_after) == ([NodePool(name="a")], None)
 
 
 def test_settings_survive_the_trip_to_another_process():

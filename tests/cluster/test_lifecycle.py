@@ -23,7 +23,6 @@ from tests.cluster.commands import (
     cluster_processes,
     components,
     eventually,
-    muster,
     program,
     refusal,
     succeeds,
@@ -199,7 +198,22 @@ def test_a_file_is_no_state_directory(state, smallest):
 
 def test_an_unknown_command_names_the_nearest():
     assert 'did you mean "status"' in refusal("stats")
-    assert muster("--help").returncode == 0
+    assert "replay" in succeeds("--help") and "inject" in succeeds("fault")
+    assert succeeds("help", "up") == succeeds("up", "-h")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("apply", "'--filename' / '-f'; see `muster apply --help`"),
+        ("get pods -o wider", "'wider' is not one of"),
+        ("run mixed --seed one", "'--seed'"),
+        ("up --detached", "--detach"),
+        ("fault heal first", "see `muster fault heal --help`"),
+    ],
+)
+def test_wrong_usage_gets_one_line(command, message):
+    assert message in refusal(*command.split())
 
 
 def test_commands_that_talk_to_a_cluster_do_not_load_ray():

@@ -18,7 +18,10 @@ BAD = [
     ("cluster: {nodeAgent: 1}", 'did you mean "nodeAgents"'),
     ("cluster: absent.yaml", "absent.yaml: cannot be read"),
     ("manifests: [absent.yaml]", "absent.yaml: cannot be read"),
-    ("manifests: [{apiVersion: v1, kind: Pot}]", 'manifests[0]: Muster has no kind "Pot"'),
+    (
+        "manifests: [{apiVersion: v1, kind: Pot}]",
+        'manifests[0]: kind: Muster has no "Pot"; did you mean "Pod"',
+    ),
     ("manifests: [{apiVersion: v1, kind: Pod, metadata: {name: a}}]", "manifests[0]: "),
     ("gangs: [{name: a, size: 0}]", "gangs[0].size: invalid value 0"),
     ("gangs: [{name: a, size: 2, minCount: 3}]", "gangs[0].minCount"),

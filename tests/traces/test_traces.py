@@ -132,6 +132,8 @@ def test_files_as_people_save_them(save, content):
     [
         (JOBS.replace("200", "soon"), 'line 4: runtime: invalid value "soon"'),
         (JOBS.replace("200", '"1,200"'), "line 4: runtime: .* thousands or decimals"),
+        ("submit;runtime\n0;1.200\n", "line 2: runtime: .* thousands or decimals"),
+        ("submit,runtime,required_topology\n0,1,a..b/c\n", "line 2: required_topology: "),
         (JOBS.replace(",3,8", ",2.5,8"), "line 2: pods: .* whole number"),
         (JOBS.replace("50.5", "50,5"), "line 3: has 6 cells"),
         (JOBS.replace("b,1", '"b,1'), "line 3: "),
