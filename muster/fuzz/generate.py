@@ -11,6 +11,7 @@ from kubemodel.config import (
 )
 from muster.fuzz.dice import Dice
 from muster.fuzz.load import Load
+from muster.fuzz.near_miss import near_miss
 from muster.host import component_names
 from muster.scenario.format import Scenario, Step
 from wire import faults
@@ -20,8 +21,7 @@ from wire.transport import APISERVER, QUEUE
 _SPAN_S = 50
 # Longer than any limit in the settings below, with the time that the checker allows on top.
 _QUIET_S = 45
-_SETTLE_S = 600
-_RESTLESS_SETTLE_S = 90
+_RESTLESS_S = 90  # how long gangs that may never rest are left to try
 
 
 def generate(seed: int) -> Scenario:
@@ -39,24 +39,31 @@ def generate(seed: int) -> Scenario:
         steps.append(Step(at=Duration(round(at_s, 3)), fault=_fault(dice, config, lasting)))
     if dice.chance(0.35):
         steps.append(Step(at=Duration(0), fault=_latency(dice)))
+    if dice.chance(0.25):
+        steps += near_miss(dice, load.moment())
     steps.sort(key=lambda step: (step.at, step.fault is None))
+    end_s = max(step.at + ((step.fault and step.fault.duration) or 0) for step in steps) + 5
+    if gangs_may_never_rest(config) and load.gang_work:
+        # Their owners give up in the end, so that every run has an ending to judge.
+        steps.append(Step(at=Duration(end_s), heal=True))
+        end_s += _RESTLESS_S
+        steps.append(Step(at=Duration(end_s), delete=list(load.gang_work)))
     return Scenario(
         name=f"fuzz-{seed}",
         seed=seed,
         cluster=config,
         manifests=list(load.manifests),
         timeline=steps,
-        duration=Duration(max(step.at + ((step.fault and step.fault.duration) or 0) for step in steps) + 5),
+        duration=Duration(end_s),
         quiet_for=Duration(_QUIET_S),
-        settle_timeout=Duration(_SETTLE_S if must_rest(config) else _RESTLESS_SETTLE_S),
     )
 
 
-def must_rest(config: ClusterConfig) -> bool:
+def gangs_may_never_rest(config: ClusterConfig) -> bool:
     """Under 1.35's gates a gang may rightly time out at Permit, or evict in vain, for ever."""
     gates = config.feature_gates
     gangs = gates.generic_workload and gates.gang_scheduling
-    return not gangs or (gates.workload_scheduling_cycle and gates.delayed_preemption)
+    return gangs and not (gates.workload_scheduling_cycle and gates.delayed_preemption)
 
 
 def _settings(dice: Dice) -> ClusterConfig:

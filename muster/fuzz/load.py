@@ -5,27 +5,15 @@ from copy import deepcopy
 from kubemodel import resources
 from kubemodel.config import Duration
 from kubemodel.node import HOSTNAME, ZONE
-from kubemodel.resources import RESOURCES, Manifest
+from kubemodel.resources import Manifest
 from muster.fuzz.dice import Dice
+from muster.fuzz.objects import address, manifest_of, policy
 from muster.fuzz.pods import APPS, BLOCK, GPU, NAMESPACES, RACK, TAINT, random_node, random_template
 from muster.scenario.format import Patch, Step
 
 _KUEUE = "kueue.x-k8s.io/"
+_WORK = ("Pod", "Job", "PodGroupSet")
 _CLASSES = {"low": 10, "high": 100, "patient": 50}
-
-
-def _manifest(resource: str, name: str, namespace: str, version: str = "", **fields: object) -> Manifest:
-    kind = RESOURCES[resource]
-    metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
-    return {"apiVersion": kind.api_version(version), "kind": kind.kind, "metadata": metadata, **fields}
-
-
-def _address(resource: str, manifest: Manifest) -> str:
-    return f"{resource}/{resources.key_of(manifest)}"
-
-
-def _policy(minimum: int, field: str = "minCount") -> Manifest:
-    return {"gang": {field: minimum}} if minimum else {"basic": {}}
 
 
 class Load:
@@ -37,9 +25,10 @@ class Load:
         self.manifests = self.nodes + self._standing_objects()
         self.steps: list[Step] = []
         self.deleted_nodes: list[str] = []
+        self.gang_work: dict[str, None] = {}  # the addresses of gangs' pods, and of what makes such pods
         # Of the job that is being made.
         self._at_s = 0.0
-        self.node_namespace = ""
+        self._namespace = ""
         self._priority: Manifest = {}
         self._patches: list[Patch] = []
         for index in range(dice.randint(3, 9)):
@@ -58,22 +47,22 @@ class Load:
     def _standing_objects(self) -> list[Manifest]:
         dice, found = self._dice, []
         if dice.has("namespaces"):
-            found.append(_manifest(resources.NAMESPACES, NAMESPACES[1], ""))
+            found.append(manifest_of(resources.NAMESPACES, NAMESPACES[1]))
             found[-1]["metadata"]["labels"] = {"tier": "gold"}
         for name, value in _CLASSES.items() if dice.has("priority classes") else ():
-            found.append(_manifest(resources.PRIORITY_CLASSES, name, "", value=value))
+            found.append(manifest_of(resources.PRIORITY_CLASSES, name, value=value))
             if name == "patient":
                 found[-1]["preemptionPolicy"] = "Never"
         for app in dice.some_of(APPS, 2) if dice.has("budgets") else ():
             limits: list[Manifest] = [{"minAvailable": 1}, {"maxUnavailable": 1}, {"minAvailable": "50%"}]
             spec = {"selector": {"matchLabels": {"app": app}}} | dice.choice(limits)
-            found.append(_manifest(resources.BUDGETS, app, "default", spec=spec))
+            found.append(manifest_of(resources.BUDGETS, app, "default", spec=spec))
         return found
 
     def _add_job(self, name: str) -> None:
         dice = self._dice
         self._at_s = self.moment()
-        self.node_namespace = NAMESPACES[dice.uses("namespaces", 0.3)]
+        self._namespace = NAMESPACES[dice.uses("namespaces", 0.3)]
         if dice.uses("priority classes", 0.6):
             self._priority = {"priorityClassName": dice.choice(list(_CLASSES))}
         else:
@@ -87,7 +76,12 @@ class Load:
             ("jobs", self._batch_job),
         ):
             makers += [maker, maker] if dice.has(feature) else []
-        self._submit(dice.choice(makers)(name))
+        maker, first_step = dice.choice(makers), len(self.steps)
+        self._submit(maker(name))
+        if maker != self._lone_pods:
+            for step in self.steps[first_step:]:
+                work = (item for item in step.apply if isinstance(item, dict) and item["kind"] in _WORK)
+                self.gang_work |= dict.fromkeys(map(address, work))
 
     def _submit(self, manifests: list[Manifest]) -> None:
         dice = self._dice
@@ -101,12 +95,11 @@ class Load:
         self._at_s, self._patches = max(step.at for step in steps), []
         self.steps += steps
         for manifest in dice.some_of(manifests, 2) if dice.uses("deletions", 0.5) else ():
-            resource = resources.BY_KIND[manifest["apiVersion"], manifest["kind"]].name
             self._at_s = self._later()
-            self.steps.append(Step(at=Duration(self._at_s), delete=[_address(resource, manifest)]))
+            self.steps.append(Step(at=Duration(self._at_s), delete=[address(manifest)]))
             if dice.chance(0.7):
                 again = deepcopy(manifest)
-                if resource == resources.PODS and dice.chance(0.5):
+                if manifest["kind"] == "Pod" and dice.chance(0.5):
                     again["metadata"]["name"] += "-again"
                 self.steps.append(Step(at=self._later(), apply=[again]))
 
@@ -123,7 +116,7 @@ class Load:
         for index in range(count):
             if mixed and dice.chance(0.4):
                 template = self._template()
-            pod = _manifest(resources.PODS, f"{name}-{index}", self.node_namespace)
+            pod = manifest_of(resources.PODS, f"{name}-{index}", self._namespace)
             pod["spec"] = deepcopy(template["spec"] | spec)
             for field in ("labels", "annotations"):
                 if values := template["metadata"][field] | (metadata or {}).get(field, {}):
@@ -131,9 +124,9 @@ class Load:
             pods.append(pod)
         if dice.uses("scheduling gates", 0.2):
             pods[0]["spec"]["schedulingGates"] = [{"name": "example.com/wait"}]
-            self._patch(resources.PODS, pods[0], {"spec": {"schedulingGates": None}})
+            self._patch(pods[0], {"spec": {"schedulingGates": None}})
         if dice.uses("relabelled pods", 0.3):
-            self._patch(resources.PODS, pods[-1], {"metadata": {"labels": {"app": dice.choice(APPS)}}})
+            self._patch(pods[-1], {"metadata": {"labels": {"app": dice.choice(APPS)}}})
         if dice.uses("odd members", 0.1):
             oddities: list[Manifest] = [
                 {"schedulerName": "someone-else"},
@@ -143,8 +136,8 @@ class Load:
             pods[-1]["spec"] |= dice.choice(oddities)
         return pods
 
-    def _patch(self, resource: str, manifest: Manifest, merge: Manifest) -> None:
-        self._patches.append(Patch(object=_address(resource, manifest), merge=merge))
+    def _patch(self, manifest: Manifest, merge: Manifest) -> None:
+        self._patches.append(Patch(object=address(manifest), merge=merge))
 
     def _size(self) -> tuple[int, int]:
         """A gang's pods and its minimum."""
@@ -153,7 +146,7 @@ class Load:
 
     def _group_spec(self, minimum: int, field: str = "minCount", keys: tuple[str, ...] = ()) -> Manifest:
         dice = self._dice
-        spec: Manifest = {"schedulingPolicy": _policy(minimum, field)}
+        spec: Manifest = {"schedulingPolicy": policy(minimum, field)}
         if dice.uses("topology", 0.5):
             key = dice.choice(keys or (ZONE, BLOCK, RACK, RACK, HOSTNAME, "disk"))
             spec["schedulingConstraints"] = {"topology": [{"key": key}]}
@@ -170,29 +163,28 @@ class Load:
         version = dice.one_of("v1alpha3", "v1alpha2") if dice.uses("dialects", 0.4) else ""
         if version == "v1alpha2" and "disruptionMode" in spec:
             spec["disruptionMode"] = "PodGroup"
-        group = _manifest(resources.POD_GROUPS, name, self.node_namespace, version, spec=spec)
+        group = manifest_of(resources.POD_GROUPS, name, self._namespace, version, spec=spec)
         if dice.uses("preferred topology", 0.4):
             group["metadata"]["annotations"] = {"muster/preferred-topology": dice.one_of("true", RACK, BLOCK)}
         if minimum and dice.uses("changing minimums", 0.5):
-            policy = _policy(dice.randint(1, size + 1))
-            self._patch(resources.POD_GROUPS, group, {"spec": {"schedulingPolicy": policy}})
+            self._patch(group, {"spec": {"schedulingPolicy": policy(dice.randint(1, size + 1))}})
         return [group, *self._pods(name, size, schedulingGroup={"podGroupName": name})]
 
     def _other_dialect(self, name: str) -> list[Manifest]:
-        dice, namespace, (size, minimum) = self._dice, self.node_namespace, self._size()
+        dice, namespace, (size, minimum) = self._dice, self._namespace, self._size()
         match dice.one_of("v1alpha1", "coscheduling", "volcano"):
             case "v1alpha1":
-                spec: Manifest = {"podGroups": [{"name": "w", "policy": _policy(minimum)}]}
-                found = [_manifest(resources.WORKLOADS, name, namespace, "v1alpha1", spec=spec)]
+                spec: Manifest = {"podGroups": [{"name": "w", "policy": policy(minimum)}]}
+                found = [manifest_of(resources.WORKLOADS, name, namespace, "v1alpha1", spec=spec)]
                 for replica in dice.some_of(["r0", "r1"], 2):
                     reference = {"name": name, "podGroup": "w", "podGroupReplicaKey": replica}
                     found += self._pods(f"{name}-{replica}", size, workloadRef=reference)
                 return found
             case "coscheduling":
                 spec = {"minMember": max(minimum, 1), "scheduleTimeoutSeconds": 10}
-                group = _manifest(resources.COSCHEDULING_GROUPS, name, namespace, spec=spec)
+                group = manifest_of(resources.COSCHEDULING_GROUPS, name, namespace, spec=spec)
                 return [group, *self._pods(name, size, {"labels": {"scheduling.x-k8s.io/pod-group": name}})]
-        group = _manifest(resources.VOLCANO_GROUPS, name, namespace, spec={"minMember": minimum})
+        group = manifest_of(resources.VOLCANO_GROUPS, name, namespace, spec={"minMember": minimum})
         return [group, *self._pods(name, size, {"annotations": {"scheduling.k8s.io/group-name": name}})]
 
     def _kueue_group(self, name: str) -> list[Manifest]:
@@ -211,7 +203,7 @@ class Load:
         )
 
     def _composite(self, name: str, workload: str = "", parent: str = "") -> list[Manifest]:
-        dice, namespace, workload = self._dice, self.node_namespace, workload or name
+        dice, namespace, workload = self._dice, self._namespace, workload or name
 
         def spec_of(spec: Manifest, template: str, above: str) -> Manifest:
             link = {"parentCompositePodGroupName": above} if above else {}
@@ -220,14 +212,14 @@ class Load:
 
         count = 2 if parent else dice.randint(2, 3)
         spec = self._group_spec(dice.one_of(0, 1, 2, count, count), "minGroupCount", (ZONE, BLOCK))
-        found = [_manifest(resources.COMPOSITES, name, namespace, spec=spec_of(spec, name, parent))]
+        found = [manifest_of(resources.COMPOSITES, name, namespace, spec=spec_of(spec, name, parent))]
         for child in (f"{name}-g{index}" for index in range(count)):
             if not parent and dice.chance(0.12):
                 found += self._composite(child, workload, name)
                 continue
             size = dice.one_of(1, 2, 2, 3)
             spec = self._group_spec(size - dice.uses("spare members", 0.3), keys=(RACK, HOSTNAME))
-            found.append(_manifest(resources.POD_GROUPS, child, namespace, spec=spec_of(spec, child, name)))
+            found.append(manifest_of(resources.POD_GROUPS, child, namespace, spec=spec_of(spec, child, name)))
             found += self._pods(child, size, schedulingGroup={"podGroupName": child})
         return found
 
@@ -239,7 +231,7 @@ class Load:
             }
             for part in self._dice.some_of(["leader", "workers"], 2)
         ]
-        return [_manifest(resources.POD_GROUP_SETS, name, self.node_namespace, spec={"podGroups": parts})]
+        return [manifest_of(resources.POD_GROUP_SETS, name, self._namespace, spec={"podGroups": parts})]
 
     def _batch_job(self, name: str) -> list[Manifest]:
         """Unlike bare pods, a Job's come back when they are evicted or rolled back."""
@@ -247,11 +239,11 @@ class Load:
         template["spec"]["restartPolicy"] = "Never"
         spec = {"parallelism": size, "completions": size, "completionMode": "Indexed", "template": template}
         scheduling = {"scheduling": self._group_spec(minimum)}
-        return [_manifest(resources.JOBS, name, self.node_namespace, spec=spec | scheduling)]
+        return [manifest_of(resources.JOBS, name, self._namespace, spec=spec | scheduling)]
 
     def _change_node(self, node: Manifest) -> None:
         dice, self._at_s = self._dice, self.moment()
-        at, address = Duration(self._at_s), _address(resources.NODES, node)
+        at, where = Duration(self._at_s), address(node)
         changes: list[tuple[Manifest, Manifest]] = [
             ({"spec": {"unschedulable": True}}, {"spec": {"unschedulable": None}}),
             ({"spec": {"taints": [TAINT]}}, {"spec": {"taints": None}}),
@@ -261,11 +253,11 @@ class Load:
         match dice.one_of("patch", "patch", "add", "delete"):
             case "patch":
                 for time_s, merge in zip((at, self._later()), dice.choice(changes), strict=True):
-                    self.steps.append(Step(at=time_s, patch=[Patch(object=address, merge=merge)]))
+                    self.steps.append(Step(at=time_s, patch=[Patch(object=where, merge=merge)]))
             case "add":
                 self.steps.append(Step(at=at, apply=[random_node(dice, node["metadata"]["name"] + "-twin")]))
             case "delete":
-                self.steps.append(Step(at=at, delete=[address]))
+                self.steps.append(Step(at=at, delete=[where]))
                 self.deleted_nodes.append(node["metadata"]["name"])
                 again = deepcopy(node)
                 again["status"]["allocatable"][GPU] = again["status"]["capacity"][GPU] = dice.one_of("1", "4")

@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kubemodel.errors import BadInput
-from muster.fuzz.generate import generate
+from muster.fuzz.generate import gangs_may_never_rest, generate
 from muster.fuzz.shrink import shrink
 from muster.fuzz.trial import Trial, run_trial
 from muster.scenario.format import Scenario
@@ -56,8 +56,10 @@ def search(seeds: range, jobs: int, say: Callable[[str], None]) -> Findings:
 def save_failure(failure: Failure, directory: Path, *, shrunk: bool) -> None:
     """Writes the failure's scenario, and fills in its path and the details of its shrunk form."""
     scenario = generate(failure.seed)
+    # Without the step that withdraws such gangs, a smaller scenario would be restless for a good reason.
+    misleading = failure.kind == "no rest" and gangs_may_never_rest(scenario.cluster)
     # Every attempt to shrink a run that is stuck would take the whole time limit.
-    if shrunk and failure.kind != "stuck":
+    if shrunk and failure.kind != "stuck" and not misleading:
 
         def fails(candidate: Scenario) -> bool:
             trial = run_trial(candidate)

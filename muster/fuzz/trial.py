@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from muster.fuzz.generate import must_rest
 from muster.scenario.format import Scenario
 from muster.scenario.runner import simulate
 
@@ -61,7 +60,6 @@ def run_trial(scenario: Scenario, cpu_limit_s: float = CPU_LIMIT_S) -> Trial:
         return Trial(failure, "".join(traceback.format_exception(error, limit=-6, chain=False)))
     verdict = result.verdict
     counts = verdict.counts + Counter(f"fault {mark.kind}" for mark in result.marks)
-    counts["runs that never came to rest"] = int(not result.ending.settled)
     # Refused plans leave no write. A scheduler that restarts counts them from 0 again.
     counts["conflicts"] = sum(
         (status or {}).get("conflicts", 0) for status in result.ending.components.values()
@@ -69,6 +67,6 @@ def run_trial(scenario: Scenario, cpu_limit_s: float = CPU_LIMIT_S) -> Trial:
     trial = Trial(counts=counts, digest=hashlib.sha256(b"\n".join(result.history)).hexdigest())
     if verdict.violations:
         trial.failure, trial.details = verdict.violations[0].invariant, str(verdict.violations[0])
-    elif not result.ending.settled and must_rest(scenario.cluster):
+    elif not result.ending.settled:
         trial.failure, trial.details = "no rest", "\n".join(result.notes)
     return trial

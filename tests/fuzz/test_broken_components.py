@@ -11,7 +11,7 @@ from muster.fuzz.trial import run_trial
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.plugins.pod_topology_spread import PodTopologySpread
 from scheduler.plugins.taint_toleration import TaintToleration
-from scheduler.queue.hints import Happenings
+from scheduler.queue.hints import Happenings, RecentHappenings
 from scheduler.queue.nominations import Nominations
 from scheduler.queue.watchdog import Watchdog
 from scheduler.topology import Topology
@@ -45,6 +45,7 @@ SABOTAGE = {
     "nothing is rolled back": ("partial-gang", 3, stub(Watchdog, "_unsettled", [])),
     "nominations never expire": ("held-room", 31, stub(Nominations, "pod_changed")),
     "no event wakes an entry": ("progress", 0, stub(Happenings, "could_help", False)),
+    "events during an attempt are lost": ("progress", 13, stub(RecentHappenings, "could_help", False)),
 }
 
 
