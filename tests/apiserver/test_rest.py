@@ -1,6 +1,7 @@
 """What the REST front end does that a comparison of status codes does not show."""
 
 import json
+from contextlib import ExitStack
 from itertools import islice
 from random import Random
 
@@ -99,11 +100,10 @@ def test_a_watch_from_outside_the_window_ends_with_410(served, rest):
 
 
 def test_watches_end_when_the_server_stops(tmp_path):
-    served = Served(tmp_path).__enter__()
-    with served.rest.watch(PODS) as stream:
-        served.on_loop(served._stop.set)
+    with ExitStack() as outliving:
+        with Served(tmp_path) as served:
+            stream = outliving.enter_context(served.rest.watch(PODS))
         assert list(stream) == []
-    served.__exit__()
 
 
 def test_versions_convert_on_every_verb(rest):

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from kubemodel.resources import PODS
-from tests.support import bound, condition, gang, pod, pods, simulated, simulation, slots
-from wire.faults import DrainNodes, FailBinds, Kill, SlowDisk
+from tests.support import bound, condition, gang, node, pod, pods, simulated, simulation, slots
+from wire.faults import DrainNodes, FailBinds, Kill, Pause, SlowDisk
 
 PER_POD = {"AtomicGangBind": False}
 pytestmark = pytest.mark.parametrize("seed", range(3))
@@ -79,6 +79,32 @@ async def test_f4_gang_left_partly_bound_by_a_crash_is_completed_or_released(see
         await healing
         await asyncio.sleep(35)
         assert (len(await bound(sim, "first")), len(await bound(sim, "second"))) in ((4, 0), (0, 2))
+
+
+@both_bind_modes
+@pytest.mark.parametrize("kind", [Kill, Pause])
+@simulated
+async def test_members_at_permit_lose_their_room_with_their_scheduler(seed, gates, kind):
+    gates = gates | {"WorkloadSchedulingCycle": False}
+    async with simulation(seed, featureGates=gates, schedulers=2, queue={"leaseTimeout": 5}) as sim:
+        await sim.client.create(*slots(2))
+        trap = await sim.faults.inject(kind(target="scheduler", point="permit-wait", duration=60))
+        healing = asyncio.create_task(sim.faults.see_through(trap))
+        await sim.client.create(pod("lone", run_for=1))
+        await asyncio.sleep(5)
+        assert not sim.fault_table.read().fired  # A lone pod does not wait at Permit.
+        await sim.client.create(*gang("g", 3))
+        await asyncio.sleep(1)
+        struck = sim.fault_table.read().fired[trap.id].component
+        assert await bound(sim, "g") == {}
+        await sim.client.create(node("more"))
+        await asyncio.sleep(30)
+        placed = await bound(sim, "g")  # by the other one, well before the Permit timeout
+        assert sorted(placed.values()) == ["more", "n0", "n1"]
+        await healing
+        await asyncio.sleep(10)
+        assert await bound(sim, "g") == placed
+        assert (await sim.client.inspect(struck))["assumed"] == 0
 
 
 @both_bind_modes

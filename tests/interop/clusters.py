@@ -1,12 +1,17 @@
 """A real control plane, on which Muster has only the rights of examples/real-kubernetes/rbac.yaml."""
 
 import asyncio
+import base64
 import json
 from contextlib import asynccontextmanager, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
 import yaml
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from benchmarks.control_plane import ControlPlane
 from kubemodel.group import KUEUE_COUNT
@@ -15,6 +20,7 @@ from muster import second_scheduler
 from muster.cluster_config import parse_config
 from tests import support
 from tests.apiserver.served import PATIENCE_S, Rest, eventually
+from wire import tls
 from wire.kube.credentials import load_credentials
 from wire.kube.rest import connect
 
@@ -22,6 +28,7 @@ EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 PODS = "/api/v1/namespaces/default/pods"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/muster"
 GROUPS = "/apis/scheduling.x-k8s.io/v1alpha1/namespaces/default/podgroups"
+_CLIENT_AUTHORITY = tls.new_authority()
 _CLUSTER_WIDE = ("Node", "ClusterRole", "ClusterRoleBinding", "PriorityClass", "CustomResourceDefinition")
 
 
@@ -62,6 +69,24 @@ def pod_group_crd(group, version):
     }
 
 
+def client_certificate(user):
+    """As the `user` of a kubeconfig, such as kind and kubeadm write."""
+    key, now, pem = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC), serialization.Encoding.PEM
+    certificate = x509.CertificateBuilder(
+        x509.load_pem_x509_certificate(_CLIENT_AUTHORITY.certificate).subject,
+        x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, user)]),
+        key.public_key(),
+        x509.random_serial_number(),
+        now - timedelta(days=1),
+        now + timedelta(days=1),
+    ).sign(serialization.load_pem_private_key(_CLIENT_AUTHORITY.key, None), hashes.SHA256())
+    secret = key.private_bytes(
+        pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+    )
+    parts = {"client-certificate-data": certificate.public_bytes(pem), "client-key-data": secret}
+    return {name: base64.b64encode(data).decode() for name, data in parts.items()}
+
+
 async def until(check):
     """The first true result. `check` may block."""
     async with asyncio.timeout(PATIENCE_S):
@@ -100,7 +125,8 @@ class Cluster:
             )
 
     def pods(self, prefix=""):
-        found = {item["metadata"]["name"]: item for item in self.rest.get(PODS)["items"]}
+        # Without a limit, a kube-apiserver that has just started answers 429 until its cache is full.
+        found = {item["metadata"]["name"]: item for item in self.rest.get(f"{PODS}?limit=500")["items"]}
         return {name: item for name, item in found.items() if name.startswith(prefix)}
 
     def bound(self, prefix=""):
@@ -112,7 +138,9 @@ class Cluster:
         return conditions and all(item.get("reason") == "Unschedulable" for item in conditions)
 
     def events(self, name):
-        path = f"/api/v1/namespaces/default/events?fieldSelector=involvedObject.name%3D{name}"
+        """Not those of an earlier test's pod of the same name."""
+        uid = self.pods()[name]["metadata"]["uid"]
+        path = f"/api/v1/namespaces/default/events?fieldSelector=involvedObject.uid%3D{uid}"
         return {event["reason"] for event in self.rest.get(path)["items"]}
 
     def connect(self):
@@ -134,7 +162,8 @@ class Kubernetes(Cluster):
     @classmethod
     @contextmanager
     def started(cls, directory):
-        with ControlPlane(directory) as plane:
+        (directory / "clients.crt").write_bytes(_CLIENT_AUTHORITY.certificate)
+        with ControlPlane(directory, flags=[f"--client-ca-file={directory / 'clients.crt'}"]) as plane:
             kube = cls(plane)
             eventually(lambda: kube.rest.call("GET", "/api/v1/namespaces/kube-system").code == 200)
             kube.create(*yaml.safe_load_all((EXAMPLES / "real-kubernetes/rbac.yaml").read_text()))
@@ -145,9 +174,14 @@ class Kubernetes(Cluster):
 
     def kubeconfig_of(self, account):
         path = f"/api/v1/namespaces/kube-system/serviceaccounts/{account}/token"
+        return self.kubeconfig_with(
+            account, token=self.rest.ok("POST", path, {"spec": {}})["status"]["token"]
+        )
+
+    def kubeconfig_with(self, name, **user):
         config = json.loads(self.server.kubeconfig.read_text())
-        config["users"][0]["user"]["token"] = self.rest.ok("POST", path, {"spec": {}})["status"]["token"]
-        file = self.server.kubeconfig.with_name(f"{account}.kubeconfig")
+        config["users"][0]["user"] = user
+        file = self.server.kubeconfig.with_name(f"{name}.kubeconfig")
         file.write_text(json.dumps(config))
         return file
 

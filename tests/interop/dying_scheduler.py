@@ -24,7 +24,7 @@ async def checkpoint(point):
 async def main():
     async with connect(partial(load_credentials, Path(sys.argv[1]))) as rest:
         config = second_scheduler.for_real_cluster(ClusterConfig())
-        await second_scheduler.serve(rest, config, "kube-system/muster", 2, checkpoint)
+        await second_scheduler.serve(rest, config, "kube-system/muster", 60, checkpoint)
 
 
 if __name__ == "__main__":

@@ -13,9 +13,11 @@ from kubemodel.errors import ApiError, BadInput
 from kubemodel.pod import decode_pod
 from kubemodel.resources import NODES, PODS, RESOURCES
 from tests.apiserver.samples import full_pod
-from tests.support import node, pod
+from tests.interop.clusters import beside
+from tests.support import node, pod, simulated
 from wire import tls
 from wire.kube.credentials import load_credentials
+from wire.kube.election import Election
 from wire.kube.reflector import Reflector, sighting
 from wire.kube.trimming import trim
 from wire.kube.view import View
@@ -89,6 +91,37 @@ async def test_a_watch_resumes_from_a_bookmark():
     assert seen == []
 
 
+@simulated
+async def test_a_copy_that_is_cut_off_stands_down_before_its_rival_starts():
+    leases = []
+
+    class Link:
+        cut = False
+
+        async def request(self, method, path, body=None):
+            if self.cut:
+                await asyncio.Future()
+            if method != "GET":
+                leases.append(body)
+            elif not leases:
+                raise ApiError(404, "NotFound", "no such Lease")
+            return json.dumps(leases[-1]).encode()
+
+    link = Link()
+    first, second = Election(link, "a/b", "first", 15), Election(Link(), "a/b", "second", 15)
+    await first.acquire()
+    keeping = asyncio.create_task(first.keep())
+    async with beside(second.acquire()):
+        await asyncio.sleep(100)
+        assert first.held() and not second.held()
+        link.cut = True
+        await keeping
+        await asyncio.sleep(4)
+        assert not first.held() and not second.held()
+        await asyncio.sleep(4)
+        assert second.held()
+
+
 @pytest.fixture
 def kubeconfig(tmp_path):
     return write_kubeconfig(tmp_path / "config", "https://127.0.0.1:1", tls.new_authority().certificate, "t")
@@ -105,7 +138,17 @@ def test_an_exec_plugin_supplies_the_token(kubeconfig):
 
 @pytest.mark.parametrize(
     "changes",
-    [{"clusters": 3}, {"current-context": "other"}, {"clusters": [{"name": "local", "cluster": {}}]}],
+    [
+        {"clusters": 3},
+        {"current-context": "other"},
+        {"clusters": [{"name": "local", "cluster": {}}]},
+        {"users": [{"name": "local", "user": {"client-certificate": "none", "client-key": "none"}}]},
+        {
+            "users": [
+                {"name": "local", "user": {"client-certificate-data": "eA==", "client-key-data": "eA=="}}
+            ]
+        },
+    ],
 )
 def test_a_wrong_kubeconfig_is_one_line_that_names_the_file(kubeconfig, changes):
     kubeconfig.write_text(json.dumps(json.loads(kubeconfig.read_text()) | changes))

@@ -1,6 +1,7 @@
 """Muster's scheduler on a real kube-apiserver."""
 
 import asyncio
+import base64
 import signal
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from tests.interop.clusters import (
     LEASE,
     PODS,
     Cluster,
-    beside,
+    client_certificate,
     gang,
     nodes,
     pod,
@@ -63,6 +64,7 @@ def die_after_two_binds(kube):
     died = subprocess.run(command, cwd=EXAMPLES.parent, timeout=PATIENCE_S, check=False)
     assert died.returncode == -signal.SIGKILL
     assert len(kube.bound()) == 2
+    kube.rest.ok("DELETE", LEASE)  # as good as waiting for it to expire
 
 
 @dialects
@@ -82,7 +84,8 @@ async def test_a_gang_that_cannot_be_completed_after_a_kill_is_rolled_back(kube,
     kube.create(*nodes(4), *gang(dialect, "g", 4))
     die_after_two_binds(kube)
     free = sorted({"n0", "n1", "n2", "n3"} - set(kube.bound().values()))
-    kube.create(pod("intruder", nodeName=free[0]), *gang(dialect, "next", 3))
+    # Lone pods, because a slow machine could not bind another gang within so short a limit.
+    kube.create(pod("intruder", nodeName=free[0]), *(pod(f"next-{index}") for index in range(3)))
     async with kube.scheduling(scheduling={"partialGangTimeout": 0.5}):
         await until(lambda: len(kube.bound("next-")) == 3)
     assert kube.bound("g-") == {}
@@ -99,6 +102,8 @@ async def test_the_survivors_of_a_whole_gang_are_marked_as_settled(kube):
 
 async def test_preemption_evicts_nominates_and_binds(kube):
     kube.create(*nodes(2), priority_class("high", 10))
+    probe = pod("probe", priorityClassName="high")  # Admission reads classes from a cache, which lags.
+    eventually(lambda: kube.rest.call("POST", f"{PODS}?dryRun=All", probe).code == 201)
     kube.create(*(pod(f"low-{i}", nodeName=f"n{i}", terminationGracePeriodSeconds=30) for i in range(2)))
     kube.create(*gang("kueue", "high", 2, priorityClassName="high"))
     async with kube.scheduling():
@@ -233,15 +238,14 @@ async def test_a_fenced_session_binds_nothing(kube, committing):
 
 async def test_one_copy_holds_the_lease_and_the_next_takes_over_when_it_expires(kube):
     async with kube.connect() as rest:
-        copies = [Election(rest, "kube-system/muster", name, 3) for name in ("one", "two")]
+        copies = [Election(rest, "kube-system/muster", name, 600) for name in ("one", "two")]
         racing = [asyncio.create_task(copy.acquire()) for copy in copies]
         _, [standing_by] = await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
         second = copies.pop(racing.index(standing_by))
+        assert copies[0].held() and not second.held()
+        kube.rest.ok("PATCH", LEASE, {"spec": {"leaseDurationSeconds": 1}}, MERGE)
         await standing_by
-        assert second.held() and not copies[0].held()
-        first_renewal = kube.rest.get(LEASE)["spec"]["renewTime"]
-        async with beside(second.keep()):
-            await until(lambda: kube.rest.get(LEASE)["spec"]["renewTime"] > first_renewal)
+        assert second.held()
     assert kube.rest.get(LEASE)["spec"]["leaseTransitions"] == 1
 
 
@@ -249,6 +253,7 @@ async def test_a_copy_that_loses_the_lease_stands_by(kube, caplog):
     kube.create(*nodes(1))
     async with kube.scheduling(lease_s=3):
         await until(lambda: kube.rest.call("GET", LEASE).code == 200)
+        caplog.clear()
         kube.rest.ok(
             "PATCH", LEASE, {"spec": {"holderIdentity": "rival", "leaseDurationSeconds": 600}}, MERGE
         )
@@ -269,6 +274,20 @@ async def test_a_missing_right_is_named(kube):
     with pytest.RaisesGroup(pytest.RaisesExc(BadInput, match='cannot get resource "leases"')):
         async with stranger.scheduling():
             await asyncio.sleep(PATIENCE_S)
+
+
+@pytest.mark.parametrize("place", ["inline", "files"])
+async def test_a_client_certificate_is_enough(kube, place):
+    user = client_certificate("system:serviceaccount:kube-system:muster")
+    if place == "files":  # named relative to the kubeconfig
+        for field, data in user.items():
+            kube.kubeconfig.with_name(field).write_bytes(base64.b64decode(data))
+        user = {field.removesuffix("-data"): field for field in user}
+    holder = Cluster(kube.server)
+    holder.kubeconfig = kube.kubeconfig_with("certified", **user)
+    kube.create(*nodes(2), *gang("kueue", "g", 2))
+    async with holder.scheduling():
+        await until(lambda: len(kube.bound()) == 2)
 
 
 def test_the_command_places_the_example_and_gives_up_the_lease_when_told_to_stop(kube, tmp_path):

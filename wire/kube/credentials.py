@@ -29,6 +29,8 @@ def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Cre
         else:
             config.load_kube_config(str(kubeconfig), context, found, persist_config=False)  # type: ignore[no-untyped-call]
         tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
+        # From 3.13 on Python demands extensions that kubectl does not, and that older clusters' CAs lack.
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if found.cert_file:
             tls.load_cert_chain(found.cert_file, found.key_file)
     except (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError) as error:
