@@ -6,7 +6,7 @@ import io
 import re
 import sys
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from functools import lru_cache, reduce
 from pathlib import Path
@@ -49,7 +49,7 @@ _KINDS = {
     "bool": ("true or false", bool),
     "null": ("null", type(None)),
 }
-_type_info = lru_cache(msgspec.inspect.type_info)
+_type_info: Callable[[type], msgspec.inspect.Type] = lru_cache(msgspec.inspect.type_info)
 
 
 def _read_bytes(path: str | Path) -> bytes:

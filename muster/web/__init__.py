@@ -11,6 +11,7 @@ from aiohttp.typedefs import Handler
 
 from apiserver_stub.rest import OPEN_PATHS
 from apiserver_stub.service import ApiServer
+from kubemodel import resources
 from kubemodel.config import ClusterConfig
 from kubemodel.errors import ApiError, BadInput
 from muster.client import Client
@@ -22,6 +23,11 @@ from wire.transport import Unavailable
 __all__ = ["add_routes", "page_address"]
 
 PATH = "/ui"
+
+# The kind to explain a queue entry by. "podgroup" also finds the groups that have no object of their own.
+_KINDS = {resources.PODS: "pod", resources.COMPOSITES: "compositepodgroup"} | {
+    name: name for name in (resources.COSCHEDULING_GROUPS, resources.VOLCANO_GROUPS)
+}
 
 
 def page_address(url: str, token: str) -> str:
@@ -69,19 +75,17 @@ def add_routes(
         return _json(await view.state(request.query.get("layout", "")))
 
     async def explanation(request: web.Request) -> web.Response:
-        # These bring in the scheduler's modules, which the API server otherwise does without.
-        from muster.cli.explain import render
-        from muster.explain import explain
+        # It brings in the scheduler's modules, which the API server otherwise does without.
+        from muster.explain import explain, in_words
 
         resource, _, key = request.query.get("entry", "").partition("/")
         namespace, _, name = key.partition("/")
-        kind = resource if resource == "pods" or "podgroups" in resource else "podgroup"
+        kind = _KINDS.get(resource, "podgroup")
         try:
-            return _json(
-                render(await explain(client.transport, config, f"{kind}/{name.rstrip('/')}", namespace))
-            )
+            found = await explain(client.transport, config, f"{kind}/{name.rstrip('/')}", namespace)
         except (BadInput, Unavailable) as error:
-            return _json([str(error)])
+            return _json((str(error), {}))
+        return _json(in_words(found))
 
     for path, handler in ((PATH, page), (f"{PATH}/state", state), (f"{PATH}/explain", explanation)):
         app[OPEN_PATHS].add(path)

@@ -74,10 +74,11 @@ function layOut() {
   $("map").style.height = `${plan.height}px`;
 }
 
+// From green to purple: red and amber stand for trouble.
 function gangColour(name) {
   let hash = 0;
   for (const letter of name) hash = (Math.imul(hash, 31) + letter.codePointAt(0)) >>> 0;
-  return `hsl(${(hash * 137.508) % 360} 62% ${56 + (hash % 3) * 6}%)`;
+  return `hsl(${75 + ((hash * 93.58) % 245)} 62% ${56 + (hash % 3) * 6}%)`;
 }
 
 function drawMap() {
@@ -180,10 +181,10 @@ async function select(entry) {
   showWaiting();
   if (entry === null) return;
   $("explanation").replaceChildren(element("p", "Asking the scheduler…"));
-  const [first, ...lines] = await ask("explain", { entry }).catch((error) => [error.message]);
+  const [headline, sections] = await ask("explain", { entry }).catch((error) => [error.message, {}]);
   if (selected !== entry) return;
-  const rows = lines.flatMap((line) => [element("b", line.slice(0, 15).trim()), element("span", line.slice(15))]);
-  $("explanation").replaceChildren(element("p", first), ...rows);
+  const rows = Object.entries(sections).flatMap(([title, lines]) => [element("b", title), element("span", lines.join("\n"))]);
+  $("explanation").replaceChildren(element("p", headline), ...rows);
 }
 
 function showTip({ offsetX, offsetY, clientX, clientY }) {

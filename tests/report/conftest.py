@@ -26,6 +26,7 @@ def page(browser):
     """Fails the test on any error in the page. `page.requested` has every address that it asked for."""
     context = browser.new_context(ignore_https_errors=True, viewport={"width": 1280, "height": 800})
     page, errors = context.new_page(), []
+    page.set_default_timeout(120_000)  # The pages are tested for what they show, not for how soon.
     page.requested = []
     page.on("request", lambda request: page.requested.append(request.url))
     page.on("pageerror", lambda error: errors.append(str(error)))

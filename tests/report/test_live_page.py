@@ -57,12 +57,8 @@ def test_page_needs_a_token_and_its_own_opens_nothing_else(live):
             return error.code
 
     for path in ("/ui", "/ui/state", "/ui/explain"):
-        assert [status(path + query) for query in ("", "?token=", "?token=%C3%A9", f"?token={token}")] == [
-            401,
-            401,
-            401,
-            200,
-        ]
+        assert [status(path + query) for query in ("", "?token=", "?token=%C3%A9")] == [401] * 3
+        assert status(f"{path}?token={token}") == 200
     assert status("/ui", (folder / "state" / "token").read_text().strip()) == 200
     assert status(f"/api/v1/pods?token={token}", token) == 401
 
@@ -83,8 +79,10 @@ def test_page_follows_the_cluster_and_explains_a_waiting_gang(live, page):
     page.hover("#map", position={"x": 3, "y": 3})
     assert "gpu-0 in gpu-rack-0" in page.inner_text("#tip")
 
-    page.click("#waiting button:has-text('default/stuck')")
-    page.wait_for_selector("#explanation span:has-text('20 now, of 21 needed')")
+    # The page asks once for each click, so the gang must be whole and tried by then.
+    page.click("#waiting button:has-text('default/stuck'):has-text('21 pods'):has-text('unschedulable')")
+    page.wait_for_selector("#explanation b:text-is('Would fit') + span:has-text('20 now, of 21 needed')")
+    assert page.inner_text("#explanation p").startswith("podgroup/stuck in namespace default")
 
     muster("fault", "inject", "refuse-pods", f"name={MARKUP}")
     page.wait_for_selector("#faults li")
