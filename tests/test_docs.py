@@ -1,13 +1,21 @@
-"""The manual's links lead somewhere, and its commands exist with the flags and files that it gives them."""
+"""The manual's links lead somewhere, its commands have their flags and files, and its examples work."""
 
+import asyncio
+import json
 import re
-from pathlib import Path
 
 import pytest
+import yaml
 
-from muster import cli
+from muster.cli.fault import parse_fault
+from muster.cluster_config import parse_config
+from muster.manifests import apply_items, read_items
+from muster.scenario.format import Scenario
+from muster.scenario.loading import parse_scenario
+from muster.scenario.runner import simulate
+from tests.cluster.commands import ROOT, succeeds
+from tests.support import bound, simulated, simulation
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
 EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -26,16 +34,59 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), link
 
 
+def blocks(page, language):
+    found = re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert found
+    return found
+
+
 @EACH_PAGE
-def test_commands_have_their_flags_and_files(page, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "200")
+def test_commands_have_their_flags_and_files(page):
     for command, rest in re.findall(r"(?:^|`|\$ )muster ([a-z]+)([^`#|\n]*)", page.read_text(), re.MULTILINE):
         subcommand = re.findall(r"^ ([a-z]+)", rest) if command == "fault" else []
-        with pytest.raises(SystemExit) as ended:
-            cli._dispatch([command, *subcommand, "--help"])
-        manual = capsys.readouterr().out
-        assert ended.value.code == 0, command
-        for flag in re.findall(r" (--?[a-zA-Z][a-z-]*)", rest):
-            assert flag in manual, f"muster {command} {flag}"
+        flags = re.findall(
+            r"(?:^  |, )(--?[a-zA-Z][a-z-]*)", succeeds(command, *subcommand, "-h"), re.MULTILINE
+        )
+        for flag in re.findall(r" (--?[a-zA-Z][a-z-]*)", re.sub(r'"[^"]*"', "", rest)):
+            assert flag in flags, f"muster {command} {flag}"
         for path in re.findall(r" (examples/\S+)", rest):
             assert (ROOT / path).exists(), path
+
+
+def test_the_manuals_scenario_passes_and_its_fragments_load():
+    whole, *fragments = blocks("scenarios.md", "yaml") + blocks("load-testing.md", "yaml")
+    result = simulate(parse_scenario(yaml.safe_load(whole), "the manual"))
+    assert result.ok and not result.refusals and len(result.marks) == 1
+    for fragment in fragments:
+        assert parse_scenario(yaml.safe_load(fragment), "the manual") != Scenario(name="the manual")
+
+
+def test_the_manuals_profile_loads():
+    (profile,) = map(yaml.safe_load, blocks("plugins.md", "yaml"))
+    assert (
+        parse_config({"scheduling": {"configuration": profile}}, "manual").scheduling.configuration == profile
+    )
+
+
+def test_the_manuals_job_list_replays(tmp_path):
+    (tmp_path / "jobs.csv").write_text(*blocks("load-testing.md", "csv"))
+    found = json.loads(succeeds("replay", tmp_path / "jobs.csv", "--json"))
+    assert (found["jobs"], found["pods"], found["notes"]) == (2, 17, [])
+    assert found["mean_wait_s"] == pytest.approx((6 * 3600 - 90) / 2, abs=0.1)
+
+
+def test_the_manuals_faults_parse():
+    commands = re.findall(r"^muster fault inject ([^#\n]*)", blocks("faults.md", "sh")[0], re.MULTILINE)
+    assert commands
+    for kind, *settings in map(str.split, commands):
+        assert parse_fault(kind, settings).kind == kind
+
+
+@simulated
+async def test_the_example_gang_for_a_real_cluster_is_bound_whole():
+    async with simulation(nodePools=None) as sim:
+        first, second = read_items([ROOT / "examples/real-kubernetes/gang.yaml"])
+        for item, expected in ((first, []), (second, ["pair-0", "pair-1"])):
+            await apply_items(sim.client, [item])
+            await asyncio.sleep(1)
+            assert list(await bound(sim)) == expected

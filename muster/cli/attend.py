@@ -3,16 +3,27 @@
 import asyncio
 import contextvars
 import signal
+import sys
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from muster.results import text
 from muster.scenario.format import Scenario
 from muster.scenario.runner import Controls, Result, run_real, run_simulated
 from wire.virtual_loop import VirtualLoop, run_virtual
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PROGRESS_EVERY_S = 0.5
+_LONG_S = 600.0
+
+
+def warn_if_long(scenario: Scenario, way_out: str) -> None:
+    """For a run on real processes."""
+    if scenario.planned_s >= _LONG_S:
+        length = text.duration(scenario.planned_s)
+        print(f"note: on real processes a run takes {length} or more; {way_out}", file=sys.stderr)
 
 
 def attend(
@@ -45,9 +56,12 @@ async def _attend(work: Awaitable[Result], controls: Controls, say: Callable[[st
         loop.call_soon_threadsafe(controls.interrupt.set, context=contextvars.Context())
 
     def report() -> None:
+        clock = loop.unix_time if isinstance(loop, VirtualLoop) else time.time
         while not done.wait(_PROGRESS_EVERY_S):
-            if (player := controls.player) is not None:
-                say(f"{player.stage}, at {player.observer.changed_s - player.start_s:,.0f}s")
+            if (player := controls.player) is None:
+                say("starting the cluster")
+            else:
+                say(f"{player.stage}, at {text.duration(clock() - player.start_s)}")
 
     for number in _STOP_SIGNALS:
         if isinstance(loop, VirtualLoop):

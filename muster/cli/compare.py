@@ -1,7 +1,6 @@
 """`muster compare`."""
 
 import math
-import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,20 +14,18 @@ import typer
 
 from kubemodel.errors import BadInput
 from muster.cli import results
-from muster.cli.attend import attend
-from muster.cli.options import Json
+from muster.cli.attend import attend, warn_if_long
+from muster.cli.options import Json, parse_seeds
+from muster.cli.replay import load_replay
 from muster.cli.terminal import print_json, print_table, printable, progress
-from muster.cluster_config import load_config
-from muster.documents import brief
 from muster.load.overrides import parse_assignment
 from muster.load.policies import policy_settings
 from muster.results.comparison import Column, Comparison
 from muster.results.files import write_text
 from muster.results.summary import Run
 from muster.scenario.format import Scenario
-from muster.scenario.loading import is_preset, load_scenario
+from muster.scenario.loading import load_scenario, names_preset
 from muster.scenario.measuring import measure
-from muster.traces.loading import load_site, load_trace
 from muster.traces.replay import Replay, replay, settings_of
 
 app = typer.Typer()
@@ -37,6 +34,7 @@ MAX_COLUMNS = 16
 MAX_SEEDS = 100
 
 _POLICY = "policy"
+_SCENARIO_SUFFIXES = (".yaml", ".yml", ".json")
 _Axis = dict[str, dict[str, Any]]  # by the name of each choice, what it changes
 _Player = Callable[[int, Callable[[str], None]], Run]  # takes a seed, and where to report progress
 
@@ -66,38 +64,50 @@ def compare(
     report: results.Report = None,
 ) -> None:
     """Run one workload under several settings and seeds. By default, under the scenario's `variants`."""
-    results.check_outputs(report, None)
+    results.check_outputs({"--report": report}, [path, dump, nodes, config])
     given, axes = results.parse_changes(changes), _axes(vary or [], policy or [])
-    players: list[_Player]
-    if is_preset(path) or path.suffix.lower() in (".yaml", ".yml", ".json"):
-        if nodes or config or arrival_scale != 1 or (real and sim):
-            raise BadInput(
-                "a scenario takes none of --nodes, --config and --arrival-scale, and one of --sim and --real"
-            )
-        base = load_scenario(path, changes=given, dump=dump)
-        name, columns = base.name, _columns(axes or [base.variants])
-        scenarios = [load_scenario(path, changes=given | _settings(one), dump=dump) for one in columns]
-        players, seeds = [partial(_play, one, real) for one in scenarios], seeds or "0:3"
+    is_scenario = path.suffix.lower() in _SCENARIO_SUFFIXES or names_preset(path)
+    chosen = parse_seeds(seeds or ("0:3" if is_scenario else "0"))
+    if len(chosen) > MAX_SEEDS:
+        raise BadInput(f"--seeds: {len(chosen):,} seeds, where at most {MAX_SEEDS} can be compared")
+    if real and sim:
+        raise BadInput("give either --sim or --real")
+    if is_scenario:
+        if nodes or config or arrival_scale != 1:
+            raise BadInput("--nodes, --config and --arrival-scale are for traces; use --from and --set")
+        comparison, players = _of_scenario(path, axes, given, dump, real)
     else:
         if real or dump:
             raise BadInput("a trace takes neither --real nor --from; name a dump with --nodes")
-        settings, trace = load_config(config), load_trace(path)
-        site, name, columns = load_site(nodes, trace, settings), str(path), _columns(axes)
-        plan = Replay(trace=trace, site=site, config=settings, arrival_scale=arrival_scale, checked=check)
-        usual = "priority" if config is None else None
-        plans = [
-            replace(plan, policy=one.changes.get(_POLICY, usual), changes=given | _settings(one))
-            for one in columns
-        ]
-        for one in plans:
-            settings_of(one)
-        players, seeds = [partial(replay, one) for one in plans], seeds or "0:1"
-    with progress(f"Comparing {name}") as say:
-        for seed, (column, play) in product(_seeds(seeds), zip(columns, players, strict=True)):
+        plan = load_replay(path, nodes, config, arrival_scale, check)
+        comparison, players = _of_trace(plan, axes, given)
+    with progress(f"Comparing {comparison.name}") as say:
+        for seed, (column, play) in product(chosen, zip(comparison.columns, players, strict=True)):
             column.runs.append(play(seed, partial(_say, say, f"{column.name}, seed {seed}")))
-    comparison = Comparison(name, columns)
     _hand_over(comparison, as_json, report)
     sys.exit(0 if all(run.ok for run in comparison.runs) else 1)
+
+
+def _of_scenario(
+    path: Path, axes: list[_Axis], given: dict[str, Any], dump: Path | None, real: bool
+) -> tuple[Comparison, list[_Player]]:
+    base = load_scenario(path, changes=given, dump=dump)
+    columns = _columns(axes or [base.variants])
+    scenarios = [load_scenario(path, changes=given | _settings(one), dump=dump) for one in columns]
+    if real:
+        warn_if_long(base, "without --real it is in virtual time")
+    return Comparison(base.name, columns), [partial(_play, one, real) for one in scenarios]
+
+
+def _of_trace(plan: Replay, axes: list[_Axis], given: dict[str, Any]) -> tuple[Comparison, list[_Player]]:
+    columns = _columns(axes)
+    plans = [
+        replace(plan, policy=one.changes.get(_POLICY, plan.policy), changes=given | _settings(one))
+        for one in columns
+    ]
+    for one in plans:
+        settings_of(one)  # A wrong setting is refused before the first run.
+    return Comparison(plan.trace.source, columns), [partial(replay, one) for one in plans]
 
 
 def _say(say: Callable[[str], None], prefix: str, text: str) -> None:
@@ -131,6 +141,8 @@ def _axes(vary: list[str], policies: list[str]) -> list[_Axis]:
     axes: list[_Axis] = [{name: {_POLICY: name} for name in names}] if names else []
     for text in vary:
         key, values = parse_assignment(text, "--vary", several=True)
+        if key == "seed":
+            raise BadInput("--vary seed: every setting runs with the same seeds; give them with --seeds")
         words = [value if isinstance(value, str) else msgspec.json.encode(value).decode() for value in values]
         axes.append(
             {
@@ -155,12 +167,3 @@ def _columns(axes: list[_Axis]) -> list[Column]:
 def _settings(column: Column) -> dict[str, Any]:
     changes = dict(column.changes)
     return (policy_settings(str(changes.pop(_POLICY))) if _POLICY in changes else {}) | changes
-
-
-def _seeds(text: str) -> range:
-    found = re.fullmatch(r"(\d{1,18}):(\d{1,18})", text, re.ASCII)
-    if not found or not 0 < int(found[2]) - int(found[1]) <= MAX_SEEDS:
-        raise BadInput(
-            f"--seeds: invalid value {brief(text)}: expected A:B, such as 0:5, with 1 to {MAX_SEEDS} seeds"
-        )
-    return range(int(found[1]), int(found[2]))

@@ -1,6 +1,5 @@
 """`muster fuzz`: searches seeded simulations for violations."""
 
-import re
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -9,9 +8,8 @@ from typing import Annotated
 import typer
 
 from kubemodel.errors import BadInput
-from muster.cli.options import Json
+from muster.cli.options import Json, parse_seeds
 from muster.cli.terminal import print_json, print_table, printable, progress
-from muster.documents import brief
 from muster.fuzz.search import Failure, Findings, save_failure, search
 
 app = typer.Typer()
@@ -30,7 +28,7 @@ def fuzz(
     json: Json = False,
 ) -> None:
     """Run the scenario of each seed in virtual time and check it. Exits with 1 if any fails."""
-    chosen = _parse_seeds(seeds)
+    chosen = parse_seeds(seeds)
     if not 1 <= jobs <= _MAX_JOBS:
         raise BadInput(f"--jobs: invalid value {jobs}: must be from 1 to {_MAX_JOBS}")
     if out.exists() and not out.is_dir():
@@ -54,16 +52,6 @@ def fuzz(
     else:
         _print_findings(findings, by_kind, seconds)
     raise typer.Exit(1 if findings.violations else 0)
-
-
-def _parse_seeds(text: str) -> range:
-    found = re.fullmatch(r"([0-9]{1,15})(?::([0-9]{1,15}))?", text.strip())
-    seeds = range(int(found[1]), int(found[2] or int(found[1]) + 1)) if found else range(0)
-    if not seeds:
-        raise BadInput(
-            f"--seeds: invalid value {brief(text)}: give one seed, or A:B with A below B, as in 0:100"
-        )
-    return seeds
 
 
 def _print_findings(findings: Findings, by_kind: dict[str, list[Failure]], seconds: float) -> None:

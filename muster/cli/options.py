@@ -1,9 +1,13 @@
 """Options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from kubemodel.errors import BadInput
+from muster.documents import brief
 
 DEFAULT_STATE = Path(".muster")
 
@@ -12,3 +16,14 @@ State = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")]
 Namespace = Annotated[str, typer.Option("--namespace", "-n", help="The namespace.")]
+
+
+def parse_seeds(text: str) -> range:
+    """One seed, or A:B: from A up to but not including B."""
+    found = re.fullmatch(r"([0-9]{1,15})(?::([0-9]{1,15}))?", text.strip())
+    seeds = range(int(found[1]), int(found[2] or int(found[1]) + 1)) if found else range(0)
+    if not seeds:
+        raise BadInput(
+            f"--seeds: invalid value {brief(text)}: give one seed, or A:B with A below B, as in 0:5"
+        )
+    return seeds

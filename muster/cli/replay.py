@@ -1,6 +1,7 @@
 """`muster replay`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -25,9 +26,7 @@ def replay(
     ],
     nodes: results.Nodes = None,
     arrival_scale: results.ArrivalScale = 1.0,
-    policy: Annotated[
-        str | None, typer.Option(metavar="NAME", help="priority (default), fifo, largest-first or backfill.")
-    ] = None,
+    policy: results.Policy = None,
     config: results.Config = None,
     changes: results.Changes = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides between equally good nodes.")] = 0,
@@ -37,17 +36,9 @@ def replay(
     report: results.Report = None,
 ) -> None:
     """Replay a trace in virtual time."""
-    results.check_outputs(report, csv)
-    settings, trace = load_config(config), load_trace(path)
-    plan = replaying.Replay(
-        trace=trace,
-        site=load_site(nodes, trace, settings),
-        config=settings,
-        policy="priority" if policy is None and config is None else policy,
-        changes=results.parse_changes(changes),
-        arrival_scale=arrival_scale,
-        checked=check,
-    )
+    results.check_outputs({"--report": report, "--csv": csv}, [path, nodes, config])
+    plan = load_replay(path, nodes, config, arrival_scale, check)
+    plan = replace(plan, policy=policy or plan.policy, changes=results.parse_changes(changes))
     with progress(f"Replaying {path}") as say:
         run = replaying.replay(plan, seed, say)
     results.write_outputs(run, report, csv)
@@ -64,3 +55,18 @@ def replay(
         results.print_results(run)
         results.print_findings(run)
     sys.exit(0 if run.ok else 1)
+
+
+def load_replay(
+    path: Path, nodes: str | None, config: Path | None, arrival_scale: float, check: bool
+) -> replaying.Replay:
+    """From the options that `compare` has too."""
+    settings, trace = load_config(config), load_trace(path)
+    return replaying.Replay(
+        trace=trace,
+        site=load_site(nodes, trace, settings),
+        config=settings,
+        policy="priority" if config is None else None,
+        arrival_scale=arrival_scale,
+        checked=check,
+    )

@@ -1,14 +1,17 @@
 """What `run`, `replay` and `compare` share: their options, and how they hand results over."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from kubemodel.errors import BadInput
 from muster.cli.terminal import print_table, printable
 from muster.load.overrides import parse_assignment
 from muster.results import text
-from muster.results.files import check_writable, jobs_csv, write_text
+from muster.results.files import jobs_csv, write_text
 from muster.results.summary import Run
 
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report with charts.")]
@@ -30,6 +33,9 @@ Nodes = Annotated[
 ArrivalScale = Annotated[
     float, typer.Option(metavar="X", help="Multiplies submit times: 0.5 doubles the load.")
 ]
+Policy = Annotated[
+    str | None, typer.Option(metavar="NAME", help="priority, fifo, largest-first or backfill.")
+]
 Config = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help="A cluster.yaml.")]
 Check = Annotated[bool, typer.Option("--check", help="Have the checker judge the replay. Slower.")]
 
@@ -38,9 +44,17 @@ def parse_changes(assignments: list[str] | None) -> dict[str, Any]:
     return dict(parse_assignment(one, "--set") for one in assignments or ())
 
 
-def check_outputs(report: Path | None, csv: Path | None) -> None:
-    check_writable("--report", report)
-    check_writable("--csv", csv)
+def check_outputs(outputs: dict[str, Path | None], inputs: Iterable[Path | str | None]) -> None:
+    """Before the run, so that neither its work nor one of its inputs is lost to a slip."""
+    taken = {os.path.realpath(path): "an input" for path in inputs if path is not None}
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        if os.path.isdir(path) or not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
+            raise BadInput(f"{option} {path}: is not a place where a file can be written")
+        if other := taken.get(os.path.realpath(path)):
+            raise BadInput(f"{option} {path}: would overwrite {other}")
+        taken[os.path.realpath(path)] = f"the file of {option}"
 
 
 def write_outputs(run: Run, report: Path | None, csv: Path | None) -> None:

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from muster.results import text
 from muster.results.collector import JobRecord
@@ -43,6 +43,7 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _WIDTH = 10
+_LEGEND_CHARS = 110
 _MAX_TIMELINE_JOBS = 60
 _MAX_NAMED_FAULTS = 8
 _MAX_MARKED_FAULTS = 200
@@ -107,12 +108,12 @@ def compared_over_time(figure: Figure, comparison: Comparison) -> float:
 @_chart
 def waits(figure: Figure, run: Run) -> float:
     classes = _classes(run)
-    if not run.results["jobs"]["started"]:
+    if not (run.results["jobs"]["started"] and any(run.results["time_went_pod_s"].values())):
         return 0
     shares, phases = figure.subplots(1, 2, width_ratios=[2, 1])
     _wait_shares(shares, {name: [job for job in run.jobs if job.job_class == name] for name in classes})
     went = run.results["time_went_pod_s"]
-    total_s = sum(went.values()) or 1
+    total_s = sum(went.values())
     bars = phases.barh(list(went), [seconds / total_s for seconds in went.values()], color=_COLOURS[7])
     phases.bar_label(bars, [text.percent(seconds / total_s) for seconds in went.values()], padding=3)
     _bar_axes(phases, "Where the pods' waiting time went", 1.25)
@@ -199,7 +200,8 @@ def _classes(run: Run) -> dict[str, str]:
 def _legend(figure: Figure, colours: Mapping[str, str]) -> None:
     handles = [Line2D([], [], color=colour, lw=6) for colour in colours.values()]
     labels = [f" {_label(name, 44)}" for name in colours]
-    columns = max(110 // (max(map(len, labels)) + 6), 1)
+    widths = [len(label) + 6 for label in labels]
+    columns = len(labels) if sum(widths) <= _LEGEND_CHARS else max(_LEGEND_CHARS // max(widths), 1)
     figure.legend(handles, labels, loc="outside upper right", ncols=columns, handlelength=0.8)
 
 
@@ -228,11 +230,12 @@ def _finish_over_time(use: Axes, queue: Axes, run: Run, unit_s: float) -> None:
     use.set(title=f"{text.resource_word(run.results['usage']['resource'])}s", ylim=(0, 1.02))
     use.yaxis.set_major_formatter(PercentFormatter(1))
     queue.set(title="Waiting pods", ylim=(0, max(queue.get_ylim()[1], 1)))
+    queue.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
     _mark_faults(use, run, unit_s)
     _mark_faults(queue, run, unit_s)
     for index, fault in enumerate(run.faults[:_MAX_NAMED_FAULTS]):
         place = (fault["at_s"] / unit_s, 0.97 - 0.14 * (index % 4))
-        label = _label(f" {fault['kind']} {fault['target']}", 40)
+        label = "\N{NO-BREAK SPACE}" + _label(f"{fault['kind']} {fault['target']}", 40)
         queue.annotate(
             label, place, xycoords=("data", "axes fraction"), color=_RED, va="top", in_layout=False
         )

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 from pathlib import Path
 
 from kubemodel.errors import BadInput
@@ -11,12 +10,6 @@ from muster.results.usage import unit_of
 
 # A spreadsheet runs a cell that starts with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-
-
-def check_writable(option: str, path: Path | None) -> None:
-    """Before the run, so that no work is lost to a slip."""
-    if path is not None and (path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK)):
-        raise BadInput(f"{option} {path}: is not a place where a file can be written")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -30,19 +23,8 @@ def jobs_csv(run: Run) -> str:
     resource = run.results["usage"]["resource"]
     unit, text = unit_of(resource), io.StringIO()
     writer = csv.writer(text)
-    header = [
-        "name",
-        "class",
-        "pods",
-        "priority",
-        resource,
-        "arrival_s",
-        "start_s",
-        "end_s",
-        "wait_s",
-        "outcome",
-    ]
-    header += ["resubmits", "evicted_pods", "victims", "lost_resource_s", *run.levels, "nodes"]
+    header = ["name", "class", "pods", "priority", resource, "arrival_s", "start_s", "end_s", "wait_s"]
+    header += ["outcome", "resubmits", "evicted_pods", "victims", "lost_resource_s", *run.levels, "nodes"]
     writer.writerow(map(_as_text, header))
     for job in run.jobs:
         writer.writerow(

@@ -14,6 +14,7 @@ from muster.results.usage import Series, unit_of
 
 FORMAT_VERSION = 1
 
+_AT_ONCE_S = 0.5
 _SIZE_BANDS = ((1, "1"), (4, "2-4"), (16, "5-16"), (64, "17-64"), (256, "65-256"), (float("inf"), "257+"))
 
 
@@ -67,6 +68,7 @@ def summarise(collector: Collector, metrics: str) -> dict[str, Any]:
     for job in jobs:
         classes.setdefault(job.job_class, []).append(job)
         sizes[next(band for most, band in _SIZE_BANDS if job.size <= most)].append(job)
+    at_once = not jobs or jobs[-1].arrival_s - jobs[0].arrival_s < _AT_ONCE_S
     unit = unit_of(collector.resource)
     return {
         "seconds": round(collector.usage.time_s, 3),
@@ -84,7 +86,7 @@ def summarise(collector: Collector, metrics: str) -> dict[str, Any]:
         "usage": {
             "resource": collector.resource,
             "utilisation": _ratio(areas.used, areas.capacity),
-            "utilisation_while_arriving": _ratio(*collector.at_last_arrival),
+            "utilisation_while_arriving": None if at_once else _ratio(*collector.at_last_arrival),
             "fragmentation": _ratio(areas.stranded, areas.capacity - areas.used),
             "held_idle": _ratio(areas.held, areas.capacity),
         },

@@ -1,5 +1,6 @@
 """A run's figures in words and tables, which the terminal and the report share."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from muster.results.summary import Run
@@ -29,6 +30,10 @@ def number(value: float | None) -> str:
     return "-" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
@@ -56,37 +61,46 @@ def verdict(run: Run) -> str:
 
 
 def facts(run: Run) -> list[tuple[str, str]]:
+    """A figure that the run gives no ground for is left out."""
     results = run.results
     usage, evictions, went = results["usage"], results["evictions"], results["time_went_pod_s"]
-    word = resource_word(usage["resource"])
-    jobs = ", ".join(f"{count:,} {state}" for state, count in results["jobs"].items() if state != "started")
-    waited_s = sum(went.values())
-    shares = [
-        f"{percent(seconds / waited_s)} {phase}"
-        for phase, seconds in went.items()
-        if seconds > waited_s / 2000
-    ]
-    spread = [
-        f"{percent(found['in_one'])} in one {level.rpartition('/')[2].removeprefix('topology-')}"
-        f" (mean {number(found['mean_domains'])})"
-        for level, found in results["topology"].items()
-    ]
-    arriving = usage["utilisation_while_arriving"]
+    word, waited_s = resource_word(usage["resource"]), sum(went.values())
     lines = {
-        "jobs": jobs,
-        "throughput": f"{results['pods']['bound']:,} pods bound, {rate(results['throughput']['pods_per_s'])}",
-        "time went": ", ".join(shares),
-        f"{word} use": percent(usage["utilisation"])
-        + ("" if arriving is None else f" ({percent(arriving)} while jobs arrived)"),
-        "idle room": f"{percent(usage['fragmentation'])} of it on partly used nodes;"
-        f" {percent(usage['held_idle'])} of all {word}s held for waiting pods",
-        "gang spread": ", ".join(spread),
-        "evictions": f"{evictions['pods']:,} pods ({evictions['wasted']:,} in vain),"
-        f" {evictions['resubmits']:,} resubmissions,"
-        f" {number(evictions['lost_resource_s'] / 3600)} {word}-hours lost",
-        "checker": verdict(run),
+        "jobs": [f"{count:,} {state}" for state, count in results["jobs"].items() if state != "started"],
+        "throughput": [
+            f"{counted(results['pods']['bound'], 'pod')} bound",
+            *_known("{}", rate, results["throughput"]["pods_per_s"]),
+        ],
+        "time went": [
+            f"{percent(seconds / waited_s)} {phase}"
+            for phase, seconds in went.items()
+            if seconds > waited_s / 2000
+        ],
+        f"{word} use": [
+            *_known("{}", percent, usage["utilisation"]),
+            *_known("{} while jobs arrived", percent, usage["utilisation_while_arriving"]),
+        ],
+        "idle room": [
+            *_known("{} of it on partly used nodes", percent, usage["fragmentation"]),
+            *_known(f"{{}} of all {word}s held for waiting pods", percent, usage["held_idle"]),
+        ],
+        "gang spread": [
+            f"{percent(found['in_one'])} in one {level.rpartition('/')[2].removeprefix('topology-')}"
+            f" (mean {number(found['mean_domains'])})"
+            for level, found in results["topology"].items()
+        ],
+        "evictions": [
+            f"{counted(evictions['pods'], 'pod')} ({evictions['wasted']:,} in vain)",
+            counted(evictions["resubmits"], "resubmission"),
+            f"{number(evictions['lost_resource_s'] / 3600)} {word}-hours lost",
+        ],
+        "checker": [verdict(run)],
     }
-    return [(label, text) for label, text in lines.items() if text]
+    return [(label, ", ".join(parts)) for label, parts in lines.items() if parts]
+
+
+def _known(template: str, show: Callable[[float], str], value: float | None) -> list[str]:
+    return [] if value is None else [template.format(show(value))]
 
 
 def waits(results: dict[str, Any]) -> Table:

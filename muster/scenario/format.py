@@ -76,5 +76,16 @@ class Scenario(Section, frozen=True, kw_only=True):
     expect: list[Expectation] = []  # at the end
 
     @property
+    def planned_s(self) -> float:
+        """The time of the last thing that the file plans. No run is shorter by much."""
+        return max(
+            self.duration or 0,
+            *(step.at for step in self.timeline),
+            *(gangs.at + (gangs.count - 1) * gangs.every for gangs in self.gangs),
+            *(one.arrivals.at + (one.arrivals.duration or 0) for one in self.jobs if not one.arrivals.count),
+            0,
+        )
+
+    @property
     def until_finished(self) -> bool:
         return self.until == "finished" or (self.until is None and bool(self.jobs))

@@ -1,6 +1,6 @@
-"""Reads a scenario, and refuses before anything starts what could only go wrong later."""
+"""Reads and writes scenario files."""
 
-import math
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,31 +8,16 @@ from typing import Any
 from msgspec import NODEFAULT, Struct
 from msgspec.structs import fields, replace
 
-from kubemodel import resources
-from kubemodel.config import ClusterConfig
 from kubemodel.errors import BadInput
 from kubemodel.resources import Manifest
 from muster.cluster_config import load_config, resolve_config
 from muster.documents import brief, convert, dump_yaml, load_document, nearest, source_name, to_plain
-from muster.faults.validation import check_fault, check_kind
-from muster.host import component_names
-from muster.load.gangs import gang_manifests, gang_names
-from muster.load.overrides import overridden
-from muster.load.synthetic import expected_pods, sample_gangs
-from muster.manifests import apply_items, read_items
-from muster.scenario.format import FORMAT_VERSION, Expectation, Range, Scenario, Step
-from muster.scenario.workload import actions
-from muster.simulation import Simulation
-from wire import operations
-from wire.faults import NodeFault
-from wire.generated.apiserver_pb2 import Operation
-from wire.transport import CONTROLLERS
-from wire.virtual_loop import run_virtual
+from muster.faults.validation import check_kind
+from muster.load.overrides import CLUSTER_KEYS, overridden
+from muster.scenario.checks import check_scenario
+from muster.scenario.format import FORMAT_VERSION, Scenario
 
-MAX_GENERATED_PODS = 2_000_000
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "load/presets").glob("*.yaml"))}
-
-_MADE_LATER = (resources.PODS, resources.POD_GROUPS, resources.WORKLOADS)
 
 
 def load_scenario(
@@ -47,26 +32,40 @@ def load_scenario(
     An outside scheduler replaces Muster's. `changes` are settings by their path. The objects of `dump`
     replace the node pools.
     """
-    data = {"preset": str(path)} if is_preset(path) else load_document(path)
     source, directory = source_name(path), Path(path).parent
-    if isinstance(data, dict):
-        data = overridden(_prepare(data, source, directory), changes or {}, in_scenario=True)
-        if dump is not None:
-            data = overridden(data, {"nodePools": []}, in_scenario=True)
-            if isinstance(manifests := data.setdefault("manifests", []), list):
-                manifests.insert(0, str(dump.absolute()))
+    data = overridden(_expand(_read(path), source, directory), changes or {}, in_scenario=True)
+    if dump is not None:
+        data = overridden(data, {"nodePools": []}, in_scenario=True)
+        if isinstance(manifests := data.get("manifests") or [], list):
+            data["manifests"] = [str(dump.absolute()), *manifests]
     return parse_scenario(data, source, directory, outside_scheduler=outside_scheduler)
 
 
-def is_preset(path: str | Path) -> bool:
-    return str(path) in PRESETS and not Path(path).is_file()
+def _read(path: str | Path) -> dict[str, Any]:
+    if names_preset(path):
+        if str(path) not in PRESETS:
+            raise BadInput(f"{path}: is neither a file nor a preset; {nearest(str(path), PRESETS)}")
+        return {"preset": str(path)}
+    data = load_document(path)
+    if not data:
+        raise BadInput(f"{source_name(path)}: is empty")
+    if not isinstance(data, dict):
+        raise BadInput(
+            f"{source_name(path)}: is no scenario, which is a mapping; traces go to `muster replay`"
+        )
+    return data
+
+
+def names_preset(path: str | Path) -> bool:
+    """A bare word that is no file can only be meant as one."""
+    return str(path).replace("-", "").isalnum() and not os.path.isfile(path)
 
 
 def parse_scenario(
-    data: Any, source: str, directory: Path = Path(), *, outside_scheduler: bool = False
+    data: dict[str, Any], source: str, directory: Path = Path(), *, outside_scheduler: bool = False
 ) -> Scenario:
-    if isinstance(data, dict):
-        data = _prepare(data, source, directory)
+    data = _expand(data, source, directory)
+    _check_keys(data, source)
     scenario = convert(data, Scenario, source)
     cluster = replace(scenario.cluster, schedulers=0) if outside_scheduler else scenario.cluster
     scenario = replace(
@@ -77,18 +76,41 @@ def parse_scenario(
         timeline=[replace(step, apply=_rooted(step.apply, directory)) for step in scenario.timeline],
     )
     try:
-        _check_gangs(scenario)
-        check_jobs(scenario)
-        _check_times(scenario)
-        _check_expectations(scenario.expect, "expect")
-        if scenario.cluster.scheduling.configuration is not None:
-            from scheduler.configuration import load_profiles  # slow to import
-
-            load_profiles(scenario.cluster)
-        run_virtual(_rehearse(scenario))
+        check_scenario(scenario)
     except BadInput as error:
         raise BadInput(f"{source}: {error}") from None
     return scenario
+
+
+def _expand(data: dict[str, Any], source: str, directory: Path) -> dict[str, Any]:
+    """With the contents of the preset and of the cluster's file in place of their names."""
+    if "preset" in data:
+        if (preset := str(data["preset"])) not in PRESETS:
+            raise BadInput(f"{source}: preset: unknown preset {brief(preset)}; {nearest(preset, PRESETS)}")
+        data = load_document(PRESETS[preset]) | {key: value for key, value in data.items() if key != "preset"}
+    if isinstance(data.get("cluster"), str):
+        return data | {"cluster": to_plain(load_config(directory / data["cluster"]))}
+    return data
+
+
+def _check_keys(data: dict[str, Any], source: str) -> None:
+    """The mistakes for which the conversion's own message would not help."""
+    if (version := data.get("formatVersion", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise BadInput(
+            f"{source}: formatVersion: {brief(version)} is not the one that Muster reads, {FORMAT_VERSION}"
+        )
+    if "apiVersion" in data and "kind" in data:
+        raise BadInput(f"{source}: is a manifest and no scenario; list it under a scenario's `manifests`")
+    if misplaced := next((key for key in data if key in CLUSTER_KEYS), None):
+        raise BadInput(f"{source}: {misplaced}: is a key of cluster.yaml; a scenario has it under `cluster`")
+    timeline = data.get("timeline")
+    for index, step in enumerate(timeline if isinstance(timeline, list) else ()):
+        if isinstance(step, dict):
+            check_kind(step.get("fault"), f"{source}: timeline[{index}].fault.")
+
+
+def _rooted(items: list[Manifest | str], directory: Path) -> list[Manifest | str]:
+    return [str((directory / item).absolute()) if isinstance(item, str) else item for item in items]
 
 
 def dump_scenario(scenario: Scenario) -> str:
@@ -107,131 +129,3 @@ def _given(value: Any) -> Any:
         if getattr(value, field.name) != default:
             plain[field.encode_name] = _given(getattr(value, field.name))
     return plain
-
-
-def _prepare(data: dict[str, Any], source: str, directory: Path) -> dict[str, Any]:
-    if (version := data.get("formatVersion", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise BadInput(
-            f"{source}: formatVersion: {brief(version)} is not the one that Muster reads, {FORMAT_VERSION}"
-        )
-    if "apiVersion" in data and "kind" in data:
-        raise BadInput(f"{source}: is a manifest and no scenario; list it under a scenario's `manifests`")
-    if "preset" in data:
-        if (preset := str(data["preset"])) not in PRESETS:
-            raise BadInput(f"{source}: preset: unknown preset {brief(preset)}; {nearest(preset, PRESETS)}")
-        data = load_document(PRESETS[preset]) | {key: value for key, value in data.items() if key != "preset"}
-    timeline = data.get("timeline")
-    for index, step in enumerate(timeline if isinstance(timeline, list) else ()):
-        check_kind(
-            step.get("fault") if isinstance(step, dict) else None, f"{source}: timeline[{index}].fault."
-        )
-    if isinstance(data.get("cluster"), str):
-        return data | {"cluster": to_plain(load_config(directory / data["cluster"]))}
-    return data
-
-
-def _rooted(items: list[Manifest | str], directory: Path) -> list[Manifest | str]:
-    return [str((directory / item).absolute()) if isinstance(item, str) else item for item in items]
-
-
-def _check_gangs(scenario: Scenario) -> None:
-    total = sum(gangs.size * gangs.count for gangs in scenario.gangs)
-    if total > MAX_GENERATED_PODS:
-        raise BadInput(f"gangs: {total:,} pods in all, where at most {MAX_GENERATED_PODS:,} may be generated")
-    taken: set[str] = set()
-    for index, gangs in enumerate(scenario.gangs):
-        if (gangs.min_count or 0) > gangs.size:
-            raise BadInput(
-                f"gangs[{index}].minCount: invalid value {gangs.min_count}: more than the size, {gangs.size}"
-            )
-        if clash := taken.intersection(gang_names(gangs)):
-            raise BadInput(f"gangs[{index}].name: an earlier entry also makes a gang {brief(min(clash))}")
-        taken.update(gang_names(gangs))
-
-
-def check_jobs(scenario: Scenario) -> None:
-    """Raises BadInput."""
-    if (total := expected_pods(scenario.jobs, scenario.rate_scale)) > MAX_GENERATED_PODS:
-        raise BadInput(
-            f"jobs: about {total:,.0f} pods, where at most {MAX_GENERATED_PODS:,} may be generated"
-        )
-    names = [gangs.name for gangs in scenario.gangs]
-    for index, job_class in enumerate(scenario.jobs):
-        if job_class.name in names:
-            raise BadInput(f"jobs[{index}].name: {brief(job_class.name)} is taken by another entry")
-        names.append(job_class.name)
-
-
-def _check_times(scenario: Scenario) -> None:
-    def within(field: str, time_s: float) -> None:
-        if scenario.duration is not None and time_s > scenario.duration:
-            raise BadInput(
-                f"{field}: reaches {time_s:g}s, after the scenario's duration of {scenario.duration:g}s"
-            )
-
-    for index, gangs in enumerate(scenario.gangs):
-        within(f"gangs[{index}].at", gangs.at + (gangs.count - 1) * gangs.every)
-    for index, step in enumerate(scenario.timeline):
-        if step == Step(at=step.at):
-            raise BadInput(
-                f"timeline[{index}]: does nothing; add fault, heal, apply, patch, delete or expect"
-            )
-        within(f"timeline[{index}].at", step.at)
-        if step.fault is not None:
-            within(f"timeline[{index}].fault.for", step.at + (step.fault.duration or 0))
-        _check_expectations(step.expect, f"timeline[{index}].expect")
-
-
-def _check_expectations(expectations: list[Expectation], field: str) -> None:
-    for index, expectation in enumerate(expectations):
-        amounts = {**expectation.amounts(), **expectation.domains}
-        if not amounts:
-            raise BadInput(f"{field}[{index}]: expects nothing; add a count such as `running: 4`")
-        for name, amount in amounts.items():
-            low, high = (amount.min, amount.max) if isinstance(amount, Range) else (amount, amount)
-            if low < 0 or (high is not None and high < low):
-                raise BadInput(
-                    f"{field}[{index}].{name}: invalid value {brief(to_plain(amount))}: no count is that"
-                )
-
-
-async def _rehearse(scenario: Scenario) -> None:
-    """Makes the scenario's writes on an API server of its own, to see which would be refused."""
-    config = ClusterConfig(node_pools=scenario.cluster.node_pools, node_agents=0, schedulers=0)
-    # The gangs of one entry differ only in their names, of which the last is the longest.
-    samples = [
-        replace(gangs, name=gang_names(gangs)[-1], count=1, size=min(gangs.size, 2))
-        for gangs in scenario.gangs
-    ]
-    faults = sorted((step.at, index) for index, step in enumerate(scenario.timeline) if step.fault)
-    async with Simulation(config) as sim:
-        sim.pause(CONTROLLERS)  # A Job would make all of its pods.
-
-        async def check_faults_before(time_s: float) -> None:
-            while faults and faults[0][0] < time_s:
-                index = faults.pop(0)[1]
-                fault = scenario.timeline[index].fault
-                assert fault is not None
-                nodes = await sim.client.list(resources.NODES) if isinstance(fault, NodeFault) else []
-                check_fault(fault, component_names(scenario.cluster), nodes, f"timeline[{index}].fault.")
-
-        for action in actions(replace(scenario, gangs=samples)):
-            await check_faults_before(action.at_s)
-            if isinstance(action.writes, str):
-                await apply_items(sim.client, read_items([action.writes]))
-                continue
-            for index, error in (await sim.client.try_write(action.writes)).items():
-                operation = action.writes[index]
-                # Pods and groups may be made by a controller, or be among the gangs that were left out.
-                made_later = (
-                    operation.verb in (Operation.PATCH, Operation.DELETE)
-                    and operation.resource in _MADE_LATER
-                )
-                if not (error.code == 404 and made_later):
-                    raise BadInput(f"{action.field}: {error.message}")
-        await check_faults_before(math.inf)
-        for index, job_class in enumerate(scenario.jobs):
-            for number, gang in enumerate(sample_gangs(job_class, f"jobs[{index}]")):
-                manifests = gang_manifests(replace(gang, size=1), f"{job_class.name}-{number:07}-r00000")
-                for error in (await sim.client.try_write(map(operations.create, manifests))).values():
-                    raise BadInput(f"jobs[{index}]: {error.message}")

@@ -39,7 +39,7 @@ def measure(scenario: Scenario, result: Result) -> Run:
         series=collector.usage.series(),
         checker=result.verdict.to_plain(),
         faults=_faults(result),
-        notes=result.notes,
+        notes=[*result.notes, result.why_waiting] if result.why_waiting else result.notes,
         unmet=result.unmet,
     )
 

@@ -41,6 +41,19 @@ class Observer:
             "failed": sum(pod.phase == "Failed" for pod in pods),
         }
 
+    def why_waiting(self) -> str:
+        """Of the commonest kind of pod that waits. Empty if none does."""
+        kinds: dict[str, list[Pod]] = {}
+        for pod in self.pods():
+            if pod.waiting:
+                kinds.setdefault(f"{pod.shape.scheduler_name} {pod.shape.requests}", []).append(pod)
+        if not kinds:
+            return ""
+        pod = max(kinds.values(), key=len)[0]
+        untried = f'the scheduler "{pod.shape.scheduler_name}" has not tried it'
+        why = (pod.condition("PodScheduled") or {}).get("message") or untried
+        return f"pods still waiting: {sum(map(len, kinds.values())):,}, such as {pod.key}: {why}"
+
     def has_stopping_pods(self) -> bool:
         found = self.informer.objects[resources.PODS].values()
         return any(decode_pod(data).holds_room for data in found if b'"deletionTimestamp"' in data)

@@ -185,14 +185,16 @@ class Player:
             await self._driver.wait_arrived()
         await self._finish_timed(faults)
         if self._table.read().active:
-            since_s = now_s()
-            while (
-                end_s := min(
-                    max(self.observer.changed_s, since_s) + self._quiet_s(), since_s + _OPEN_FAULTS_S
-                )
-            ) > now_s():
-                await self.observer.changed.wait(end_s - now_s())
-        return await self._finish_timed(faults)
+            await self._wait_quiet(_OPEN_FAULTS_S)
+        return await self._finish_timed(faults)  # One that lay in wait may have struck meanwhile.
+
+    async def _wait_quiet(self, longest_s: float) -> None:
+        since_s = now_s()
+        while True:
+            end_s = min(max(self.observer.changed_s, since_s) + self._quiet_s(), since_s + longest_s)
+            if end_s <= now_s():
+                return
+            await self.observer.changed.wait(end_s - now_s())
 
     async def _finish_timed(self, faults: dict[int, asyncio.Task[None]]) -> None:
         for active in self._injected:

@@ -33,6 +33,7 @@ class Result:
     verdict: Verdict
     marks: list[FaultMark]  # the faults that struck
     pods: dict[str, int]  # at the end, by state
+    why_waiting: str  # empty if no pod waits at the end
     unmet: list[str]  # expectations
     refusals: list[str]  # of the scenario's own writes
     notes: list[str]
@@ -128,6 +129,7 @@ def _judge(
         verdict=check(parse_history(lines)),
         marks=marks,
         pods=player.observer.counts(),
+        why_waiting=player.observer.why_waiting(),
         unmet=player.unmet,
         refusals=player.refusals,
         notes=player.notes,

@@ -3,8 +3,10 @@
 import contextlib
 import io
 import json
+import math
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -26,6 +28,9 @@ def muster(*arguments, stdin=""):
     """In this process, which saves starting an interpreter."""
     out, err, status = io.StringIO(), io.StringIO(), 0
     with (
+        mock.patch(
+            "muster.cli.terminal._LOG_EVERY_S", math.inf
+        ),  # or a slow machine would add progress lines
         mock.patch.multiple(
             sys,
             argv=["muster", *map(str, arguments)],
@@ -39,6 +44,15 @@ def muster(*arguments, stdin=""):
         except SystemExit as exit:
             status = exit.code
     return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
+
+
+def start(*arguments, **options):
+    """As a process of its own, which heeds SIGINT even if the tests were started to ignore it."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen([*MUSTER, *arguments], **options)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
 
 
 def succeeds(*arguments, **options):

@@ -25,6 +25,7 @@ from tests.cluster.commands import (
     eventually,
     program,
     refusal,
+    start,
     succeeds,
 )
 from tests.support import gang
@@ -59,7 +60,9 @@ def test_up_reopens_the_data_under_other_gates(state, tmp_path):
 
     processes = cluster_processes(state)
     os.kill(components(state)["apiserver"]["pid"], signal.SIGSTOP)
-    assert {name: one["state"] for name, one in components(state).items()} == {
+    # On a loaded machine, one that is well may miss a deadline too.
+    found = eventually(lambda: (now := components(state))["controllers"]["status"] and now)
+    assert {name: one["state"] for name, one in found.items()} == {
         "apiserver": "no answer",
         "controllers": "ready",
     }
@@ -87,7 +90,7 @@ def test_up_reopens_the_data_under_other_gates(state, tmp_path):
     ],
 )
 def test_no_signal_leaves_a_process_behind(state, smallest, target, number, status):
-    with subprocess.Popen([*MUSTER, "up", "--state", state], stdout=subprocess.PIPE, text=True) as up:
+    with start("up", "--state", state, stdout=subprocess.PIPE, text=True) as up:
         assert "ready" in up.stdout.readline()
         processes = cluster_processes(state)
         os.kill(components(state)["controllers"]["pid"], signal.SIGSTOP)
@@ -102,7 +105,7 @@ def test_no_signal_leaves_a_process_behind(state, smallest, target, number, stat
 
 @pytest.mark.cluster
 def test_an_interrupted_start_leaves_no_process_behind(state, smallest):
-    with subprocess.Popen([*MUSTER, "up", "--detach", "--state", state]) as up:
+    with start("up", "--detach", "--state", state) as up:
         eventually(lambda: len(psutil.Process(up.pid).children(recursive=True)) > 2)
         processes = psutil.Process(up.pid).children(recursive=True)
         up.send_signal(signal.SIGINT)

@@ -5,11 +5,11 @@ import pytest
 
 from kubemodel.errors import BadInput
 from muster.documents import dump_yaml, parse_documents
-from muster.load.rate_search import p99_s, search
 from muster.load.synthetic import draw_jobs
 from muster.results.usage import Usage
 from muster.scenario.loading import PRESETS, load_scenario, parse_scenario
 from muster.scenario.measuring import measure
+from muster.scenario.rate_search import p99_s, search
 from muster.scenario.runner import Controls, run_simulated
 from tests.support import node, pod
 from wire.virtual_loop import run_virtual
@@ -88,6 +88,7 @@ jobs:
         (24_000 / 33_600, 8000 / 9600), abs=0.01
     )
     assert results["topology"]["cortex/topology-rack"] == {"mean_domains": 2, "in_one": 0}
+    assert usage["utilisation_while_arriving"] is None  # They all arrived at once.
     assert results["jobs"]["succeeded"] == 2 and result.pods["total"] == 0
 
 
@@ -132,6 +133,12 @@ def test_dump_replaces_a_presets_nodes(tmp_path):
     changes = {"jobs": jobs, "jobs.j.requests.nvidia.com/gpu": 4}
     run, _ = play(load_scenario("mixed", dump=dump, changes=changes))
     assert [job.wait_s for job in run.jobs] == pytest.approx([0, 9], abs=0.01)
+
+
+@pytest.mark.parametrize("label", ["team", "example.com/team", "topology.kubernetes.io/zone", "a.b/c.d"])
+def test_change_reaches_a_label_with_dots_in_its_key(label):
+    (pool,) = load_scenario("mixed", changes={f"nodePools.gpu.labels.{label}": "x"}).cluster.node_pools
+    assert pool.labels == {label: "x"}
 
 
 @pytest.mark.parametrize("name", PRESETS)

@@ -27,7 +27,12 @@ def in_thread(work):
 
 def test_report_draws_its_charts_offline_and_marks_faults(page, tmp_path):
     def run():
-        scenario = load_scenario(Path(__file__).parents[2] / "examples/faults/rack-failure.yaml")
+        late = {
+            "gangs": [{"name": "late", "size": 1, "at": 1, "requests": {"nvidia.com/gpu": 8}, "runFor": 1}]
+        }
+        scenario = load_scenario(
+            Path(__file__).parents[2] / "examples/faults/rack-failure.yaml", changes=late
+        )
         return measure(scenario, simulate(scenario))
 
     show(page, tmp_path, run_report(in_thread(run)))
@@ -59,3 +64,12 @@ def test_run_without_any_job_still_has_a_report():
         return measure(scenario, simulate(scenario))
 
     assert "0 of 0" in run_report(in_thread(run))
+
+
+def test_run_in_which_nothing_waited_has_no_chart_of_waits():
+    def run():
+        scenario = parse_scenario({"gangs": [{"name": "g", "size": 2}]}, "test")
+        return measure(scenario, simulate(scenario))
+
+    html = run_report(in_thread(run))
+    assert "Gang timeline" in html and "How long jobs waited" not in html

@@ -2,6 +2,7 @@ import pytest
 
 from kubemodel.errors import BadInput
 from muster.cli.fault import parse_fault
+from muster.scenario.format import Scenario
 from muster.scenario.loading import dump_scenario, load_scenario
 from wire.faults import ApiErrors, Kill, LoseNodes
 
@@ -12,7 +13,10 @@ def fault(text, at="1s"):
 
 BAD = [
     ("formatVersion: 2", "formatVersion: 2"),
-    ("[1]", "expected mapping"),
+    ("[1]", "is no scenario"),
+    ("# nothing", "is empty"),
+    ("nodePools: []", "has it under `cluster`"),
+    ("gangs: [{name: a, size: 2, lone: true, requiredTopology: rack}]", "gangs[0].lone"),
     ("timelime: []", 'did you mean "timeline"'),
     ("{apiVersion: v1, kind: Pod}", "is a manifest"),
     ("cluster: {nodeAgent: 1}", 'did you mean "nodeAgents"'),
@@ -73,6 +77,11 @@ def test_dumped_scenario_loads_as_it_was(tmp_path):
     (tmp_path / "two.yaml").write_text(dump_scenario(scenario))
     assert load_scenario(tmp_path / "two.yaml") == scenario
     assert scenario.cluster.queue.max_backoff == 60
+
+
+def test_sections_with_every_entry_commented_out_are_empty(tmp_path):
+    (tmp_path / "one.yaml").write_text("cluster:\n  queue:\ngangs:\n# - {name: a}\ntimeline:\n")
+    assert load_scenario(tmp_path / "one.yaml") == Scenario(name="one")
 
 
 def test_fault_on_the_command_line():

@@ -18,11 +18,13 @@ jobs:
       - {requests: {cpu: 16, memory: 128Gi, nvidia.com/gpu: 2}, weight: 3}
       - {requests: {cpu: 32, memory: 256Gi, nvidia.com/gpu: 4}}
     runFor: {mean: 10m, min: 1m, max: 40m}
+    podSpec: &tolerant {tolerations: [{key: nvidia.com/gpu, operator: Exists}]}  # for the nodes of --from
   - name: spike
     arrivals: {kind: bursts, rate: 4/m, burst: 30, for: 1h}
     lone: true
     requests: {cpu: 8, memory: 64Gi, nvidia.com/gpu: 1}
     runFor: {min: 2m, max: 8m}
+    podSpec: *tolerant
   - name: sharded
     arrivals: {rate: 20/h, for: 1h}
     size: {oneOf: [2, 4], weights: [3, 1]}
@@ -30,3 +32,4 @@ jobs:
     runFor: {min: 10m, max: 30m}
     requiredTopology: cortex/topology-rack
     disruptAll: true
+    podSpec: *tolerant

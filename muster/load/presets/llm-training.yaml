@@ -21,6 +21,7 @@ jobs:
     preferredTopology: cortex/topology-rack
     disruptAll: true
     stopTakes: 20s
+    podSpec: &tolerant {tolerations: [{key: nvidia.com/gpu, operator: Exists}]}  # for the nodes of --from
   - name: finetune
     arrivals: {rate: 6/h, for: 2d}
     size: {oneOf: [1, 2, 4, 8], weights: [4, 3, 2, 1]}
@@ -34,3 +35,4 @@ jobs:
     stopTakes: 10s
     resubmits: 20
     resubmitAfter: 30s
+    podSpec: *tolerant

@@ -16,6 +16,7 @@ jobs:
     requests: {cpu: 16, memory: 128Gi, nvidia.com/gpu: 2}
     runFor: {mean: 1h, min: 5m, max: 3h}
     priority: 1000
+    podSpec: &tolerant {tolerations: [{key: nvidia.com/gpu, operator: Exists}]}  # for the nodes of --from
   - name: training
     arrivals: {rate: 2/h, for: 12h}
     size: {oneOf: [4, 8, 16], weights: [3, 2, 1]}
@@ -27,6 +28,7 @@ jobs:
     disruptAll: true
     stopTakes: 20s
     resubmits: 20
+    podSpec: *tolerant
   - name: experiment
     arrivals: {rate: 30/h, for: 12h}
     size: {oneOf: [1, 2, 4], weights: [4, 2, 1]}
@@ -41,3 +43,4 @@ jobs:
     stopTakes: 5s
     resubmits: 20
     resubmitAfter: 10s
+    podSpec: *tolerant
