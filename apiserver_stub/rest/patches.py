@@ -37,6 +37,12 @@ def check_patch_type(endpoint: Endpoint, media_type: str) -> None:
         raise unsupported_type(*accepted)
 
 
+def invalid_patch(why: str) -> ApiError:
+    """`kubectl edit` shows only the causes."""
+    cause = {"reason": "FieldValueInvalid", "field": "patch", "message": why}
+    return ApiError(422, "Invalid", why, {"causes": [cause]})
+
+
 def patched(endpoint: Endpoint, current: Manifest, media_type: str, body: bytes) -> Manifest:
     try:
         if media_type == JSON_PATCH:
@@ -75,5 +81,5 @@ def _json_patch(current: Manifest, operations: Any) -> Any:
             AttributeError,
         ) as error:
             why = f"operation {index} of the JSON patch does not apply: {str(error)[:200]}"
-            raise ApiError(422, "Invalid", why) from None
+            raise invalid_patch(why) from None
     return document

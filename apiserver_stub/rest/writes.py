@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, nullcontext
 from aiohttp import web
 
 from apiserver_stub.rest.containers import without_containers
-from apiserver_stub.rest.patches import check_patch_type, patched
+from apiserver_stub.rest.patches import check_patch_type, invalid_patch, patched
 from apiserver_stub.rest.reads import as_list, as_object, select
 from apiserver_stub.rest.request import Call, not_allowed, reply, status
 from apiserver_stub.rest.selection import Selection
@@ -83,7 +83,7 @@ class Writes:
                 stored = self._replace(call, manifest, fields)
             except ApiError as error:
                 # A patch that gives a field the wrong type or name is invalid to Kubernetes, not malformed.
-                raise ApiError(422, "Invalid", error.message) if error.code == 400 else error from None
+                raise invalid_patch(error.message) if error.code == 400 else error from None
         return fields.warn(reply(as_object(call, stored)))
 
     async def delete(self, call: Call) -> web.Response:

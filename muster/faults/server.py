@@ -25,6 +25,7 @@ from wire.retry import is_transient_code
 # A component stops for good on a lasting refusal of one of these, as it must on a missing permission.
 WHOLE_CALLS = ("list", "watch", "commit")
 
+_READS = ("get", "list", "watch")
 _REASONS = {409: "Conflict", 410: "Expired", 422: "Invalid", 500: "InternalError", 504: "Timeout"}
 
 
@@ -47,7 +48,7 @@ class RequestFaults:
             fault, component = active.fault, writer.partition("/")[0]
             if isinstance(fault, Throttle):
                 # A scheduler's binds were paid for as one commit, or no large gang could ever pass.
-                if verb not in ("list", "watch") and not (verb == "bind" and "/" in writer):
+                if verb not in _READS and not (verb == "bind" and "/" in writer):
                     self._take_token(active.id, fault.per_second)
             elif isinstance(fault, RequestFault) and _covers(fault, component, verb, resource, key):
                 self._refuse(active, fault)

@@ -23,6 +23,7 @@ POINTS = {
     "before-commit-reply": APISERVER,
 }
 
+_REST_CALLERS = ("kubectl", "kube-scheduler")
 _ZONE_LABELS = (ZONE, "cortex/topology-zone")
 _SHORTEST_FLAP_S = 0.1
 
@@ -57,10 +58,9 @@ def check_fault(fault: Fault, components: Sequence[str], nodes: Sequence[Manifes
     elif isinstance(fault, faults.ApiErrors):
         plurals = [resource.plural for resource in RESOURCES.values()]
         _choose(fault.resource, ["*", *RESOURCES, *plurals], f"{where}resource")
-        _choose(fault.source, ["*", CLIENT, *targets], f"{where}source")
-        if not is_transient_code(fault.code) and (
-            whole := [verb for verb in fault.verbs if verb in WHOLE_CALLS]
-        ):
+        _choose(fault.source, ["*", CLIENT, *targets, *_REST_CALLERS], f"{where}source")
+        whole = [verb for verb in fault.verbs if verb in WHOLE_CALLS]
+        if whole and not is_transient_code(fault.code):
             raise BadInput(f"{where}code: invalid value {fault.code}: {whole[0]} fails only with 429 or 5xx")
     elif isinstance(fault, NodeFault):
         _check_node_fault(fault, components, nodes, where)

@@ -1,6 +1,7 @@
 """Each fault does what it says, and stops doing it when healed."""
 
 import asyncio
+from contextlib import suppress
 from random import Random
 
 import pytest
@@ -11,7 +12,9 @@ from kubemodel.resources import NODES, PODS
 from muster.client import Client
 from muster.faults.injector import Injector
 from muster.faults.network import FaultyTransport
+from muster.faults.server import RequestFaults
 from muster.faults.table import FileFaultTable, Firing
+from muster.faults.validation import check_fault
 from tests.support import bound, node, phases, pod, pods, simulated, simulation
 from wire import faults, methods, operations
 from wire.faults import ActiveFault
@@ -133,6 +136,30 @@ async def test_throttle_lets_its_rate_through():
         start_s = clock()
         await sim.client.create(*(pod(f"p{index}") for index in range(60)))
         assert 5 <= clock() - start_s < 6
+
+
+REST_CASES = {  # name: (fault, whether each of the calls below passes)
+    "throttle": (faults.Throttle(per_second=1), [True, True, True, False]),
+    "errors by caller": (faults.ApiErrors(source="kubectl"), [False, False, True, False]),
+    "errors for a scheduler": (faults.ApiErrors(source="kube-scheduler"), [True, True, False, True]),
+}
+
+
+@pytest.mark.parametrize("name", REST_CASES)
+@simulated
+async def test_rest_calls_under_a_fault(name):
+    def passes(writer, verb):
+        with suppress(ApiError):
+            requests.intercept(writer, verb, PODS, "default/p")
+            return True
+        return False
+
+    fault, expected = REST_CASES[name]
+    check_fault(fault, ["apiserver"], [])
+    requests = RequestFaults(Random(0), lambda active: None)
+    requests.set_faults([ActiveFault(id=1, since_s=0, fault=fault)])
+    calls = [("kubectl", "get"), ("kubectl", "get"), ("kube-scheduler", "bind"), ("kubectl", "create")]
+    assert [passes(*call) for call in calls] == expected
 
 
 @simulated

@@ -79,6 +79,8 @@ def test_a_misspelt_field_is_refused_or_warned_of(kubectl):
     assert kubectl.run("apply --validate=warn -f -", typo).stderr == f"Warning: {complaint}\n"
     typo["metadata"]["labels"] = {"a": "b"}
     assert kubectl("apply -f -", typo) == "pod/p configured\n"  # This write does not bring the field.
+    typo["metadata"]["lables"] = {"a": "c"}
+    assert 'patch: Pod in version "v1"' in kubectl.fails("apply -f -", typo)
 
 
 def test_lists_and_files_with_a_foreign_kind_are_applied(kubectl):
