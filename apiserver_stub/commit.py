@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+import msgspec
+
 from apiserver_stub.events import Events
 from apiserver_stub.ledger import EMPTY_NODE, Ledger
 from apiserver_stub.registry import Registry
@@ -12,11 +14,12 @@ from kubemodel.config import FeatureGates
 from kubemodel.errors import ApiError
 from kubemodel.group import ROLLBACK, SCHEDULED_CONDITIONS
 from kubemodel.pod import BINDING, ROOM_HELD, Pod
-from kubemodel.resources import NODES, PODS, Manifest
+from kubemodel.resources import PODS, Manifest
 from kubemodel.selectors import matches
 from kubemodel.state import BrokenTree
 from kubemodel.times import format_time
-from wire.generated.apiserver_pb2 import Plan, Refusal
+from wire.generated.apiserver_pb2 import Refusal
+from wire.plans import Plan
 
 _MAX_FENCED = 4096
 _RELEASED: Manifest = {"nominatedNodeName": None, "conditions": [{"type": ROOM_HELD, "status": None}]}
@@ -24,6 +27,7 @@ _BOUND: Manifest = {
     "nominatedNodeName": None,
     "conditions": [{"type": "PodScheduled", "status": "True"}, {"type": ROOM_HELD, "status": None}],
 }
+_BOUND_JSON = msgspec.json.encode(_BOUND)
 
 
 def stale(why: str) -> ApiError:
@@ -48,21 +52,20 @@ class Committer:
         ledger: Ledger,
         registry: Registry,
         events: Events,
-        before_bind: Callable[[str, str], None],
+        intercept: Callable[[str, str, str, str], None],
         *,
         gates: FeatureGates,
     ) -> None:
-        """`before_bind(writer, pod key)` may refuse."""
+        """`intercept(writer, verb, resource, key)` may refuse a bind."""
         self._store = store
         self._ledger = ledger
         self._state = ledger.state
         self._registry = registry
         self._events = events
-        self._before_bind = before_bind
+        self._intercept = intercept
         self._groups = gates.generic_workload and gates.gang_scheduling
         self._trees = gates.workload_scheduling_cycle  # whether composites' minimums are promised
         self._fenced: dict[str, None] = {}
-        self._last_bound_status: tuple[Manifest | None, str, Manifest] = (None, "", {})
 
     def fence(self, session: str) -> None:
         """Not durable, and need not be: a restart refuses every plan made before it."""
@@ -111,13 +114,11 @@ class Committer:
             raise errors.conflict(PODS, pod.name, "its gang has become whole, and needs no rollback")
 
     def _apply(self, plan: Plan, rivals: Rivals, after_refusal: bool) -> None:
-        keys, uids, nodes = plan.pods[:], plan.uids[:], plan.nodes[:]
-        if not 0 < len(keys) == len(uids) == len(nodes):
-            raise errors.bad_request("a plan needs as many uids and nodes as pods, and at least one")
-        pods = []
-        for index, key in enumerate(keys):
-            pod = self._state.pods.get(key)
-            if pod is None or pod.uid != uids[index]:
+        known, uids, nodes = self._state.pods, plan.uids, plan.nodes
+        pods: list[Pod] = []
+        for key in plan.pods:
+            pod = known.get(key)
+            if pod is None or pod.uid != uids[len(pods)]:
                 raise stale(f"pod {key} is gone")
             pods.append(pod)
         binding = plan.action == Plan.BIND
@@ -126,45 +127,47 @@ class Committer:
         if after_refusal and plan.dependent:
             raise stale("an earlier plan that it counted on was refused")
         self._recheck(plan, pods, nodes, rivals)
+        groups = self._recheck_groups(plan, pods, rivals) if self._groups and pods[0].group else ()
         if binding:
-            self._bind(plan, pods, nodes)
+            self._bind(plan, pods, groups)
         else:
             self._hold(plan, pods, nodes, rivals)
 
     def _recheck(self, plan: Plan, pods: list[Pod], nodes: list[str], rivals: Rivals) -> None:
-        version, changed_at = plan.snapshot_version, self._ledger.changed_at
-        if version < self._ledger.complete_after:
+        version, ledger = plan.snapshot_version, self._ledger
+        if version < ledger.complete_after:
             raise stale("its snapshot is older than what the API server remembers")
         for index, pod in enumerate(pods):
             node = nodes[index]
-            if not pod.waiting or changed_at.get(f"{PODS}/{pod.key}", 0) > version:
+            if not pod.waiting or ledger.pod_changed_at.get(pod.key, 0) > version:
                 raise stale(f"pod {pod.key} was bound, changed or deleted")
             if not node and plan.action != Plan.BIND:
                 continue
-            if changed_at.get(f"{NODES}/{node}", version + 1) > version:
+            if ledger.node_changed_at.get(node, version + 1) > version:
                 raise stale(f"node {node} was changed or deleted")
             if node in rivals.held_nodes:
                 raise stale(f"node {node} is now held for another pod")
             if rivals.repellent or (pod.shape.has_pod_rules and rivals.kinds):
                 _check_pod_rules(pod, rivals)
-        if self._groups and pods[0].group:
-            added: dict[str, int] = {}
-            for index, pod in enumerate(pods):
-                if nodes[index]:
-                    added[pod.group] = added.get(pod.group, 0) + 1
-            self._recheck_groups(plan, added, rivals)
 
-    def _recheck_groups(self, plan: Plan, added: dict[str, int], rivals: Rivals) -> None:
+    def _recheck_groups(self, plan: Plan, pods: list[Pod], rivals: Rivals) -> list[str]:
+        """Returns the groups that the plan places members of, and those above them."""
         state = self._state
-        for key in self._with_ancestors(added):
+        added: dict[str, int] = {}
+        for index, pod in enumerate(pods):
+            if plan.nodes[index]:
+                added[pod.group] = added.get(pod.group, 0) + 1
+        keys = self._with_ancestors(added)
+        for key in keys:
             group = state.group(key)
-            if group is None or self._ledger.changed_at.get(key, 0) > plan.snapshot_version:
+            if group is None or self._ledger.group_changed_at.get(key, 0) > plan.snapshot_version:
                 raise stale(f"group {key} was changed or deleted")
             if key in rivals.roots:
                 raise stale(f"another writer placed members of {key}")
             # The last of a gang's per-pod binds leaves a mark that says it is whole, so that must be true.
             if (plan.whole or plan.binding == "whole") and not state.reaches_minimum(key, added):
                 raise stale(f"group {key} would stay below its minimum of {group.min_count}")
+        return keys
 
     def _with_ancestors(self, keys: dict[str, int]) -> list[str]:
         if not (self._trees and self._state.children):
@@ -175,18 +178,16 @@ class Committer:
             raise stale(str(error)) from error
         return list(dict.fromkeys([*keys, *above]))
 
-    def _bind(self, plan: Plan, pods: list[Pod], nodes: list[str]) -> None:
+    def _bind(self, plan: Plan, pods: list[Pod], groups: Sequence[str]) -> None:
         annotations = {BINDING: f"{plan.binding}@{plan.snapshot_version}"} if plan.binding else None
-        origin = self._store.origin
+        origin, nodes = self._store.origin, plan.nodes
         for index, pod in enumerate(pods):
-            node = nodes[index]
-            self._before_bind(origin.writer, pod.key)
-            self._check_room(pod, node)
-            self._write_binding(pod.key, node, annotations)
-        if self._groups and pods[0].group:
-            for key in self._with_ancestors({pod.group: 0 for pod in pods}):
-                if plan.whole or self._state.reaches_minimum(key):
-                    self._set_group_condition(key, None, "Scheduled", plan.note)
+            self._intercept(origin.writer, "bind", PODS, pod.key)
+            self._check_room(pod, nodes[index])
+            self._write_binding(pod.key, nodes[index], annotations)
+        for key in groups:
+            if plan.whole or self._state.reaches_minimum(key):
+                self._set_group_condition(key, None, "Scheduled", plan.note)
         for index, pod in enumerate(pods):
             self._events.record(origin.time_s, PODS, pod.key, pod.uid, "Scheduled", nodes[index])
 
@@ -203,49 +204,34 @@ class Committer:
                 raise stale(f"port {port.port} of node {node} is taken")
 
     def _write_binding(self, key: str, node: str, annotations: dict[str, str] | None) -> None:
-        old, now = self._store.objects[PODS][key].manifest, self._store.timestamp
-        # Pods that were created alike and bound in the same second share one status.
-        before, at, status = self._last_bound_status
-        if at != now or (before is not old["status"] and before != old["status"]):
-            status = merge_status(old["status"], _BOUND, now)
-            self._last_bound_status = (old["status"], now, status)
-        manifest = old.copy()
-        manifest["metadata"], manifest["spec"], manifest["status"] = (
-            old["metadata"].copy(),
-            old["spec"].copy(),
-            status,
-        )
-        manifest["spec"]["nodeName"] = node
-        if annotations:
-            manifest["metadata"]["annotations"] = {
-                **(old["metadata"].get("annotations") or {}),
-                **annotations,
-            }
-        self._store.put(PODS, key, manifest, "bind", progress=not annotations)
+        old = self._store.objects[PODS][key]
+        if not annotations:
+            self._registry.advance_pod(old, _BOUND_JSON, "bind", node)
+            return
+        manifest = revised(old.manifest)
+        manifest["metadata"]["annotations"] = manifest["metadata"].get("annotations", {}) | annotations
+        manifest["spec"] = manifest["spec"] | {"nodeName": node}
+        manifest["status"] = merge_status(manifest["status"], _BOUND, self._store.timestamp)
+        self._store.put(PODS, key, manifest, "bind")
 
     def _hold(self, plan: Plan, pods: list[Pod], nodes: list[str], rivals: Rivals) -> None:
         if taken := next((node for node in nodes if node in rivals.nodes), None):
             raise stale(f"another writer took room on node {taken}")
         self._evict(plan, pods[0], self._victims(plan, pods[0]))
-        now = self._store.timestamp
         reserving = plan.action == Plan.RESERVE
         condition = {
             "type": ROOM_HELD,
             "status": "True",
             "reason": "Reservation" if reserving else "Preemption",
             "message": _hold_message(plan),
-            "lastTransitionTime": now,
+            "lastTransitionTime": self._store.timestamp,
         }
         if plan.expected_start_s:
             condition["lastProbeTime"] = format_time(plan.expected_start_s)
         for pod, node in zip(pods, nodes, strict=True):
-            old = self._store.objects[PODS][pod.key].manifest
             changes = {"nominatedNodeName": node, "conditions": [condition]} if node else _RELEASED
-            status = merge_status(old.get("status"), changes, now)
-            if status != old.get("status"):
-                self._store.put(
-                    PODS, pod.key, revised(old, status=status), "reserve" if reserving else "nominate"
-                )
+            verb = "reserve" if reserving else "nominate"
+            self._registry.advance_pod(self._store.objects[PODS][pod.key], msgspec.json.encode(changes), verb)
 
     def _victims(self, plan: Plan, preemptor: Pod) -> list[Pod]:
         """The victims that still run. Those that have left on their own are no reason to refuse."""

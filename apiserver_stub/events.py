@@ -9,7 +9,8 @@ from itertools import islice
 import msgspec
 
 from apiserver_stub.bodies import too_large
-from apiserver_stub.store import Change, Stored
+from apiserver_stub.store import Change
+from apiserver_stub.stored import Stored
 from kubemodel import errors
 from kubemodel.resources import EVENTS, RESOURCES, Manifest, key_of
 from kubemodel.times import format_time

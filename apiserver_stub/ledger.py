@@ -2,9 +2,9 @@
 
 from collections import deque
 
-from apiserver_stub.store import Stored
+from apiserver_stub.stored import Stored
 from kubemodel import resources
-from kubemodel.pod import Pod, next_pod
+from kubemodel.pod import Pod
 from kubemodel.state import GROUP_RESOURCES, ClusterState
 
 _MAX_CLAIMS = 100_000
@@ -30,18 +30,23 @@ class Ledger:
         self.state = ClusterState()
         self.occupancy: dict[str, Occupancy] = {}  # by node name
         # The version at which a node, group or pod last changed in a way that could spoil a plan.
-        self.changed_at: dict[str, int] = {}  # by "<resource>/<key>"
+        self.node_changed_at: dict[str, int] = {}
+        self.group_changed_at: dict[str, int] = {}
+        self.pod_changed_at: dict[str, int] = {}
         self.complete_after = 0  # claims are known for every version after this
+        self.admission_changes = 0  # to the namespaces and classes that admission reads
         self._claims: deque[Claim] = deque()
 
     def observe(self, resource: str, key: str, stored: Stored | None, writer: str, progress: str) -> None:
         if resource == resources.PODS:
-            self._observe_pod(key, stored, writer, progress)
-        elif self.state.set_object(resource, key, None if stored is None else stored.manifest):
-            if stored is None:
-                self.changed_at.pop(f"{resource}/{key}", None)
-            elif resource == resources.NODES or resource in GROUP_RESOURCES:
-                self.changed_at[f"{resource}/{key}"] = stored.version
+            self._observe_pod(key, stored, writer)
+            return
+        self.admission_changes += resource in (resources.NAMESPACES, resources.PRIORITY_CLASSES)
+        if not progress and self.state.set_object(resource, key, None if stored is None else stored.manifest):
+            if resource == resources.NODES:
+                _note(self.node_changed_at, key, stored)
+            elif resource in GROUP_RESOURCES:
+                _note(self.group_changed_at, f"{resource}/{key}", stored)
 
     def claims_after(self, version: int, but_by: str) -> list[Pod]:
         found = []
@@ -52,20 +57,19 @@ class Ledger:
                 found.append(pod)
         return found
 
-    def _observe_pod(self, key: str, stored: Stored | None, writer: str, progress: str) -> None:
-        state = self.state
-        pod = None if stored is None else next_pod(state.pods.get(key), stored.data, progress)
-        old = state.set_pod(key, pod)
+    def _observe_pod(self, key: str, stored: Stored | None, writer: str) -> None:
+        pod = None if stored is None else stored.pod
+        old = self.state.set_pod(key, pod)
         if old is not None and old.node and old.holds_room:
             self._count(old, -1)
         if not writer and self._claims and self._claims[-1][2] is old:
             self._claims.pop()  # The write that made the claim is being undone.
         if stored is None or pod is None:
-            self.changed_at.pop(f"{resources.PODS}/{key}", None)
+            self.pod_changed_at.pop(key, None)
             return
         changed = old is not None and (old.shape is not pod.shape or old.label_key != pod.label_key)
         if changed:
-            self.changed_at[f"{resources.PODS}/{key}"] = stored.version
+            self.pod_changed_at[key] = stored.version
         if pod.node or pod.nominated_node:
             if pod.holds_room:
                 self._count(pod, 1)
@@ -88,3 +92,10 @@ class Ledger:
             del occupancy.pods[pod.key]
             if not occupancy.pods:
                 del self.occupancy[pod.node]
+
+
+def _note(changed_at: dict[str, int], key: str, stored: Stored | None) -> None:
+    if stored is None:
+        changed_at.pop(key, None)
+    else:
+        changed_at[key] = stored.version

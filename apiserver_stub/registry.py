@@ -4,14 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from random import Random
 
+from apiserver_stub.bodies import decode_manifest
 from apiserver_stub.events import Events
 from apiserver_stub.ledger import Ledger
-from apiserver_stub.status import merge_status, revised
-from apiserver_stub.store import Store, Stored
+from apiserver_stub.lookalikes import Lookalikes, traits_of
+from apiserver_stub.status import PodStatuses, merge_status, revised
+from apiserver_stub.store import Store
+from apiserver_stub.stored import Stored, advanced
 from kubemodel import errors, resources
 from kubemodel.admission import admit_create, admit_status, admit_update, to_storage
 from kubemodel.patch import merge_patch
-from kubemodel.resources import RESOURCES, Manifest
+from kubemodel.pod import progress_of
+from kubemodel.resources import NAMESPACES, PODS, PRIORITY_CLASSES, RESOURCES, Manifest
+from kubemodel.state import GROUP_RESOURCES
 from kubemodel.times import format_time
 
 DEFAULT_GRACE_PERIOD_S = 30
@@ -31,6 +36,9 @@ class Registry:
         self._random = random
         self._kubelets = kubelets
         self._last_status: tuple[object, Manifest] = (None, {})
+        self._pod_statuses = PodStatuses()
+        self._lookalikes = Lookalikes()
+        self._admitted_under = 0
         self._dry = False
         self._holdouts: dict[str, list[tuple[str, str]]] = {}  # by terminating namespace: what was last in it
 
@@ -48,7 +56,7 @@ class Registry:
         stored = self._find(resource, key)
         if stored is None:
             raise errors.not_found(resource, key.rpartition("/")[2])
-        if uid and uid != (actual := stored.manifest["metadata"]["uid"]):
+        if uid and uid != (actual := stored.uid):
             why = f"Precondition failed: UID in precondition: {uid}, UID in object meta: {actual}"
             raise errors.conflict(resource, key.rpartition("/")[2], why)
         return stored
@@ -68,7 +76,7 @@ class Registry:
             prefix = ""
         if not metadata.get("name") and isinstance(stem := metadata.get("generateName"), str) and stem:
             for _ in range(_NAME_ATTEMPTS):
-                metadata["name"] = stem[:58] + self._random.randbytes(5).translate(_NAME_LETTERS).decode()
+                metadata["name"] = self._new_name(stem)
                 if self._find(resource, prefix + metadata["name"]) is None:
                     break
         return f"{prefix}{metadata.get('name') or ''}"
@@ -77,7 +85,7 @@ class Registry:
         """Takes ownership of `manifest`."""
         store = self._store
         key = self.key_for(resource, manifest)
-        classes = store.objects[resources.PRIORITY_CLASSES]
+        classes = store.objects[PRIORITY_CLASSES]
         manifest = admit_create(
             RESOURCES[resource],
             manifest,
@@ -85,19 +93,39 @@ class Registry:
         )
         metadata = manifest["metadata"]
         if namespace := metadata.get("namespace"):
-            home = store.objects[resources.NAMESPACES].get(namespace)
+            home = store.objects[NAMESPACES].get(namespace)
             if home is None:
-                raise errors.not_found(resources.NAMESPACES, namespace)
+                raise errors.not_found(NAMESPACES, namespace)
             if "deletionTimestamp" in home.manifest["metadata"]:
                 why = f"unable to create new content in namespace {namespace} because it is being terminated"
                 raise errors.forbidden(resource, metadata["name"], why)
         if self._find(resource, key) is not None:
             raise errors.already_exists(resource, metadata["name"])
-        digits = self._random.randbytes(15).hex()
-        metadata["uid"] = f"{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
+        metadata["uid"] = self._new_uid()
         metadata["creationTimestamp"] = store.timestamp
         metadata["generation"] = 1
         return self._put(resource, key, manifest, "create")
+
+    def create_pod(self, body: bytes) -> Stored:
+        """`create` for a pod's JSON. Pods mostly come in their like, and all but the first are copied."""
+        store, lookalikes = self._store, self._lookalikes
+        if self._admitted_under != self._ledger.admission_changes:
+            self._admitted_under = self._ledger.admission_changes
+            lookalikes.clear()
+        traits = traits_of(body)
+        model = None if traits is None else lookalikes.models.get(traits.looks)
+        if traits is None or model is None:
+            stored = self.create(PODS, decode_manifest(body))
+            if traits is not None:
+                lookalikes.remember(traits, stored)
+            return stored
+        name = traits.name or (model.stem and self._new_name(model.stem))
+        if not name or model.prefix + name in store.objects[PODS]:
+            return self.create(PODS, decode_manifest(body))
+        stored = model.copy(traits, name, self._new_uid(), store.timestamp, store.version + 1)
+        assert stored.pod is not None
+        store.append(PODS, stored.pod.key, None, stored, "create", stored.pod.node)
+        return stored
 
     def update(self, resource: str, key: str, manifest: Manifest, subresource: str = "") -> Stored:
         """Replaces an object, or only its status. Returns the stored object itself if nothing changes."""
@@ -105,7 +133,8 @@ class Registry:
         if not isinstance(given, dict):
             raise errors.bad_request("metadata must be an object")
         stored = self.get(resource, key, given.get("uid") or "")
-        old = stored.manifest["metadata"]
+        before = stored.manifest
+        old = before["metadata"]
         if given.get("resourceVersion") not in (None, "", old["resourceVersion"]):
             why = (
                 "the object has been modified; please apply your changes to the latest version and try again"
@@ -114,12 +143,12 @@ class Registry:
         manifest = revised(manifest)
         if self.key_for(resource, manifest) != key:
             raise errors.bad_request(f"the name and namespace of the object do not match {key}")
-        manifest = admit_update(RESOURCES[resource], stored.manifest, manifest, subresource)
-        if manifest == stored.manifest:
+        manifest = admit_update(RESOURCES[resource], before, manifest, subresource)
+        if manifest == before:
             return stored
-        if resource == resources.PODS:
-            self._check_phase(key, manifest["status"])
-        if manifest.get("spec") != stored.manifest.get("spec"):
+        if resource == PODS:
+            self._check_phase(key, manifest["status"]["phase"])
+        if manifest.get("spec") != before.get("spec"):
             manifest["metadata"]["generation"] = old.get("generation", 0) + 1
         verb = "status" if subresource else "update"
         return self._put(resource, key, manifest, verb, deleted=self._may_go(resource, key, manifest))
@@ -139,33 +168,45 @@ class Registry:
         stored = self.patch(resource, key, patch)
         return stored, "unchanged" if stored.version == old.version else "configured"
 
-    def set_status(
-        self, resource: str, key: str, changes: Manifest, uid: str = "", *, if_unbound: bool = False
-    ) -> Stored:
-        """The components' quick way to report: see `merge_status`."""
+    def set_status(self, resource: str, key: str, changes: Manifest, uid: str = "") -> Stored:
+        """The components' quick way to report on anything but a pod: see `merge_status`."""
         stored = self.get(resource, key, uid)
-        manifest, time_s = stored.manifest, self._store.origin.time_s
-        if if_unbound and resource == resources.PODS and manifest["spec"].get("nodeName"):
-            return stored
+        manifest = stored.manifest
         old = manifest.get("status") if RESOURCES[resource].has_status else None
-        # Pods that were alike and get the same report in the same second share the result.
+        # Objects that were alike and get the same report in the same second share the result.
         inputs = (resource, old, changes, self._store.timestamp)
         if inputs != self._last_status[0]:
             merged = merge_status(old, changes, self._store.timestamp)
-            self._last_status = (inputs, admit_status(RESOURCES[resource], manifest, merged))
+            self._last_status = (
+                inputs,
+                admit_status(RESOURCES[resource], manifest["metadata"]["name"], merged),
+            )
         status = self._last_status[1]
         if status == old:
             return stored
-        if resource == resources.PODS:
-            self._check_phase(key, status)
-            for condition in changes.get("conditions") or ():
-                if condition["type"] == "PodScheduled" and condition.get("status") == "False":
-                    message = condition.get("message") or ""
-                    uid = manifest["metadata"]["uid"]
-                    self._events.record(time_s, resource, key, uid, "FailedScheduling", message)
-        return self._store.put(
-            resource, key, revised(manifest, status=status), "status", progress=resource == resources.PODS
-        )
+        progress = "status" if resource in GROUP_RESOURCES else ""
+        return self._store.put(resource, key, revised(manifest, status=status), "status", progress=progress)
+
+    def set_pod_status(self, key: str, changes: bytes, uid: str = "", *, if_unbound: bool = False) -> Stored:
+        old = self.get(PODS, key, uid)
+        assert old.pod is not None
+        return old if if_unbound and old.pod.node else self.advance_pod(old, changes, "status")
+
+    def advance_pod(self, old: Stored, changes: bytes, verb: str, node: str = "") -> Stored:
+        """Merges JSON into a pod's status and, given a node, binds it."""
+        store, pod = self._store, old.pod
+        assert pod is not None
+        status, failure = self._pod_statuses.merge(pod, old.status, changes, store.timestamp)
+        if status.data == old.status and not node:
+            return old
+        if status.phase != pod.phase:
+            self._check_phase(pod.key, status.phase)
+        if failure is not None:
+            self._events.record(store.origin.time_s, PODS, pod.key, pod.uid, "FailedScheduling", failure)
+        stored = advanced(old, store.version + 1, status, node)
+        assert stored.pod is not None
+        store.append(PODS, pod.key, old, stored, verb, stored.pod.node, progress_of(stored.pod))
+        return stored
 
     def delete(
         self,
@@ -186,15 +227,15 @@ class Registry:
         stored = self.get(resource, key, uid)
         manifest, time_s = revised(stored.manifest), self._store.origin.time_s
         metadata = manifest["metadata"]
-        grace_s = self._grace_period_s(key, manifest, grace_period_s) if resource == resources.PODS else 0
+        grace_s = self._grace_period_s(key, manifest, grace_period_s) if resource == PODS else 0
         if "deletionTimestamp" in metadata and grace_s >= metadata["deletionGracePeriodSeconds"]:
             return stored
-        if resource == resources.NAMESPACES:
+        if resource == NAMESPACES:
             self._empty_namespace(key)
             manifest["status"] = {"phase": "Terminating"}
         elif finalizer and resource != resources.EVENTS and finalizer not in metadata.get("finalizers", ()):
             metadata["finalizers"] = [*metadata.get("finalizers", ()), finalizer]
-        if cause and resource == resources.PODS:
+        if cause and resource == PODS:
             condition = {"type": "DisruptionTarget", "status": "True", "reason": cause, "message": message}
             manifest["status"] = merge_status(
                 manifest.get("status"), {"conditions": [condition]}, self._store.timestamp
@@ -207,7 +248,7 @@ class Registry:
         self, key: str, uid: str = "", grace_period_s: int | None = None, *, message: str = ""
     ) -> Stored:
         """Deletes a pod unless a disruption budget forbids it."""
-        self.get(resources.PODS, key, uid)
+        self.get(PODS, key, uid)
         state = self._ledger.state
         pod = state.pods[key]
         if pod.holds_room and not pod.deletion:
@@ -217,9 +258,14 @@ class Registry:
                     cause = {"reason": "DisruptionBudget", "message": f"{name} allows no disruption"}
                     raise errors.ApiError(429, "TooManyRequests", text, {"causes": [cause]})
         message = message or "Eviction API: evicting"
-        return self.delete(
-            resources.PODS, key, uid, grace_period_s, cause="EvictionByEvictionAPI", message=message
-        )
+        return self.delete(PODS, key, uid, grace_period_s, cause="EvictionByEvictionAPI", message=message)
+
+    def _new_name(self, stem: str) -> str:
+        return stem[:58] + self._random.getrandbits(40).to_bytes(5).translate(_NAME_LETTERS).decode()
+
+    def _new_uid(self) -> str:
+        digits = self._random.getrandbits(120).to_bytes(15).hex()
+        return f"{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
 
     def _find(self, resource: str, key: str) -> Stored | None:
         return (
@@ -233,20 +279,20 @@ class Registry:
             return self._events.put(key, manifest, deleted=deleted, keep=not self._dry)
         stored = self._store.put(resource, key, manifest, verb, deleted=deleted)
         if deleted and (namespace := manifest["metadata"].get("namespace")):
-            home = self._store.objects[resources.NAMESPACES][namespace].manifest
-            if self._may_go(resources.NAMESPACES, namespace, home):
-                self._store.put(resources.NAMESPACES, namespace, revised(home), "delete", deleted=True)
+            home = self._store.objects[NAMESPACES][namespace].manifest
+            if self._may_go(NAMESPACES, namespace, home):
+                self._store.put(NAMESPACES, namespace, revised(home), "delete", deleted=True)
         return stored
 
     def _may_go(self, resource: str, key: str, manifest: Manifest) -> bool:
         metadata = manifest["metadata"]
         if metadata.get("deletionGracePeriodSeconds") != 0 or metadata.get("finalizers"):
             return False
-        return resource != resources.NAMESPACES or self._is_empty(key)
+        return resource != NAMESPACES or self._is_empty(key)
 
     def _empty_namespace(self, namespace: str) -> None:
         if namespace in _LASTING_NAMESPACES:
-            raise errors.forbidden(resources.NAMESPACES, namespace, "this namespace may not be deleted")
+            raise errors.forbidden(NAMESPACES, namespace, "this namespace may not be deleted")
         for resource, key in self._contents(namespace):
             self.delete(resource, key)
 
@@ -263,11 +309,11 @@ class Registry:
         prefix, stored = f"{namespace}/", self._store.objects.items()
         return [(resource, key) for resource, objects in stored for key in objects if key.startswith(prefix)]
 
-    def _check_phase(self, key: str, status: Manifest) -> None:
+    def _check_phase(self, key: str, phase: str) -> None:
         """A pod that has ended gave up its room, so it can never run again."""
         pod = self._ledger.state.pods[key]
-        if pod.finished and status["phase"] != pod.phase:
-            raise errors.conflict(resources.PODS, pod.name, f"the pod has already {pod.phase.lower()}")
+        if pod.finished and phase != pod.phase:
+            raise errors.conflict(PODS, pod.name, f"the pod has already {pod.phase.lower()}")
 
     def _grace_period_s(self, key: str, manifest: Manifest, requested_s: int | None) -> int:
         pod = self._ledger.state.pods[key]

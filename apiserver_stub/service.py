@@ -12,38 +12,30 @@ from apiserver_stub.disk import Disk
 from apiserver_stub.events import Events
 from apiserver_stub.ledger import Ledger
 from apiserver_stub.registry import Registry
-from apiserver_stub.store import Change, Origin, Store, Stored
+from apiserver_stub.status import status_changes
+from apiserver_stub.store import Change, Origin, Store
+from apiserver_stub.stored import Stored
 from kubemodel import errors, resources
 from kubemodel.errors import ApiError
-from kubemodel.resources import RESOURCES, Manifest, key_of, shard_of
+from kubemodel.resources import RESOURCES, key_of, shard_of
 from kubemodel.state import SCHEDULING_RESOURCES
 from wire import methods
 from wire.clock import now_s
 from wire.generated import apiserver_pb2 as pb
+from wire.plans import plans_of
 from wire.transport import Context, Handlers
 
 BUILT_IN_NAMESPACES = ("default", "kube-system")
 _PAGE_BYTES = 8 * 2**20
 _MAX_OPEN_LISTS = 64
 _VERBS = {number: name.lower() for name, number in pb.Operation.Verb.items()}
+# Looking a value up on a generated class takes as long as a call.
+_CREATE, _UPDATE, _PATCH, _STATUS, _EVICT, _APPLY = map(
+    pb.Operation.Verb.Value, ("CREATE", "UPDATE", "PATCH", "STATUS", "EVICT", "APPLY")
+)
 _Listed = tuple[str, str, bytes]  # resource, key, JSON
 
 _shard_of = lru_cache(maxsize=2**17)(shard_of)
-
-
-class _Condition(msgspec.Struct):
-    type: str
-    status: str | None = None
-    message: str | None = None
-
-
-class _StatusChanges(msgspec.Struct):
-    """What watchers read from a status, for a type check."""
-
-    conditions: list[_Condition] | None = None
-    phase: str | None = None
-    nominatedNodeName: str | None = None
-    startTime: str | None = None
 
 
 class ApiServer:
@@ -67,12 +59,13 @@ class ApiServer:
             self.ledger,
             self.registry,
             self.events,
-            lambda writer, key: self.intercept(writer, "bind", resources.PODS, key),
+            lambda writer, verb, resource, key: self.intercept(writer, verb, resource, key),
             gates=config.feature_gates,
         )
         # Called with (writer, verb, resource, key) before each operation; a fault raises ApiError from it.
         self.intercept: Callable[[str, str, str, str], None] = lambda writer, verb, resource, key: None
         self.ready = False
+        self._last_answer: tuple[object, pb.Changes] = (None, pb.Changes())
         self._open_lists: dict[str, tuple[list[_Listed], int, int]] = {}
 
     def handlers(self) -> Handlers:
@@ -131,21 +124,23 @@ class ApiServer:
         if resource not in RESOURCES or verb not in _VERBS:
             raise errors.bad_request(f"unknown resource {resource!r} or verb {verb}")
         self.intercept(writer, _VERBS[verb], resource, key)
-        if verb == pb.Operation.CREATE:
+        if verb == _CREATE:
+            if resource == resources.PODS:
+                return registry.create_pod(operation.body), "created"
             return registry.create(resource, decode_manifest(operation.body)), "created"
-        if verb == pb.Operation.STATUS:
-            changes = _status_changes(operation.body)
-            return registry.set_status(
-                resource, key, changes, operation.uid, if_unbound=operation.if_unbound
-            ), "configured"
-        if verb == pb.Operation.APPLY:
+        if verb == _STATUS:
+            body, uid = operation.body, operation.uid
+            if resource == resources.PODS:
+                return registry.set_pod_status(key, body, uid, if_unbound=operation.if_unbound), "configured"
+            return registry.set_status(resource, key, status_changes(body), uid), "configured"
+        if verb == _APPLY:
             return registry.apply(resource, decode_manifest(operation.body))
-        if verb == pb.Operation.UPDATE:
+        if verb == _UPDATE:
             return registry.update(resource, key, decode_manifest(operation.body)), "configured"
-        if verb == pb.Operation.PATCH:
+        if verb == _PATCH:
             return registry.patch(resource, key, decode_manifest(operation.body), operation.uid), "configured"
         grace_s = operation.grace_period_s if operation.HasField("grace_period_s") else None
-        if verb == pb.Operation.EVICT:
+        if verb == _EVICT:
             return registry.evict(key, operation.uid, grace_s, message=operation.message), "deleted"
         cause, message = operation.cause, operation.message
         self.committer.check_deletion(key, cause)
@@ -153,7 +148,7 @@ class ApiServer:
 
     async def _commit(self, request: pb.CommitRequest) -> pb.CommitResponse:
         self.intercept(request.session, "commit", resources.PODS, "")
-        refusals = self.committer.commit(request.session, request.plans[:], now_s())
+        refusals = self.committer.commit(request.session, plans_of(request), now_s())
         await self.store.durable()
         await self._context.checkpoint("before-commit-reply")
         return pb.CommitResponse(refusals=refusals, version=self._relevant_version(SCHEDULING_RESOURCES))
@@ -229,15 +224,22 @@ class ApiServer:
                         else change.resource != resources.PODS
                     )
                 ]
-        return pb.Changes(
-            resources=[change.resource for change in found],
-            keys=[change.key for change in found],
-            objects=[change.data for change in found],
-            deleted=[change.deleted for change in found],
-            progress=[change.progress for change in found],
-            version=version,
-            relevant_version=found[-1].version,
-        )
+        if request.latest_only:
+            last = {(change.resource, change.key): change.version for change in found}
+            found = [change for change in found if last[change.resource, change.key] == change.version]
+        # The queue and the schedulers mostly ask for the same changes, one right after another.
+        if self._last_answer[0] != (version, found):
+            page = pb.Changes(
+                resources=[change.resource for change in found],
+                keys=[change.key for change in found],
+                objects=[change.data for change in found],
+                deleted=[change.deleted for change in found],
+                progress=() if request.latest_only else [change.progress for change in found],
+                version=version,
+                relevant_version=found[-1].version,
+            )
+            self._last_answer = (None if request.latest_only else (version, found), page)
+        return self._last_answer[1]
 
     def _admit_read(self, verb: str, selection: pb.Selection) -> set[str]:
         wanted = selection.resources[:]
@@ -249,13 +251,3 @@ class ApiServer:
 
     def _relevant_version(self, selected: Sequence[str]) -> int:
         return max((self.store.last_durable[resource] for resource in selected), default=0)
-
-
-@lru_cache(maxsize=256)
-def _status_changes(body: bytes) -> Manifest:
-    changes = decode_manifest(body)
-    try:
-        msgspec.convert(changes, _StatusChanges)
-    except msgspec.ValidationError as error:
-        raise errors.bad_request(f"status: {error}") from error
-    return changes

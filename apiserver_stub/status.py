@@ -1,6 +1,77 @@
 """Merging into an object's status, with conditions matched by type."""
 
-from kubemodel.resources import Manifest
+from functools import lru_cache
+
+import msgspec
+
+from apiserver_stub.bodies import decode_manifest
+from apiserver_stub.stored import PodStatus
+from kubemodel import errors
+from kubemodel.admission import admit_status
+from kubemodel.pod import Pod
+from kubemodel.resources import PODS, RESOURCES, Manifest
+
+_MAX_REMEMBERED = 256
+_MAX_REMEMBERED_BYTES = 16 * 1024
+
+
+class _Condition(msgspec.Struct):
+    type: str
+    status: str | None = None
+    message: str | None = None
+
+
+class _Changes(msgspec.Struct):
+    """What merging reads, for a type check."""
+
+    conditions: list[_Condition] | None = None
+    phase: str | None = None
+    nominatedNodeName: str | None = None
+    startTime: str | None = None
+
+
+@lru_cache(maxsize=16)
+def status_changes(body: bytes) -> Manifest:
+    """The body of a STATUS operation. The result is shared. Raises ApiError."""
+    changes = decode_manifest(body)
+    try:
+        msgspec.convert(changes, _Changes)
+    except msgspec.ValidationError as error:
+        raise errors.bad_request(f"status: {error}") from error
+    return changes
+
+
+class PodStatuses:
+    """Pods that were alike and get the same report in the same second share the result."""
+
+    def __init__(self) -> None:
+        self._results: dict[tuple[bytes, bytes, str], tuple[PodStatus, str | None]] = {}
+
+    def merge(self, pod: Pod, old: bytes, body: bytes, now: str) -> tuple[PodStatus, str | None]:
+        """The new status and, if the report says that the pod cannot be scheduled, why. Raises ApiError."""
+        result = self._results.get((old, body, now))
+        if result is None:
+            result = _merge_pod_status(pod, old, status_changes(body), now)
+            if len(self._results) >= _MAX_REMEMBERED:
+                self._results.clear()
+            if len(old) + len(body) <= _MAX_REMEMBERED_BYTES:
+                self._results[old, body, now] = result
+        return result
+
+
+def _merge_pod_status(pod: Pod, old: bytes, changes: Manifest, now: str) -> tuple[PodStatus, str | None]:
+    before = msgspec.json.decode(old)
+    status = admit_status(RESOURCES[PODS], pod.name, merge_status(before, changes, now))
+    failures = (
+        condition.get("message") or ""
+        for condition in changes.get("conditions") or ()
+        if condition["type"] == "PodScheduled" and condition.get("status") == "False"
+    )
+    data = old if status == before else msgspec.json.encode(status)
+    merged = PodStatus(
+        data, status["phase"], status.get("nominatedNodeName", ""), status.get("startTime", "")
+    )
+    return merged, next(failures, None)
 
 
 def merge_status(status: Manifest | None, changes: Manifest, now: str) -> Manifest:

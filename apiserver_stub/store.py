@@ -11,22 +11,13 @@ from typing import Any
 import msgspec
 
 from apiserver_stub.disk import Batch, Disk, Row
+from apiserver_stub.stored import Stored, stored_pod
 from kubemodel import errors
-from kubemodel.pod import progress_of
 from kubemodel.resources import NODES, PODS, RESOURCES, Manifest, key_of
 from kubemodel.times import format_time
 from wire.clock import Signal
 
 _encode = msgspec.json.Encoder().encode
-
-
-class Stored(msgspec.Struct, frozen=True, gc=False):
-    """One version of an object. Manifests share sub-objects: copy before changing anything."""
-
-    id: int
-    version: int
-    manifest: Manifest
-    data: bytes
 
 
 class Origin(msgspec.Struct, frozen=True, gc=False):
@@ -46,7 +37,7 @@ class Change(msgspec.Struct, frozen=True, gc=False):
     previous: bytes | None  # None for a creation
     deleted: bool
     node: str  # of a bound pod, or the node itself
-    progress: str = ""  # see `kubemodel.pod.progress_of`
+    progress: str = ""  # see Changes in proto/apiserver.proto
 
 
 # resource, key, the object now (None if gone), the writer ("" for an undo or a reload), its progress
@@ -64,8 +55,11 @@ class Store:
         self.version, rows = disk.load()
         for row_id, resource, data in rows:
             manifest = msgspec.json.decode(data)
-            stored = Stored(row_id, int(manifest["metadata"]["resourceVersion"]), manifest, data)
-            self._restore(resource, key_of(manifest), stored)
+            version = int(manifest["metadata"]["resourceVersion"])
+            if resource == PODS:
+                self._restore(resource, key_of(manifest), stored_pod(row_id, version, manifest))
+            else:
+                self._restore(resource, key_of(manifest), Stored(row_id, version, manifest, data))
         self.durable_version = self.oldest_version = self.version
         self.last_durable = dict.fromkeys(RESOURCES, self.version)
         self.published = Signal()
@@ -94,33 +88,47 @@ class Store:
         verb: str,
         *,
         deleted: bool = False,
-        progress: bool = False,
+        progress: str = "",
     ) -> Stored:
-        """Writes an object or its deletion. `manifest` and its metadata must be the caller's own copies.
-
-        `progress` promises that only a pod's node or status has changed.
-        """
-        version = self.version = self.version + 1
+        """Writes an object or its deletion. `manifest` and its metadata must be the caller's own copies."""
+        version, old = self.version + 1, self.objects[resource].get(key)
         manifest["metadata"]["resourceVersion"] = str(version)
-        objects, origin = self.objects[resource], self.origin
-        old = objects.get(key)
-        data = _encode(manifest)
-        row_id, previous = (version, None) if old is None else (old.id, old.data)
-        stored = Stored(row_id, version, manifest, data)
-        node = (
-            (manifest["spec"].get("nodeName") or "") if resource == PODS else key if resource == NODES else ""
+        row_id = version if old is None else old.id
+        if resource == PODS:
+            stored = stored_pod(row_id, version, manifest, deleted=deleted)
+            node = manifest["spec"].get("nodeName") or ""
+        else:
+            stored = Stored(row_id, version, manifest, _encode(manifest))
+            node = key if resource == NODES else ""
+        self.append(resource, key, old, stored, verb, node, progress, deleted)
+        return stored
+
+    def append(
+        self,
+        resource: str,
+        key: str,
+        old: Stored | None,
+        stored: Stored,
+        verb: str,
+        node: str,
+        progress: str = "",
+        deleted: bool = False,
+    ) -> None:
+        """Writes what already has the next version. `old` is the object that it replaces."""
+        version = self.version = stored.version
+        previous, origin = None if old is None else old.data, self.origin
+        change = Change(
+            version, self._transaction, resource, key, stored.data, previous, deleted, node, progress
         )
-        moved = progress_of(manifest) if progress else ""
-        change = Change(version, self._transaction, resource, key, data, previous, deleted, node, moved)
         if not self._unwritten:
             self._dirty.notify()
-        self._unwritten.append((change, old, row_id, verb, origin))
+        self._unwritten.append((change, old, stored.id, verb, origin))
         if deleted:
-            del objects[key]
+            del self.objects[resource][key]
+            self._observer(resource, key, None, origin.writer, "")
         else:
-            objects[key] = stored
-        self._observer(resource, key, None if deleted else stored, origin.writer, moved)
-        return stored
+            self.objects[resource][key] = stored
+            self._observer(resource, key, stored, origin.writer, progress)
 
     def undo(self, mark: int) -> None:
         """Takes back the writes after `mark`. Nothing may have been awaited since `begin`."""

@@ -42,11 +42,14 @@ class Controllers:
         kinds = CONTROLLERS + (NODE_CONTROLLERS if context.config.node_agents else ())
         self._controllers = [kind(self._view, context.config) for kind in kinds]
         watched = dict.fromkeys(resource for kind in kinds for resource in kind.watches)
-        self._informer = Informer(context.transport, list(watched), self._on_changes, pause_s=_PAUSE_S)
+        self._informer = Informer(
+            context.transport, list(watched), self._on_changes, pause_s=_PAUSE_S, latest_only=True
+        )
         self._view.objects = self._informer.objects
         self._writer = Writer(context, self._on_refusal)
         self._reconciler = Reconciler(self._controllers, self._writer)
         self._changed = Signal()
+        self._least_wait_s = 0.0
 
     @property
     def ready(self) -> bool:
@@ -55,6 +58,7 @@ class Controllers:
     def act_every(self, pause_s: float) -> None:
         """For a run in which they only tidy up: most pods then come and go without being looked at."""
         self._informer.pause_s = pause_s
+        self._least_wait_s = 2 * pause_s  # Until the view has moved, they would only repeat their writes.
 
     def handlers(self) -> Handlers:
         return {}
@@ -70,7 +74,9 @@ class Controllers:
             while True:
                 self._reconciler.run_marked(now_s())
                 deadline_s = self._reconciler.next_deadline_s()
-                await self._changed.wait(None if deadline_s is None else deadline_s - now_s())
+                await self._changed.wait(
+                    None if deadline_s is None else max(deadline_s - now_s(), self._least_wait_s)
+                )
 
     def _on_changes(self, changes: list[Change]) -> None:
         by_resource: dict[str, list[Change]] = {resource: [] for resource in self._informer.objects}

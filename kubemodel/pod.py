@@ -38,8 +38,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
     key: str
     uid: str
     shape: Shape
-    labels: dict[str, str]
-    label_key: bytes  # equal for pods with the same labels
+    label_key: bytes  # its labels as JSON, or empty
     annotations: dict[str, str]
     group: str  # a group key, "<resource>/<namespace>/<name>", or ""
     node: str
@@ -53,6 +52,10 @@ class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
     @property
     def name(self) -> str:
         return self.key.partition("/")[2]
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return _strings(self.label_key)
 
     @property
     def finished(self) -> bool:
@@ -113,7 +116,7 @@ class _Status(msgspec.Struct, frozen=True, gc=False):
 
 class _Pod(msgspec.Struct, gc=False):
     metadata: _Metadata
-    spec: dict[str, Raw]
+    spec: Raw
     status: _Status = _Status()
 
 
@@ -131,6 +134,7 @@ class _Details(msgspec.Struct):
 
 
 _decode = msgspec.json.Decoder(_Pod).decode
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_details = msgspec.json.Decoder(_Details).decode
 _decode_any = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -140,31 +144,18 @@ _NONE: dict[str, str] = {}
 
 def decode_pod(data: bytes) -> Pod:
     parsed = _decode(data)
-    metadata, spec, status = parsed.metadata, parsed.spec, parsed.status
-    namespace = metadata.namespace
-    label_key = bytes(metadata.labels)
-    labels = (_decode_any(label_key) or _NONE) if label_key else _NONE
+    metadata, status = parsed.metadata, parsed.status
+    namespace, label_key = metadata.namespace, bytes(metadata.labels)
     annotations = _strings(bytes(metadata.annotations)) if metadata.annotations else _NONE
-    # What differs between otherwise equal pods comes out before the spec is looked up.
-    node = spec.pop("nodeName", None)
-    spec.pop("hostname", None)
-    spec.pop("activeDeadlineSeconds", None)
-    if (reference := spec.pop("schedulingGroup", None)) is not None and (found := _decode_any(reference)):
-        group = f"{resources.POD_GROUPS}/{namespace}/{found['podGroupName']}"
-    elif (reference := spec.pop("workloadRef", None)) is not None and (found := _decode_any(reference)):
-        group = f"{resources.WORKLOADS}/{namespace}/{found['name']}/{found['podGroup']}"
-        group += f"/{found.get('podGroupReplicaKey') or ''}"
-    else:
-        group = _marked_group(namespace, labels, annotations) if labels or annotations else ""
+    shape, group, node = _read_spec(namespace, bytes(parsed.spec))
     return Pod(
         f"{namespace}/{metadata.name}",
         metadata.uid,
-        _shape(namespace, _encode(spec)),
-        labels,
+        shape,
         label_key,
         annotations,
-        group,
-        "" if node is None else _decode_any(node) or "",
+        group or marked_group(namespace, label_key, annotations),
+        node,
         status.phase or "Pending",
         status.nominatedNodeName or "",
         metadata.creationTimestamp or "",
@@ -174,14 +165,9 @@ def decode_pod(data: bytes) -> Pod:
     )
 
 
-def progress_of(manifest: Manifest) -> str:
+def progress_of(pod: Pod) -> str:
     """All that a binding or a status write can change in a Pod. It spares each watcher a decoding."""
-    status = manifest["status"]
-    text = (
-        f"{manifest['spec'].get('nodeName') or ''}\n{status.get('phase') or 'Pending'}\n"
-        f"{status.get('nominatedNodeName') or ''}\n{status.get('startTime') or ''}"
-    )
-    return text if text.count("\n") == 3 else ""
+    return f"{pod.node}\n{pod.phase}\n{pod.nominated_node}\n{pod.started}"
 
 
 def next_pod(old: Pod | None, data: bytes, progress: str) -> Pod:
@@ -192,7 +178,11 @@ def next_pod(old: Pod | None, data: bytes, progress: str) -> Pod:
     return _replace(old, node=node, phase=phase, nominated_node=nominated_node, started=started, data=data)
 
 
-def _marked_group(namespace: str, labels: dict[str, str], annotations: dict[str, str]) -> str:
+def marked_group(namespace: str, label_key: bytes, annotations: dict[str, str]) -> str:
+    """The group that a pod joins by a label or an annotation."""
+    if not (annotations or b"pod-group" in label_key):
+        return ""
+    labels = _strings(label_key)
     if name := labels.get(COSCHEDULING_LABEL):
         return f"{resources.COSCHEDULING_GROUPS}/{namespace}/{name}"
     if name := annotations.get(VOLCANO_ANNOTATIONS[0]) or annotations.get(VOLCANO_ANNOTATIONS[1]):
@@ -202,6 +192,22 @@ def _marked_group(namespace: str, labels: dict[str, str], annotations: dict[str,
     return ""
 
 
+@lru_cache(maxsize=2048)
+def _read_spec(namespace: str, data: bytes) -> tuple[Shape, str, str]:
+    """The shape, the group that the spec names, and the node."""
+    spec, group = _decode_fields(data), ""
+    # What differs between otherwise equal pods comes out before the shape is looked up.
+    node = spec.pop("nodeName", None)
+    spec.pop("hostname", None)
+    spec.pop("activeDeadlineSeconds", None)
+    if (reference := spec.pop("schedulingGroup", None)) is not None and (found := _decode_any(reference)):
+        group = f"{resources.POD_GROUPS}/{namespace}/{found['podGroupName']}"
+    elif (reference := spec.pop("workloadRef", None)) is not None and (found := _decode_any(reference)):
+        group = f"{resources.WORKLOADS}/{namespace}/{found['name']}/{found['podGroup']}"
+        group += f"/{found.get('podGroupReplicaKey') or ''}"
+    return _shape(namespace, _encode(spec)), group, "" if node is None else _decode_any(node) or ""
+
+
 @lru_cache(maxsize=4096)
 def _shape(namespace: str, spec: bytes) -> Shape:
     return compile_shape(namespace, _decode_any(spec))
@@ -209,7 +215,7 @@ def _shape(namespace: str, spec: bytes) -> Shape:
 
 @lru_cache(maxsize=4096)
 def _strings(data: bytes) -> dict[str, str]:
-    return _decode_any(data) or _NONE
+    return (_decode_any(data) or _NONE) if data else _NONE
 
 
 @lru_cache(maxsize=4096)

@@ -45,12 +45,13 @@ SCHEDULING_RESOURCES = (
 class Members:
     """A group's pods, by key. Failed and terminating ones are in none of the three."""
 
-    __slots__ = ("bound", "succeeded", "waiting")
+    __slots__ = ("annotated", "bound", "succeeded", "waiting")
 
     def __init__(self) -> None:
         self.waiting: dict[str, Pod] = {}
         self.bound: dict[str, Pod] = {}
         self.succeeded: dict[str, Pod] = {}
+        self.annotated = False  # whether any has had annotations
 
     @property
     def placed(self) -> int:
@@ -104,6 +105,8 @@ class ClusterState:
                 del place[key]
             if pod is not None and pod.group == old.group and (place := members.place_of(pod)) is not None:
                 place[key] = pod
+                if pod.annotations:
+                    members.annotated = True
                 return old
             if not (members.waiting or members.bound or members.succeeded):
                 del self.members[old.group]
@@ -112,6 +115,8 @@ class ClusterState:
             if (place := members.place_of(pod)) is not None:
                 place[key] = pod
                 self.members[pod.group] = members
+                if pod.annotations:
+                    members.annotated = True
         return old
 
     def set_object(self, resource: str, key: str, manifest: Manifest | None) -> bool:
@@ -160,6 +165,8 @@ class ClusterState:
         """The group with this key, with the topology annotations of its members. None if undefined."""
         group = self._groups.get(key)
         members = self.members.get(key, NO_MEMBERS)
+        if group is not None and not members.annotated:
+            return group
         sample = next(iter((members.waiting or members.bound or members.succeeded).values()), None)
         if group is None:
             resource, _, rest = key.partition("/")
@@ -237,6 +244,8 @@ class ClusterState:
         return next((item.key for item in reversed(around) if item.disrupt_all), "")
 
     def bound_under(self, key: str) -> list[Pod]:
+        if key not in self.children:
+            return list(self.members.get(key, NO_MEMBERS).bound.values())
         return [
             pod for group in self.subtree(key) for pod in self.members.get(group, NO_MEMBERS).bound.values()
         ]

@@ -12,7 +12,7 @@ import msgspec
 from kubemodel import resources
 from kubemodel.pod import Hold, Pod, next_pod
 from kubemodel.state import ClusterState
-from scheduler.columns import Role
+from scheduler.columns import RUNNING, TERMINATING
 from scheduler.entries import Generation
 from scheduler.holds import Holds
 from scheduler.snapshot import Snapshot
@@ -33,19 +33,23 @@ class Cache:
         self._doomed: dict[str, None] = {}  # an eviction on its way
 
     def apply(self, changes: list[Change], version: int, progress: Sequence[str] = ()) -> None:
-        state = self.state
+        state, pods, snapshot = self.state, self.state.pods, self.snapshot
         for (resource, key, data, deleted), moved in with_progress(changes, progress):
             if resource == resources.PODS:
-                pod = None if deleted else next_pod(state.pods.get(key), data, moved)
+                pod = None if deleted else next_pod(pods.get(key), data, moved)
                 old = state.set_pod(key, pod)
                 if old is None and pod is not None and not pod.node and not pod.nominated_node:
                     continue  # New and waiting: it is nowhere yet.
                 if pod is None or old is None or old.uid != pod.uid:
                     self._doomed.pop(key, None)
                     self._drop_placement(key)
-                elif not pod.waiting:
+                elif pod.node or not pod.waiting:
                     self._drop_placement(key)
+                    if moved and pod.holds_room and snapshot.renew(pod):
+                        continue  # It was bound as assumed, or has started.
                 self._sync(key, pod)
+            elif moved:
+                continue  # a group's status
             elif state.set_object(resource, key, None if deleted else msgspec.json.decode(data)):
                 if resource == resources.NODES:
                     self.snapshot.set_node(key, state.nodes.get(key))
@@ -58,13 +62,13 @@ class Cache:
                     self._sync_all(list(self.holds.entry_of))  # A tree may have a new root.
         self.version = version
 
-    def assume(self, pods: list[Pod], nodes: list[str]) -> None:
+    def assume(self, keys: list[str], nodes: list[str]) -> None:
         """Keeps the trial that is in the snapshot, which placed these pods."""
         self.snapshot.keep()
-        for index, pod in enumerate(pods):
-            self.assumed[pod.key] = nodes[index]
-            if pod.key in self.holds.entry_of:
-                self.holds.drop(pod.key)
+        for index, key in enumerate(keys):
+            self.assumed[key] = nodes[index]
+            if key in self.holds.entry_of:
+                self.holds.drop(key)
 
     def promise(self, pods: list[Pod], nodes: list[str], hold: Hold, victims: list[Pod]) -> None:
         self._promised.update((pod.key, (node, hold)) for pod, node in zip(pods, nodes, strict=True))
@@ -101,7 +105,7 @@ class Cache:
         node = "" if pod is None or pod.finished else pod.node or self.assumed.get(key, "")
         if pod is not None and node:
             leaving = pod.deletion or key in self._doomed
-            self.snapshot.settle(key, pod, node, Role.TERMINATING if leaving else Role.RUNNING)
+            self.snapshot.settle(key, pod, node, TERMINATING if leaving else RUNNING)
             return
         self.snapshot.settle(key, None, "")
         if pod is not None and pod.waiting and (pod.nominated_node or key in self._promised):

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,6 +25,10 @@ class Role(IntEnum):
     HELD = 2  # not there yet: the node is nominated
 
 
+# Python 3.11 takes as long to find a member on its enum as to call a function.
+RUNNING, TERMINATING, HELD = Role
+
+
 class Kind:
     """The pods in the snapshot that have one shape, one role, and agree on the labels that rules read."""
 
@@ -41,7 +46,7 @@ class Kind:
 KindKey = tuple[Shape, tuple[str | None, ...], Role]
 
 
-class Resident(NamedTuple):
+class Resident(msgspec.Struct, frozen=True, gc=False):
     pod: Pod
     row: int
     role: Role

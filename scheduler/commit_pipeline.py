@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from wire import methods
 from wire.clock import Signal
-from wire.generated.apiserver_pb2 import CommitRequest, Plan, Refusal
+from wire.generated.apiserver_pb2 import Refusal
+from wire.plans import Plan, to_request
 from wire.retry import call_with_retries
 from wire.transport import APISERVER, Context
 
@@ -55,7 +56,7 @@ class CommitPipeline:
                 tasks.create_task(self._send(batch))
 
     async def _send(self, batch: list[tuple[Plan, Done]]) -> None:
-        request = CommitRequest(session=self._session, plans=[plan for plan, _ in batch])
+        request = to_request(self._session, [plan for plan, _ in batch])
         response = await call_with_retries(self._context.transport, APISERVER, methods.COMMIT, request)
         await self._context.checkpoint("after-commit")
         version = self.version = max(self.version, response.version)

@@ -11,7 +11,7 @@ from kubemodel.group import NARROWEST
 from kubemodel.pod import Hold, Pod
 from kubemodel.state import NO_MEMBERS
 from scheduler.cache import Cache
-from scheduler.columns import Resident, Role
+from scheduler.columns import RUNNING, TERMINATING, Resident
 from scheduler.decision import Decision, Miss
 from scheduler.diagnosis import GANG_PLUGIN, TOPOLOGY_PLUGIN, diagnose, group_message, shortfall
 from scheduler.entries import POD_PREFIX, Generation, waiting_pods
@@ -25,8 +25,9 @@ from scheduler.reservation import ends_at_s, plan_reservation
 from scheduler.topology import Topology
 from scheduler.unit import Unit, group_unit, lone_unit
 from scheduler.wake import Wake
-from wire.generated.apiserver_pb2 import Plan, Victim
+from wire.generated.apiserver_pb2 import Victim
 from wire.generated.queue_pb2 import Failure
+from wire.plans import Plan
 
 _IGNORE_RESERVATIONS = -math.inf  # as a time by which the work ends
 _STUCK_AFTER_S = 5.0  # past the end of a terminating pod's grace period
@@ -59,6 +60,8 @@ class Cycle:
     def attempt(self, entry: str, now_s: float, *, reserving: bool = False) -> Decision:
         cache = self._cache
         pods = waiting_pods(entry, cache.state)
+        if len(pods) == 1 and (decision := self._place_alone(entry, pods)):
+            return decision
         placer = None
         for pod in pods:
             if pod.key in cache.assumed:  # The queue has restarted while a plan is on its way.
@@ -85,6 +88,27 @@ class Cycle:
         if unit.group is None and claim is None and self._last_miss[0] == self._situation(unit):
             return Decision(entry, cache.version, pods, profile, miss=self._last_miss[1])
         return self._make_room(unit, placer, now_s, reserving=reserving, reserved=reserved)
+
+    def _place_alone(self, entry: str, pods: list[Pod]) -> Decision | None:
+        """The commonest cycle, without a unit: one pod outside any group fits, and no room is held."""
+        cache, pod = self._cache, pods[0]
+        placer = self.placers.get(pod.shape.scheduler_name)
+        if placer is None or pod.group or cache.holds.claims or pod.key in cache.assumed:
+            return None
+        evaluator = placer.evaluator
+        profile = evaluator.profile
+        if profile.reserve or profile.gate(pod):
+            return None
+        for plugin in profile.pre_filters:
+            if plugin.pre_filter(pod, self._snapshot):
+                return None
+        if (row := evaluator.best_row(pod)) is None:
+            return None
+        evaluator.place(pod, row)
+        nodes = [self._snapshot.names[row]]
+        plan = Plan(entry, cache.version, [pod.key], [pod.uid], nodes, False, pod.shape.has_pod_rules)
+        cache.assume(plan.pods, nodes)
+        return Decision(entry, cache.version, pods, profile, plan)
 
     def unit_for(self, entry: str, pods: list[Pod], profile: Profile) -> Unit | None:
         if not entry.startswith(POD_PREFIX):
@@ -125,8 +149,11 @@ class Cycle:
     def _disagreement(self, unit: Unit) -> str:
         state, first = self._cache.state, unit.pods[0].shape
         for key in state.subtree(unit.key):
-            group = state.group(key)
-            for shape in {pod.shape: None for pod in state.members.get(key, NO_MEMBERS)}:
+            group, checked = state.group(key), None
+            for pod in state.members.get(key, NO_MEMBERS):
+                if (shape := pod.shape) is checked:
+                    continue
+                checked = shape
                 if shape.scheduler_name != first.scheduler_name:
                     return _must_share("scheduler name", first.scheduler_name, shape.scheduler_name)
                 if group is not None and group.priority is not None and group.priority != shape.priority:
@@ -153,8 +180,9 @@ class Cycle:
                 return None
             placement = snapshot.added_since(0)
             pods, nodes = [item.pod for item in placement], [snapshot.names[item.row] for item in placement]
-        self._cache.assume(pods, nodes)
-        decision = self._decide(unit, profile, Plan.BIND, pods, nodes)
+        decision = self._decide(unit, profile, pods, nodes)
+        assert decision.plan is not None
+        self._cache.assume(decision.plan.pods, nodes)
         for plugin in profile.reserve:
             for pod, node in zip(pods, nodes, strict=True):
                 if message := plugin.reserve(pod, node):
@@ -200,7 +228,7 @@ class Cycle:
         distant = any(placer.evaluator.cluster_filters(kind[0]) for kind in placer.kinds_of(unit.pods))
         for row in range(snapshot.size) if distant else dict.fromkeys(rows):
             for key, resident in list(snapshot.on_node[row].items()):
-                if resident.role == Role.TERMINATING and resident.pod.shape.priority < unit.priority:
+                if resident.role == TERMINATING and resident.pod.shape.priority < unit.priority:
                     snapshot.remove(key)
         placer.renew_budget()
         fits = placer.try_out(unit, np.unique(np.array(rows, np.intp))) is not None
@@ -238,9 +266,7 @@ class Cycle:
                     Failure.WAITING_ON_PREEMPTION,
                     self._settings.preemption_timeout,
                 )
-                victims = [
-                    pod for pod in found.victims if self._snapshot.residents[pod.key].role == Role.RUNNING
-                ]
+                victims = [pod for pod in found.victims if self._snapshot.residents[pod.key].role == RUNNING]
                 return self._hold(
                     unit, profile, miss, found.placement, Hold(False, now_s, 0.0), victims, found.whole
                 )
@@ -301,33 +327,26 @@ class Cycle:
         pods, nodes = [pod for pod, _ in changes.values()], [node for _, node in changes.values()]
         at = [self._snapshot.names[self._snapshot.residents[pod.key].row] for pod in victims]
         self._cache.promise(pods, nodes, hold, victims)
-        decision = self._decide(
-            unit, profile, Plan.RESERVE if hold.reservation else Plan.NOMINATE, pods, nodes
-        )
+        decision = self._decide(unit, profile, pods, nodes)
         assert decision.plan is not None
+        decision.plan.action = Plan.RESERVE if hold.reservation else Plan.NOMINATE
         decision.plan.whole &= whole
         decision.plan.dependent = True  # Its victims and its room were judged with earlier plans in place.
         decision.plan.expected_start_s = hold.expected_start_s
-        decision.plan.victims.extend(
+        decision.plan.victims = [
             Victim(pod=pod.key, uid=pod.uid, node=node) for pod, node in zip(victims, at, strict=True)
-        )
+        ]
         decision.miss, decision.victims = miss, victims
         return decision
 
-    def _decide(
-        self, unit: Unit, profile: Profile, action: Plan.Action.ValueType, pods: list[Pod], nodes: list[str]
-    ) -> Decision:
+    def _decide(self, unit: Unit, profile: Profile, pods: list[Pod], nodes: list[str]) -> Decision:
         version = self._cache.version
         keys, uids, dependent = [], [], False
         for pod in pods:
             keys.append(pod.key)
             uids.append(pod.uid)
             dependent |= pod.shape.has_pod_rules
-        plan = Plan(
-            action=action, entry=unit.key, snapshot_version=version, pods=keys, uids=uids, nodes=nodes
-        )
-        if dependent:
-            plan.dependent = True
+        plan = Plan(unit.key, version, keys, uids, nodes, False, dependent)
         if unit.group is not None:
             plan.whole = True
             if (key := unit.preferred_topology) not in ("", NARROWEST) and not self.topology.carried(key):

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
+import msgspec
+
 from kubemodel.pod import Pod
 from scheduler.profile import Profile
 from scheduler.wake import Wake
-from wire.generated.apiserver_pb2 import Plan
 from wire.generated.queue_pb2 import Failure
+from wire.plans import Plan
 
 
 @dataclass(slots=True)
@@ -22,8 +24,7 @@ class Miss:
     costly: bool = False
 
 
-@dataclass(slots=True, eq=False)
-class Decision:
+class Decision(msgspec.Struct, eq=False, gc=False):
     entry: str
     version: int  # of the snapshot
     pods: list[Pod]  # those of the plan; without one, those that wait

@@ -30,7 +30,8 @@ class Evaluator:
     def ranking(self, pod: Pod) -> Ranking:
         ranking = self._rankings.get(pod.shape)
         if ranking is not None and ranking.epoch == self.snapshot.epoch:
-            ranking.refresh()
+            if ranking.cursor != len(self.snapshot.touched):
+                ranking.refresh()
             self.reused += 1
             return ranking
         if ranking is not None:

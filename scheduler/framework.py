@@ -12,7 +12,8 @@ from kubemodel.shape import Shape
 from scheduler.columns import Domains, Ints, Mask, Resident, amounts_of
 from scheduler.snapshot import Snapshot
 from scheduler.wake import Wake
-from wire.generated.apiserver_pb2 import Plan, Refusal
+from wire.generated.apiserver_pb2 import Refusal
+from wire.plans import Plan
 
 if TYPE_CHECKING:
     from scheduler.placement import Placer

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from kubemodel.pod import Hold, Pod
-from scheduler.columns import Role
+from scheduler.columns import HELD
 from scheduler.snapshot import Snapshot
 
 
@@ -76,4 +76,4 @@ class Holds:
         if claim.active != active:
             claim.active = active
             for key, (pod, node) in claim.pods.items():
-                self._snapshot.settle(key, pod if active else None, node, Role.HELD)
+                self._snapshot.settle(key, pod if active else None, node, HELD)

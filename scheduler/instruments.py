@@ -38,6 +38,9 @@ class Histogram:
         if len(series.buffer) > _MAX_BUFFERED:
             self._fold(series)
 
+    def counts(self) -> dict[Labels, float]:
+        return {labels: int(one.counts.sum()) + len(one.buffer) for labels, one in self._series.items()}
+
     def family(self) -> Metric:
         family = HistogramMetricFamily(self._name, self._text, labels=self._labels)
         for labels, series in self._series.items():

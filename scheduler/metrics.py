@@ -90,16 +90,15 @@ class SchedulerMetrics:
     def attempt_ended(self, decision: Decision, miss: Miss | None) -> None:
         if decision.profile is None or not decision.pods:
             return
-        seconds, profile, pods = self._clock() - decision.started_s, decision.profile.name, len(decision.pods)
-        result = "scheduled" if miss is None else _RESULTS[miss.result]
+        seconds = self._clock() - decision.started_s
+        labels = ("scheduled" if miss is None else _RESULTS[miss.result], decision.profile.name)
+        if not decision.entry.startswith(POD_PREFIX):
+            self.group_attempt_seconds.observe(seconds, labels)
         if miss is not None and miss.result == Failure.CONFLICT:
             self.conflicts.add()
-        if not decision.entry.startswith(POD_PREFIX):
-            self.group_attempts.add((result, profile))
-            self.group_attempt_seconds.observe(seconds, (result, profile))
-        labels = ("unschedulable" if result == "waiting_on_preemption" else result, profile)
-        self.attempts.add(labels, pods)
-        self.attempt_seconds.observe(seconds, labels, pods)
+        elif miss is not None and miss.result == Failure.WAITING_ON_PREEMPTION:
+            labels = ("unschedulable", labels[1])
+        self.attempt_seconds.observe(seconds, labels, len(decision.pods))
 
     def permit_ended(self, allowed: bool, seconds: float, pods: int) -> None:
         self.permit_seconds.observe(seconds, ("Success" if allowed else "Unschedulable",), pods)
@@ -128,6 +127,8 @@ class SchedulerMetrics:
             )
 
     def render(self, cache: Cache, placers: list[Placer]) -> str:
+        self.attempts.values = self.attempt_seconds.counts()
+        self.group_attempts.values = self.group_attempt_seconds.counts()
         for placer in placers:
             evaluator, name = placer.evaluator, placer.evaluator.profile.name
             self.placements.values[(name,)] = placer.generated

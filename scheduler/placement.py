@@ -6,6 +6,7 @@ from kubemodel.pod import Pod
 from scheduler.columns import Ints, Resident
 from scheduler.evaluator import Evaluator
 from scheduler.framework import PlacementGenerate
+from scheduler.plugins.topology_placement import TopologyPlacement
 from scheduler.search import Outcome, Search
 from scheduler.topology import Topology
 from scheduler.unit import Unit
@@ -27,6 +28,8 @@ class Placer:
         self.feasible = 0
         self.infeasible = 0
         self._snapshot = evaluator.snapshot
+        generators = evaluator.profile.placement_generators
+        self._only_by_topology = all(type(plugin) is TopologyPlacement for plugin in generators)
         self._search: Search | None = None
         self._retries_left = _MAX_CHILD_RETRIES
 
@@ -40,7 +43,12 @@ class Placer:
         It adds every further pod that fits too, unless `minimal`.
         """
         self.gave_up = False
-        return next(self._placements(unit if unit.need else unit.needing(1), rows, minimal), False)
+        unit = unit if unit.need else unit.needing(1)
+        if self._only_by_topology and not (
+            unit.children or unit.required_topology or unit.preferred_topology
+        ):
+            return self._fill(unit, rows, unit.min_pods, minimal)  # There is one placement to try.
+        return next(self._placements(unit, rows, minimal), False)
 
     def try_out(self, unit: Unit, rows: Ints | None = None) -> list[Resident] | None:
         """A minimal placement, without leaving it in the snapshot."""
@@ -88,6 +96,12 @@ class Placer:
     def place_greedily(self, kinds: list[list[Pod]], rows: Ints | None, limit: int) -> list[Pod]:
         """Each pod on its best node, until `limit` are placed. Returns those that were not."""
         evaluator = self.evaluator
+        if len(kinds) == 1:
+            for index, pod in enumerate(kinds[0]):
+                if index == limit or (row := self.choose_row(pod, rows)) is None:
+                    return kinds[0][index:]
+                evaluator.place(pod, row)
+            return []
         done = [0] * len(kinds)
         while True:
             before = limit
@@ -100,7 +114,7 @@ class Placer:
                     done[index] += 1
                     limit -= 1
             # A member that waited for another's affinity or spreading gets another turn.
-            if limit in (0, before) or len(kinds) == 1:
+            if limit in (0, before):
                 return [pod for kind, count in zip(kinds, done, strict=True) for pod in kind[count:]]
 
     def choose_row(self, pod: Pod, rows: Ints | None = None) -> int | None:

@@ -45,34 +45,32 @@ class Ranking:
         self._next: Ints | None = None
         self._capacity: Ints | None = None
         self._spent = array("q")
-        self._cursor = len(snapshot.touched)
+        self.cursor = len(snapshot.touched)  # how much of `touched` it has taken in
         self._streak = 0
         # The CLUSTER plugins that apply, by labels, as of the snapshot's `rules_epoch`.
         self.cluster_plugins: dict[object, tuple[int, list[Filter], list[tuple[Score, int]]]] = {}
 
     def refresh(self) -> None:
         touched = self._snapshot.touched
-        if self._cursor == len(touched):
-            return
-        if len(touched) - self._cursor > len(self.rank) // 2 + 32:
+        if len(touched) - self.cursor > len(self.rank) // 2 + 32:
             self.rank = self._compute(ALL_ROWS, 0)
             self._next, self._capacity, self._streak = None, None, 0
         elif self._next is None:
-            rows = np.frombuffer(touched[self._cursor :], np.int64)
+            rows = np.frombuffer(touched[self.cursor :], np.int64)
             self.rank[rows] = self._compute(rows, 0)
             self._refresh_capacity(rows)
         else:
-            rows = np.frombuffer(touched[self._cursor :] + self._spent, np.int64)
+            rows = np.frombuffer(touched[self.cursor :] + self._spent, np.int64)
             count = len(rows)
             both = self._compute(np.concatenate((rows, rows)), np.arange(2 * count) >= count)
             self.rank[rows], self._next[rows] = both[:count], both[count:]
             self._refresh_capacity(rows)
         del self._spent[:]
-        self._cursor = len(touched)
+        self.cursor = len(touched)
 
     def placed(self, row: int) -> None:
         """Says that the snapshot's last change was one more pod of this shape on `row`."""
-        if self._cursor != len(self._snapshot.touched) - 1 or self.epoch != self._snapshot.epoch:
+        if self.cursor != len(self._snapshot.touched) - 1 or self.epoch != self._snapshot.epoch:
             return
         if self._next is None:
             self._streak += 1
@@ -81,7 +79,7 @@ class Ranking:
         elif (rank := self._next.item(row)) != _UNKNOWN:
             self.rank[row], self._next[row] = rank, _UNKNOWN
             self._spent.append(row)
-            self._cursor += 1
+            self.cursor += 1
             if self._capacity is not None:
                 self._capacity[row] -= 1
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kubemodel.pod import Pod
 from kubemodel.times import parse_time
-from scheduler.columns import Resident, Role
+from scheduler.columns import HELD, Resident
 from scheduler.placement import Placer
 from scheduler.prefix import shortest_prefix
 from scheduler.unit import Unit
@@ -41,7 +41,7 @@ def ends_at_s(pods: list[Pod], now_s: float) -> float | None:
 def _times(resident: Resident, now_s: float) -> tuple[float, float]:
     """The expected end, and the start."""
     pod = resident.pod
-    if resident.role == Role.HELD:
+    if resident.role == HELD:
         return math.inf, math.inf
     started = pod.started or (pod.node and (pod.condition("PodScheduled") or {}).get("lastTransitionTime"))
     start_s = parse_time(started) if started else now_s

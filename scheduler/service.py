@@ -7,7 +7,7 @@ from typing import Any
 from kubemodel.errors import ApiError
 from kubemodel.state import SCHEDULING_RESOURCES
 from scheduler.cache import Cache
-from scheduler.columns import Role
+from scheduler.columns import HELD
 from scheduler.conditions import Conditions
 from scheduler.configuration import load_profiles
 from scheduler.cycle import Cycle
@@ -54,9 +54,7 @@ class SchedulerService:
                 }
             case "cache":
                 residents = cache.snapshot.residents.items()
-                return {
-                    key: cache.snapshot.names[item.row] for key, item in residents if item.role != Role.HELD
-                }
+                return {key: cache.snapshot.names[item.row] for key, item in residents if item.role != HELD}
             case "metrics":
                 return self._metrics.render(cache, list(dict.fromkeys(self._cycle.placers.values())))
             case "explain":

@@ -17,9 +17,10 @@ from scheduler.plugins.default_binder import AtomicBinder
 from scheduler.queue_client import QueueClient
 from scheduler.waiting_room import MAX_PERMIT_WAIT_S, Verdicts, WaitingRoom
 from wire.clock import Signal, now_s, stopwatch
-from wire.generated.apiserver_pb2 import Plan, Refusal
+from wire.generated.apiserver_pb2 import Refusal
 from wire.generated.queue_pb2 import Failure, LeaseResponse
 from wire.informer import Informer
+from wire.plans import Plan
 from wire.transport import Context
 
 MAX_ASSUMED_PODS = 20_000
@@ -174,9 +175,8 @@ class Session:
     def _turn_out_victims_at_permit(self, decision: Decision) -> None:
         assert decision.plan is not None
         self._act_on(self._waiting_room.review(now_s(), decision.victims))
-        running = [victim for victim in decision.plan.victims if victim.pod in self._cache.snapshot.residents]
-        del decision.plan.victims[:]
-        decision.plan.victims.extend(running)
+        residents = self._cache.snapshot.residents
+        decision.plan.victims = [victim for victim in decision.plan.victims if victim.pod in residents]
 
     def _act_on(self, verdicts: Verdicts) -> None:
         for decision, waited_s in verdicts.allowed:

@@ -15,7 +15,19 @@ from kubemodel.pod import Pod
 from kubemodel.selectors import Selector
 from kubemodel.shape import PodTerm, Shape
 from kubemodel.state import ClusterState
-from scheduler.columns import Counter, Domains, Ints, Kind, KindKey, Mask, Resident, Role, terms_of
+from scheduler.columns import (
+    HELD,
+    RUNNING,
+    Counter,
+    Domains,
+    Ints,
+    Kind,
+    KindKey,
+    Mask,
+    Resident,
+    Role,
+    terms_of,
+)
 
 T = TypeVar("T")
 
@@ -118,7 +130,8 @@ class Snapshot:
             self._label_keys += tuple(dict.fromkeys(fresh))
             self.forget_counters()
             self._kinds, self.terms, self.priorities = {}, {}, {}
-            for pod, row, role in self.residents.values():
+            for resident in self.residents.values():
+                pod, row, role = resident.pod, resident.row, resident.role
                 kind = self._kinds.get((pod.shape, self.label_view(pod), role)) or self._new_kind(pod, role)
                 kind.rows[row] = kind.rows.get(row, 0) + 1
 
@@ -153,7 +166,7 @@ class Snapshot:
         for kind in self._kinds.values():
             kind.counters.clear()
 
-    def add(self, pod: Pod, row: int, role: Role = Role.RUNNING) -> None:
+    def add(self, pod: Pod, row: int, role: Role = RUNNING) -> None:
         resident = Resident(pod, row, role)
         self._undo.append((resident, True))
         self._count(resident, 1)
@@ -164,7 +177,7 @@ class Snapshot:
         self._count(resident, -1)
         return resident
 
-    def settle(self, key: str, pod: Pod | None, node: str, role: Role = Role.RUNNING) -> None:
+    def settle(self, key: str, pod: Pod | None, node: str, role: Role = RUNNING) -> None:
         """Outside any trial: makes `pod` a resident of `node`, or of none given None."""
         old = self.residents.get(key)
         new = None if pod is None else Resident(pod, self.row_for(node), role)
@@ -179,6 +192,14 @@ class Snapshot:
             self._count(new, 1)
         if old is not None:
             self._release_if_unused(old.row)
+
+    def renew(self, pod: Pod) -> bool:
+        """Swaps in a resident's next version, which has the same shape and labels. False if it has moved."""
+        old = self.residents.get(pod.key)
+        if old is None or old.role is HELD or self.names[old.row] != pod.node:
+            return False
+        self.residents[pod.key] = self.on_node[old.row][pod.key] = Resident(pod, old.row, old.role)
+        return True
 
     # Trials
 
@@ -198,8 +219,8 @@ class Snapshot:
         self._undo.clear()
 
     def _count(self, resident: Resident, sign: int) -> None:
-        pod, row, role = resident
-        kind = self._kinds.get((pod.shape, self.label_view(pod), role))
+        pod, row, role = resident.pod, resident.row, resident.role
+        kind = self._kinds.get((pod.shape, self.label_view(pod) if self._label_keys else (), role))
         if kind is None:
             self.read_labels_of(pod.shape)
             kind = self._new_kind(pod, role)
@@ -236,7 +257,7 @@ class Snapshot:
         return kind
 
     def _register(self, kind: Kind, sign: int) -> None:
-        if kind.role != Role.HELD:
+        if kind.role != HELD:
             _reference(self.priorities, kind.shape.priority, sign)
         for term in terms_of(kind.shape):
             self.rules_epoch += _reference(self.terms, term, sign)

@@ -4,12 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
+from operator import attrgetter
 
 from kubemodel.group import Group
 from kubemodel.pod import Pod
 from kubemodel.state import NO_MEMBERS
 from scheduler.snapshot import Snapshot
 from scheduler.topology import Topology
+
+_KEY = attrgetter("key")
 
 
 @dataclass(slots=True)
@@ -89,11 +93,11 @@ def group_unit(
     else:
         members = state.members.get(key, NO_MEMBERS)
         need = max(0, minimum - members.placed)
-        waiting = [
-            members.waiting[name] for name in sorted(members.waiting) if not gate(members.waiting[name])
-        ]
-        rows = [snapshot.row_of[pod.node] for pod in members.bound.values()] if members.bound else ()
-        bound_rows = [row for row in rows if snapshot.nodes[row] is not None]
+        waiting = sorted(filterfalse(gate, members.waiting.values()), key=_KEY)
+        bound_rows = []
+        for pod in members.bound.values():
+            if snapshot.nodes[row := snapshot.row_of[pod.node]] is not None:
+                bound_rows.append(row)
         if group.slice_topology and group.slice_size and len(waiting) >= max(need, 1):
             children = _slices(group, waiting, need, bound_rows, topology)
             need = len(children) if need else 0

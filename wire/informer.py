@@ -37,10 +37,14 @@ class Informer:
         shard: int = 0,
         shards: int = 0,
         pause_s: float = 0.0,
+        latest_only: bool = False,
     ) -> None:
-        """`pause_s` between polls trades latency for fewer, larger batches."""
+        """`pause_s` between polls trades latency for fewer, larger batches. With `latest_only`, an object
+        is in a batch once, as after a relist.
+        """
         self._transport = transport
         self._selection = Selection(resources=resources, shard=shard, shards=shards)
+        self._latest_only = latest_only
         self._on_changes = on_changes
         self.pause_s = pause_s
         self._advanced = Signal()
@@ -73,7 +77,9 @@ class Informer:
                 failures += 1
 
     async def _watch(self) -> None:
-        request = WatchRequest(selection=self._selection, after_version=self.version)
+        request = WatchRequest(
+            selection=self._selection, after_version=self.version, latest_only=self._latest_only
+        )
         page = await self._transport.call(APISERVER, methods.WATCH, request, None)
         changes = list(zip(page.resources[:], page.keys[:], page.objects[:], page.deleted[:], strict=True))
         self.progress = page.progress[:]

@@ -10,7 +10,8 @@ from apiserver_stub.rest.request import Call, reply
 from apiserver_stub.rest.selection import Selection
 from apiserver_stub.rest.tables import table
 from apiserver_stub.service import ApiServer
-from apiserver_stub.store import Store, Stored
+from apiserver_stub.store import Store
+from apiserver_stub.stored import Stored
 from kubemodel import errors, resources
 from kubemodel.errors import ApiError
 from kubemodel.resources import Manifest

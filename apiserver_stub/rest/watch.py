@@ -10,7 +10,8 @@ from apiserver_stub.rest.reads import as_object, as_table, log_of, select
 from apiserver_stub.rest.request import JSON, Call, failure
 from apiserver_stub.rest.selection import Selection
 from apiserver_stub.service import ApiServer
-from apiserver_stub.store import Change, Stored
+from apiserver_stub.store import Change
+from apiserver_stub.stored import Stored
 from kubemodel import errors
 from kubemodel.errors import ApiError
 from kubemodel.resources import Manifest

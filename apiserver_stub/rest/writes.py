@@ -14,7 +14,8 @@ from apiserver_stub.rest.request import Call, not_allowed, reply, status
 from apiserver_stub.rest.selection import Selection
 from apiserver_stub.rest.unknown_fields import Known, complaints, known_fields
 from apiserver_stub.service import ApiServer
-from apiserver_stub.store import Origin, Stored
+from apiserver_stub.store import Origin
+from apiserver_stub.stored import Stored
 from kubemodel import errors, resources
 from kubemodel.admission import admit_options
 from kubemodel.admission.options import BINDING, DELETE_OPTIONS, EVICTION, WRITE_OPTIONS

@@ -42,7 +42,7 @@ def admit_create(resource: Resource, manifest: Manifest, classes: Mapping[str, M
     try:
         return _create(resource, manifest, classes)
     except (WrongType, Invalid, Refused) as error:
-        raise _refusal(resource, manifest, error) from None
+        raise _refusal(resource, str(manifest["metadata"].get("name", ""))[:253], error) from None
 
 
 def admit_update(resource: Resource, old: Manifest, new: Manifest, subresource: str) -> Manifest:
@@ -50,28 +50,28 @@ def admit_update(resource: Resource, old: Manifest, new: Manifest, subresource: 
     try:
         return _update(resource, old, new, subresource)
     except (WrongType, Invalid) as error:
-        raise _refusal(resource, old, error) from None
+        raise _refusal(resource, old["metadata"]["name"], error) from None
 
 
-def admit_status(resource: Resource, old: Manifest, status: Manifest) -> Manifest:
-    """The status to store in place of `old`'s. It may be shared with other objects."""
+def admit_status(resource: Resource, name: str, status: Manifest) -> Manifest:
+    """The status to store for the object called `name`. It may be shared with other objects."""
     if resource.name not in _STATUSES:
         raise errors.bad_request(f"{resource.name} have no status")
-    return _cleaned(resource, old, _STATUSES[resource.name], status, "status")
+    return _cleaned(resource, name, _STATUSES[resource.name], status, "status")
 
 
 def admit_options(kind: str, schema: Field, given: Manifest) -> Manifest:
     """Checks what is sent but not stored: see `options`."""
-    return _cleaned(Resource(kind.lower(), kind, ("v1",)), {"metadata": {}}, schema, given, "")
+    return _cleaned(Resource(kind.lower(), kind, ("v1",)), "", schema, given, "")
 
 
-def _cleaned(resource: Resource, manifest: Manifest, schema: Field, value: Manifest, path: str) -> Manifest:
+def _cleaned(resource: Resource, name: str, schema: Field, value: Manifest, path: str) -> Manifest:
     problems = Problems()
     try:
         cleaned: Manifest = schema.clean(value, path, problems)
         problems.check()
     except (WrongType, Invalid) as error:
-        raise _refusal(resource, manifest, error) from None
+        raise _refusal(resource, name, error) from None
     return cleaned
 
 
@@ -194,8 +194,7 @@ def _changed_metadata(old: Manifest, given: object, problems: Problems) -> Manif
     return metadata
 
 
-def _refusal(resource: Resource, manifest: Manifest, error: Exception) -> ApiError:
-    name = str(manifest["metadata"].get("name", ""))[:253]
+def _refusal(resource: Resource, name: str, error: Exception) -> ApiError:
     if isinstance(error, Refused):
         return errors.forbidden(resource.name, name, str(error))
     if not isinstance(error, Invalid):

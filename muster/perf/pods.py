@@ -87,7 +87,7 @@ class PodTracker:
                 tally.seen += 1
                 tally.unbound[key] = tally.unstarted[key] = None
             tally.pods[key] = data
-            if key in tally.unstarted and (pod := _progress(data)).spec.nodeName:
+            if key in tally.unstarted and b'"nodeName"' in data and (pod := _progress(data)).spec.nodeName:
                 if key in tally.unbound:
                     del tally.unbound[key]
                     tally.bound += 1

@@ -3,7 +3,8 @@
 import asyncio
 
 from scheduler.framework import Bind, Commit
-from wire.generated.apiserver_pb2 import Plan, Refusal
+from wire.generated.apiserver_pb2 import Refusal
+from wire.plans import Plan
 from wire.retry import delay_s, is_transient_code
 
 _ATTEMPTS_PER_POD = 4

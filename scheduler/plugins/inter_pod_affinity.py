@@ -5,7 +5,7 @@ import numpy as np
 
 from kubemodel.pod import Pod
 from kubemodel.shape import PodTerm, Shape
-from scheduler.columns import Counter, Ints, Mask, Role, terms_of
+from scheduler.columns import HELD, Counter, Ints, Mask, terms_of
 from scheduler.framework import MAX_SCORE, Filter, Nodes, Rejection, Score
 from scheduler.ranking import UNLIMITED
 from scheduler.snapshot import Snapshot
@@ -125,7 +125,7 @@ def _selected(terms: tuple[PodTerm, ...], snapshot: Snapshot, *, held: bool) -> 
     return snapshot.counter(
         ("selected", terms, held),
         lambda kind: (
-            (held or kind.role != Role.HELD)
+            (held or kind.role != HELD)
             and all(_selects(term, kind.shape, kind.labels, snapshot) for term in terms)
         ),
     )
@@ -135,7 +135,7 @@ def _owners(term: Term, snapshot: Snapshot) -> Counter:
     held = term[0] == "anti-affinity"
     return snapshot.counter(
         ("owners", term),
-        lambda kind: terms_of(kind.shape).count(term) if held or kind.role != Role.HELD else 0,
+        lambda kind: terms_of(kind.shape).count(term) if held or kind.role != HELD else 0,
     )
 
 

@@ -8,7 +8,7 @@ from kubemodel.node import HOSTNAME, ZONE
 from kubemodel.pod import Pod
 from kubemodel.selectors import matches
 from kubemodel.shape import Shape, Spread
-from scheduler.columns import Counter, Domains, Ints, Role
+from scheduler.columns import RUNNING, Counter, Domains, Ints
 from scheduler.framework import MAX_SCORE, Filter, Nodes, Rejection, Score
 from scheduler.plugins.node_affinity import selected
 from scheduler.plugins.taint_toleration import repelled
@@ -110,7 +110,7 @@ def _matching(shape: Shape, constraint: Spread, snapshot: Snapshot) -> Counter:
     return snapshot.counter(
         ("spread", namespace, selector),
         lambda kind: (
-            kind.role == Role.RUNNING and kind.shape.namespace == namespace and matches(selector, kind.labels)
+            kind.role == RUNNING and kind.shape.namespace == namespace and matches(selector, kind.labels)
         ),
     )
 

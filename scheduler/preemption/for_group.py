@@ -155,7 +155,8 @@ class _Yields:
     def per_pod(self, victim: Victim) -> float:
         """How much of what their nodes lack the victim's pods free, on average."""
         total = 0.0
-        for pod, row, _ in victim.residents:
+        for resident in victim.residents:
+            pod, row = resident.pod, resident.row
             lacking = [name for name, amount in self._requests.items() if self._free[name][row] < amount]
             shares = [
                 pod.shape.requests.get(name, 0) / self._requests[name] for name in lacking or self._requests
@@ -192,9 +193,9 @@ class _Yields:
         free = {name: column[row] for name, column in self._free.items()}
         slots = [max(0, min(free[name] // amount for name, amount in self._requests.items()))]
         for victim in victims:
-            for pod, at, _ in victim.residents:
-                for name in free if at == row else ():
-                    free[name] += pod.shape.requests.get(name, 0)
+            for resident in victim.residents:
+                for name in free if resident.row == row else ():
+                    free[name] += resident.pod.shape.requests.get(name, 0)
             slots.append(
                 max(0, min(self._wanted, *(free[name] // amount for name, amount in self._requests.items())))
             )

@@ -5,7 +5,7 @@ from operator import sub
 import numpy as np
 
 from kubemodel.pod import Pod
-from scheduler.columns import Ints, Mask, Resident, Role
+from scheduler.columns import RUNNING, TERMINATING, Ints, Mask, Resident, Role
 from scheduler.diagnosis import diagnose, unavailable
 from scheduler.evaluator import Evaluator
 from scheduler.framework import Preemption
@@ -51,7 +51,7 @@ def preempt_for_pod(
     best = min(candidate[0] for candidate in candidates)
     # Among equals, the node whose most important victims have run for the shortest time.
     _, _, row, victims = max((item for item in candidates if item[0] == best), key=lambda item: item[1])
-    return Preemption([Resident(pod, row, Role.RUNNING)], pods_of(victims), budget_violations=best[0])
+    return Preemption([Resident(pod, row, RUNNING)], pods_of(victims), budget_violations=best[0])
 
 
 def _victims_on(
@@ -67,9 +67,7 @@ def _victims_on(
     mark = snapshot.mark()
     take_out(snapshot, victims)
     evicted = (
-        reprieve(evaluator, [Resident(pod, row, Role.RUNNING)], victims)
-        if evaluator.fits_on(pod, row)
-        else []
+        reprieve(evaluator, [Resident(pod, row, RUNNING)], victims) if evaluator.fits_on(pod, row) else []
     )
     snapshot.rollback(mark)
     return evicted
@@ -109,13 +107,11 @@ def _promising_rows(pod: Pod, snapshot: Snapshot, resolvable: Mask) -> list[int]
         enough, share = resolvable.copy(), np.zeros(snapshot.size)
         for resource, amount in pod.shape.requests.items():
             short = amount + snapshot.requested(resource) - snapshot.allocatable(resource)
-            leaving, running = (
-                _used_by(snapshot, resource, tier, role) for role in (Role.TERMINATING, Role.RUNNING)
-            )
+            leaving, running = (_used_by(snapshot, resource, tier, role) for role in (TERMINATING, RUNNING))
             enough &= short <= leaving + running
             share = np.maximum(share, (short - leaving) / np.maximum(running, 1))
         rows = np.flatnonzero(enough)
-        victims = (share * _used_by(snapshot, "pods", tier, Role.RUNNING))[rows]  # an estimate
+        victims = (share * _used_by(snapshot, "pods", tier, RUNNING))[rows]  # an estimate
         found += rows[np.argsort(victims, kind="stable")].tolist()
         resolvable = resolvable & ~enough
     return found

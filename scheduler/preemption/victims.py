@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kubemodel.pod import Pod
 from kubemodel.state import NO_MEMBERS
 from kubemodel.times import parse_time
-from scheduler.columns import Resident, Role
+from scheduler.columns import HELD, RUNNING, TERMINATING, Resident
 from scheduler.evaluator import Evaluator
 from scheduler.snapshot import Snapshot
 from scheduler.unit import Unit
@@ -69,9 +69,9 @@ class VictimFinder:
         for row in rows:
             for resident in self._snapshot.on_node[row].values():
                 pod = resident.pod
-                if resident.role == Role.HELD or pod.shape.priority >= self.priority:
+                if resident.role == HELD or pod.shape.priority >= self.priority:
                     continue
-                if resident.role == Role.TERMINATING:
+                if resident.role == TERMINATING:
                     if not pod.deletion or parse_time(pod.deletion) > self._gone_by_s:
                         victims.append(Victim([resident], LOWEST, 0, 0, "", None))
                 elif unit := self._unit_of(pod):
@@ -112,7 +112,7 @@ class VictimFinder:
         if unit not in self._wholes:
             subtree, residents = self._state.subtree(unit), self._snapshot.residents
             members = (pod.key for key in subtree for pod in self._state.members.get(key, NO_MEMBERS))
-            found = [item for key in members if (item := residents.get(key)) and item.role == Role.RUNNING]
+            found = [item for key in members if (item := residents.get(key)) and item.role == RUNNING]
             evictable = all(item.pod.shape.priority < self.priority for item in found)
             self._wholes[unit] = self._victim(found, 3 if len(subtree) == 1 else 4) if evictable else None
         return self._wholes[unit]
@@ -166,7 +166,7 @@ def take_out(snapshot: Snapshot, victims: Iterable[Victim]) -> None:
 
 def put_back(snapshot: Snapshot, victim: Victim) -> None:
     for resident in victim.residents:
-        snapshot.add(*resident)
+        snapshot.add(resident.pod, resident.row, resident.role)
 
 
 def pods_of(victims: list[Victim]) -> list[Pod]:
@@ -180,8 +180,8 @@ def reprieve(evaluator: Evaluator, placement: list[Resident], victims: list[Vict
     """
     snapshot = evaluator.snapshot
     demand: dict[int, Counter[str]] = {}
-    for pod, row, _ in placement:
-        demand.setdefault(row, Counter()).update(pod.shape.requests)
+    for item in placement:
+        demand.setdefault(item.row, Counter()).update(item.pod.shape.requests)
     kinds = list({item.pod.shape: item.pod for item in placement}.values())
     ports = any(pod.shape.host_ports for pod in kinds)
     rules = [pod for pod in kinds if pod.shape.has_pod_rules]

@@ -13,7 +13,7 @@ import msgspec
 
 from kubemodel.config import ClusterConfig
 from kubemodel.pod import Pod
-from kubemodel.state import NO_MEMBERS, ClusterState
+from kubemodel.state import ClusterState
 from scheduler.entries import POD_PREFIX, Generation, waiting_pods
 from scheduler.framework import QueuedEntry
 from scheduler.profile import Profile
@@ -93,26 +93,23 @@ class SchedulingQueue:
     ) -> Entry | None:
         """Brings an entry in line with the cluster. Returns it if it is neither gone nor gated."""
         pods = waiting_pods(key, self._state)
-        profiles = self._profiles
-        ours = pods and (
-            pods[0].shape.scheduler_name in profiles or any(p.shape.scheduler_name in profiles for p in pods)
-        )
-        if not ours or self._generation.entry_of(pods[0], self._state) != key:
+        if not (pods and self._is_ours(key, pods)):
             if entry is not None:
                 self._move(entry, None, event, now_s)
                 self.reserving.unblock(entry)
                 del self.entries[key]
             return None
+        first = pods[0]
         if entry is None:
             self._arrivals += 1
-            created = pods[0].created if len(pods) == 1 else min(pod.created for pod in pods)
-            entry = self.entries[key] = Entry(key, (created, self._arrivals), now_s, now_s, pods)
-            if pods[0].nominated_node and pods[0].hold().reservation:
+            age = (first.created if len(pods) == 1 else min([pod.created for pod in pods]), self._arrivals)
+            entry = self.entries[key] = Entry(key, key.startswith(POD_PREFIX), age, now_s, now_s, pods)
+            if first.nominated_node and first.hold().reservation:
                 self.reserving.resume(entry)
         else:
             self.metrics.book(entry, now_s)
-        entry.pods = pods
-        if (gate := self._gate(key, pods)) is not None:
+            entry.pods = pods
+        if (gate := self._gate(entry)) is not None:
             if entry.state is not GATED:
                 self._move(entry, GATED, event, now_s)
                 self.reserving.unblock(entry)
@@ -121,28 +118,31 @@ class SchedulingQueue:
                 self._timers.push(entry, now_s + GATED_NOTICE_AFTER_S)
             return None
         if retry or entry.state is None or entry.state is GATED:
-            running = False
-            if group := pods[0].group if self._generation is not Generation.PLAIN else "":
-                root = group if key.startswith(POD_PREFIX) else key
-                short = not self._state.reaches_minimum(root)
-                running = short and any(
-                    self._state.members.get(name, NO_MEMBERS).bound for name in self._state.subtree(root)
-                )
-                entry.needs_gang = (
-                    short and root == key and bool((found := self._state.group(key)) and found.min_count)
-                )
-            entry.running = running
+            entry.running = entry.never_fits = False
+            if first.group and self._generation is not Generation.PLAIN:
+                self._weigh_gang(entry)
             entry.order = self._sort.sort_key(
-                QueuedEntry(pods[0].shape.priority, len(pods), running, entry.age)
+                QueuedEntry(first.shape.priority, len(pods), entry.running, entry.age)
             )
-            entry.never_fits = False
             self._move(entry, ACTIVE, event, now_s)
         return entry
 
-    def _gate(self, key: str, pods: list[Pod]) -> Gate | None:
-        if not key.startswith(POD_PREFIX):
-            return self._gatekeeper.for_group(key)
-        gate, group = self._gatekeeper.for_pod(pods[0]), pods[0].group
+    def _is_ours(self, key: str, pods: list[Pod]) -> bool:
+        for pod in pods:
+            if pod.shape.scheduler_name in self._profiles:
+                return self._generation.entry_of(pods[0], self._state) == key
+        return False
+
+    def _weigh_gang(self, entry: Entry) -> None:
+        state, root = self._state, entry.pods[0].group if entry.lone else entry.key
+        short = not state.reaches_minimum(root)
+        entry.running = short and bool(state.bound_under(root))
+        entry.needs_gang = short and not entry.lone and bool((found := state.group(root)) and found.min_count)
+
+    def _gate(self, entry: Entry) -> Gate | None:
+        if not entry.lone:
+            return self._gatekeeper.for_group(entry.key)
+        gate, group = self._gatekeeper.for_pod(entry.pods[0]), entry.pods[0].group
         if gate is None and group and self._generation is Generation.PERMIT:
             if group not in self._group_gates:
                 self._group_gates[group] = self._gatekeeper.for_group(group)
@@ -263,7 +263,7 @@ class SchedulingQueue:
         if special or len(kinds) > 1 or pod.nominated_node:
             return entry.key
         kind = (pod.shape, Wake.PODS in wake_on and pod.label_key, wake_on)
-        if entry.key.startswith(POD_PREFIX):
+        if entry.lone:
             return kind
         group = self._state.group(entry.key)
         if group is None or group.composite or self._state.members[entry.key].placed:

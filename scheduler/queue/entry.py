@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+import msgspec
+
 from kubemodel.pod import Pod
 from scheduler.queue.lane import Lane
 from scheduler.wake import Wake
@@ -28,9 +30,9 @@ class Attempt(NamedTuple):
     message: str
 
 
-@dataclass(eq=False, slots=True)
-class Entry:
+class Entry(msgspec.Struct, eq=False):
     key: str
+    lone: bool  # one pod, not a group
     age: tuple[str, int]
     first_seen_s: float
     booked_s: float  # the metrics have its time up to here

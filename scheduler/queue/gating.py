@@ -27,18 +27,20 @@ class Gatekeeper:
 
     def for_group(self, key: str) -> Gate | None:
         """None if the group has a pod to place, and enough pods to reach its minimum."""
-        state, name = self._state, group_name(key)
+        state = self._state
         group = state.group(key)
         if group is None:
+            name = group_name(key)
             if key.startswith(f"{KUEUE_GROUPS}/"):
                 return Gate(f'pod group "{name}" needs a positive {KUEUE_COUNT} annotation on its pods')
             return Gate(f'waiting for pods\'s pod group "{name}" to appear in scheduling queue')
         if group.deleting:
-            return Gate(f'pod group "{name}" is being deleted')
-        try:
-            state.ancestors(key)
-        except BrokenTree as error:
-            return Gate(str(error), error.invalid)
+            return Gate(f'pod group "{group.name}" is being deleted')
+        if group.parent:
+            try:
+                state.ancestors(key)
+            except BrokenTree as error:
+                return Gate(str(error), error.invalid)
         if group.composite:
             return self._for_composite(key, group.min_count)
         members = state.members.get(key, NO_MEMBERS)

@@ -1,9 +1,8 @@
 """The queue's metrics, under kube-scheduler's names."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from scheduler.entries import POD_PREFIX
 from scheduler.instruments import Count, Histogram, Labels, exposition, gauge
 from scheduler.queue.entry import LEASED, UNSCHEDULABLE, Entry, State
 
@@ -13,7 +12,7 @@ _ATTEMPTS = [*map(str, range(15)), "15+"]
 
 class QueueMetrics:
     def __init__(self) -> None:
-        self._moves: dict[tuple[State, str, bool], list[int]] = {}  # entries and pods
+        self._moves: dict[tuple[State, str, bool], list[int]] = defaultdict(lambda: [0, 0])  # entries, pods
         self._pod_seconds = dict.fromkeys(State, 0.0)
         self.incoming_pods = Count(
             "scheduler_queue_incoming_pods_total", "Pods added to a queue.", "queue", "event"
@@ -46,9 +45,10 @@ class QueueMetrics:
         entry.booked_s = now_s
 
     def moved(self, entry: Entry, state: State | None, event: str, now_s: float) -> None:
-        self.book(entry, now_s)
+        if entry.state is not None:
+            self.book(entry, now_s)
         if state is not None and state is not LEASED:
-            counts = self._moves.setdefault((state, event, entry.key.startswith(POD_PREFIX)), [0, 0])
+            counts = self._moves[state, event, entry.lone]
             counts[0] += 1
             counts[1] += len(entry.pods)
 
@@ -74,13 +74,12 @@ class QueueMetrics:
         for entry in entries:
             if entry.state is None or entry.state is LEASED:
                 continue
-            lone = entry.key.startswith(POD_PREFIX)
             pending[(entry.state,)] += len(entry.pods)
-            queued[entry.state, "pod" if lone else "podgroup"] += 1
+            queued[entry.state, "pod" if entry.lone else "podgroup"] += 1
             for plugin in entry.plugins if entry.state is UNSCHEDULABLE else ():
                 labels = (plugin, profile_of.get(entry.pods[0].shape.scheduler_name, ""))
                 stuck_pods[labels] += len(entry.pods)
-                stuck_groups[labels] += not lone
+                stuck_groups[labels] += not entry.lone
         by = ("plugin", "profile")
         gauges = [
             gauge("scheduler_pending_pods", "Pods that wait.", ("queue",), pending),

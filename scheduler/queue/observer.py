@@ -30,6 +30,7 @@ class Observer:
     ) -> None:
         self._state = state
         self._generation = generation
+        self._groups_are_entries = generation is Generation.GROUP_CYCLE
         self._watchdog = watchdog
         self._nominations = nominations
 
@@ -40,13 +41,15 @@ class Observer:
             if resource == resources.PODS:
                 pod = None if deleted else next_pod(state.pods.get(key), data, moved)
                 old = state.set_pod(key, pod)
+                if pod is not None and not pod.nominated_node and self._as_expected(old, pod, moved, seen):
+                    continue
                 if (old is not None and old.nominated_node) or (pod is not None and pod.nominated_node):
                     self._nominations.pod_changed(key, pod)
                 if old is not None and pod is not None and (old.uid != pod.uid or old.group != pod.group):
                     self._pod_changed(old, None, seen)
                     old = None
                 self._pod_changed(old, pod, seen)
-            else:
+            elif not moved:  # Otherwise only a group's status was written.
                 self._object_changed(resource, key, None if deleted else msgspec.json.decode(data), seen)
         if self._generation is Generation.PERMIT:  # Members age one by one, not by group.
             seen.entries = {key: retry for key, retry in seen.touched.items() if key.startswith(POD_PREFIX)}
@@ -56,7 +59,7 @@ class Observer:
                 continue
             root = state.root_of(key)
             seen.roots[root] = None
-            if self._generation is Generation.GROUP_CYCLE:
+            if self._groups_are_entries:
                 # A group that has just found its parent is no longer an entry itself.
                 for entry in (key, root):
                     seen.entries[entry] = retry or seen.entries.get(entry, False)
@@ -64,6 +67,28 @@ class Observer:
                 for name in state.members.get(key, NO_MEMBERS).waiting:
                     seen.entries.setdefault(POD_PREFIX + name, False)
         return seen
+
+    def _as_expected(self, old: Pod | None, pod: Pod, moved: str, seen: Observed) -> bool:
+        """`_pod_changed` in short, for the two changes that most pods have: they arrive, and are bound."""
+        if pod.group and not self._groups_are_entries:
+            return False
+        if old is None and pod.waiting and not pod.group:
+            seen.touched[POD_PREFIX + pod.key] = True
+        elif old is None and pod.waiting:
+            self._member_arrived(pod.group, seen)
+        elif moved and old is not None and not (old.node or old.nominated_node) and pod.holds_room:
+            seen.happenings.arrived.append(pod)
+            if pod.group and pod.annotations:
+                self._watchdog.member_bound(pod)
+            seen.touched[pod.group or POD_PREFIX + pod.key] = True
+        else:
+            return False
+        return True
+
+    def _member_arrived(self, group: str, seen: Observed) -> None:
+        if group in seen.touched and len(self._state.members.get(group, NO_MEMBERS).waiting) == 1:
+            del seen.touched[group]  # A group is as old as its first pod.
+        seen.touched[group] = True
 
     def _pod_changed(self, old: Pod | None, pod: Pod | None, seen: Observed) -> None:
         either = pod or old
@@ -100,19 +125,16 @@ class Observer:
                     happenings.room_on[node.name] = node
         if pod is not None and placed and (relabelled or not was_placed):
             happenings.arrived.append(pod)
-        if not either.group or self._generation is not Generation.GROUP_CYCLE:
+        if not either.group or not self._groups_are_entries:
             if not (was_placed and (placed or pod is None)):
                 key = POD_PREFIX + either.key
                 seen.touched[key] = retry or seen.touched.get(key, False)
             if not either.group or self._generation is Generation.PLAIN:
                 return
-        if (
-            old is None
-            and either.group in seen.touched
-            and len(self._state.members.get(either.group, NO_MEMBERS).waiting) == 1
-        ):
-            del seen.touched[either.group]  # A group is as old as its first pod.
-        seen.touched[either.group] = retry or seen.touched.get(either.group, False)
+        if old is None:
+            self._member_arrived(either.group, seen)
+        else:
+            seen.touched[either.group] = retry or seen.touched.get(either.group, False)
         if pod is not None and pod.node and pod.annotations:
             self._watchdog.member_bound(pod)
         if (

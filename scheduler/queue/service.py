@@ -11,7 +11,7 @@ from kubemodel.state import SCHEDULING_RESOURCES, ClusterState
 from kubemodel.times import format_time
 from scheduler.conditions import Conditions
 from scheduler.configuration import load_profiles
-from scheduler.entries import POD_PREFIX, Generation
+from scheduler.entries import Generation
 from scheduler.queue.core import SchedulingQueue
 from scheduler.queue.entry import Entry, State
 from scheduler.queue.nominations import Nominations
@@ -263,6 +263,6 @@ class QueueService:
             self._writer.submit(("nomination", pod.key), clear)
 
     def _tell_gated(self, entry: Entry) -> None:
-        groups = [entry.pods[0].group] if entry.key.startswith(POD_PREFIX) else self._state.subtree(entry.key)
+        groups = [entry.pods[0].group] if entry.lone else self._state.subtree(entry.key)
         self._conditions.mark_pods(entry.pods, "Unschedulable", entry.message, release=True)
         self._conditions.mark_groups(groups, "Invalid" if entry.invalid else "Unschedulable", entry.message)

@@ -47,6 +47,8 @@ class Watchdog:
 
     def review(self, root: str, now_s: float, *, relisted: bool) -> list[Pod]:
         """Returns the pods that should now be marked as settled."""
+        if not (relisted or self._lost or self._per_pod or self._deadlines):
+            return []
         state = self._state
         keys = state.subtree(root)
         if not self._trees:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, closing
 from random import Random
 
 import pytest
+from msgspec.structs import asdict, replace
 
 from apiserver_stub.disk import MemoryDisk, SqliteDisk
 from apiserver_stub.service import ApiServer
@@ -36,6 +37,15 @@ async def running(disk=None, **settings):
         yield server, Client(transport, attempts=1)
         task.cancel()
     assert not transport.bugs
+
+
+def contents(server):
+    """Everything that is stored, in a form that can be compared."""
+    return {
+        (resource, key): (replace(stored, pod=None), stored.pod and asdict(stored.pod))
+        for resource, objects in server.store.objects.items()
+        for key, stored in objects.items()
+    }
 
 
 async def watch(client, version, *resources):
@@ -183,10 +193,10 @@ async def test_sqlite_gives_back_every_object_and_the_version(tmp_path):
             await client.create(*everything(), pod("gone"))
             await client.patch(NODES, "n", {"metadata": {"labels": {"a": "b"}}})
             await client.delete(PODS, "gone")
-            before, version = server.store.objects, server.store.version
+            before, version = contents(server), server.store.version
     with closing(SqliteDisk(tmp_path / "db")) as disk:
         async with running(disk) as (server, client):
-            assert (server.store.objects, server.store.version) == (before, version)
+            assert (contents(server), server.store.version) == (before, version)
             assert await code_of(watch(client, version - 1, PODS)) == 410
             await client.create(pod("next"))
             assert await watch(client, version, PODS) == ([("default/next", False)], version + 1)

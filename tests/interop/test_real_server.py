@@ -29,10 +29,11 @@ from tests.interop.clusters import (
 )
 from tests.support import condition, node
 from wire import methods, operations
-from wire.generated.apiserver_pb2 import CommitRequest, FenceRequest, Plan, WriteRequest
+from wire.generated.apiserver_pb2 import FenceRequest, WriteRequest
 from wire.kube import reflector
 from wire.kube.election import Election
 from wire.kube.transport import KubeTransport
+from wire.plans import Plan, to_request
 from wire.transport import APISERVER
 
 pytestmark = pytest.mark.cluster
@@ -155,10 +156,10 @@ class Committing:
     def plan(self, name, node_name, **fields):
         key = f"default/{name}"
         uids = [self.view.state.pods[key].uid]
-        return Plan(pods=[key], uids=uids, nodes=[node_name], snapshot_version=self.view.version, **fields)
+        return Plan(f"pods/{key}", self.view.version, [key], uids, [node_name], **fields)
 
     async def refusals(self, *plans):
-        request = CommitRequest(session="s/1", plans=plans)
+        request = to_request("s/1", plans)
         response = await self.transport.call(APISERVER, methods.COMMIT, request, None)
         assert response.version == self.view.version
         return {refusal.index: refusal.message for refusal in response.refusals}

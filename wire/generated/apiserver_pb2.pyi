@@ -79,7 +79,10 @@ class WatchRequest(_message.Message):
 
     SELECTION_FIELD_NUMBER: _builtins.int
     AFTER_VERSION_FIELD_NUMBER: _builtins.int
+    LATEST_ONLY_FIELD_NUMBER: _builtins.int
     after_version: _builtins.int
+    latest_only: _builtins.bool
+    """of several writes to one object in an answer, send only the last"""
     @_builtins.property
     def selection(self) -> Global___Selection: ...
     def __init__(
@@ -87,10 +90,11 @@ class WatchRequest(_message.Message):
         *,
         selection: Global___Selection | None = ...,
         after_version: _builtins.int = ...,
+        latest_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["selection", b"selection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_version", b"after_version", "selection", b"selection"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_version", b"after_version", "latest_only", b"latest_only", "selection", b"selection"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -128,7 +132,7 @@ class Changes(_message.Message):
     @_builtins.property
     def progress(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Optional. For a pod write that only bound it or changed its status: its node, phase, nominated node
-        and start time, a line each. Otherwise "".
+        and start time, a line each. For a group's status: "status". Otherwise "".
         """
 
     def __init__(
@@ -352,59 +356,48 @@ class Victim(_message.Message):
 Global___Victim: _TypeAlias = Victim  # noqa: Y015
 
 @_typing.final
-class Plan(_message.Message):
-    """What one scheduling cycle decided for a pod or a group."""
+class CommitRequest(_message.Message):
+    """Plans, each what one scheduling cycle decided for a pod or a group, as parallel columns."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    class _Action:
-        ValueType = _typing.NewType("ValueType", _builtins.int)
-        V: _TypeAlias = ValueType  # noqa: Y015
-
-    class _ActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Plan._Action.ValueType], _builtins.type):
-        DESCRIPTOR: _descriptor.EnumDescriptor
-        BIND: Plan._Action.ValueType  # 0
-        NOMINATE: Plan._Action.ValueType  # 1
-        """evict the victims and hold the nodes"""
-        RESERVE: Plan._Action.ValueType  # 2
-        """hold the nodes as they free up"""
-
-    class Action(_Action, metaclass=_ActionEnumTypeWrapper): ...
-    BIND: Plan.Action.ValueType  # 0
-    NOMINATE: Plan.Action.ValueType  # 1
-    """evict the victims and hold the nodes"""
-    RESERVE: Plan.Action.ValueType  # 2
-    """hold the nodes as they free up"""
-
-    ACTION_FIELD_NUMBER: _builtins.int
-    ENTRY_FIELD_NUMBER: _builtins.int
-    SNAPSHOT_VERSION_FIELD_NUMBER: _builtins.int
+    SESSION_FIELD_NUMBER: _builtins.int
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    SNAPSHOT_VERSIONS_FIELD_NUMBER: _builtins.int
+    SIZES_FIELD_NUMBER: _builtins.int
+    WHOLE_FIELD_NUMBER: _builtins.int
+    DEPENDENT_FIELD_NUMBER: _builtins.int
     PODS_FIELD_NUMBER: _builtins.int
     UIDS_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
-    VICTIMS_FIELD_NUMBER: _builtins.int
-    WHOLE_FIELD_NUMBER: _builtins.int
-    DEPENDENT_FIELD_NUMBER: _builtins.int
-    BINDING_FIELD_NUMBER: _builtins.int
-    EXPECTED_START_S_FIELD_NUMBER: _builtins.int
-    NOTE_FIELD_NUMBER: _builtins.int
-    action: Global___Plan.Action.ValueType
-    entry: _builtins.str
-    """the queue entry: "pods/namespace/name" or a group key"""
-    snapshot_version: _builtins.int
-    whole: _builtins.bool
-    """Refuse the plan unless every gang that it touches reaches its minimum."""
-    dependent: _builtins.bool
-    """The placement counted on pods of earlier plans, so it falls with any of them."""
-    binding: _builtins.str
-    """Per-pod binding: the value of the muster/binding annotation, "partial" or "whole"."""
-    expected_start_s: _builtins.float
-    """RESERVE: Unix time, 0 when unknown"""
-    note: _builtins.str
-    """BIND: the message of the group's condition"""
+    PARTICULARS_FIELD_NUMBER: _builtins.int
+    session: _builtins.str
+    """"<scheduler name>/<random>" """
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """One entry a plan.
+        the queue entry: "pods/namespace/name" or a group key
+        """
+
+    @_builtins.property
+    def snapshot_versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """how many of the pods below are this plan's"""
+
+    @_builtins.property
+    def whole(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """Refuse the plan unless every gang that it touches reaches its minimum."""
+
+    @_builtins.property
+    def dependent(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """The placement counted on pods of earlier plans, so it falls with any of them."""
+
     @_builtins.property
     def pods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """keys; uids and nodes run parallel"""
+        """One entry a pod, plan after plan.
+        keys
+        """
 
     @_builtins.property
     def uids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -413,54 +406,88 @@ class Plan(_message.Message):
         """when holding room, "" clears that pod's nomination"""
 
     @_builtins.property
+    def particulars(self) -> _containers.RepeatedCompositeFieldContainer[Global___Particulars]: ...
+    def __init__(
+        self,
+        *,
+        session: _builtins.str = ...,
+        entries: _abc.Iterable[_builtins.str] | None = ...,
+        snapshot_versions: _abc.Iterable[_builtins.int] | None = ...,
+        sizes: _abc.Iterable[_builtins.int] | None = ...,
+        whole: _abc.Iterable[_builtins.bool] | None = ...,
+        dependent: _abc.Iterable[_builtins.bool] | None = ...,
+        pods: _abc.Iterable[_builtins.str] | None = ...,
+        uids: _abc.Iterable[_builtins.str] | None = ...,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        particulars: _abc.Iterable[Global___Particulars] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependent", b"dependent", "entries", b"entries", "nodes", b"nodes", "particulars", b"particulars", "pods", b"pods", "session", b"session", "sizes", b"sizes", "snapshot_versions", b"snapshot_versions", "uids", b"uids", "whole", b"whole"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CommitRequest: _TypeAlias = CommitRequest  # noqa: Y015
+
+@_typing.final
+class Particulars(_message.Message):
+    """The rest of a plan that does more than bind its pods."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Action:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _ActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Particulars._Action.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        BIND: Particulars._Action.ValueType  # 0
+        NOMINATE: Particulars._Action.ValueType  # 1
+        """evict the victims and hold the nodes"""
+        RESERVE: Particulars._Action.ValueType  # 2
+        """hold the nodes as they free up"""
+
+    class Action(_Action, metaclass=_ActionEnumTypeWrapper): ...
+    BIND: Particulars.Action.ValueType  # 0
+    NOMINATE: Particulars.Action.ValueType  # 1
+    """evict the victims and hold the nodes"""
+    RESERVE: Particulars.Action.ValueType  # 2
+    """hold the nodes as they free up"""
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    VICTIMS_FIELD_NUMBER: _builtins.int
+    BINDING_FIELD_NUMBER: _builtins.int
+    EXPECTED_START_S_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    """of the plan"""
+    action: Global___Particulars.Action.ValueType
+    binding: _builtins.str
+    """Per-pod binding: the value of the muster/binding annotation, "partial" or "whole"."""
+    expected_start_s: _builtins.float
+    """RESERVE: Unix time, 0 when unknown"""
+    note: _builtins.str
+    """BIND: the message of the group's condition"""
+    @_builtins.property
     def victims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Victim]: ...
     def __init__(
         self,
         *,
-        action: Global___Plan.Action.ValueType = ...,
-        entry: _builtins.str = ...,
-        snapshot_version: _builtins.int = ...,
-        pods: _abc.Iterable[_builtins.str] | None = ...,
-        uids: _abc.Iterable[_builtins.str] | None = ...,
-        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        index: _builtins.int = ...,
+        action: Global___Particulars.Action.ValueType = ...,
         victims: _abc.Iterable[Global___Victim] | None = ...,
-        whole: _builtins.bool = ...,
-        dependent: _builtins.bool = ...,
         binding: _builtins.str = ...,
         expected_start_s: _builtins.float = ...,
         note: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "binding", b"binding", "dependent", b"dependent", "entry", b"entry", "expected_start_s", b"expected_start_s", "nodes", b"nodes", "note", b"note", "pods", b"pods", "snapshot_version", b"snapshot_version", "uids", b"uids", "victims", b"victims", "whole", b"whole"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "binding", b"binding", "expected_start_s", b"expected_start_s", "index", b"index", "note", b"note", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Plan: _TypeAlias = Plan  # noqa: Y015
-
-@_typing.final
-class CommitRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    SESSION_FIELD_NUMBER: _builtins.int
-    PLANS_FIELD_NUMBER: _builtins.int
-    session: _builtins.str
-    """"<scheduler name>/<random>" """
-    @_builtins.property
-    def plans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Plan]: ...
-    def __init__(
-        self,
-        *,
-        session: _builtins.str = ...,
-        plans: _abc.Iterable[Global___Plan] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["plans", b"plans", "session", b"session"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___CommitRequest: _TypeAlias = CommitRequest  # noqa: Y015
+Global___Particulars: _TypeAlias = Particulars  # noqa: Y015
 
 @_typing.final
 class CommitResponse(_message.Message):

@@ -17,11 +17,12 @@ from kubemodel.resources import NODES, PODS, Manifest
 from kubemodel.times import format_time
 from wire import operations
 from wire.clock import Signal, now_s
-from wire.generated.apiserver_pb2 import CommitRequest, CommitResponse, Plan, Refusal
+from wire.generated.apiserver_pb2 import CommitRequest, CommitResponse, Refusal
 from wire.kube.events import Events
 from wire.kube.pool import for_each
 from wire.kube.view import View
 from wire.kube.writes import Writes
+from wire.plans import Plan, plans_of
 from wire.transport import Unavailable
 from wire.writer import Writer
 
@@ -80,7 +81,7 @@ class Committer:
 
     async def commit(self, request: CommitRequest) -> CommitResponse:
         """Raises Unavailable if the outcome of any plan is unknown. A repeat finds out."""
-        batch = _Batch(request.session, request.plans)
+        batch = _Batch(request.session, plans_of(request))
         if batch.session in self._fenced:
             raise ApiError(409, "Fenced", f"scheduler session {batch.session} was presumed dead")
         self._under_way.append(batch.session)
