@@ -180,6 +180,11 @@ class Jobs(Controller):
         elif tally.succeeded:  # A work queue: once one pod finds it empty, no more are needed.
             wanted = min(wanted, len(tally.active))
         kept = _worth_keeping(tally, spec)[:wanted]
+        group = self.view.get(resources.POD_GROUPS, objects.group_key)
+        if group is not None and "deletionTimestamp" in group["metadata"]:
+            # It admits no pod, and one that waited would keep it from going and being made again.
+            kept = [pod for pod in kept if pod.node]
+            wanted = len(kept)
         held, room = {_index(pod) for pod in kept}, wanted - len(kept)
 
         def needed(index: int | None) -> bool:

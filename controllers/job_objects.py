@@ -24,6 +24,7 @@ class JobObjects:
         self._group = f"{self._workload}-{_TEMPLATE}"
         has_group = {"schedulingGroup", "workloadRef"} & set(self._spec["template"]["spec"])
         self._makes_group = "scheduling" in self._spec and not has_group
+        self.group_key = f"{self._metadata['namespace']}/{self._group}" if self._makes_group else ""
 
     def serial_of(self, pod_name: str) -> int | None:
         """None for a pod that this Job did not make."""

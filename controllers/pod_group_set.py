@@ -72,6 +72,12 @@ class PodGroupSets(Controller):
             return [operations.create(_group(manifest, specs))], ""
         if metadata["uid"] not in (owner["uid"] for owner in group["metadata"].get("ownerReferences", ())):
             return [], f'a PodGroup "{metadata["name"]}" exists that does not belong to this set'
+        if "deletionTimestamp" in group["metadata"]:
+            # It admits no pod, and one that waited would keep it from going and being made again.
+            waiting = [
+                operations.delete(resources.PODS, pod.key, pod.uid) for pod in pods.values() if pod.waiting
+            ]
+            return waiting, f'its PodGroup "{metadata["name"]}" is being deleted'
         writes, obstacle = [], ""
         if group["spec"]["schedulingPolicy"]["gang"]["minCount"] != len(specs):
             changes = {"spec": {"schedulingPolicy": {"gang": {"minCount": len(specs)}}}}
@@ -126,7 +132,7 @@ def _status(members: list[Pod], size: int, group: Manifest | None, obstacle: str
         (item for item in conditions if item["type"] == SCHEDULED_CONDITIONS[resources.POD_GROUPS]), {}
     )
     reason, message = "Scheduled" if whole else "Pending", f"{len(placed)} of {size} pods are placed"
-    if obstacle:
+    if obstacle and not whole:
         reason, message = "FailedCreate", obstacle
     elif not whole and verdict.get("status") == "False":
         reason, message = verdict.get("reason") or reason, verdict.get("message") or message

@@ -26,9 +26,10 @@ _CORE_EVENT_FIELDS = {
 _NEW_EVENT_FIELDS = {core: name for name, core in _CORE_EVENT_FIELDS.items()}
 _NEW_EVENTS = Resource("events.events.k8s.io", "Event", ("v1",), has_status=False)
 
-# Not modelled, so always empty. kube-scheduler or kubectl describe lists them, or people try to create them.
+# Not modelled, so always empty. kube-scheduler or kubectl lists them, or people try to create them.
 _EMPTY = (
     Resource("configmaps", "ConfigMap", ("v1",), short_names=("cm",)),
+    Resource("endpoints", "Endpoints", ("v1",)),
     Resource("limitranges", "LimitRange", ("v1",)),
     Resource("persistentvolumeclaims", "PersistentVolumeClaim", ("v1",), short_names=("pvc",)),
     Resource("persistentvolumes", "PersistentVolume", ("v1",), namespaced=False, short_names=("pv",)),
@@ -42,6 +43,7 @@ _EMPTY = (
     Resource("replicasets.apps", "ReplicaSet", ("v1",)),
     Resource("statefulsets.apps", "StatefulSet", ("v1",)),
     Resource("endpointslices.discovery.k8s.io", "EndpointSlice", ("v1",)),
+    Resource("ingresses.networking.k8s.io", "Ingress", ("v1",)),
     Resource("csidrivers.storage.k8s.io", "CSIDriver", ("v1",), namespaced=False),
     Resource("csinodes.storage.k8s.io", "CSINode", ("v1",), namespaced=False),
     Resource("csistoragecapacities.storage.k8s.io", "CSIStorageCapacity", ("v1",)),

@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
-from kubemodel.resources import COSCHEDULING_GROUPS, POD_GROUP_SETS, POD_GROUPS, PODS, VOLCANO_GROUPS
+from kubemodel.resources import COSCHEDULING_GROUPS, NODES, POD_GROUP_SETS, POD_GROUPS, PODS, VOLCANO_GROUPS
 from muster.documents import load_documents
+from tests.apiserver.samples import job
 from tests.support import (
     bound,
     condition,
@@ -163,3 +164,26 @@ async def test_cortex_sample_lands_in_rack_2():
         placed = await bound(sim)
         assert len(placed) == 3
         assert all("rack-2" in name for name in placed.values())
+
+
+@pytest.mark.parametrize("owner", ["job", "set"])
+@simulated
+async def test_an_owners_deleted_group_is_made_again_once_its_running_pods_are_gone(owner):
+    gang_job = job("j", pod("t"), parallelism=3, scheduling={"schedulingPolicy": {"gang": {}}})
+    async with simulation() as sim:
+        await sim.client.create(node("n", 3), gang_job if owner == "job" else pod_group_set({"w": 3}))
+        await asyncio.sleep(5)
+        (old,), (first, *rest) = await sim.client.list(POD_GROUPS), await bound(sim)
+        await sim.client.patch(NODES, "n", {"spec": {"unschedulable": True}})
+        await sim.client.delete(PODS, first)
+        await asyncio.sleep(5)
+        assert len(await pods(sim)) == 3  # Its replacement waits, and names the group.
+        await sim.client.delete(POD_GROUPS, old["metadata"]["name"])
+        await sim.client.patch(NODES, "n", {"spec": {"unschedulable": None}})
+        await asyncio.sleep(5)
+        assert list(await pods(sim)) == rest
+        await sim.client.delete(PODS, *rest)
+        await asyncio.sleep(20)
+        (new,) = await sim.client.list(POD_GROUPS)
+        assert new["metadata"]["uid"] != old["metadata"]["uid"]
+        assert len(await bound(sim)) == 3

@@ -91,6 +91,7 @@ def test_lists_and_files_with_a_foreign_kind_are_applied(kubectl):
     exported = json.loads(kubectl("get podgroups,pods -o json"))
     assert len(kubectl("apply -f -", exported).splitlines()) == 2
     assert kubectl.table("get pod p -o wide")[1][-1] == "co"
+    assert "pod/p pruned" in kubectl.run("apply --prune --all -f -", pod("q")).stdout
 
 
 def test_containers_follow_the_phase_of_their_pod(kubectl):
