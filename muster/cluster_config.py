@@ -35,7 +35,6 @@ BUILT_IN_POOLS = [
 _POOL_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?")
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _TAINT_KEYS = ("key", "value", "effect")
-_FOREIGN_KEYS = {"apiVersion": "a manifest"} | dict.fromkeys(("cluster", "gangs", "jobs"), "a scenario")
 
 
 def load_config(path: str | Path | None) -> ClusterConfig:
@@ -46,9 +45,17 @@ def load_config(path: str | Path | None) -> ClusterConfig:
 
 
 def parse_config(data: Any, source: str, directory: Path = Path()) -> ClusterConfig:
-    if isinstance(data, dict) and (key := next(filter(data.__contains__, _FOREIGN_KEYS), None)):
-        raise BadInput(f'{source}: has the key "{key}", so it is {_FOREIGN_KEYS[key]} and no cluster.yaml')
+    if isinstance(data, dict) and (other := _other_kind_of_file(data)):
+        raise BadInput(f"{source}: is no cluster.yaml but {other}")
     return resolve_config(convert(data, ClusterConfig, source), source, directory)
+
+
+def _other_kind_of_file(data: dict[str, Any]) -> str:
+    if data.get("kind") == "KubeSchedulerConfiguration":
+        return "a KubeSchedulerConfiguration, whose path goes into scheduling.configuration"
+    if "apiVersion" in data:
+        return "a manifest, which `muster apply` takes"
+    return "a scenario, which `muster run` takes" if data.keys() & {"cluster", "gangs", "jobs"} else ""
 
 
 def resolve_config(config: ClusterConfig, source: str, directory: Path = Path()) -> ClusterConfig:

@@ -46,7 +46,7 @@ _KINDS = {
     "str": ("text", str),
     "int": ("integer", int),
     "float": ("number", float),
-    "bool": ("true or false", bool),
+    "bool": ("boolean", bool),
     "null": ("null", type(None)),
 }
 _type_info: Callable[[type], msgspec.inspect.Type] = lru_cache(msgspec.inspect.type_info)

@@ -12,9 +12,10 @@ from muster.cluster_config import parse_config
 from muster.manifests import apply_items, read_items
 from muster.scenario.format import Scenario
 from muster.scenario.loading import parse_scenario
-from muster.scenario.runner import simulate
+from muster.scenario.runner import Controls, run_simulated, simulate
 from tests.cluster.commands import ROOT, succeeds
 from tests.support import bound, simulated, simulation
+from wire.virtual_loop import run_virtual
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
 EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -90,3 +91,10 @@ async def test_the_example_gang_for_a_real_cluster_is_bound_whole():
             await apply_items(sim.client, [item])
             await asyncio.sleep(1)
             assert list(await bound(sim)) == expected
+
+
+def test_the_manual_lists_every_metric():
+    scenario = parse_scenario({"gangs": [{"name": "g", "size": 2}]}, "test")
+    page = run_virtual(run_simulated(scenario, None, Controls(measure=True))).metrics
+    listed, _ = (ROOT / "docs" / "metrics.md").read_text().split("## Draft names")
+    assert set(re.findall(r"# TYPE (\S+)", page)) == set(re.findall(r"`((?:scheduler|muster)_\w+)`", listed))

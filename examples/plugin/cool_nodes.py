@@ -1,6 +1,6 @@
 """A worked plugin: keeps pods off hot nodes, and prefers cool ones.
 
-muster up -c examples/plugin/cluster.yaml
+muster run examples/plugin/scenario.yaml --sim
 """
 
 from collections.abc import Iterator, Mapping

@@ -50,7 +50,7 @@ def compare(
         list[str] | None, typer.Option(metavar="A,B", help="Of priority, fifo, largest-first and backfill.")
     ] = None,
     seeds: Annotated[
-        str | None, typer.Option(metavar="A:B", help="From A up to but not B. Default: 0:3; 0:1 for a trace.")
+        str | None, typer.Option(metavar="A:B", help="From A up to but not B. Default: 0:3; 0 for a trace.")
     ] = None,
     changes: results.Changes = None,
     real: Annotated[bool, typer.Option("--real", help="Run a scenario on real processes.")] = False,

@@ -43,24 +43,28 @@ def up(
     ] = None,
 ) -> None:
     """Start a cluster, or reopen the one in the state directory."""
-    config = _choose_config(config_file, StateDir(state))
-    asyncio.run(_up(config, StateDir(state), detach, ray_address))
+    directory = StateDir(state)
+    config, origin = _choose_config(config_file, directory)
+    asyncio.run(_up(config, origin, directory, detach, ray_address))
 
 
-def _choose_config(path: Path | None, state: StateDir) -> ClusterConfig:
+def _choose_config(path: Path | None, state: StateDir) -> tuple[ClusterConfig, str]:
+    """The settings, and where they come from."""
     if path is None and _DEFAULT_CONFIG.exists():
         path = _DEFAULT_CONFIG
     if path is None and (last := state.saved().config) is not None:
-        return parse_config(last, f"the settings saved in {state}")
-    return load_config(path)
+        return parse_config(last, f"the settings saved in {state}"), "those of the last start"
+    return load_config(path), "built in" if path is None else str(path)
 
 
-async def _up(config: ClusterConfig, state: StateDir, detach: bool, ray_address: str | None) -> None:
+async def _up(
+    config: ClusterConfig, origin: str, state: StateDir, detach: bool, ray_address: str | None
+) -> None:
     if detach:
         with progress("Starting the cluster"):
             await launcher.start_detached(config, str(state), ray_address)
         async with launcher.connect(str(state)) as cluster:
-            await _introduce(cluster, f"`{state.command('down')}`")
+            await _introduce(cluster, origin, f"`{state.command('down')}`")
         return
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
@@ -71,7 +75,7 @@ async def _up(config: ClusterConfig, state: StateDir, detach: bool, ray_address:
             with progress("Starting the cluster"):
                 starting = launcher.launch(config, str(state), ray_address=ray_address)
                 cluster = await stack.enter_async_context(starting)
-            await _introduce(cluster, "Ctrl-C")
+            await _introduce(cluster, origin, "Ctrl-C")
             await cluster.wait_stopped()
             if not state.stop_file.exists():
                 raise ClusterFailed(f"the cluster ended unexpectedly; see {state.log('supervisor')}")
@@ -80,7 +84,7 @@ async def _up(config: ClusterConfig, state: StateDir, detach: bool, ray_address:
     print(f"Stopped. The data stays in {state}.")
 
 
-async def _introduce(cluster: Cluster, how_to_stop: str) -> None:
+async def _introduce(cluster: Cluster, origin: str, how_to_stop: str) -> None:
     from muster.web import page_address  # aiohttp is slow to import, and `status` needs none of it
 
     state = cluster.state
@@ -92,6 +96,7 @@ async def _introduce(cluster: Cluster, how_to_stop: str) -> None:
             file=sys.stderr,
         )
     print(f"The cluster is ready, with {nodes:,} nodes. Stop it with {how_to_stop}.")
+    print(f"  settings    {origin}")
     print(f"  API server  {cluster.url}")
     print(f"  live page   {page_address(cluster.url, state.token())}")
     print(f"  kubectl     export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}", flush=True)

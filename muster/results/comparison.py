@@ -90,7 +90,13 @@ class Comparison:
         )
 
     def measures(self) -> list[Measure]:
-        classes = dict.fromkeys(name for run in self.runs for name in run.results["by_class"])
+        classes = dict.fromkeys(
+            name
+            for run in self.runs
+            for name, one in run.results["by_class"].items()
+            if one["job_wait_s"]["count"]
+        )
+        several = len({name for run in self.runs for name in run.results["by_class"]}) > 1
         by_class = [
             Measure(
                 f"mean_wait_s/{name}",
@@ -99,7 +105,7 @@ class Comparison:
                 text.duration,
                 True,
             )
-            for name in (classes if len(classes) > 1 else ())
+            for name in (classes if several else ())
         ]
         return [*_MEASURES[:5], *by_class, *_MEASURES[5:]]
 

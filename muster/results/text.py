@@ -77,7 +77,7 @@ def facts(run: Run) -> list[tuple[str, str]]:
             if seconds > waited_s / 2000
         ],
         f"{word} use": [
-            *_known("{}", percent, usage["utilisation"]),
+            *_known("{} over the run", percent, usage["utilisation"]),
             *_known("{} while jobs arrived", percent, usage["utilisation_while_arriving"]),
         ],
         "idle room": [

@@ -89,7 +89,10 @@ def _expand(data: dict[str, Any], source: str, directory: Path) -> dict[str, Any
             raise BadInput(f"{source}: preset: unknown preset {brief(preset)}; {nearest(preset, PRESETS)}")
         data = load_document(PRESETS[preset]) | {key: value for key, value in data.items() if key != "preset"}
     if isinstance(data.get("cluster"), str):
-        return data | {"cluster": to_plain(load_config(directory / data["cluster"]))}
+        try:
+            return data | {"cluster": to_plain(load_config(directory / data["cluster"]))}
+        except BadInput as error:
+            raise BadInput(f"{source}: cluster: {error}") from None
     return data
 
 

@@ -25,6 +25,7 @@ def test_delayed_preemption_wastes_no_eviction():
     found = figures("compare", EXAMPLES / "preemption/wasted-evictions.yaml", "--seeds", "0:1")
     off, on = means(found, "wasted_evictions")
     assert off >= 8 and on == 0 and min(means(found, "evictions")) > 0
+    assert "mean_wait_s/other" not in found["variants"][0]["measures"]  # Its one job never starts.
 
 
 def test_reservation_ends_a_large_gangs_starvation():

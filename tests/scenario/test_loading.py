@@ -21,6 +21,7 @@ BAD = [
     ("{apiVersion: v1, kind: Pod}", "is a manifest"),
     ("cluster: {nodeAgent: 1}", 'did you mean "nodeAgents"'),
     ("cluster: absent.yaml", "absent.yaml: cannot be read"),
+    ("cluster: absent.yaml", "bad.yaml: cluster: "),
     ("manifests: [absent.yaml]", "absent.yaml: cannot be read"),
     (
         "manifests: [{apiVersion: v1, kind: Pot}]",
