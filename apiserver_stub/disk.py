@@ -117,6 +117,9 @@ def _open(path: Path) -> sqlite3.Connection:
         db.execute("PRAGMA page_size = 16384")  # For a new file. Each page costs system calls.
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
+        db.execute(
+            "PRAGMA wal_autocheckpoint = 128"
+        )  # A log that is reused syncs sooner than one that grows.
         db.execute("PRAGMA journal_size_limit = 33554432")
         if found == 0:
             db.executescript(_SCHEMA)

@@ -10,7 +10,7 @@ from apiserver_stub.ledger import Ledger
 from apiserver_stub.lookalikes import Lookalikes, traits_of
 from apiserver_stub.status import PodStatuses, merge_status, revised
 from apiserver_stub.store import Store
-from apiserver_stub.stored import Stored, advanced
+from apiserver_stub.stored import Stored, advanced, removed
 from kubemodel import errors, resources
 from kubemodel.admission import admit_create, admit_status, admit_update, to_storage
 from kubemodel.patch import merge_patch
@@ -205,7 +205,8 @@ class Registry:
             self._events.record(store.origin.time_s, PODS, pod.key, pod.uid, "FailedScheduling", failure)
         stored = advanced(old, store.version + 1, status, node)
         assert stored.pod is not None
-        store.append(PODS, pod.key, old, stored, verb, stored.pod.node, progress_of(stored.pod))
+        progress = progress_of(stored.pod, status.scheduled_at if node else "")
+        store.append(PODS, pod.key, old, stored, verb, stored.pod.node, progress)
         return stored
 
     def delete(
@@ -224,10 +225,17 @@ class Registry:
 
         `finalizer` is added first: it tells the garbage collector what to do with dependents.
         """
-        stored = self.get(resource, key, uid)
-        manifest, time_s = revised(stored.manifest), self._store.origin.time_s
+        store, stored = self._store, self.get(resource, key, uid)
+        grace_s = self._grace_period_s(stored, grace_period_s) if stored.pod else 0
+        if stored.pod and not (
+            grace_s or cause or finalizer or stored.pod.deletion or b'"finalizers"' in stored.data
+        ):
+            last = removed(stored, store.version + 1, store.timestamp)
+            store.append(PODS, key, stored, last, verb, stored.pod.node, deleted=True)
+            self._left(stored.pod.shape.namespace)
+            return last
+        manifest, time_s = revised(stored.manifest), store.origin.time_s
         metadata = manifest["metadata"]
-        grace_s = self._grace_period_s(key, manifest, grace_period_s) if resource == PODS else 0
         if "deletionTimestamp" in metadata and grace_s >= metadata["deletionGracePeriodSeconds"]:
             return stored
         if resource == NAMESPACES:
@@ -279,10 +287,14 @@ class Registry:
             return self._events.put(key, manifest, deleted=deleted, keep=not self._dry)
         stored = self._store.put(resource, key, manifest, verb, deleted=deleted)
         if deleted and (namespace := manifest["metadata"].get("namespace")):
-            home = self._store.objects[NAMESPACES][namespace].manifest
-            if self._may_go(NAMESPACES, namespace, home):
-                self._store.put(NAMESPACES, namespace, revised(home), "delete", deleted=True)
+            self._left(namespace)
         return stored
+
+    def _left(self, namespace: str) -> None:
+        """A terminating namespace goes with the last object in it."""
+        home = self._store.objects[NAMESPACES][namespace].manifest
+        if self._may_go(NAMESPACES, namespace, home):
+            self._store.put(NAMESPACES, namespace, revised(home), "delete", deleted=True)
 
     def _may_go(self, resource: str, key: str, manifest: Manifest) -> bool:
         metadata = manifest["metadata"]
@@ -315,10 +327,10 @@ class Registry:
         if pod.finished and phase != pod.phase:
             raise errors.conflict(PODS, pod.name, f"the pod has already {pod.phase.lower()}")
 
-    def _grace_period_s(self, key: str, manifest: Manifest, requested_s: int | None) -> int:
-        pod = self._ledger.state.pods[key]
-        if not (self._kubelets and pod.holds_room and pod.node in self._ledger.state.nodes):
+    def _grace_period_s(self, stored: Stored, requested_s: int | None) -> int:
+        pod = stored.pod
+        if not (self._kubelets and pod and pod.holds_room and pod.node in self._ledger.state.nodes):
             return 0  # No kubelet would ever confirm the deletion.
         if requested_s is None:
-            requested_s = manifest["spec"].get("terminationGracePeriodSeconds")
+            requested_s = stored.manifest["spec"].get("terminationGracePeriodSeconds")
         return DEFAULT_GRACE_PERIOD_S if requested_s is None else min(max(requested_s, 0), 2**31)

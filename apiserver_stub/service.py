@@ -1,7 +1,6 @@
 """The API server component: the RPCs of proto/apiserver.proto over the registry and the store."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -13,8 +12,9 @@ from apiserver_stub.events import Events
 from apiserver_stub.ledger import Ledger
 from apiserver_stub.registry import Registry
 from apiserver_stub.status import status_changes
-from apiserver_stub.store import Change, Origin, Store
+from apiserver_stub.store import Origin, Store
 from apiserver_stub.stored import Stored
+from apiserver_stub.watches import Watches
 from kubemodel import errors, resources
 from kubemodel.errors import ApiError
 from kubemodel.resources import RESOURCES, key_of, shard_of
@@ -34,8 +34,6 @@ _CREATE, _UPDATE, _PATCH, _STATUS, _EVICT, _APPLY = map(
     pb.Operation.Verb.Value, ("CREATE", "UPDATE", "PATCH", "STATUS", "EVICT", "APPLY")
 )
 _Listed = tuple[str, str, bytes]  # resource, key, JSON
-
-_shard_of = lru_cache(maxsize=2**17)(shard_of)
 
 
 class ApiServer:
@@ -65,7 +63,7 @@ class ApiServer:
         # Called with (writer, verb, resource, key) before each operation; a fault raises ApiError from it.
         self.intercept: Callable[[str, str, str, str], None] = lambda writer, verb, resource, key: None
         self.ready = False
-        self._last_answer: tuple[object, pb.Changes] = (None, pb.Changes())
+        self._watches = Watches(self.store)
         self._open_lists: dict[str, tuple[list[_Listed], int, int]] = {}
 
     def handlers(self) -> Handlers:
@@ -198,48 +196,13 @@ class ApiServer:
             for key, stored in self.store.objects[resource].items():
                 if shards and resource in (resources.PODS, resources.NODES):
                     node = pods[key].node if resource == resources.PODS else key
-                    if not node or _shard_of(node, shards) != shard:
+                    if not node or shard_of(node, shards) != shard:
                         continue
                 found.append((resource, key, stored.data))
         return found
 
     async def _watch(self, request: pb.WatchRequest) -> pb.Changes:
-        selection, version, store = request.selection, request.after_version, self.store
-        wanted, shard, shards = self._admit_read("watch", selection), selection.shard, selection.shards
-        found: list[Change] = []
-        while not found:
-            changes = store.changes_after(version)
-            if not changes:
-                await store.published.wait()
-                continue
-            version = changes[-1].version
-            found = [change for change in changes if change.resource in wanted]
-            if shards:
-                found = [
-                    change
-                    for change in found
-                    if (
-                        _shard_of(change.node, shards) == shard
-                        if change.node
-                        else change.resource != resources.PODS
-                    )
-                ]
-        if request.latest_only:
-            last = {(change.resource, change.key): change.version for change in found}
-            found = [change for change in found if last[change.resource, change.key] == change.version]
-        # The queue and the schedulers mostly ask for the same changes, one right after another.
-        if self._last_answer[0] != (version, found):
-            page = pb.Changes(
-                resources=[change.resource for change in found],
-                keys=[change.key for change in found],
-                objects=[change.data for change in found],
-                deleted=[change.deleted for change in found],
-                progress=() if request.latest_only else [change.progress for change in found],
-                version=version,
-                relevant_version=found[-1].version,
-            )
-            self._last_answer = (None if request.latest_only else (version, found), page)
-        return self._last_answer[1]
+        return await self._watches.answer(request, self._admit_read("watch", request.selection))
 
     def _admit_read(self, verb: str, selection: pb.Selection) -> set[str]:
         wanted = selection.resources[:]

@@ -68,9 +68,13 @@ def _merge_pod_status(pod: Pod, old: bytes, changes: Manifest, now: str) -> tupl
         if condition["type"] == "PodScheduled" and condition.get("status") == "False"
     )
     data = old if status == before else msgspec.json.encode(status)
-    merged = PodStatus(
-        data, status["phase"], status.get("nominatedNodeName", ""), status.get("startTime", "")
+    times = (
+        item.get("lastTransitionTime")
+        for item in status.get("conditions", ())
+        if item["type"] == "PodScheduled"
     )
+    nominated_node, started = status.get("nominatedNodeName", ""), status.get("startTime", "")
+    merged = PodStatus(data, status["phase"], nominated_node, started, next(times, None) or now)
     return merged, next(failures, None)
 
 

@@ -38,6 +38,7 @@ class Change(msgspec.Struct, frozen=True, gc=False):
     deleted: bool
     node: str  # of a bound pod, or the node itself
     progress: str = ""  # see Changes in proto/apiserver.proto
+    binding: bool = False  # and nothing else, so that `progress` tells all
 
 
 # resource, key, the object now (None if gone), the writer ("" for an undo or a reload), its progress
@@ -117,8 +118,9 @@ class Store:
         """Writes what already has the next version. `old` is the object that it replaces."""
         version = self.version = stored.version
         previous, origin = None if old is None else old.data, self.origin
+        binding = verb == "bind" and progress != ""
         change = Change(
-            version, self._transaction, resource, key, stored.data, previous, deleted, node, progress
+            version, self._transaction, resource, key, stored.data, previous, deleted, node, progress, binding
         )
         if not self._unwritten:
             self._dirty.notify()

@@ -12,6 +12,7 @@ from kubemodel.pod import Pod, decode_pod
 from kubemodel.resources import Manifest
 
 POD_START = b'{"apiVersion":"v1","kind":"Pod","metadata":{"name":"%b","resourceVersion":"%d",'
+_VERSION = b'"resourceVersion":"%d"'
 _BETWEEN = b'},"status":'  # the spec and the status
 
 _encode = msgspec.json.Encoder().encode
@@ -44,6 +45,7 @@ class PodStatus(msgspec.Struct, frozen=True, gc=False):
     phase: str
     nominated_node: str
     started: str
+    scheduled_at: str
 
 
 def stored_pod(row_id: int, version: int, manifest: Manifest, *, deleted: bool = False) -> Stored:
@@ -61,7 +63,7 @@ def advanced(old: Stored, version: int, status: PodStatus, node: str = "") -> St
     pod = old.pod
     assert pod is not None
     head = old.data[: -len(_BETWEEN) - len(old.status) - 1].replace(
-        b'"resourceVersion":"%d"' % old.version, b'"resourceVersion":"%d"' % version, 1
+        _VERSION % old.version, _VERSION % version, 1
     )
     binding = b',"nodeName":' + _encode(node) if node else b""
     data = b"".join((head, binding, _BETWEEN, status.data, b"}"))
@@ -74,3 +76,11 @@ def advanced(old: Stored, version: int, status: PodStatus, node: str = "") -> St
         data=data,
     )
     return Stored(old.id, version, None, data, pod, status.data)
+
+
+def removed(old: Stored, version: int, now: str) -> Stored:
+    """The last state of a pod that goes at its first deletion."""
+    marks = b',"deletionTimestamp":"%b","deletionGracePeriodSeconds":0' % now.encode()
+    return Stored(
+        old.id, version, None, old.data.replace(_VERSION % old.version, _VERSION % version + marks, 1)
+    )

@@ -47,7 +47,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
     created: str
     deletion: str  # the deletionTimestamp, or ""
     started: str
-    data: bytes
+    data: bytes  # Its binding may be missing here, if that came as progress alone.
+    bound_at: str = ""  # in that case
 
     @property
     def name(self) -> str:
@@ -73,11 +74,20 @@ class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
     def manifest(self) -> Manifest:
         """The whole object, freshly decoded."""
         manifest: Manifest = msgspec.json.decode(self.data)
+        if self.node:
+            manifest["spec"]["nodeName"] = self.node
         return manifest
 
     def condition(self, kind: str) -> Manifest | None:
+        if b'"conditions"' not in self.data:
+            return None
         conditions = _decode_details(self.data).status.conditions or ()
         return next((item for item in conditions if item.get("type") == kind), None)
+
+    def scheduled_at(self) -> str:
+        """When it was bound, or "" if it is not or nothing says."""
+        condition = self.condition("PodScheduled") if self.node and not self.bound_at else None
+        return self.bound_at or (condition or {}).get("lastTransitionTime") or ""
 
     def duration_s(self, annotation: str) -> float | None:
         """A duration annotation. None if absent or, as another API server may allow, malformed."""
@@ -165,17 +175,28 @@ def decode_pod(data: bytes) -> Pod:
     )
 
 
-def progress_of(pod: Pod) -> str:
+def progress_of(pod: Pod, bound_at: str = "") -> str:
     """All that a binding or a status write can change in a Pod. It spares each watcher a decoding."""
-    return f"{pod.node}\n{pod.phase}\n{pod.nominated_node}\n{pod.started}"
+    return f"{pod.node}\n{pod.phase}\n{pod.nominated_node}\n{pod.started}\n{bound_at}"
 
 
 def next_pod(old: Pod | None, data: bytes, progress: str) -> Pod:
-    """The version after `old`. `progress` is from `progress_of`, or "" if anything may have changed."""
+    """The version after `old`. `progress` is from `progress_of`, or "" if anything may have changed.
+
+    With it, `data` may be empty.
+    """
     if old is None or not progress:
         return decode_pod(data)
-    node, phase, nominated_node, started = progress.split("\n")
-    return _replace(old, node=node, phase=phase, nominated_node=nominated_node, started=started, data=data)
+    node, phase, nominated_node, started, bound_at = progress.split("\n")
+    return _replace(
+        old,
+        node=node,
+        phase=phase,
+        nominated_node=nominated_node,
+        started=started,
+        data=data or old.data,
+        bound_at="" if data else bound_at,
+    )
 
 
 def marked_group(namespace: str, label_key: bytes, annotations: dict[str, str]) -> str:

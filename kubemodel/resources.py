@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 Manifest = dict[str, Any]
@@ -86,6 +87,7 @@ def key_of(manifest: Manifest) -> str:
     return f"{namespace}/{metadata['name']}" if namespace else str(metadata["name"])
 
 
+@lru_cache(maxsize=2**17)
 def shard_of(node: str, shards: int) -> int:
     """Which of `shards` node agents hosts a node."""
     return zlib.crc32(node.encode()) % shards

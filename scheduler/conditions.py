@@ -28,8 +28,9 @@ class Conditions:
         # A gang's members are not all rewritten whenever a count moves; its group has the exact figures.
         gist = (lambda text: _NUMBERS.sub("", text)) if len(pods) > 1 else str
         known = {message: True}
+        marked = msgspec.json.encode({"conditions": [condition]})
         for pod in pods:
-            status: Manifest = {"conditions": [condition]}
+            status: Manifest | bytes = marked
             old = pod.condition("PodScheduled") or {}
             said = old.get("message") or ""
             if said not in known:

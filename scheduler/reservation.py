@@ -43,7 +43,7 @@ def _times(resident: Resident, now_s: float) -> tuple[float, float]:
     pod = resident.pod
     if resident.role == HELD:
         return math.inf, math.inf
-    started = pod.started or (pod.node and (pod.condition("PodScheduled") or {}).get("lastTransitionTime"))
+    started = pod.started or pod.scheduled_at()
     start_s = parse_time(started) if started else now_s
     runtime_s = pod.expected_runtime_s()
     end_s = math.inf if runtime_s is None else start_s + runtime_s

@@ -31,7 +31,7 @@ class SchedulerService:
         self._cache = Cache(Generation.of(context.config.feature_gates))
         self._metrics = SchedulerMetrics(stopwatch())
         self._cycle = Cycle(context.config, self._cache, load_profiles(context.config), self._metrics)
-        self._informer = Informer(context.transport, SCHEDULING_RESOURCES, self._on_changes)
+        self._informer = Informer(context.transport, SCHEDULING_RESOURCES, self._on_changes, brief=True)
         self._writer = Writer(context)
         self._session: Session | None = None
 

@@ -38,13 +38,14 @@ class Informer:
         shards: int = 0,
         pause_s: float = 0.0,
         latest_only: bool = False,
+        brief: bool = False,
     ) -> None:
         """`pause_s` between polls trades latency for fewer, larger batches. With `latest_only`, an object
-        is in a batch once, as after a relist.
+        is in a batch once, as after a relist. With `brief`, a pod's binding may come without JSON.
         """
         self._transport = transport
         self._selection = Selection(resources=resources, shard=shard, shards=shards)
-        self._latest_only = latest_only
+        self._request = WatchRequest(selection=self._selection, latest_only=latest_only, brief=brief)
         self._on_changes = on_changes
         self.pause_s = pause_s
         self._advanced = Signal()
@@ -77,10 +78,8 @@ class Informer:
                 failures += 1
 
     async def _watch(self) -> None:
-        request = WatchRequest(
-            selection=self._selection, after_version=self.version, latest_only=self._latest_only
-        )
-        page = await self._transport.call(APISERVER, methods.WATCH, request, None)
+        self._request.after_version = self.version
+        page = await self._transport.call(APISERVER, methods.WATCH, self._request, None)
         changes = list(zip(page.resources[:], page.keys[:], page.objects[:], page.deleted[:], strict=True))
         self.progress = page.progress[:]
         self._deliver(changes, page.version, page.relevant_version)
@@ -111,7 +110,7 @@ class Informer:
         for resource, key, data, deleted in changes:
             if deleted:
                 objects[resource].pop(key, None)
-            else:
+            elif data:
                 objects[resource][key] = data
         self.version, self.relevant_version = version, relevant_version
         self._on_changes(changes)

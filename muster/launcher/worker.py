@@ -19,6 +19,7 @@ from apiserver_stub.service import ApiServer
 from kubemodel.config import ClusterConfig
 from muster.documents import convert
 from muster.faults.table import FaultTable, FileFaultTable, MemoryFaultTable
+from muster.garbage import lazy_collection
 from muster.host import ComponentHost, wait_while_held_down
 from muster.launcher.state import Process, StateDir
 from wire.grpc_transport import Address, GrpcTransport, serve
@@ -27,8 +28,6 @@ from wire.transport import APISERVER
 
 LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 
-# Nearly everything that a component allocates either dies by its reference count or lives long.
-_GC_THRESHOLDS = (200_000, 20, 100)
 # The loop's thread must let gRPC's and SQLite's threads in promptly.
 _SWITCH_INTERVAL_S = 0.0005
 _MAX_LOG_BYTES = 16 * 2**20
@@ -69,12 +68,12 @@ class Worker:
         logging.basicConfig(level=logging.INFO, format=LOG_FORMAT, force=True)
         faulthandler.enable(sys.stderr.fileno())
         sys.setswitchinterval(_SWITCH_INTERVAL_S)
-        gc.set_threshold(*_GC_THRESHOLDS)
         # Ray's own handlers would count as an exit by choice, after which it restarts nothing.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, signal.SIG_DFL)
         log.info("%s starts as process %d", self._name, pid)
-        uvloop.run(_run(self._name, self._assignment, self._state))
+        with lazy_collection():
+            uvloop.run(_run(self._name, self._assignment, self._state))
 
 
 def _send_output_to(path: Path) -> None:

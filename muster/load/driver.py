@@ -1,7 +1,7 @@
 """The client that submits jobs on time whatever the cluster does, resubmits them and clears them away."""
 
 import heapq
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import count
 
@@ -15,7 +15,7 @@ from muster.load.job import Job, Submission
 from wire import operations
 from wire.clock import Signal, now_s
 from wire.generated.apiserver_pb2 import Operation
-from wire.informer import Change
+from wire.informer import Change, with_progress
 
 # Unix times in a float are no finer than this.
 _CLOCK_STEP_S = 1e-6
@@ -101,12 +101,13 @@ class Driver:
             self._stepped.notify()
             await self._work.wait(agenda[0][0] - now if agenda else None)
 
-    def on_changes(self, changes: list[Change]) -> None:
+    def on_changes(self, changes: list[Change], progress: Sequence[str] = ()) -> None:
         started: dict[_Attempt, list[str]] = {}
-        for resource, key, data, deleted in changes:
+        before = (self._wanting, self._timed, len(self._attempts))
+        for (resource, key, data, deleted), moved in with_progress(changes, progress):
             if resource != resources.PODS or (attempt := self._attempts.get(key)) is None:
                 continue
-            node, phase, _, terminating = glance(data)
+            node, phase, _, terminating = glance(data, moved)
             if phase == "Succeeded":
                 self._retire(attempt, [key], keep=True)
             elif deleted or terminating or phase == "Failed":
@@ -120,7 +121,7 @@ class Driver:
         for attempt, keys in () if self._kubelets else started.items():
             run_s = attempt.submission.job.gang.run_for or 0.0
             self._plan(self._now_s() + run_s, partial(self._retire, attempt, keys))
-        if changes:
+        if (self._wanting, self._timed, len(self._attempts)) != before:
             self._work.notify()
 
     def _now_s(self) -> float:

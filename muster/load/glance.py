@@ -25,8 +25,14 @@ class _Pod(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(_Pod).decode
 
 
-def glance(data: bytes) -> tuple[str, str, str, bool]:
-    """The node, the phase, the nominated node, and whether the pod is terminating."""
+def glance(data: bytes, progress: str = "") -> tuple[str, str, str, bool]:
+    """The node, the phase, the nominated node, and whether the pod is terminating.
+
+    With a watch's `progress` the last is False: such a write is never the one that says so first.
+    """
+    if progress:
+        node, phase, nominated_node, _ = progress.split("\n", 3)
+        return node, phase, nominated_node, False
     pod = _decode(data)
     status = pod.status
     return (

@@ -27,7 +27,10 @@ class Backend(Protocol):
         """An object that is already gone is no error."""
 
     async def watch_pods(self, on_changes: Callable[[list[Change]], None]) -> None:
-        """Hands over every pod and then every change, until cancelled. The first batch may be empty."""
+        """Hands over every pod and then every change, until cancelled. The first batch may be empty.
+
+        A binding may come without JSON.
+        """
 
     async def settle(self) -> None:
         """Returns once the scheduler has taken in what was written so far."""
@@ -57,7 +60,7 @@ class MusterBackend:
                 raise refusal
 
     async def watch_pods(self, on_changes: Callable[[list[Change]], None]) -> None:
-        await Informer(self._client.transport, [PODS], on_changes).run()
+        await Informer(self._client.transport, [PODS], on_changes, brief=True).run()
 
     async def settle(self) -> None:
         # A component answers only between batches, so two answers with no write around them mean that it

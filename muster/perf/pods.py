@@ -6,21 +6,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from muster.load.glance import glance
 from wire.clock import Signal, now_s
 from wire.informer import Change
-
-
-class _Spec(msgspec.Struct, gc=False):
-    nodeName: str = ""
-
-
-class _Phase(msgspec.Struct, gc=False):
-    phase: str = "Pending"
-
-
-class _Progress(msgspec.Struct, gc=False):
-    spec: _Spec
-    status: _Phase = msgspec.field(default_factory=_Phase)
 
 
 class _Condition(msgspec.Struct):
@@ -40,7 +28,6 @@ class _Details(msgspec.Struct):
     status: _Conditions = msgspec.field(default_factory=_Conditions)
 
 
-_progress = msgspec.json.Decoder(_Progress).decode
 _details = msgspec.json.Decoder(_Details).decode
 
 
@@ -86,16 +73,20 @@ class PodTracker:
             if key not in tally.pods:
                 tally.seen += 1
                 tally.unbound[key] = tally.unstarted[key] = None
-            tally.pods[key] = data
-            if key in tally.unstarted and b'"nodeName"' in data and (pod := _progress(data)).spec.nodeName:
-                if key in tally.unbound:
-                    del tally.unbound[key]
-                    tally.bound += 1
-                    tally.last_bind_s = time_s
-                if pod.status.phase != "Pending":
-                    del tally.unstarted[key]
-                    tally.started += 1
-                    tally.last_start_s = time_s
+            bound, started = not data, False
+            if data:
+                tally.pods[key] = data
+                if key in tally.unstarted and b'"nodeName"' in data:
+                    node, phase, _, _ = glance(data)
+                    bound, started = bool(node), bool(node) and phase not in ("", "Pending")
+            if bound and key in tally.unbound:
+                del tally.unbound[key]
+                tally.bound += 1
+                tally.last_bind_s = time_s
+            if started:
+                del tally.unstarted[key]
+                tally.started += 1
+                tally.last_start_s = time_s
             if deleted:
                 del tally.pods[key]
                 tally.unbound.pop(key, None)

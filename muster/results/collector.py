@@ -106,11 +106,13 @@ class Collector:
         key = f"default/{submission.name}"
         self._attempts[key] = _Attempt(key, record, submission)
 
-    def observe(self, time_s: float, resource: str, key: str, data: bytes, deleted: bool) -> None:
+    def observe(
+        self, time_s: float, resource: str, key: str, data: bytes, deleted: bool, progress: str = ""
+    ) -> None:
         if time_s > self.usage.time_s:
             self.usage.advance(time_s)
         if resource == resources.PODS:
-            self._observe_pod(self.usage.time_s, key, data, deleted)
+            self._observe_pod(self.usage.time_s, key, data, deleted, progress)
         elif resource in _FOLLOWED and not (
             resource == resources.POD_GROUPS and not deleted and key in self._attempts
         ):
@@ -125,11 +127,14 @@ class Collector:
             self._nominate(pod, "", b"", time_s)
         self.jobs.sort(key=lambda job: job.arrival_s)
 
-    def _observe_pod(self, time_s: float, key: str, data: bytes, deleted: bool) -> None:
+    def _observe_pod(self, time_s: float, key: str, data: bytes, deleted: bool, progress: str) -> None:
         pod = self._pods.get(key)
         if pod is None:
-            pod = self._pods[key] = self._meet(decode_pod(data), time_s)
-        node, phase, nominated, terminating = glance(data)
+            new = decode_pod(data)
+            pod = self._pods[key] = self._meet(new, time_s)
+            node, phase, nominated, terminating = new.node, new.phase, new.nominated_node, bool(new.deletion)
+        else:
+            node, phase, nominated, terminating = glance(data, progress)
         finished = phase in ("Succeeded", "Failed")
         if not pod.ended:
             ending = deleted or terminating or finished

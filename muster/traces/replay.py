@@ -4,10 +4,8 @@ There are no kubelets: the driver deletes a job's pods when its time is up, whic
 """
 
 import asyncio
-import gc
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +24,7 @@ from muster import metrics
 from muster.checker import check
 from muster.cluster_config import parse_config
 from muster.documents import brief, to_plain
+from muster.garbage import lazy_collection
 from muster.history import Ending, Header, history_lines, parse_history
 from muster.host import component_names
 from muster.load.driver import Driver
@@ -41,7 +40,7 @@ from muster.traces.fit import Room
 from muster.traces.loading import Site
 from muster.traces.trace import GPU, Notes, Trace
 from wire.clock import now_s
-from wire.informer import Change, Informer
+from wire.informer import Change, Informer, with_progress
 from wire.transport import CONTROLLERS
 from wire.virtual_loop import run_virtual
 
@@ -49,7 +48,6 @@ MAX_CHECKED_PODS = 500_000
 
 _STALL_S = 3600.0  # longer than any timeout or backoff of the scheduler
 _TIDY_EVERY_S = 6 * 3600.0  # The controllers' only work here is to let deleted groups go.
-_GC_THRESHOLDS = (200_000, 20, 100)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +62,7 @@ class Replay:
 
 
 def replay(plan: Replay, seed: int = 0, say: Callable[[str], None] = lambda text: None) -> Run:
-    with _lazy_collection():
+    with lazy_collection():
         return run_virtual(_replay(plan, settings_of(plan), seed, say))
 
 
@@ -83,17 +81,6 @@ def settings_of(plan: Replay) -> ClusterConfig:
         queue=replace(config.queue, flush_after=Duration(0)),
         api_server=replace(config.api_server, history=plan.checked, watch_window=5000),
     )
-
-
-@contextmanager
-def _lazy_collection() -> Iterator[None]:
-    """Nearly everything here dies by its reference count or lives long, so cycles are sought seldom."""
-    before = gc.get_threshold()
-    gc.set_threshold(*_GC_THRESHOLDS)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
 
 
 async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[[str], None]) -> Run:
@@ -192,9 +179,9 @@ async def _play(sim: Simulation, jobs: list[Job], collector: Collector, say: Cal
 
     def on_changes(changes: list[Change]) -> None:
         time_s = now_s() - start_s
-        for change in changes:
-            collector.observe(time_s, *change)
-        driver.on_changes(changes)
+        for (resource, key, data, deleted), progress in with_progress(changes, informer.progress):
+            collector.observe(time_s, resource, key, data, deleted, progress)
+        driver.on_changes(changes, informer.progress)
         say(f"{driver.submitted:,} of {len(jobs):,} jobs submitted, {collector.usage.waiting:,} pods wait")
 
     # On a whole second, because Kubernetes' timestamps have no finer ones and backfill compares them.

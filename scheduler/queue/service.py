@@ -50,7 +50,7 @@ class QueueService:
         self._watchdog = Watchdog(self._state, config.scheduling, trees=generation is Generation.GROUP_CYCLE)
         self._nominations = Nominations(config.scheduling.preemption_timeout)
         self._observer = Observer(self._state, generation, self._watchdog, self._nominations)
-        self._informer = Informer(context.transport, SCHEDULING_RESOURCES, self._on_changes)
+        self._informer = Informer(context.transport, SCHEDULING_RESOURCES, self._on_changes, brief=True)
         self._lists = 0
         self._writer = Writer(context)
         self._conditions = Conditions(self._informer, self._writer)

@@ -34,3 +34,26 @@ async def test_progress_gives_the_same_pod_as_decoding():
         watching.cancel()
     assert {quick["phase"] for quick, _ in pairs} == {"Pending", "Running", "Succeeded"}
     assert [quick for quick, _ in pairs] == [decoded for _, decoded in pairs]
+
+
+@simulated
+async def test_a_brief_watch_learns_of_a_binding_without_the_pod():
+    versions = []
+
+    def on_changes(changes):
+        for (_, _, data, _), progress in with_progress(changes, informer.progress):
+            versions.append((data, next_pod(versions[-1][1] if versions else None, data, progress)))
+
+    async with simulation(nodeAgents=0) as sim:
+        informer = Informer(sim.transport, [resources.PODS], on_changes, brief=True)
+        watching = asyncio.create_task(informer.run())
+        await sim.client.create(pod("p"))
+        await asyncio.sleep(7)
+        await sim.client.create(node("n"))
+        await asyncio.sleep(1)
+        watching.cancel()
+        stored = decode_pod((await sim.client.list_json(resources.PODS))["default/p"])
+    data, seen = versions[-1]
+    assert data == b""
+    assert (seen.node, seen.manifest()["spec"]) == ("n", stored.manifest()["spec"])
+    assert seen.scheduled_at() == stored.scheduled_at() == "2026-01-01T00:00:07Z"

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x0f\x61piserver.proto\x12\tmuster.v1\"=\n\tSelection\x12\x11\n\tresources\x18\x01 \x03(\t\x12\r\n\x05shard\x18\x02 \x01(\r\x12\x0e\n\x06shards\x18\x03 \x01(\r\"N\n\x0bListRequest\x12\'\n\tselection\x18\x01 \x01(\x0b\x32\x14.muster.v1.Selection\x12\x16\n\x0e\x63ontinue_token\x18\x02 \x01(\t\"c\n\x0cWatchRequest\x12\'\n\tselection\x18\x01 \x01(\x0b\x32\x14.muster.v1.Selection\x12\x15\n\rafter_version\x18\x02 \x01(\x03\x12\x13\n\x0blatest_only\x18\x03 \x01(\x08\"\xa1\x01\n\x07\x43hanges\x12\x11\n\tresources\x18\x01 \x03(\t\x12\x0c\n\x04keys\x18\x02 \x03(\t\x12\x0f\n\x07objects\x18\x03 \x03(\x0c\x12\x0f\n\x07\x64\x65leted\x18\x04 \x03(\x08\x12\x0f\n\x07version\x18\x05 \x01(\x03\x12\x18\n\x10relevant_version\x18\x06 \x01(\x03\x12\x16\n\x0e\x63ontinue_token\x18\x07 \x01(\t\x12\x10\n\x08progress\x18\x08 \x03(\t\"\xab\x02\n\tOperation\x12\'\n\x04verb\x18\x01 \x01(\x0e\x32\x19.muster.v1.Operation.Verb\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x0c\n\x04\x62ody\x18\x04 \x01(\x0c\x12\x0b\n\x03uid\x18\x05 \x01(\t\x12\x1b\n\x0egrace_period_s\x18\x06 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nif_unbound\x18\x07 \x01(\x08\x12\r\n\x05\x63\x61use\x18\x08 \x01(\t\x12\x0f\n\x07message\x18\t \x01(\t\"W\n\x04Verb\x12\n\n\x06\x43REATE\x10\x00\x12\n\n\x06UPDATE\x10\x01\x12\t\n\x05PATCH\x10\x02\x12\n\n\x06STATUS\x10\x03\x12\n\n\x06\x44\x45LETE\x10\x04\x12\t\n\x05\x45VICT\x10\x05\x12\t\n\x05\x41PPLY\x10\x06\x42\x11\n\x0f_grace_period_s\"p\n\x0cWriteRequest\x12\x0e\n\x06writer\x18\x01 \x01(\t\x12(\n\noperations\x18\x02 \x03(\x0b\x32\x14.muster.v1.Operation\x12\x0e\n\x06\x61tomic\x18\x03 \x01(\x08\x12\x16\n\x0ereturn_objects\x18\x04 \x01(\x08\"G\n\x07Refusal\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0c\n\x04\x63ode\x18\x02 \x01(\r\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"i\n\rWriteResponse\x12$\n\x08refusals\x18\x01 \x03(\x0b\x32\x12.muster.v1.Refusal\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0f\n\x07objects\x18\x03 \x03(\x0c\x12\x10\n\x08outcomes\x18\x04 \x03(\t\"0\n\x06Victim\x12\x0b\n\x03pod\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\"\xd5\x01\n\rCommitRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0f\n\x07\x65ntries\x18\x02 \x03(\t\x12\x19\n\x11snapshot_versions\x18\x03 \x03(\x03\x12\r\n\x05sizes\x18\x04 \x03(\r\x12\r\n\x05whole\x18\x05 \x03(\x08\x12\x11\n\tdependent\x18\x06 \x03(\x08\x12\x0c\n\x04pods\x18\x07 \x03(\t\x12\x0c\n\x04uids\x18\x08 \x03(\t\x12\r\n\x05nodes\x18\t \x03(\t\x12+\n\x0bparticulars\x18\n \x03(\x0b\x32\x16.muster.v1.Particulars\"\xd7\x01\n\x0bParticulars\x12\r\n\x05index\x18\x01 \x01(\r\x12-\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x1d.muster.v1.Particulars.Action\x12\"\n\x07victims\x18\x03 \x03(\x0b\x32\x11.muster.v1.Victim\x12\x0f\n\x07\x62inding\x18\x04 \x01(\t\x12\x18\n\x10\x65xpected_start_s\x18\x05 \x01(\x01\x12\x0c\n\x04note\x18\x06 \x01(\t\"-\n\x06\x41\x63tion\x12\x08\n\x04\x42IND\x10\x00\x12\x0c\n\x08NOMINATE\x10\x01\x12\x0b\n\x07RESERVE\x10\x02\"G\n\x0e\x43ommitResponse\x12$\n\x08refusals\x18\x01 \x03(\x0b\x32\x12.muster.v1.Refusal\x12\x0f\n\x07version\x18\x02 \x01(\x03\"\x1f\n\x0c\x46\x65nceRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x0f\n\rFenceResponse2\xac\x02\n\tApiServer\x12\x32\n\x04List\x12\x16.muster.v1.ListRequest\x1a\x12.muster.v1.Changes\x12\x34\n\x05Watch\x12\x17.muster.v1.WatchRequest\x1a\x12.muster.v1.Changes\x12:\n\x05Write\x12\x17.muster.v1.WriteRequest\x1a\x18.muster.v1.WriteResponse\x12=\n\x06\x43ommit\x12\x18.muster.v1.CommitRequest\x1a\x19.muster.v1.CommitResponse\x12:\n\x05\x46\x65nce\x12\x17.muster.v1.FenceRequest\x1a\x18.muster.v1.FenceResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x0f\x61piserver.proto\x12\tmuster.v1\"=\n\tSelection\x12\x11\n\tresources\x18\x01 \x03(\t\x12\r\n\x05shard\x18\x02 \x01(\r\x12\x0e\n\x06shards\x18\x03 \x01(\r\"N\n\x0bListRequest\x12\'\n\tselection\x18\x01 \x01(\x0b\x32\x14.muster.v1.Selection\x12\x16\n\x0e\x63ontinue_token\x18\x02 \x01(\t\"r\n\x0cWatchRequest\x12\'\n\tselection\x18\x01 \x01(\x0b\x32\x14.muster.v1.Selection\x12\x15\n\rafter_version\x18\x02 \x01(\x03\x12\x13\n\x0blatest_only\x18\x03 \x01(\x08\x12\r\n\x05\x62rief\x18\x04 \x01(\x08\"\xa1\x01\n\x07\x43hanges\x12\x11\n\tresources\x18\x01 \x03(\t\x12\x0c\n\x04keys\x18\x02 \x03(\t\x12\x0f\n\x07objects\x18\x03 \x03(\x0c\x12\x0f\n\x07\x64\x65leted\x18\x04 \x03(\x08\x12\x0f\n\x07version\x18\x05 \x01(\x03\x12\x18\n\x10relevant_version\x18\x06 \x01(\x03\x12\x16\n\x0e\x63ontinue_token\x18\x07 \x01(\t\x12\x10\n\x08progress\x18\x08 \x03(\t\"\xab\x02\n\tOperation\x12\'\n\x04verb\x18\x01 \x01(\x0e\x32\x19.muster.v1.Operation.Verb\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x0c\n\x04\x62ody\x18\x04 \x01(\x0c\x12\x0b\n\x03uid\x18\x05 \x01(\t\x12\x1b\n\x0egrace_period_s\x18\x06 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nif_unbound\x18\x07 \x01(\x08\x12\r\n\x05\x63\x61use\x18\x08 \x01(\t\x12\x0f\n\x07message\x18\t \x01(\t\"W\n\x04Verb\x12\n\n\x06\x43REATE\x10\x00\x12\n\n\x06UPDATE\x10\x01\x12\t\n\x05PATCH\x10\x02\x12\n\n\x06STATUS\x10\x03\x12\n\n\x06\x44\x45LETE\x10\x04\x12\t\n\x05\x45VICT\x10\x05\x12\t\n\x05\x41PPLY\x10\x06\x42\x11\n\x0f_grace_period_s\"p\n\x0cWriteRequest\x12\x0e\n\x06writer\x18\x01 \x01(\t\x12(\n\noperations\x18\x02 \x03(\x0b\x32\x14.muster.v1.Operation\x12\x0e\n\x06\x61tomic\x18\x03 \x01(\x08\x12\x16\n\x0ereturn_objects\x18\x04 \x01(\x08\"G\n\x07Refusal\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0c\n\x04\x63ode\x18\x02 \x01(\r\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"i\n\rWriteResponse\x12$\n\x08refusals\x18\x01 \x03(\x0b\x32\x12.muster.v1.Refusal\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0f\n\x07objects\x18\x03 \x03(\x0c\x12\x10\n\x08outcomes\x18\x04 \x03(\t\"0\n\x06Victim\x12\x0b\n\x03pod\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\"\xd5\x01\n\rCommitRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0f\n\x07\x65ntries\x18\x02 \x03(\t\x12\x19\n\x11snapshot_versions\x18\x03 \x03(\x03\x12\r\n\x05sizes\x18\x04 \x03(\r\x12\r\n\x05whole\x18\x05 \x03(\x08\x12\x11\n\tdependent\x18\x06 \x03(\x08\x12\x0c\n\x04pods\x18\x07 \x03(\t\x12\x0c\n\x04uids\x18\x08 \x03(\t\x12\r\n\x05nodes\x18\t \x03(\t\x12+\n\x0bparticulars\x18\n \x03(\x0b\x32\x16.muster.v1.Particulars\"\xd7\x01\n\x0bParticulars\x12\r\n\x05index\x18\x01 \x01(\r\x12-\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x1d.muster.v1.Particulars.Action\x12\"\n\x07victims\x18\x03 \x03(\x0b\x32\x11.muster.v1.Victim\x12\x0f\n\x07\x62inding\x18\x04 \x01(\t\x12\x18\n\x10\x65xpected_start_s\x18\x05 \x01(\x01\x12\x0c\n\x04note\x18\x06 \x01(\t\"-\n\x06\x41\x63tion\x12\x08\n\x04\x42IND\x10\x00\x12\x0c\n\x08NOMINATE\x10\x01\x12\x0b\n\x07RESERVE\x10\x02\"G\n\x0e\x43ommitResponse\x12$\n\x08refusals\x18\x01 \x03(\x0b\x32\x12.muster.v1.Refusal\x12\x0f\n\x07version\x18\x02 \x01(\x03\"\x1f\n\x0c\x46\x65nceRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x0f\n\rFenceResponse2\xac\x02\n\tApiServer\x12\x32\n\x04List\x12\x16.muster.v1.ListRequest\x1a\x12.muster.v1.Changes\x12\x34\n\x05Watch\x12\x17.muster.v1.WatchRequest\x1a\x12.muster.v1.Changes\x12:\n\x05Write\x12\x17.muster.v1.WriteRequest\x1a\x18.muster.v1.WriteResponse\x12=\n\x06\x43ommit\x12\x18.muster.v1.CommitRequest\x1a\x19.muster.v1.CommitResponse\x12:\n\x05\x46\x65nce\x12\x17.muster.v1.FenceRequest\x1a\x18.muster.v1.FenceResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,33 +36,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTREQUEST']._serialized_start=93
   _globals['_LISTREQUEST']._serialized_end=171
   _globals['_WATCHREQUEST']._serialized_start=173
-  _globals['_WATCHREQUEST']._serialized_end=272
-  _globals['_CHANGES']._serialized_start=275
-  _globals['_CHANGES']._serialized_end=436
-  _globals['_OPERATION']._serialized_start=439
-  _globals['_OPERATION']._serialized_end=738
-  _globals['_OPERATION_VERB']._serialized_start=632
-  _globals['_OPERATION_VERB']._serialized_end=719
-  _globals['_WRITEREQUEST']._serialized_start=740
-  _globals['_WRITEREQUEST']._serialized_end=852
-  _globals['_REFUSAL']._serialized_start=854
-  _globals['_REFUSAL']._serialized_end=925
-  _globals['_WRITERESPONSE']._serialized_start=927
-  _globals['_WRITERESPONSE']._serialized_end=1032
-  _globals['_VICTIM']._serialized_start=1034
-  _globals['_VICTIM']._serialized_end=1082
-  _globals['_COMMITREQUEST']._serialized_start=1085
-  _globals['_COMMITREQUEST']._serialized_end=1298
-  _globals['_PARTICULARS']._serialized_start=1301
-  _globals['_PARTICULARS']._serialized_end=1516
-  _globals['_PARTICULARS_ACTION']._serialized_start=1471
-  _globals['_PARTICULARS_ACTION']._serialized_end=1516
-  _globals['_COMMITRESPONSE']._serialized_start=1518
-  _globals['_COMMITRESPONSE']._serialized_end=1589
-  _globals['_FENCEREQUEST']._serialized_start=1591
-  _globals['_FENCEREQUEST']._serialized_end=1622
-  _globals['_FENCERESPONSE']._serialized_start=1624
-  _globals['_FENCERESPONSE']._serialized_end=1639
-  _globals['_APISERVER']._serialized_start=1642
-  _globals['_APISERVER']._serialized_end=1942
+  _globals['_WATCHREQUEST']._serialized_end=287
+  _globals['_CHANGES']._serialized_start=290
+  _globals['_CHANGES']._serialized_end=451
+  _globals['_OPERATION']._serialized_start=454
+  _globals['_OPERATION']._serialized_end=753
+  _globals['_OPERATION_VERB']._serialized_start=647
+  _globals['_OPERATION_VERB']._serialized_end=734
+  _globals['_WRITEREQUEST']._serialized_start=755
+  _globals['_WRITEREQUEST']._serialized_end=867
+  _globals['_REFUSAL']._serialized_start=869
+  _globals['_REFUSAL']._serialized_end=940
+  _globals['_WRITERESPONSE']._serialized_start=942
+  _globals['_WRITERESPONSE']._serialized_end=1047
+  _globals['_VICTIM']._serialized_start=1049
+  _globals['_VICTIM']._serialized_end=1097
+  _globals['_COMMITREQUEST']._serialized_start=1100
+  _globals['_COMMITREQUEST']._serialized_end=1313
+  _globals['_PARTICULARS']._serialized_start=1316
+  _globals['_PARTICULARS']._serialized_end=1531
+  _globals['_PARTICULARS_ACTION']._serialized_start=1486
+  _globals['_PARTICULARS_ACTION']._serialized_end=1531
+  _globals['_COMMITRESPONSE']._serialized_start=1533
+  _globals['_COMMITRESPONSE']._serialized_end=1604
+  _globals['_FENCEREQUEST']._serialized_start=1606
+  _globals['_FENCEREQUEST']._serialized_end=1637
+  _globals['_FENCERESPONSE']._serialized_start=1639
+  _globals['_FENCERESPONSE']._serialized_end=1654
+  _globals['_APISERVER']._serialized_start=1657
+  _globals['_APISERVER']._serialized_end=1957
 # @@protoc_insertion_point(module_scope)

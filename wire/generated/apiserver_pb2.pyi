@@ -80,9 +80,12 @@ class WatchRequest(_message.Message):
     SELECTION_FIELD_NUMBER: _builtins.int
     AFTER_VERSION_FIELD_NUMBER: _builtins.int
     LATEST_ONLY_FIELD_NUMBER: _builtins.int
+    BRIEF_FIELD_NUMBER: _builtins.int
     after_version: _builtins.int
     latest_only: _builtins.bool
     """of several writes to one object in an answer, send only the last"""
+    brief: _builtins.bool
+    """leave out the object where a write only bound a pod: `progress` has the news"""
     @_builtins.property
     def selection(self) -> Global___Selection: ...
     def __init__(
@@ -91,10 +94,11 @@ class WatchRequest(_message.Message):
         selection: Global___Selection | None = ...,
         after_version: _builtins.int = ...,
         latest_only: _builtins.bool = ...,
+        brief: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["selection", b"selection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_version", b"after_version", "latest_only", b"latest_only", "selection", b"selection"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_version", b"after_version", "brief", b"brief", "latest_only", b"latest_only", "selection", b"selection"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -131,8 +135,8 @@ class Changes(_message.Message):
     def deleted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]: ...
     @_builtins.property
     def progress(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Optional. For a pod write that only bound it or changed its status: its node, phase, nominated node
-        and start time, a line each. For a group's status: "status". Otherwise "".
+        """Optional. For a pod write that only bound it or changed its status: its node, phase, nominated node,
+        start time and, for a binding, its time, a line each. For a group's status: "status". Otherwise "".
         """
 
     def __init__(
