@@ -10,10 +10,11 @@ import select
 import shutil
 import signal
 import socket
+import sqlite3
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
@@ -56,12 +57,17 @@ def main(state: StateDir, lock: int) -> None:
         from muster.launcher.supervisor import supervise
 
         supervise(state, orders, scratch, leash, supervisor_end)
-        if os.getppid() == os.getsid(0):
-            os._exit(0)
+        # Not getppid: a dying keeper's files are closed before its children get a new parent.
+        if not select.select([supervisor_end], [], [], 0)[0]:
+            os._exit(0)  # The keeper lives, and cleans up.
     _end_session()
     shutil.rmtree(scratch, ignore_errors=True)
     if orders.temporary and not state.keep_file.exists():
         shutil.rmtree(state.path, ignore_errors=True)
+    elif state.database.exists():
+        # So that a copy of the one file holds everything. If this fails, the next start reads the log.
+        with suppress(sqlite3.Error), closing(sqlite3.connect(state.database, timeout=1)) as database:
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     os._exit(0)
 
 
