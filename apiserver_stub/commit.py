@@ -13,25 +13,19 @@ from kubemodel import errors
 from kubemodel.config import FeatureGates
 from kubemodel.errors import ApiError
 from kubemodel.group import ROLLBACK, SCHEDULED_CONDITIONS
-from kubemodel.pod import BINDING, ROOM_HELD, Pod
+from kubemodel.pod import BINDING, RELEASED, ROOM_HELD, Pod
 from kubemodel.resources import PODS, Manifest
 from kubemodel.selectors import matches
 from kubemodel.state import BrokenTree
-from kubemodel.times import format_time
 from wire.generated.apiserver_pb2 import Refusal
-from wire.plans import Plan
+from wire.plans import Plan, stale
 
 _MAX_FENCED = 4096
-_RELEASED: Manifest = {"nominatedNodeName": None, "conditions": [{"type": ROOM_HELD, "status": None}]}
 _BOUND: Manifest = {
     "nominatedNodeName": None,
     "conditions": [{"type": "PodScheduled", "status": "True"}, {"type": ROOM_HELD, "status": None}],
 }
 _BOUND_JSON = msgspec.json.encode(_BOUND)
-
-
-def stale(why: str) -> ApiError:
-    return ApiError(409, "Conflict", f"the plan is out of date: {why}")
 
 
 class Rivals:
@@ -218,19 +212,10 @@ class Committer:
         if taken := next((node for node in nodes if node in rivals.nodes), None):
             raise stale(f"another writer took room on node {taken}")
         self._evict(plan, pods[0], self._victims(plan, pods[0]))
-        reserving = plan.action == Plan.RESERVE
-        condition = {
-            "type": ROOM_HELD,
-            "status": "True",
-            "reason": "Reservation" if reserving else "Preemption",
-            "message": _hold_message(plan),
-            "lastTransitionTime": self._store.timestamp,
-        }
-        if plan.expected_start_s:
-            condition["lastProbeTime"] = format_time(plan.expected_start_s)
+        condition = plan.held_condition(self._store.timestamp)
+        verb = "reserve" if plan.action == Plan.RESERVE else "nominate"
         for pod, node in zip(pods, nodes, strict=True):
-            changes = {"nominatedNodeName": node, "conditions": [condition]} if node else _RELEASED
-            verb = "reserve" if reserving else "nominate"
+            changes = {"nominatedNodeName": node, "conditions": [condition]} if node else RELEASED
             self._registry.advance_pod(self._store.objects[PODS][pod.key], msgspec.json.encode(changes), verb)
 
     def _victims(self, plan: Plan, preemptor: Pod) -> list[Pod]:
@@ -293,11 +278,3 @@ def _check_pod_rules(pod: Pod, rivals: Rivals) -> None:
     )
     if repelled or any(pod.shape.cares_about(rival.labels) for rival in rivals.kinds):
         raise stale(f"another writer placed a pod that shares an affinity or spreading rule with {pod.key}")
-
-
-def _hold_message(plan: Plan) -> str:
-    if plan.action == Plan.RESERVE:
-        return "reserving room as it frees up"
-    names = [victim.pod for victim in plan.victims]
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return f"waiting for {', '.join(names[:5]) or 'terminating pods'}{more} to leave"

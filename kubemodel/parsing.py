@@ -44,6 +44,9 @@ def parse_documents(text: str, source: str) -> list[Any]:
         return list(_YamlBuilder().documents(yaml.parse(text, _LOADER)))
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        lines, mark = text.split("\n"), error.problem_mark
+        if mark and mark.line < len(lines) and lines[mark.line].lstrip(" ").startswith("\t"):
+            raise BadInput(f"{source}: {line}is indented with a tab, and YAML takes only spaces") from None
         raise BadInput(f"{source}: {line}{error.problem} {error.context or ''}".strip()) from None
     except yaml.YAMLError as error:
         raise BadInput(f"{source}: {str(error).splitlines()[0]}") from None

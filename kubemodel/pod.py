@@ -17,6 +17,8 @@ EXPECTED_RUNTIME = "muster/expected-runtime"
 BINDING = "muster/binding"
 # The condition that says why, and since when, a pod's nominated node is held for it.
 ROOM_HELD = "muster/RoomHeld"
+# The changes to a pod's status that let go of its nominated node.
+RELEASED: Manifest = {"nominatedNodeName": None, "conditions": [{"type": ROOM_HELD, "status": None}]}
 
 COSCHEDULING_LABEL = "scheduling.x-k8s.io/pod-group"
 VOLCANO_ANNOTATIONS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")

@@ -48,19 +48,24 @@ class Cache:
                     if moved and pod.holds_room and snapshot.renew(pod):
                         continue  # It was bound as assumed, or has started.
                 self._sync(key, pod)
-            elif moved:
-                continue  # a group's status
-            elif state.set_object(resource, key, None if deleted else msgspec.json.decode(data)):
-                if resource == resources.NODES:
-                    self.snapshot.set_node(key, state.nodes.get(key))
-                elif resource in (resources.NAMESPACES, resources.SERVICES):
-                    self.snapshot.forget_counters()
-                    for selector in state.services.get(key.partition("/")[0], {}).values():
-                        self.snapshot.read_labels(selector)
-                else:
-                    self.group_changes += 1
-                    self._sync_all(list(self.holds.entry_of))  # A tree may have a new root.
+            elif not moved:  # Otherwise only a group's status was written.
+                self._set_object(resource, key, None if deleted else msgspec.json.decode(data))
         self.version = version
+
+    def _set_object(self, resource: str, key: str, manifest: resources.Manifest | None) -> None:
+        state, had_trees = self.state, bool(self.state.children)
+        if not state.set_object(resource, key, manifest):
+            return
+        if resource == resources.NODES:
+            self.snapshot.set_node(key, state.nodes.get(key))
+        elif resource in (resources.NAMESPACES, resources.SERVICES):
+            self.snapshot.forget_counters()
+            for selector in state.services.get(key.partition("/")[0], {}).values():
+                self.snapshot.read_labels(selector)
+        else:
+            self.group_changes += 1
+            if had_trees or state.children:
+                self._sync_all(list(self.holds.entry_of))  # A tree may have a new root.
 
     def assume(self, keys: list[str], nodes: list[str]) -> None:
         """Keeps the trial that is in the snapshot, which placed these pods."""

@@ -6,7 +6,7 @@ import msgspec
 
 from kubemodel import resources
 from kubemodel.group import SCHEDULED_CONDITIONS
-from kubemodel.pod import ROOM_HELD, Pod
+from kubemodel.pod import RELEASED, Pod
 from kubemodel.resources import Manifest
 from wire import operations
 from wire.informer import Informer
@@ -36,10 +36,7 @@ class Conditions:
             if said not in known:
                 known[said] = gist(said) == gist(message)
             if release and pod.nominated_node:
-                status = {
-                    "nominatedNodeName": None,
-                    "conditions": [condition, {"type": ROOM_HELD, "status": None}],
-                }
+                status = RELEASED | {"conditions": [condition, *RELEASED["conditions"]]}
             elif pod.shape.gates or (old.get("reason") == reason and known[said]):
                 self._writer.withdraw(pod.key)
                 continue

@@ -13,7 +13,14 @@ from kubemodel.state import NO_MEMBERS
 from scheduler.cache import Cache
 from scheduler.columns import RUNNING, TERMINATING, Resident
 from scheduler.decision import Decision, Miss
-from scheduler.diagnosis import GANG_PLUGIN, TOPOLOGY_PLUGIN, diagnose, group_message, shortfall
+from scheduler.diagnosis import (
+    GANG_PLUGIN,
+    TOPOLOGY_PLUGIN,
+    diagnose,
+    group_message,
+    shortfall,
+    until_victims_leave,
+)
 from scheduler.entries import POD_PREFIX, Generation, waiting_pods
 from scheduler.evaluator import Evaluator
 from scheduler.framework import Preemption
@@ -220,7 +227,7 @@ class Cycle:
             return decision
         miss = self.explain_miss(unit, placer)
         miss.result, miss.retry_after_s = Failure.WAITING_ON_PREEMPTION, left_s
-        miss.message += f" {'pod group ' if unit.group else ''}{_WAITING}"
+        miss.message = f"{until_victims_leave(miss.message)} {'pod group ' if unit.group else ''}{_WAITING}"
         return Decision(unit.key, self._cache.version, unit.pods, profile, miss=miss)
 
     def _fits_once_victims_leave(self, unit: Unit, placer: Placer, rows: list[int]) -> bool:
@@ -267,6 +274,9 @@ class Cycle:
                     self._settings.preemption_timeout,
                 )
                 victims = [pod for pod in found.victims if self._snapshot.residents[pod.key].role == RUNNING]
+                if unit.group is not None and found.whole:
+                    waiting = f"pod group preemption: waiting for {len(found.victims)} pod(s) to leave."
+                    miss.message = f"{until_victims_leave(miss.message)} {waiting}"
                 return self._hold(
                     unit, profile, miss, found.placement, Hold(False, now_s, 0.0), victims, found.whole
                 )

@@ -17,6 +17,7 @@ from scheduler.wake import Wake
 
 TOPOLOGY_PLUGIN = "TopologyPlacementGenerator"
 GANG_PLUGIN = "GangScheduling"
+_CANNOT_FIT = "It cannot fit"
 
 
 @dataclass
@@ -157,8 +158,13 @@ def group_message(root: Unit, found: Shortfall, gave_up: bool) -> str:
         head = f"minCount ({minimum}) cannot be satisfied: {scheduled} scheduled, {remaining} remaining"
     if unit is not root:
         head = f'group "{group.name}": {head}'
-    verdict = "The search gave up, so a placement may exist" if gave_up else "It cannot fit"
+    verdict = "The search gave up, so a placement may exist" if gave_up else _CANNOT_FIT
     if found.cause or found.diagnosis is None or found.blocked is None:
         return f"{head}. {verdict}: {found.cause or 'no placement was accepted'}."
     where = f" in the closest domain, {found.domain}" if found.domain else ""
     return f"{head}. {verdict}. For pod {found.blocked.name}{where}: {found.diagnosis.message}"
+
+
+def until_victims_leave(message: str) -> str:
+    """A group's message, once evictions are known to make room for it."""
+    return message.replace(_CANNOT_FIT, "It does not fit yet", 1)

@@ -106,7 +106,18 @@ class RequestFault(ServerFault, frozen=True, kw_only=True):
 
 
 Verb = Literal[
-    "create", "update", "patch", "apply", "status", "delete", "evict", "bind", "commit", "list", "watch"
+    "create",
+    "update",
+    "patch",
+    "apply",
+    "status",
+    "delete",
+    "evict",
+    "bind",
+    "commit",
+    "get",
+    "list",
+    "watch",
 ]
 
 

@@ -5,7 +5,10 @@ from typing import ClassVar
 
 import msgspec
 
-from kubemodel.errors import bad_request
+from kubemodel.errors import ApiError, bad_request
+from kubemodel.pod import ROOM_HELD
+from kubemodel.resources import Manifest
+from kubemodel.times import format_time
 from wire.generated.apiserver_pb2 import CommitRequest, Particulars, Victim
 
 
@@ -28,6 +31,29 @@ class Plan(msgspec.Struct, gc=False):
     binding: str = ""
     expected_start_s: float = 0.0
     note: str = ""
+
+    def held_condition(self, now: str) -> Manifest:
+        """For each pod that the plan nominates a node for."""
+        names = [victim.pod for victim in self.victims]
+        more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+        reason, message = (
+            "Preemption",
+            f"waiting for {', '.join(names[:5]) or 'terminating pods'}{more} to leave",
+        )
+        if self.action == Plan.RESERVE:
+            reason, message = "Reservation", "reserving room as it frees up"
+        return {
+            "type": ROOM_HELD,
+            "status": "True",
+            "reason": reason,
+            "message": message,
+            "lastTransitionTime": now,
+            "lastProbeTime": format_time(self.expected_start_s) if self.expected_start_s else None,
+        }
+
+
+def stale(why: str) -> ApiError:
+    return ApiError(409, "Conflict", f"the plan is out of date: {why}")
 
 
 def to_request(session: str, plans: Sequence[Plan]) -> CommitRequest:

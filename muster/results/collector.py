@@ -1,7 +1,7 @@
 """Follows a cluster's writes, as they happen or from a history, and keeps one record for each job."""
 
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -80,7 +80,9 @@ class Collector:
         self.levels = levels
         self.usage = Usage()
         self.jobs: list[JobRecord] = []
-        self.pod_waits: dict[str, array[float]] = {}  # by class
+        self.pod_waits: defaultdict[tuple[str, int], array[float]] = defaultdict(
+            lambda: array("d")
+        )  # by class and job size
         self.pods = 0  # that asked for a node
         self.evictions: Counter[str] = Counter()  # by cause
         self.lost = 0.0
@@ -210,9 +212,7 @@ class Collector:
         record = attempt.record
         self.usage.waiting -= 1
         self.last_bind_s = time_s
-        if (waits := self.pod_waits.get(record.job_class)) is None:
-            waits = self.pod_waits[record.job_class] = array("d")
-        waits.append(time_s - pod.due_s)
+        self.pod_waits[record.job_class, record.size].append(time_s - pod.due_s)
         if attempt.started:
             return
         attempt.nodes.append(node)

@@ -67,7 +67,7 @@ def summarise(collector: Collector, metrics: str) -> dict[str, Any]:
     sizes: dict[str, list[JobRecord]] = {band: [] for _, band in _SIZE_BANDS}
     for job in jobs:
         classes.setdefault(job.job_class, []).append(job)
-        sizes[next(band for most, band in _SIZE_BANDS if job.size <= most)].append(job)
+        sizes[_band(job.size)].append(job)
     at_once = not jobs or jobs[-1].arrival_s - jobs[0].arrival_s < _AT_ONCE_S
     unit = unit_of(collector.resource)
     return {
@@ -76,12 +76,16 @@ def summarise(collector: Collector, metrics: str) -> dict[str, Any]:
         "pods": {"total": collector.pods, "bound": bound},
         "throughput": {"pods_per_s": _ratio(bound, span_s), "jobs_per_s": _ratio(len(started), span_s)},
         "job_wait_s": _job_waits(jobs),
-        "pod_wait_s": _spread(np.concatenate([[], *collector.pod_waits.values()])),
+        "pod_wait_s": _pod_waits(collector),
         "by_class": {
-            name: {"job_wait_s": _job_waits(own), "pod_wait_s": _spread(collector.pod_waits.get(name, ()))}
+            name: {"job_wait_s": _job_waits(own), "pod_wait_s": _pod_waits(collector, job_class=name)}
             for name, own in classes.items()
         },
-        "by_size": {band: {"job_wait_s": _job_waits(own)} for band, own in sizes.items() if own},
+        "by_size": {
+            band: {"job_wait_s": _job_waits(own), "pod_wait_s": _pod_waits(collector, band=band)}
+            for band, own in sizes.items()
+            if own
+        },
         "time_went_pod_s": _time_went(collector, areas.waiting, metrics),
         "usage": {
             "resource": collector.resource,
@@ -109,6 +113,19 @@ def _ratio(part: float, whole: float) -> float | None:
 def _job_waits(jobs: list[JobRecord]) -> dict[str, Any]:
     waits = [wait_s for job in jobs if (wait_s := job.wait_s) is not None]
     return _spread(waits) | {"never_started": len(jobs) - len(waits)}
+
+
+def _pod_waits(collector: Collector, job_class: str | None = None, band: str | None = None) -> dict[str, Any]:
+    chosen = [
+        waits
+        for (name, size), waits in collector.pod_waits.items()
+        if job_class in (None, name) and band in (None, _band(size))
+    ]
+    return _spread(np.concatenate([[], *chosen]))
+
+
+def _band(size: int) -> str:
+    return next(band for most, band in _SIZE_BANDS if size <= most)
 
 
 def _spread(values: Any) -> dict[str, Any]:

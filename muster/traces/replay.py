@@ -94,7 +94,8 @@ async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[
         collector = Collector(measured_resource(requested), config.topology.levels)
         await _play(sim, jobs, collector, say)
         page = await metrics.scrape(sim.client, component_names(config))
-        ending = Ending(time=now_s())
+        # Pods that never started may still be retried, so only a replay that has drained is at rest.
+        ending = Ending(time=now_s(), settled=not collector.usage.waiting)
     verdict = None
     if plan.checked:
         lines = history_lines(Header(config=config, seed=seed), (), (), sim.disk.history, ending)

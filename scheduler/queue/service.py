@@ -6,7 +6,7 @@ from typing import Any
 
 from kubemodel import resources
 from kubemodel.errors import ApiError
-from kubemodel.pod import BINDING, ROOM_HELD, Pod
+from kubemodel.pod import BINDING, RELEASED, Pod
 from kubemodel.state import SCHEDULING_RESOURCES, ClusterState
 from kubemodel.times import format_time
 from scheduler.conditions import Conditions
@@ -258,8 +258,7 @@ class QueueService:
 
     def _clear_nomination(self, pod: Pod) -> None:
         if pod.shape.scheduler_name in self._profiles:
-            status = {"nominatedNodeName": None, "conditions": [{"type": ROOM_HELD, "status": None}]}
-            clear = operations.set_status(resources.PODS, pod.key, status, pod.uid, if_unbound=True)
+            clear = operations.set_status(resources.PODS, pod.key, RELEASED, pod.uid, if_unbound=True)
             self._writer.submit(("nomination", pod.key), clear)
 
     def _tell_gated(self, entry: Entry) -> None:

@@ -46,6 +46,7 @@ WRONG = {
     f"scheduling: {{configuration: {SCHEDULER}}}": "PLUGIN",
     "[1]": "expected mapping, got list",
     "a: [": "line 2",
+    "queue:\n\torder: fifo": "line 2: is indented with a tab",
     "schedulers: 1\nschedulers: 2": 'line 2: the key "schedulers" is given twice',
     "a: 1\n---\nb: 2": "holds 2 documents",
     "a: !!python/name:os.getcwd ''": "is not supported",

@@ -68,6 +68,7 @@ def test_up_reopens_the_data_under_other_gates(state, tmp_path):
     }
     succeeds("down", "--state", state)
     assert alive(processes) == []
+    assert [file.name for file in state.glob("objects.db*")] == ["objects.db"]
 
     assert "settings    next.yaml" in succeeds("up", "--detach", "-c", "next.yaml", "--state", state)
     assert names(state, "nodes,pods,pg") == ["node/a-0", "pod/kept-0", "podgroup.scheduling.k8s.io/kept"]

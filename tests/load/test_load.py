@@ -81,6 +81,7 @@ jobs:
     results = run.results
     assert [job.wait_s for job in run.jobs] == pytest.approx([100, 1100], abs=0.01)
     assert results["pod_wait_s"]["mean"] == pytest.approx((100 + 0 + 1100 + 1000) / 4, abs=0.01)
+    assert [part["pod_wait_s"] for part in results["by_size"].values()] == [results["pod_wait_s"]]
     went = results["time_went_pod_s"]
     assert (went["gated"], went["queued"]) == pytest.approx((200, 2000), abs=0.1)
     usage = results["usage"]

@@ -66,6 +66,18 @@ async def test_p2_free_room_and_victims_add_up(gates):
 
 
 @simulated
+async def test_a_gang_that_waits_for_victims_is_not_told_that_it_cannot_fit():
+    async with simulation() as sim:
+        await sim.client.create(*slots(2), *lows(["n0", "n1"], stop_takes="5s"))
+        await sim.client.create(*gang("g", 2, priority=10))
+        await asyncio.sleep(10)
+        events = await sim.client.list(resources.EVENTS)
+    said = [event["message"] for event in events if event["reason"] == "FailedScheduling"]
+    assert any(text.endswith("pod group preemption: waiting for 2 pod(s) to leave.") for text in said)
+    assert all("It does not fit yet" in text for text in said)
+
+
+@simulated
 async def test_p3_victims_come_from_the_rack_that_the_gang_gets():
     nodes = racks({"a/x": [1, 1], "a/y": [1, 1]})
     async with simulation() as sim:

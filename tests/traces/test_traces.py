@@ -34,6 +34,7 @@ def play(path, nodes=None, **options):
     trace = load_trace(path)
     run = replay(Replay(trace=trace, site=load_site(nodes, trace, ClusterConfig()), checked=True, **options))
     assert run.ok, run.checker
+    assert "did not come to rest" not in str(run.checker)
     return run
 
 

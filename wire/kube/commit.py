@@ -12,8 +12,8 @@ from kubemodel import errors
 from kubemodel.config import FeatureGates
 from kubemodel.errors import ApiError
 from kubemodel.group import ROLLBACK, SCHEDULED_CONDITIONS
-from kubemodel.pod import ROOM_HELD, Pod
-from kubemodel.resources import NODES, PODS, Manifest
+from kubemodel.pod import RELEASED, Pod
+from kubemodel.resources import NODES, PODS
 from kubemodel.times import format_time
 from wire import operations
 from wire.clock import Signal, now_s
@@ -22,7 +22,7 @@ from wire.kube.events import Events
 from wire.kube.pool import for_each
 from wire.kube.view import View
 from wire.kube.writes import Writes
-from wire.plans import Plan, plans_of
+from wire.plans import Plan, plans_of, stale
 from wire.transport import Unavailable
 from wire.writer import Writer
 
@@ -31,7 +31,6 @@ _WRITES_AT_ONCE = 16
 _WATCH_PATIENCE_S = 30.0
 _DELETION_PATIENCE_S = 180.0
 _MAX_FENCED = 4096
-_RELEASED: Manifest = {"nominatedNodeName": None, "conditions": [{"type": ROOM_HELD, "status": None}]}
 
 
 class _Claim(NamedTuple):
@@ -49,10 +48,6 @@ class _Batch:
     plans: Sequence[Plan]
     refusals: dict[int, ApiError] = field(default_factory=dict)
     awaited: list[Callable[[], bool]] = field(default_factory=list)  # what the view must come to show
-
-
-def _stale(why: str) -> ApiError:
-    return ApiError(409, "Conflict", f"the plan is out of date: {why}")
 
 
 class Committer:
@@ -126,15 +121,15 @@ class Committer:
     def _recheck(self, plan: Plan, after_refusal: bool) -> list[Pod]:
         view, version, pods = self._view, plan.snapshot_version, []
         if after_refusal:
-            raise _stale("an earlier plan that it counted on was refused")
+            raise stale("an earlier plan that it counted on was refused")
         for key, uid, node in zip(plan.pods, plan.uids, plan.nodes, strict=True):
             pod = view.pod(key, uid)
             if pod is None or not pod.waiting or view.changed_at.get(f"{PODS}/{key}", 0) > version:
-                raise _stale(f"pod {key} was bound, changed or deleted")
+                raise stale(f"pod {key} was bound, changed or deleted")
             if node and view.changed_at.get(f"{NODES}/{node}", version + 1) > version:
-                raise _stale(f"node {node} was changed or deleted")
+                raise stale(f"node {node} was changed or deleted")
             if view.changed_at.get(pod.group, 0) > version or (plan.binding and not self._has_group(pod)):
-                raise _stale(f"group {pod.group} was changed or deleted")
+                raise stale(f"group {pod.group} was changed or deleted")
             pods.append(pod)
         return pods
 
@@ -180,7 +175,7 @@ class Committer:
         allocatable = self._view.state.nodes[node].allocatable
         for resource, amount in pod.shape.requests.items():
             if used[resource] + amount > allocatable.get(resource, 0):
-                raise _stale(f"node {node} has too little {resource} left for pod {pod.key}")
+                raise stale(f"node {node} has too little {resource} left for pod {pod.key}")
 
     def _release(self, uid: str) -> _Claim | None:
         claim = self._claims.pop(uid, None)
@@ -195,14 +190,14 @@ class Committer:
         key, uid, node = plan.pods[0], plan.uids[0], plan.nodes[0]
         claim, pod = self._release(uid), self._view.pod(key, uid)
         if pod is None or pod.node != node:
-            batch.refusals.setdefault(index, _stale(f"pod {key} was bound elsewhere, or deleted"))
+            batch.refusals.setdefault(index, stale(f"pod {key} was bound elsewhere, or deleted"))
             return
         batch.refusals.pop(index, None)
         if claim is None:
             return
         self._events.record(pod, "Scheduled", f"Successfully assigned {key} to {node}")
         if claim.pod.nominated_node:
-            self._later.submit(key, operations.set_status(PODS, key, _RELEASED, uid))
+            self._later.submit(key, operations.set_status(PODS, key, RELEASED, uid))
         state, group = self._view.state, pod.group
         if group.partition("/")[0] in SCHEDULED_CONDITIONS and plan.binding != "partial":
             for member in state.subtree(state.root_of(group)):
@@ -235,7 +230,7 @@ class Committer:
         gang = self._gang_of(pod.group)
         doomed = any(self._gang_of(other.group) == gang for other, _ in self._rolling_back.values())
         if doomed or not self._is_whole(pod.group, {pod.group: 1}):
-            raise _stale(f"group {gang} would stay below its minimum")
+            raise stale(f"group {gang} would stay below its minimum")
 
     def _forget_finished_rollbacks(self) -> None:
         for uid, (pod, until_s) in list(self._rolling_back.items()):
@@ -255,15 +250,7 @@ class Committer:
         found = (self._view.pod(victim.pod, victim.uid) for victim in plan.victims)
         victims = [pod for pod in found if pod is not None and pod.holds_room and not pod.deletion]
         message = f"{pods[0].shape.scheduler_name}: preempting to make room for {plan.entry.split('/', 1)[1]}"
-        reserving = plan.action == Plan.RESERVE
-        held = {
-            "type": ROOM_HELD,
-            "status": "True",
-            "reason": "Reservation" if reserving else "Preemption",
-            "message": "reserving room as it frees up" if reserving else "waiting for evicted pods to leave",
-            "lastTransitionTime": format_time(now_s()),
-            "lastProbeTime": format_time(plan.expected_start_s) if plan.expected_start_s else None,
-        }
+        held = plan.held_condition(format_time(now_s()))
 
         async def evict(pod: Pod) -> None:
             await self._writes.disrupt(pod, "PreemptionByScheduler", message)
@@ -272,7 +259,7 @@ class Committer:
 
         async def nominate(index: int) -> None:
             pod, node = pods[index], plan.nodes[index]
-            status = {"nominatedNodeName": node, "conditions": [held]} if node else _RELEASED
+            status = {"nominatedNodeName": node, "conditions": [held]} if node else RELEASED
             written = await self._writes.patch_status(PODS, pod.key, status, {"uid": pod.uid})
             batch.awaited.append(lambda: self._view.revision >= written or self._is_leaving(pod))
 
