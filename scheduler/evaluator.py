@@ -7,7 +7,7 @@ from kubemodel.shape import Shape
 from scheduler.columns import Ints, Mask
 from scheduler.framework import ALL_ROWS, Filter, Nodes, Reads, Score
 from scheduler.profile import Profile
-from scheduler.ranking import INFEASIBLE, Ranking
+from scheduler.ranking import INFEASIBLE, RUN_FOR_LOOKAHEAD, Ranking
 from scheduler.snapshot import Snapshot
 
 _MAX_CACHED_CELLS = 12_000_000  # shapes times rows
@@ -86,6 +86,11 @@ class Evaluator:
 
     def cluster_filters(self, pod: Pod) -> list[Filter]:
         return self._cluster_plugins(pod, self.ranking(pod))[0]
+
+    def expect(self, pod: Pod, count: int) -> None:
+        """A hint that this many such pods are about to be placed, right after a node was chosen."""
+        if count > RUN_FOR_LOOKAHEAD and (ranking := self._rankings.get(pod.shape)) is not None:
+            ranking.look_ahead()
 
     def place(self, pod: Pod, row: int) -> None:
         """Adds the pod to the snapshot's trial."""

@@ -100,6 +100,8 @@ class Placer:
             for index, pod in enumerate(kinds[0]):
                 if index == limit or (row := self.choose_row(pod, rows)) is None:
                     return kinds[0][index:]
+                if index == 0:
+                    evaluator.expect(pod, min(len(kinds[0]), limit))
                 evaluator.place(pod, row)
             return []
         done = [0] * len(kinds)

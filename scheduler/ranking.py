@@ -13,7 +13,8 @@ from scheduler.snapshot import Snapshot
 INFEASIBLE = -1
 UNLIMITED = 2**30
 _UNKNOWN = -2
-_STREAK_FOR_LOOKAHEAD = 3
+RUN_FOR_LOOKAHEAD = 3  # equal pods
+_WORTH_A_LOOKAHEAD = 200  # rows that can be scored in the time that one pass takes to start
 
 
 class Ranking:
@@ -52,9 +53,14 @@ class Ranking:
 
     def refresh(self) -> None:
         touched = self._snapshot.touched
-        if len(touched) - self.cursor > len(self.rank) // 2 + 32:
+        behind = len(touched) - self.cursor
+        if behind > 1:
+            self._streak = 0
+        if behind > _WORTH_A_LOOKAHEAD * (1 + len(self._spent)):
+            self._next = None  # Other shapes take turns with this one.
+        if behind > len(self.rank) // 2 + 32:
             self.rank = self._compute(ALL_ROWS, 0)
-            self._next, self._capacity, self._streak = None, None, 0
+            self._next = self._capacity = None
         elif self._next is None:
             rows = np.frombuffer(touched[self.cursor :], np.int64)
             self.rank[rows] = self._compute(rows, 0)
@@ -68,14 +74,18 @@ class Ranking:
         del self._spent[:]
         self.cursor = len(touched)
 
+    def look_ahead(self) -> None:
+        if self._next is None:
+            self._next = self._compute(ALL_ROWS, 1)
+
     def placed(self, row: int) -> None:
         """Says that the snapshot's last change was one more pod of this shape on `row`."""
         if self.cursor != len(self._snapshot.touched) - 1 or self.epoch != self._snapshot.epoch:
             return
         if self._next is None:
             self._streak += 1
-            if self._streak >= _STREAK_FOR_LOOKAHEAD:
-                self._next = self._compute(ALL_ROWS, 1)
+            if self._streak >= RUN_FOR_LOOKAHEAD:
+                self.look_ahead()
         elif (rank := self._next.item(row)) != _UNKNOWN:
             self.rank[row], self._next[row] = rank, _UNKNOWN
             self._spent.append(row)

@@ -47,7 +47,7 @@ from wire.virtual_loop import run_virtual
 MAX_CHECKED_PODS = 500_000
 
 _STALL_S = 3600.0  # longer than any timeout or backoff of the scheduler
-_TIDY_EVERY_S = 6 * 3600.0  # The controllers' only work here is to let deleted groups go.
+_TIDY_EVERY_S = 7 * 86400.0  # The controllers' only work here is to let deleted groups go.
 
 
 @dataclass(frozen=True, kw_only=True)
