@@ -135,3 +135,6 @@ def test_splicing_changes_only_the_version_the_node_and_the_status():
             outcome(server.registry.advance_pod, old, json.dumps(changes).encode(), "bind", node) == expected
         )
         old = server.store.objects[PODS]["default/4"]
+    marks = {"deletionTimestamp": "1970-01-01T00:00:00Z", "deletionGracePeriodSeconds": 0}
+    expected["metadata"] |= marks | {"resourceVersion": str(old.version + 1)}
+    assert outcome(server.registry.delete, PODS, "default/4") == expected
