@@ -1,8 +1,11 @@
 """How often Python looks for reference cycles."""
 
+import asyncio
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_SWEEP_EVERY_S = 10.0
 
 
 @contextmanager
@@ -14,3 +17,10 @@ def lazy_collection() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+async def sweep_young() -> None:
+    """gRPC leaves a cycle behind for each call that it serves, too few to set off a lazy collection."""
+    while True:
+        await asyncio.sleep(_SWEEP_EVERY_S)
+        gc.collect(1)

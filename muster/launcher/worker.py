@@ -19,7 +19,7 @@ from apiserver_stub.service import ApiServer
 from kubemodel.config import ClusterConfig
 from muster.documents import convert
 from muster.faults.table import FaultTable, FileFaultTable, MemoryFaultTable
-from muster.garbage import lazy_collection
+from muster.garbage import lazy_collection, sweep_young
 from muster.host import ComponentHost, wait_while_held_down
 from muster.launcher.state import Process, StateDir
 from wire.grpc_transport import Address, GrpcTransport, serve
@@ -101,6 +101,7 @@ async def _run(name: str, assignment: Assignment, state: StateDir | None) -> Non
         host = ComponentHost(name, config, transport, Random(), faults, disk)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(host.run())
+            tasks.create_task(sweep_young())
             if state and isinstance(host.component, ApiServer):
                 from muster.launcher.front_end import serve_front_end  # only this process needs aiohttp
 
