@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from apiserver_stub.stored import POD_START, Stored
 from kubemodel import resources
-from kubemodel.admission.meta import are_labels, subdomain
+from kubemodel.admission.meta import are_labels, generated_name, subdomain
 from kubemodel.pod import Pod, marked_group
 
 _MAX_BODY_BYTES = 16 * 1024
@@ -96,7 +96,7 @@ class Lookalikes:
         self.models[traits.looks] = Model(
             stored.pod,
             f"{metadata['namespace']}/",
-            "" if subdomain(f"{stem[:58]}bbbbb") else stem,
+            "" if subdomain(generated_name(stem, "bbbbb")) else stem,
             _encode(metadata)[1:] + b',"spec":' + _encode(spec)[:-1],
             stored.status,
             stored.pod.group if "workloadRef" in spec else "",

@@ -13,6 +13,7 @@ from apiserver_stub.store import Store
 from apiserver_stub.stored import Stored, advanced, removed
 from kubemodel import errors, resources
 from kubemodel.admission import admit_create, admit_status, admit_update, to_storage
+from kubemodel.admission.meta import generated_name
 from kubemodel.patch import merge_patch
 from kubemodel.pod import progress_of
 from kubemodel.resources import NAMESPACES, PODS, PRIORITY_CLASSES, RESOURCES, Manifest
@@ -269,7 +270,8 @@ class Registry:
         return self.delete(PODS, key, uid, grace_period_s, cause="EvictionByEvictionAPI", message=message)
 
     def _new_name(self, stem: str) -> str:
-        return stem[:58] + self._random.getrandbits(40).to_bytes(5).translate(_NAME_LETTERS).decode()
+        letters = self._random.getrandbits(40).to_bytes(5).translate(_NAME_LETTERS)
+        return generated_name(stem, letters.decode())
 
     def _new_uid(self) -> str:
         digits = self._random.getrandbits(120).to_bytes(15).hex()

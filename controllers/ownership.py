@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import msgspec
 
+from kubemodel.admission.priority import PRIORITY_FIELDS
 from kubemodel.resources import RESOURCES, Manifest
 from wire.informer import Change
-
-_PRIORITY_FIELDS = ("priorityClassName", "priority", "preemptionPolicy")
 
 
 def reference_to(owner: Manifest) -> Manifest:
@@ -42,4 +41,4 @@ def owner_keys(changes: list[Change], kind: str) -> Iterator[str]:
 
 def priority_of(pod_spec: Manifest) -> Manifest:
     """The fields that give a group the priority of its pods."""
-    return {name: pod_spec[name] for name in _PRIORITY_FIELDS if name in pod_spec}
+    return {name: pod_spec[name] for name in PRIORITY_FIELDS if name in pod_spec}

@@ -12,7 +12,7 @@ from kubemodel.admission.jobs import JOB_NAME_LABEL
 from kubemodel.admission.kinds import KINDS, OLD_BODIES
 from kubemodel.admission.meta import METADATA, are_labels
 from kubemodel.admission.pods import clean_pod_spec
-from kubemodel.admission.priority import Refused, check_class, priority_fields
+from kubemodel.admission.priority import PRIORITY_FIELDS, Refused, check_class, priority_fields
 from kubemodel.admission.schema import Cached, Field, Invalid, Problems, WrongType
 from kubemodel.admission.versions import to_storage, to_version, version_of
 from kubemodel.errors import ApiError
@@ -31,7 +31,6 @@ __all__ = [
 _METADATA = Cached(METADATA)
 _SERVER_FIELDS = ("uid", "resourceVersion", "creationTimestamp", "generation")
 _DELETION_FIELDS = ("deletionTimestamp", "deletionGracePeriodSeconds")
-_PRIORITY_FIELDS = ("priorityClassName", "priority", "preemptionPolicy")
 _PRIORITISED = (resources.PODS, resources.POD_GROUPS, resources.COMPOSITES)
 _STATUSES = {name: Cached(kind.status) for name, kind in KINDS.items() if kind.status}
 _API_VERSIONS = {name: resource.api_version() for name, resource in resources.RESOURCES.items()}
@@ -166,7 +165,7 @@ def _update(resource: Resource, old: Manifest, new: Manifest, subresource: str) 
     if "status" in old:
         admitted["status"] = old["status"]
     if resource.name in _PRIORITISED:
-        kept = {name: old["spec"][name] for name in _PRIORITY_FIELDS if name in old["spec"]}
+        kept = {name: old["spec"][name] for name in PRIORITY_FIELDS if name in old["spec"]}
         admitted["spec"] = admitted["spec"] | {k: v for k, v in kept.items() if k not in admitted["spec"]}
     if resource.name == resources.PRIORITY_CLASSES:
         problems.immutable("", old, admitted, ("value", "preemptionPolicy"))

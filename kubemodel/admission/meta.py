@@ -59,6 +59,11 @@ path_segment = _pattern(r"(?!\.\.?$)[^/%]+", 253, "may not be '.' or '..', or co
 _name_part = _pattern(_WORD, 63, f"must consist of alphanumeric characters, '-', '_' or '.', {_ENDS}")
 
 
+def generated_name(stem: str, letters: str) -> str:
+    """From generateName and five random letters, within the length of a label."""
+    return stem[:58] + letters
+
+
 def qualified_name(text: str) -> str:
     prefix, slash, name = text.rpartition("/")
     if slash and (why := subdomain(prefix)):

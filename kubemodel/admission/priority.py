@@ -6,6 +6,7 @@ from kubemodel.admission.groups import MAX_USER_PRIORITY
 from kubemodel.admission.schema import Problems
 from kubemodel.resources import Manifest
 
+PRIORITY_FIELDS = ("priorityClassName", "priority", "preemptionPolicy")
 SYSTEM_CLASSES: dict[str, Manifest] = {
     name: {"metadata": {"name": name}, "value": value, "preemptionPolicy": "PreemptLowerPriority"}
     for name, value in (("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000))
