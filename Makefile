@@ -5,7 +5,7 @@ PYTHON ?= $(or $(shell for name in python3.11 python3 python3.12 python3.13 pyth
 	done),$(error Muster needs Python 3.11 or later: name yours with PYTHON=/path/to/python))
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-STUBS := wire/generated
+STUBS := muster_core/rpc/generated
 
 .PHONY: run test lint proto check-proto bench pins
 

@@ -5,25 +5,25 @@ from typing import Any
 
 import msgspec
 
-from apiserver_stub.bodies import decode_manifest
-from apiserver_stub.commit import Committer
-from apiserver_stub.disk import Disk
-from apiserver_stub.events import Events
-from apiserver_stub.ledger import Ledger
-from apiserver_stub.registry import Registry
-from apiserver_stub.status import status_changes
-from apiserver_stub.store import Origin, Store
-from apiserver_stub.stored import Stored
-from apiserver_stub.watches import Watches
-from kubemodel import errors, resources
-from kubemodel.errors import ApiError
-from kubemodel.resources import RESOURCES, key_of, shard_of
-from kubemodel.state import SCHEDULING_RESOURCES
-from wire import methods
-from wire.clock import now_s
-from wire.generated import apiserver_pb2 as pb
-from wire.plans import plans_of
-from wire.transport import Context, Handlers
+from apiserver_stub.commit.committer import Committer
+from apiserver_stub.registry.bodies import decode_manifest
+from apiserver_stub.registry.events import Events
+from apiserver_stub.registry.ledger import Ledger
+from apiserver_stub.registry.registry import Registry
+from apiserver_stub.registry.status import status_changes
+from apiserver_stub.storage.disk import Disk
+from apiserver_stub.storage.store import Origin, Store
+from apiserver_stub.storage.stored import Stored
+from apiserver_stub.storage.watches import Watches
+from muster_core.model import errors, resources
+from muster_core.model.errors import ApiError
+from muster_core.model.resources import RESOURCES, key_of, shard_of
+from muster_core.model.state import SCHEDULING_RESOURCES
+from muster_core.rpc import methods
+from muster_core.rpc.clock import now_s
+from muster_core.rpc.generated import apiserver_pb2 as pb
+from muster_core.rpc.plans import plans_of
+from muster_core.rpc.transport import Context, Handlers
 
 BUILT_IN_NAMESPACES = ("default", "kube-system")
 _PAGE_BYTES = 8 * 2**20

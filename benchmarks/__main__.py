@@ -11,9 +11,9 @@ from benchmarks.control_plane import find_program
 from benchmarks.results import Results, load_results
 from benchmarks.sides import measure
 from benchmarks.table import render
-from kubemodel.errors import BadInput
-from muster.errors import ClusterFailed
-from wire.transport import Unavailable
+from muster.runtime.errors import ClusterFailed
+from muster_core.model.errors import BadInput
+from muster_core.rpc.transport import Unavailable
 
 
 def _parse() -> argparse.Namespace:

@@ -18,7 +18,7 @@ from typing import Any
 
 from cryptography.hazmat.primitives import serialization
 
-from wire import tls
+from muster_core.rpc import tls
 
 TOOLS = Path(__file__).resolve().parents[1] / ".tools" / "bin"
 _START_TIMEOUT_S = 120.0

@@ -15,15 +15,16 @@ from pathlib import Path
 from random import Random
 from statistics import median
 
-from kubemodel.config import ClusterConfig, Duration, FeatureGates, NodePool
-from muster import launcher
+from muster.checker.history import Ack, Write, parse_history, save_history
 from muster.cli.terminal import print_table
-from muster.history import Ack, Write, parse_history, save_history
-from muster.host import component_names, role_of
-from muster.scenario.format import Gangs, Scenario
-from muster.scenario.runner import Controls, Result, run_real
-from wire.clock import now_s
-from wire.faults import Kill
+from muster.experiments.scenario.format import Gangs, Scenario
+from muster.experiments.scenario.runner import Controls, Result, run_real
+from muster.runtime import launcher
+from muster.runtime.host import role_of
+from muster_core.config import ClusterConfig, Duration, FeatureGates, NodePool
+from muster_core.rpc.clock import now_s
+from muster_core.rpc.faults import Kill
+from muster_core.rpc.transport import component_names
 
 GANGS_PER_S = 10
 GANG_SIZE = 8

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
-from kubemodel.errors import ApiError
-from kubemodel.resources import PODS, RESOURCES, Resource
-from wire.informer import Change
-from wire.kube.pool import for_each
-from wire.kube.reflector import Reflector, Sighting
-from wire.kube.rest import Rest, path_of
+from muster.kube.pool import for_each
+from muster.kube.reflector import Reflector, Sighting
+from muster.kube.rest import Rest, path_of
+from muster_core.model.errors import ApiError
+from muster_core.model.resources import PODS, RESOURCES, Resource
+from muster_core.rpc.informer import Change
 
 # For each of the runner's batches in flight. Enough to keep the server busy and to fill etcd's commits.
 _REQUESTS_AT_ONCE = 32

@@ -10,7 +10,7 @@ import msgspec
 import psutil
 
 from benchmarks.cases import Figure, Run, Side
-from kubemodel.errors import BadInput
+from muster_core.model.errors import BadInput
 
 
 class Results(msgspec.Struct, rename="camel", kw_only=True):

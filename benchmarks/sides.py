@@ -16,11 +16,11 @@ import uvloop
 from benchmarks.cases import SUITE, Case, Run, Side
 from benchmarks.control_plane import ControlPlane, muster_scheduler
 from benchmarks.kube_backend import KubeBackend
-from muster.errors import ClusterFailed
-from muster.perf.runner import Runner
-from muster.perf.workload import load_workload
-from wire.kube.credentials import load_credentials
-from wire.kube.rest import connect
+from muster.experiments.perf.runner import Runner
+from muster.experiments.perf.workload import load_workload
+from muster.kube.credentials import load_credentials
+from muster.kube.rest import connect
+from muster.runtime.errors import ClusterFailed
 
 # Nothing but the machine limits the server.
 _UNTHROTTLED = (

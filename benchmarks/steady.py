@@ -13,17 +13,17 @@ from typing import NamedTuple
 
 import psutil
 
-from kubemodel import resources
-from kubemodel.config import ClusterConfig, Duration, NodePool
-from kubemodel.errors import ApiError
 from muster.cli.terminal import print_table
-from muster.launcher import Cluster, launch
-from muster.load.classes import Arrivals, Distribution, JobClass
-from muster.load.driver import Driver
-from muster.load.synthetic import draw_jobs
-from wire.clock import now_s
-from wire.informer import Informer
-from wire.transport import APISERVER
+from muster.experiments.load.classes import Arrivals, Distribution, JobClass
+from muster.experiments.load.driver import Driver
+from muster.experiments.load.synthetic import draw_jobs
+from muster.runtime.launcher import Cluster, launch
+from muster_core.config import ClusterConfig, Duration, NodePool
+from muster_core.model import resources
+from muster_core.model.errors import ApiError
+from muster_core.rpc.clock import now_s
+from muster_core.rpc.informer import Informer
+from muster_core.rpc.transport import APISERVER
 
 _GANG_SIZE = 16
 _SAMPLES = 15

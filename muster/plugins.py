@@ -1,8 +1,8 @@
 """Everything that a scheduler plugin needs to import. docs/plugins.md is the guide."""
 
-from kubemodel.pod import Pod
-from scheduler.columns import Ints
-from scheduler.framework import (
+from muster_core.model.pod import Pod
+from scheduler.cache.columns import Ints
+from scheduler.framework.interface import (
     Bind,
     Candidates,
     Filter,
@@ -20,7 +20,7 @@ from scheduler.framework import (
     Reserve,
     Score,
 )
-from scheduler.wake import Wake
+from scheduler.framework.wake import Wake
 
 __all__ = [
     "Bind",

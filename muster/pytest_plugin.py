@@ -29,8 +29,8 @@ def muster_cluster(
 ) -> Iterator[RunningCluster]:
     """One cluster for the whole session. It stops with pytest, even if pytest is killed."""
     # pytest loads this module for every run, so it imports nothing of Muster until a test asks.
-    from muster.cluster_config import parse_config
-    from muster.launcher import launch
+    from muster.inputs.cluster_config import parse_config
+    from muster.runtime.launcher import launch
 
     config = parse_config(muster_config, "the muster_config fixture")
     stack = AsyncExitStack()

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from kubemodel.pod import Pod
-from wire.faults import ActiveFault, FlapNodes, LoseNodes, PodFault, matches_name
+from muster_core.model.pod import Pod
+from muster_core.rpc.faults import ActiveFault, FlapNodes, LoseNodes, PodFault, matches_name
 
 F = TypeVar("F", bound=PodFault)
 

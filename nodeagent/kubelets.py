@@ -5,17 +5,17 @@ from typing import Protocol
 
 import msgspec
 
-from kubemodel import resources
-from kubemodel.node import parse_node
-from kubemodel.pod import RUN_FOR, STOP_TAKES, Pod, next_pod
-from kubemodel.times import format_time, parse_time
+from muster_core.model import resources
+from muster_core.model.node import parse_node
+from muster_core.model.pod import RUN_FOR, STOP_TAKES, Pod, next_pod
+from muster_core.model.times import format_time, parse_time
+from muster_core.rpc import operations
+from muster_core.rpc.faults import CrashPods, RefusePods, SlowStop
+from muster_core.rpc.generated.apiserver_pb2 import Operation
+from muster_core.rpc.informer import Change, with_progress
+from muster_core.rpc.timers import Timers
 from nodeagent import status
 from nodeagent.faults import NodeFaults
-from wire import operations
-from wire.faults import CrashPods, RefusePods, SlowStop
-from wire.generated.apiserver_pb2 import Operation
-from wire.informer import Change, with_progress
-from wire.timers import Timers
 
 _RESEND_AFTER_S = 5.0
 

@@ -4,16 +4,16 @@ import asyncio
 import math
 from typing import Any
 
-from kubemodel import resources
+from muster_core.model import resources
+from muster_core.rpc import heartbeats
+from muster_core.rpc.clock import Signal, now_s
+from muster_core.rpc.faults import ActiveFault
+from muster_core.rpc.generated.apiserver_pb2 import Operation, Refusal
+from muster_core.rpc.informer import Change, Informer
+from muster_core.rpc.transport import Context, Handlers
+from muster_core.rpc.writer import Writer
 from nodeagent.faults import NodeFaults
 from nodeagent.kubelets import Kubelets
-from wire import heartbeats
-from wire.clock import Signal, now_s
-from wire.faults import ActiveFault
-from wire.generated.apiserver_pb2 import Operation, Refusal
-from wire.informer import Change, Informer
-from wire.transport import Context, Handlers
-from wire.writer import Writer
 
 
 class NodeAgent:

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import msgspec
 
-from kubemodel.resources import Manifest
+from muster_core.model.resources import Manifest
 
 NODE_READY: Manifest = {
     "conditions": [

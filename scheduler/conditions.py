@@ -4,13 +4,13 @@ import re
 
 import msgspec
 
-from kubemodel import resources
-from kubemodel.group import SCHEDULED_CONDITIONS
-from kubemodel.pod import RELEASED, Pod
-from kubemodel.resources import Manifest
-from wire import operations
-from wire.informer import Informer
-from wire.writer import Writer
+from muster_core.model import resources
+from muster_core.model.group import SCHEDULED_CONDITIONS
+from muster_core.model.pod import RELEASED, Pod
+from muster_core.model.resources import Manifest
+from muster_core.rpc import operations
+from muster_core.rpc.informer import Informer
+from muster_core.rpc.writer import Writer
 
 _NUMBERS = re.compile(r"[0-9]+")
 

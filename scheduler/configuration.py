@@ -8,10 +8,12 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from kubemodel.config import ClusterConfig, Section
-from kubemodel.errors import BadInput
-from scheduler import framework
-from scheduler.framework import Plugin
+from muster_core.config import ClusterConfig, Section
+from muster_core.model.errors import BadInput
+from scheduler.framework import interface as framework
+from scheduler.framework.interface import Plugin
+from scheduler.framework.profile import Profile
+from scheduler.framework.wake import Wake
 from scheduler.plugins.balanced_allocation import BalancedAllocation
 from scheduler.plugins.default_binder import AtomicBinder, PerPodBinder
 from scheduler.plugins.default_preemption import DelayedPreemption, EagerPreemption
@@ -30,8 +32,6 @@ from scheduler.plugins.taint_toleration import TaintToleration
 from scheduler.plugins.tightest_fit import TightestFit
 from scheduler.plugins.topology_placement import TopologyPlacement
 from scheduler.plugins.unmodelled import Unmodelled
-from scheduler.profile import Profile
-from scheduler.wake import Wake
 
 ENTRY_POINT_GROUP = "muster.plugins"
 _SOURCE = "scheduling.configuration"

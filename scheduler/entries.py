@@ -2,9 +2,9 @@
 
 from enum import Enum
 
-from kubemodel.config import FeatureGates
-from kubemodel.pod import Pod
-from kubemodel.state import ClusterState
+from muster_core.config import FeatureGates
+from muster_core.model.pod import Pod
+from muster_core.model.state import ClusterState
 
 POD_PREFIX = "pods/"
 

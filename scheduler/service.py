@@ -4,22 +4,22 @@ import asyncio
 import logging
 from typing import Any
 
-from kubemodel.errors import ApiError
-from kubemodel.state import SCHEDULING_RESOURCES
-from scheduler.cache import Cache
-from scheduler.columns import HELD
+from muster_core.model.errors import ApiError
+from muster_core.model.state import SCHEDULING_RESOURCES
+from muster_core.rpc.clock import now_s, stopwatch
+from muster_core.rpc.informer import Change, Informer
+from muster_core.rpc.transport import Context, Handlers, Unavailable
+from muster_core.rpc.writer import Writer
+from scheduler.cache.cache import Cache
+from scheduler.cache.columns import HELD
 from scheduler.conditions import Conditions
 from scheduler.configuration import load_profiles
-from scheduler.cycle import Cycle
+from scheduler.cycle.cycle import Cycle
+from scheduler.cycle.explain import explain_entry
+from scheduler.cycle.metrics import SchedulerMetrics
 from scheduler.entries import Generation
-from scheduler.explain import explain_entry
-from scheduler.metrics import SchedulerMetrics
-from scheduler.queue_client import SessionExpired
+from scheduler.queue.client import SessionExpired
 from scheduler.session import Session
-from wire.clock import now_s, stopwatch
-from wire.informer import Change, Informer
-from wire.transport import Context, Handlers, Unavailable
-from wire.writer import Writer
 
 _PAUSE_BETWEEN_SESSIONS_S = 0.1
 log = logging.getLogger(__name__)

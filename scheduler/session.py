@@ -5,23 +5,23 @@ from collections.abc import Awaitable, Coroutine
 from functools import partial
 from typing import Any
 
-from scheduler.cache import Cache
-from scheduler.commit_pipeline import CommitPipeline
+from muster_core.rpc.clock import Signal, now_s, stopwatch
+from muster_core.rpc.generated.apiserver_pb2 import Refusal
+from muster_core.rpc.generated.queue_pb2 import Failure, LeaseResponse
+from muster_core.rpc.informer import Informer
+from muster_core.rpc.plans import Plan
+from muster_core.rpc.transport import Context
+from scheduler.binding.commit_pipeline import CommitPipeline
+from scheduler.binding.waiting_pods import MAX_PERMIT_WAIT_S, Verdicts, WaitingRoom
+from scheduler.cache.cache import Cache
 from scheduler.conditions import Conditions
-from scheduler.cycle import Cycle
-from scheduler.decision import Decision, Miss
-from scheduler.diagnosis import GANG_PLUGIN
+from scheduler.cycle.cycle import Cycle
+from scheduler.cycle.metrics import SchedulerMetrics
+from scheduler.cycle.outcome import Decision, Miss
 from scheduler.entries import POD_PREFIX, Generation, waiting_pods
-from scheduler.metrics import SchedulerMetrics
+from scheduler.placement.diagnosis import GANG_PLUGIN
 from scheduler.plugins.default_binder import AtomicBinder
-from scheduler.queue_client import QueueClient
-from scheduler.waiting_room import MAX_PERMIT_WAIT_S, Verdicts, WaitingRoom
-from wire.clock import Signal, now_s, stopwatch
-from wire.generated.apiserver_pb2 import Refusal
-from wire.generated.queue_pb2 import Failure, LeaseResponse
-from wire.informer import Informer
-from wire.plans import Plan
-from wire.transport import Context
+from scheduler.queue.client import QueueClient
 
 MAX_ASSUMED_PODS = 20_000
 # Gangs bound pod by pod advance side by side, so a long line would keep each partly bound for long.

@@ -6,17 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from kubemodel import resources
-from muster.cluster_config import parse_config
-from muster.simulation import Simulation
-from wire.virtual_loop import run_virtual
+from muster.inputs.cluster_config import parse_config
+from muster.runtime.simulation import Simulation
+from muster_core.model import resources
+from muster_core.rpc.virtual_loop import run_virtual
 
 GPU = "nvidia.com/gpu"
+
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def shared_data(relative: str) -> Path:
     """Third-party data that lies beside the checkout. Skips the test where it is missing."""
-    path = Path(__file__).resolve().parents[2] / "shared" / "data" / relative
+    path = ROOT.parent / "shared" / "data" / relative
     if not path.exists():
         pytest.skip(f"the data set {relative} is not beside this checkout")
     return path

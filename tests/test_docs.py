@@ -8,14 +8,14 @@ import pytest
 import yaml
 
 from muster.cli.fault import parse_fault
-from muster.cluster_config import parse_config
-from muster.manifests import apply_items, read_items
-from muster.scenario.format import Scenario
-from muster.scenario.loading import parse_scenario
-from muster.scenario.runner import Controls, run_simulated, simulate
-from tests.cluster.commands import ROOT, succeeds
-from tests.support import bound, simulated, simulation
-from wire.virtual_loop import run_virtual
+from muster.client.manifests import apply_items, read_items
+from muster.experiments.scenario.format import Scenario
+from muster.experiments.scenario.loading import parse_scenario
+from muster.experiments.scenario.runner import Controls, run_simulated, simulate
+from muster.inputs.cluster_config import parse_config
+from muster_core.rpc.virtual_loop import run_virtual
+from tests.commands import succeeds
+from tests.support import ROOT, bound, simulated, simulation
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
 EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

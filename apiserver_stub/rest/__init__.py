@@ -3,7 +3,7 @@
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from apiserver_stub.bodies import MAX_BODY_BYTES
+from apiserver_stub.registry.bodies import MAX_BODY_BYTES
 from apiserver_stub.rest.catalog import discovery_documents
 from apiserver_stub.rest.openapi import EMPTY_V2, openapi_documents
 from apiserver_stub.rest.reads import Reads
@@ -11,8 +11,8 @@ from apiserver_stub.rest.request import Call, failure, no_such_path, not_allowed
 from apiserver_stub.rest.watch import Watch
 from apiserver_stub.rest.writes import Writes
 from apiserver_stub.service import ApiServer
-from kubemodel.errors import ApiError
-from wire.tls import carries_token
+from muster_core.model.errors import ApiError
+from muster_core.rpc.tls import carries_token
 
 __all__ = ["OPEN_PATHS", "build_app"]
 

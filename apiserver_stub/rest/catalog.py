@@ -4,9 +4,9 @@ import platform
 from dataclasses import dataclass
 
 from apiserver_stub.rest.containers import with_containers
-from kubemodel import resources
-from kubemodel.admission import to_version
-from kubemodel.resources import RESOURCES, Manifest, Resource
+from muster_core.model import resources
+from muster_core.model.admission import to_version
+from muster_core.model.resources import RESOURCES, Manifest, Resource
 
 KUBERNETES_VERSION = "v1.34.3"
 _READ_VERBS = ["get", "list", "watch"]

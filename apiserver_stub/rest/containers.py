@@ -1,6 +1,6 @@
 """What a kubelet would say of a pod's containers. It follows from the phase, so it is never stored."""
 
-from kubemodel.resources import Manifest
+from muster_core.model.resources import Manifest
 
 _REJECTED = "Pod was rejected"  # how a kubelet begins the message of a pod that it does not admit
 

@@ -2,8 +2,8 @@
 
 from apiserver_stub.rest.catalog import ENDPOINTS, KUBERNETES_VERSION, Endpoint
 from apiserver_stub.rest.patches import patch_types
-from kubemodel.admission.kinds import schema_of
-from kubemodel.resources import Manifest
+from muster_core.model.admission.kinds import schema_of
+from muster_core.model.resources import Manifest
 
 # kubectl validates a `kind: List`, or a kind that is not in v3, against v2 before it sends anything.
 # This protobuf says `swagger: "2.0"` and describes nothing, which leaves validation to the server there too.

@@ -5,14 +5,14 @@ from typing import Any
 import jsonpatch
 import msgspec
 
-from apiserver_stub.bodies import MAX_BODY_BYTES, decode_json, decode_manifest, too_large
+from apiserver_stub.registry.bodies import MAX_BODY_BYTES, decode_json, decode_manifest, too_large
 from apiserver_stub.rest.catalog import Endpoint
 from apiserver_stub.rest.request import unsupported_type
-from kubemodel import errors
-from kubemodel.admission.kinds import schema_of
-from kubemodel.errors import ApiError
-from kubemodel.patch import merge_patch, strategic_merge_patch
-from kubemodel.resources import Manifest
+from muster_core.model import errors
+from muster_core.model.admission.kinds import schema_of
+from muster_core.model.errors import ApiError
+from muster_core.model.patch import merge_patch, strategic_merge_patch
+from muster_core.model.resources import Manifest
 
 MAX_OPERATIONS = 10_000
 JSON_PATCH = "application/json-patch+json"

@@ -9,9 +9,9 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from kubemodel import errors
-from kubemodel.errors import ApiError
-from kubemodel.resources import Manifest
+from muster_core.model import errors
+from muster_core.model.errors import ApiError
+from muster_core.model.resources import Manifest
 
 _MAGIC = b"k8s\x00"
 _VARINT, _DELIMITED = 0, 2

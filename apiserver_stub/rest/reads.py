@@ -5,17 +5,17 @@ import secrets
 from aiohttp import web
 from msgspec import Raw
 
-from apiserver_stub.events import Events
+from apiserver_stub.registry.events import Events
 from apiserver_stub.rest.request import Call, reply
 from apiserver_stub.rest.selection import Selection
 from apiserver_stub.rest.tables import table
 from apiserver_stub.service import ApiServer
-from apiserver_stub.store import Store
-from apiserver_stub.stored import Stored
-from kubemodel import errors, resources
-from kubemodel.errors import ApiError
-from kubemodel.resources import Manifest
-from wire.clock import now_s
+from apiserver_stub.storage.store import Store
+from apiserver_stub.storage.stored import Stored
+from muster_core.model import errors, resources
+from muster_core.model.errors import ApiError
+from muster_core.model.resources import Manifest
+from muster_core.rpc.clock import now_s
 
 _MAX_OPEN_LISTS = 32
 

@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from apiserver_stub.bodies import MAX_BODY_BYTES, decode_manifest, too_large
+from apiserver_stub.registry.bodies import MAX_BODY_BYTES, decode_manifest, too_large
 from apiserver_stub.rest import protobuf
 from apiserver_stub.rest.catalog import ENDPOINTS, Endpoint
-from kubemodel import errors, resources
-from kubemodel.errors import ApiError, BadInput
-from kubemodel.parsing import parse_documents
-from kubemodel.resources import Manifest
+from muster_core.model import errors, resources
+from muster_core.model.errors import ApiError, BadInput
+from muster_core.model.parsing import parse_documents
+from muster_core.model.resources import Manifest
 
 JSON = "application/json"
 YAML = "application/yaml"

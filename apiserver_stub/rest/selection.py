@@ -4,10 +4,10 @@ import re
 from typing import Any, NamedTuple
 
 from apiserver_stub.rest.request import Call
-from kubemodel import errors, resources
-from kubemodel.admission.meta import label_value, qualified_name
-from kubemodel.resources import Manifest
-from kubemodel.selectors import Requirement, Selector, matches
+from muster_core.model import errors, resources
+from muster_core.model.admission.meta import label_value, qualified_name
+from muster_core.model.resources import Manifest
+from muster_core.model.selectors import Requirement, Selector, matches
 
 _LABEL_TERM = re.compile(
     r"""\s*+(?P<absent>!\s*+)?(?P<key>[^\s!=<>(),]++)\s*+

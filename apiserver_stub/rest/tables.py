@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from kubemodel import resources
-from kubemodel.group import SCHEDULED_CONDITIONS, Group, group_name, parse_group
-from kubemodel.pod import decode_pod
-from kubemodel.resources import Manifest
-from kubemodel.times import parse_time
+from muster_core.model import resources
+from muster_core.model.group import SCHEDULED_CONDITIONS, Group, group_name, parse_group
+from muster_core.model.pod import decode_pod
+from muster_core.model.resources import Manifest
+from muster_core.model.times import parse_time
 
 _NONE = "<none>"
 _ROLE = "node-role.kubernetes.io/"

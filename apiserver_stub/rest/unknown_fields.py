@@ -11,10 +11,10 @@ from itertools import islice
 from typing import Any
 
 from apiserver_stub.rest.catalog import Endpoint
-from kubemodel import resources
-from kubemodel.admission.kinds import schema_of
-from kubemodel.admission.schema import MAX_PROBLEMS, Cached, Field, List, Object
-from kubemodel.resources import Manifest
+from muster_core.model import resources
+from muster_core.model.admission.kinds import schema_of
+from muster_core.model.admission.schema import MAX_PROBLEMS, Cached, Field, List, Object
+from muster_core.model.resources import Manifest
 
 # By name, the fields inside each field or inside its list's items. Nothing is checked below an empty one.
 Known = dict[str, "Known"]

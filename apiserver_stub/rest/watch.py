@@ -10,11 +10,11 @@ from apiserver_stub.rest.reads import as_object, as_table, log_of, select
 from apiserver_stub.rest.request import JSON, Call, failure
 from apiserver_stub.rest.selection import Selection
 from apiserver_stub.service import ApiServer
-from apiserver_stub.store import Change
-from apiserver_stub.stored import Stored
-from kubemodel import errors
-from kubemodel.errors import ApiError
-from kubemodel.resources import Manifest
+from apiserver_stub.storage.store import Change
+from apiserver_stub.storage.stored import Stored
+from muster_core.model import errors
+from muster_core.model.errors import ApiError
+from muster_core.model.resources import Manifest
 
 BOOKMARK_INTERVAL_S = 5.0
 _LONGEST_S = 3600

@@ -14,14 +14,14 @@ from apiserver_stub.rest.request import Call, not_allowed, reply, status
 from apiserver_stub.rest.selection import Selection
 from apiserver_stub.rest.unknown_fields import Known, complaints, known_fields
 from apiserver_stub.service import ApiServer
-from apiserver_stub.store import Origin
-from apiserver_stub.stored import Stored
-from kubemodel import errors, resources
-from kubemodel.admission import admit_options
-from kubemodel.admission.options import BINDING, DELETE_OPTIONS, EVICTION, WRITE_OPTIONS
-from kubemodel.errors import ApiError
-from kubemodel.resources import Manifest, key_of
-from wire.clock import now_s
+from apiserver_stub.storage.store import Origin
+from apiserver_stub.storage.stored import Stored
+from muster_core.model import errors, resources
+from muster_core.model.admission import admit_options
+from muster_core.model.admission.options import BINDING, DELETE_OPTIONS, EVICTION, WRITE_OPTIONS
+from muster_core.model.errors import ApiError
+from muster_core.model.resources import Manifest, key_of
+from muster_core.rpc.clock import now_s
 
 # Deleting any other kind answers with a Status, once the object is gone.
 _RETURNED_WHEN_DELETED = (resources.PODS, resources.SERVICES, resources.NAMESPACES)

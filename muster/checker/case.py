@@ -7,11 +7,11 @@ import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from kubemodel.config import ClusterConfig
+from muster.checker.history import FaultMark, PlanNote
 from muster.checker.objects import GroupId, Pod
 from muster.checker.verdict import Reporter, Subject
 from muster.checker.world import Past, World
-from muster.history import FaultMark, PlanNote
+from muster_core.config import ClusterConfig
 
 # On top of every time limit: a component needs a moment to notice it and to write.
 GRACE_S = 5.0

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from kubemodel import resources
 from muster.checker.objects import Group, GroupId, Pod, Wishes
 from muster.checker.verdict import Subject
+from muster_core.model import resources
 
 _MAX_LEVELS = 4
 

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 
 import msgspec
 
-from kubemodel import resources
-from kubemodel.errors import BadInput
 from muster.checker.case import Case, Transaction
 from muster.checker.gangs import Gangs
+from muster.checker.history import Ack, Ending, FaultMark, Header, Record, Write
 from muster.checker.ledger import Ledger
 from muster.checker.objects import Condition, Pod, read_groups, read_node, read_pod, reason_of
 from muster.checker.placements import Placements
@@ -15,7 +14,8 @@ from muster.checker.preemption import Preemption
 from muster.checker.progress import Progress
 from muster.checker.specs import Plain
 from muster.checker.verdict import Verdict
-from muster.history import Ack, Ending, FaultMark, Header, Record, Write
+from muster_core.model import resources
+from muster_core.model.errors import BadInput
 
 _GROUP_RESOURCES = (
     resources.POD_GROUPS,

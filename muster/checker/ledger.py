@@ -1,7 +1,7 @@
 """The log is in order, and holds every write that a client was told had succeeded."""
 
+from muster.checker.history import Ack, Write
 from muster.checker.verdict import Reporter, Subject
-from muster.history import Ack, Write
 
 
 class Ledger:

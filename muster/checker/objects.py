@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from kubemodel import resources
 from muster.checker.specs import Plain, Spec, read_amounts, read_spec
 from muster.checker.verdict import Subject
+from muster_core.model import resources
 
 _KUEUE = "kueue.x-k8s.io/"
 

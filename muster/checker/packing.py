@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Callable
 
-from kubemodel import resources
 from muster.checker import rules
 from muster.checker.objects import Group, GroupId, Node, Pod
 from muster.checker.world import Domain, World
+from muster_core.model import resources
 
 
 class OutOfEffort(Exception):

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from kubemodel import resources
 from muster.checker import rules
 from muster.checker.case import Case, Transaction
 from muster.checker.objects import Node, Pod
 from muster.checker.specs import Spreading, Term
 from muster.checker.world import Past
+from muster_core.model import resources
 
 
 class Placements:

@@ -3,12 +3,12 @@
 from collections import Counter
 from functools import partial
 
-from kubemodel import resources
 from muster.checker import rules
 from muster.checker.case import Case, Transaction
 from muster.checker.gangs import enclosing, topology_objection
 from muster.checker.objects import GroupId, Pod
 from muster.checker.world import total_requests
+from muster_core.model import resources
 
 _MAX_REPEATS = 20
 

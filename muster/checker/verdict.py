@@ -4,7 +4,7 @@ from collections import Counter, OrderedDict
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from muster.history import Write
+from muster.checker.history import Write
 
 INVARIANTS = {
     "ordered-log": "versions only grow, and each write follows from the object's last one",

@@ -6,10 +6,10 @@ import sys
 from importlib import import_module, metadata
 from typing import NoReturn
 
-from kubemodel.errors import ApiError, BadInput
 from muster.cli.terminal import printable
-from muster.documents import brief, nearest
-from muster.errors import ClusterFailed
+from muster.inputs.documents import brief, nearest
+from muster.runtime.errors import ClusterFailed
+from muster_core.model.errors import ApiError, BadInput
 
 # command: (module of this package, which has a Typer named `app`; summary)
 _COMMANDS = {
@@ -76,7 +76,7 @@ def _dispatch(arguments: list[str]) -> None:
 def _run(name: str, arguments: list[str]) -> NoReturn:
     import typer
 
-    from wire.transport import Unavailable
+    from muster_core.rpc.transport import Unavailable
 
     app = import_module(f"{__name__}.{_COMMANDS[name][0]}").app
     app._add_completion, app.rich_markup_mode = False, None

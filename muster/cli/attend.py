@@ -9,10 +9,10 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from muster.results import text
-from muster.scenario.format import Scenario
-from muster.scenario.runner import Controls, Result, run_real, run_simulated
-from wire.virtual_loop import VirtualLoop, run_virtual
+from muster.experiments.results import text
+from muster.experiments.scenario.format import Scenario
+from muster.experiments.scenario.runner import Controls, Result, run_real, run_simulated
+from muster_core.rpc.virtual_loop import VirtualLoop, run_virtual
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PROGRESS_EVERY_S = 0.5

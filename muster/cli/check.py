@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from muster.checker import Verdict, check
+from muster.checker.history import Record, load_history
 from muster.cli.options import Json
 from muster.cli.terminal import print_json, printable, progress
-from muster.history import Record, load_history
 
 app = typer.Typer()
 

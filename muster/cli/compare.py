@@ -12,21 +12,21 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from kubemodel.errors import BadInput
 from muster.cli import results
 from muster.cli.attend import attend, warn_if_long
 from muster.cli.options import Json, parse_seeds
 from muster.cli.replay import load_replay
 from muster.cli.terminal import print_json, print_table, printable, progress
-from muster.load.overrides import parse_assignment
-from muster.load.policies import policy_settings
-from muster.results.comparison import Column, Comparison
-from muster.results.files import write_text
-from muster.results.summary import Run
-from muster.scenario.format import Scenario
-from muster.scenario.loading import load_scenario, names_preset
-from muster.scenario.measuring import measure
-from muster.traces.replay import Replay, replay, settings_of
+from muster.experiments.load.overrides import parse_assignment
+from muster.experiments.load.policies import policy_settings
+from muster.experiments.results.comparison import Column, Comparison
+from muster.experiments.results.files import write_text
+from muster.experiments.results.summary import Run
+from muster.experiments.scenario.format import Scenario
+from muster.experiments.scenario.loading import load_scenario, names_preset
+from muster.experiments.scenario.measuring import measure
+from muster.experiments.traces.replay import Replay, replay, settings_of
+from muster_core.model.errors import BadInput
 
 app = typer.Typer()
 
@@ -123,7 +123,7 @@ def _play(scenario: Scenario, real: bool, seed: int, say: Callable[[str], None])
 
 def _hand_over(comparison: Comparison, as_json: bool, report: Path | None) -> None:
     if report is not None:
-        from muster.report import comparison_report  # matplotlib is slow to import
+        from muster.experiments.report import comparison_report  # matplotlib is slow to import
 
         write_text(report, comparison_report(comparison))
     if as_json:

@@ -8,8 +8,8 @@ import typer
 
 from muster.cli.options import DEFAULT_STATE, Json, Namespace, State
 from muster.cli.terminal import print_json, printable
-from muster.explain import explain, in_words
-from muster.launcher import connect
+from muster.client.explain import explain, in_words
+from muster.runtime.launcher import connect
 
 app = typer.Typer()
 

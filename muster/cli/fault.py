@@ -9,18 +9,18 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from kubemodel import resources
-from kubemodel.errors import BadInput
-from kubemodel.times import format_time
-from muster import launcher
 from muster.cli.options import DEFAULT_STATE, Json, State
 from muster.cli.terminal import print_json, print_table
-from muster.documents import brief, convert, nearest, parse_documents, to_plain
 from muster.faults.injector import Injector, ends_by_itself, target_of
 from muster.faults.table import FileFaultTable
 from muster.faults.validation import KINDS, check_fault, check_kind
-from wire import faults
-from wire.faults import Fault, NodeFault, ProcessFault
+from muster.inputs.documents import brief, convert, nearest, parse_documents, to_plain
+from muster.runtime import launcher
+from muster_core.model import resources
+from muster_core.model.errors import BadInput
+from muster_core.model.times import format_time
+from muster_core.rpc import faults
+from muster_core.rpc.faults import Fault, NodeFault, ProcessFault
 
 app = typer.Typer(help="Inject, list and heal faults on a running cluster.")
 

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from kubemodel.errors import BadInput
 from muster.cli.options import Json, parse_seeds
 from muster.cli.terminal import print_json, print_table, printable, progress
 from muster.fuzz.search import Failure, Findings, save_failure, search
+from muster_core.model.errors import BadInput
 
 app = typer.Typer()
 

@@ -10,15 +10,15 @@ from typing import Annotated, Any
 
 import typer
 
-from kubemodel.config import ClusterConfig
-from muster import launcher
 from muster.cli.options import DEFAULT_STATE, Json, State
 from muster.cli.terminal import print_json, print_table, progress
-from muster.cluster_config import load_config, parse_config
-from muster.documents import to_plain
-from muster.errors import ClusterFailed
-from muster.launcher import Cluster, StateDir
-from wire.transport import APISERVER
+from muster.inputs.cluster_config import load_config, parse_config
+from muster.inputs.documents import to_plain
+from muster.runtime import launcher
+from muster.runtime.errors import ClusterFailed
+from muster.runtime.launcher import Cluster, StateDir
+from muster_core.config import ClusterConfig
+from muster_core.rpc.transport import APISERVER
 
 app = typer.Typer()
 

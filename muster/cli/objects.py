@@ -8,15 +8,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from kubemodel import resources
-from kubemodel.errors import ApiError, BadInput
-from kubemodel.resources import Manifest, Resource
 from muster.cli.options import DEFAULT_STATE, Json, Namespace, State
 from muster.cli.rest import RestClient
 from muster.cli.terminal import print_json, print_table, progress
-from muster.documents import brief, dump_yaml
-from muster.launcher import connect
-from muster.manifests import Item, apply_items, display_name, read_items, resource_named
+from muster.client.manifests import Item, apply_items, display_name, read_items, resource_named
+from muster.inputs.documents import brief, dump_yaml
+from muster.runtime.launcher import connect
+from muster_core.model import resources
+from muster_core.model.errors import ApiError, BadInput
+from muster_core.model.resources import Manifest, Resource
 
 app = typer.Typer()
 

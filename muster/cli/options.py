@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from kubemodel.errors import BadInput
-from muster.documents import brief
+from muster.inputs.documents import brief
+from muster_core.model.errors import BadInput
 
 DEFAULT_STATE = Path(".muster")
 

@@ -13,18 +13,18 @@ from typing import Annotated, Any
 import psutil
 import typer
 
-from kubemodel.config import ClusterConfig
-from kubemodel.errors import BadInput
 from muster.cli.options import Json
 from muster.cli.terminal import print_json, progress
-from muster.cluster_config import load_config
-from muster.documents import brief, parse_documents
-from muster.errors import ClusterFailed
-from muster.host import role_of
-from muster.launcher import StateDir, launch
-from muster.perf.backend import MusterBackend
-from muster.perf.runner import Runner
-from muster.perf.workload import load_workload, workload_names
+from muster.experiments.perf.backend import MusterBackend
+from muster.experiments.perf.runner import Runner
+from muster.experiments.perf.workload import load_workload, workload_names
+from muster.inputs.cluster_config import load_config
+from muster.inputs.documents import brief, parse_documents
+from muster.runtime.errors import ClusterFailed
+from muster.runtime.host import role_of
+from muster.runtime.launcher import StateDir, launch
+from muster_core.config import ClusterConfig
+from muster_core.model.errors import BadInput
 
 app = typer.Typer()
 

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
-from kubemodel.errors import BadInput
 from muster.cli.terminal import print_table, printable
-from muster.load.overrides import parse_assignment
-from muster.results import text
-from muster.results.files import jobs_csv, write_text
-from muster.results.summary import Run
+from muster.experiments.load.overrides import parse_assignment
+from muster.experiments.results import text
+from muster.experiments.results.files import jobs_csv, write_text
+from muster.experiments.results.summary import Run
+from muster_core.model.errors import BadInput
 
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report with charts.")]
 JobsCsv = Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write one row for each job.")]
@@ -61,7 +61,7 @@ def write_outputs(run: Run, report: Path | None, csv: Path | None) -> None:
     if csv is not None:
         write_text(csv, jobs_csv(run))
     if report is not None:
-        from muster.report import run_report  # matplotlib is slow to import
+        from muster.experiments.report import run_report  # matplotlib is slow to import
 
         write_text(report, run_report(run))
 

@@ -8,22 +8,22 @@ from typing import Annotated, Any
 
 import typer
 
-from kubemodel.errors import BadInput
+from muster.checker.history import save_history
 from muster.cli import results
 from muster.cli.attend import attend, warn_if_long
 from muster.cli.options import Json
 from muster.cli.terminal import print_json, print_table, printable, progress
-from muster.documents import brief, nearest
-from muster.history import save_history
-from muster.load.policies import policy_settings
-from muster.results import text
-from muster.results.summary import Run
-from muster.scenario.format import Scenario
-from muster.scenario.loading import PRESETS, load_scenario
-from muster.scenario.measuring import measure
-from muster.scenario.outside_scheduler import parse_command
-from muster.scenario.rate_search import RateSearch
-from muster.scenario.runner import Result
+from muster.experiments.load.policies import policy_settings
+from muster.experiments.results import text
+from muster.experiments.results.summary import Run
+from muster.experiments.scenario.format import Scenario
+from muster.experiments.scenario.loading import PRESETS, load_scenario
+from muster.experiments.scenario.measuring import measure
+from muster.experiments.scenario.outside_scheduler import parse_command
+from muster.experiments.scenario.rate_search import RateSearch
+from muster.experiments.scenario.runner import Result
+from muster.inputs.documents import brief, nearest
+from muster_core.model.errors import BadInput
 
 app = typer.Typer()
 

@@ -14,13 +14,13 @@ from typing import Annotated
 import typer
 import uvloop
 
-from kubemodel.config import ClusterConfig
-from kubemodel.errors import BadInput
-from muster import second_scheduler
-from muster.cluster_config import load_config
-from muster.documents import brief, load_document
-from wire.kube.credentials import Credentials, load_credentials
-from wire.kube.rest import connect
+from muster.inputs.cluster_config import load_config
+from muster.inputs.documents import brief, load_document
+from muster.kube import second_scheduler
+from muster.kube.credentials import Credentials, load_credentials
+from muster.kube.rest import connect
+from muster_core.config import ClusterConfig
+from muster_core.model.errors import BadInput
 
 app = typer.Typer()
 

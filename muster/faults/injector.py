@@ -6,22 +6,21 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from kubemodel import resources
-from kubemodel.config import ClusterConfig
-from kubemodel.errors import ApiError
-from kubemodel.pod import decode_pod
-from kubemodel.resources import Manifest
-from muster.client import Client
+from muster.checker.history import FaultMark
+from muster.client.client import Client
 from muster.faults.table import Faults, FaultTable, Firing, encode_faults
 from muster.faults.validation import matching_nodes
-from muster.history import FaultMark
-from muster.host import component_names
-from wire import faults, methods, operations
-from wire.clock import now_s
-from wire.faults import ActiveFault, Fault, ProcessFault
-from wire.generated.apiserver_pb2 import Operation
-from wire.generated.control_pb2 import SetFaultsRequest
-from wire.transport import Transport, Unavailable
+from muster_core.config import ClusterConfig
+from muster_core.model import resources
+from muster_core.model.errors import ApiError
+from muster_core.model.pod import decode_pod
+from muster_core.model.resources import Manifest
+from muster_core.rpc import faults, methods, operations
+from muster_core.rpc.clock import now_s
+from muster_core.rpc.faults import ActiveFault, Fault, ProcessFault
+from muster_core.rpc.generated.apiserver_pb2 import Operation
+from muster_core.rpc.generated.control_pb2 import SetFaultsRequest
+from muster_core.rpc.transport import Transport, Unavailable, component_names
 
 _ANSWER_TIMEOUT_S = 2.0
 _SIGNAL_TIMEOUT_S = 0.5

@@ -5,10 +5,10 @@ from contextlib import suppress
 from random import Random
 from typing import Any
 
-from kubemodel.errors import ApiError, expired
-from wire import methods
-from wire.clock import Signal, now_s
-from wire.faults import (
+from muster_core.model.errors import ApiError, expired
+from muster_core.rpc import methods
+from muster_core.rpc.clock import Signal, now_s
+from muster_core.rpc.faults import (
     ActiveFault,
     CutWatch,
     Delay,
@@ -22,8 +22,8 @@ from wire.faults import (
     WatchFault,
     names,
 )
-from wire.methods import Method, Request, Response
-from wire.transport import Transport, Unavailable
+from muster_core.rpc.methods import Method, Request, Response
+from muster_core.rpc.transport import Transport, Unavailable
 
 _BROKEN_POLL_S = 1.0  # a long poll has no timeout: this is when its connection is found dead
 _DUPLICATE_WITHIN_S = 0.05

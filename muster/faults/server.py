@@ -7,10 +7,10 @@ from collections.abc import Callable
 from http import HTTPStatus
 from random import Random
 
-from apiserver_stub.disk import Batch, Disk, Row
-from kubemodel.errors import ApiError
-from wire.clock import now_s
-from wire.faults import (
+from apiserver_stub.storage.disk import Batch, Disk, Row
+from muster_core.model.errors import ApiError
+from muster_core.rpc.clock import now_s
+from muster_core.rpc.faults import (
     ActiveFault,
     ApiErrors,
     FullDisk,
@@ -20,7 +20,7 @@ from wire.faults import (
     matches_name,
     role_of,
 )
-from wire.retry import is_transient_code
+from muster_core.rpc.retry import is_transient_code
 
 # A component stops for good on a lasting refusal of one of these, as it must on a missing permission.
 WHOLE_CALLS = ("list", "watch", "commit")

@@ -10,9 +10,9 @@ from typing import Protocol
 
 import msgspec
 
-from kubemodel.errors import BadInput
-from wire.clock import Signal
-from wire.faults import ActiveFault, RequestFault
+from muster_core.model.errors import BadInput
+from muster_core.rpc.clock import Signal
+from muster_core.rpc.faults import ActiveFault, RequestFault
 
 FORMAT_VERSION = 1
 _POLL_S = 0.05

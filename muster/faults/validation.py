@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
-from kubemodel.errors import BadInput
-from kubemodel.node import ZONE
-from kubemodel.resources import RESOURCES, Manifest
-from muster.cluster_config import RACK
-from muster.documents import brief, nearest
 from muster.faults.server import WHOLE_CALLS
-from wire import faults
-from wire.faults import CLIENT, Fault, NodeFault, matches_name, role_of
-from wire.retry import is_transient_code
-from wire.transport import APISERVER
+from muster.inputs.cluster_config import RACK
+from muster.inputs.documents import brief, nearest
+from muster_core.model.errors import BadInput
+from muster_core.model.node import ZONE
+from muster_core.model.resources import RESOURCES, Manifest
+from muster_core.rpc import faults
+from muster_core.rpc.faults import CLIENT, Fault, NodeFault, matches_name, role_of
+from muster_core.rpc.retry import is_transient_code
+from muster_core.rpc.transport import APISERVER
 
 KINDS: dict[str, type[Fault]] = {str(kind.__struct_config__.tag): kind for kind in get_args(Fault)}
 POINTS = {

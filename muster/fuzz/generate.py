@@ -1,6 +1,10 @@
 """From a seed to a scenario: settings, load and faults."""
 
-from kubemodel.config import (
+from muster.experiments.scenario.format import Scenario, Step
+from muster.fuzz.dice import Dice
+from muster.fuzz.load import Load
+from muster.fuzz.near_miss import near_miss
+from muster_core.config import (
     ApiServerSettings,
     ClusterConfig,
     Duration,
@@ -9,14 +13,9 @@ from kubemodel.config import (
     QueueSettings,
     SchedulingSettings,
 )
-from muster.fuzz.dice import Dice
-from muster.fuzz.load import Load
-from muster.fuzz.near_miss import near_miss
-from muster.host import component_names
-from muster.scenario.format import Scenario, Step
-from wire import faults
-from wire.faults import CLIENT, Fault
-from wire.transport import APISERVER, QUEUE
+from muster_core.rpc import faults
+from muster_core.rpc.faults import CLIENT, Fault
+from muster_core.rpc.transport import APISERVER, QUEUE, component_names
 
 _SPAN_S = 50
 # Longer than any limit in the settings below, with the time that the checker allows on top.

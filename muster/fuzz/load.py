@@ -2,14 +2,14 @@
 
 from copy import deepcopy
 
-from kubemodel import resources
-from kubemodel.config import Duration
-from kubemodel.node import HOSTNAME, ZONE
-from kubemodel.resources import Manifest
+from muster.experiments.scenario.format import Patch, Step
 from muster.fuzz.dice import Dice
 from muster.fuzz.objects import address, manifest_of, policy
 from muster.fuzz.pods import APPS, BLOCK, GPU, NAMESPACES, RACK, TAINT, random_node, random_template
-from muster.scenario.format import Patch, Step
+from muster_core.config import Duration
+from muster_core.model import resources
+from muster_core.model.node import HOSTNAME, ZONE
+from muster_core.model.resources import Manifest
 
 _KUEUE = "kueue.x-k8s.io/"
 _WORK = ("Pod", "Job", "PodGroupSet")

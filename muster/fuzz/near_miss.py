@@ -1,14 +1,14 @@
 """Work whose only obstacle goes while its first attempt is under way, so that a wake-up is easily lost."""
 
-from kubemodel import resources
-from kubemodel.config import Duration
-from kubemodel.node import HOSTNAME
-from kubemodel.resources import Manifest
+from muster.experiments.scenario.format import Patch, Step
 from muster.fuzz.dice import Dice
 from muster.fuzz.objects import address, manifest_of, policy
-from muster.scenario.format import Patch, Step
-from wire import faults
-from wire.transport import QUEUE
+from muster_core.config import Duration
+from muster_core.model import resources
+from muster_core.model.node import HOSTNAME
+from muster_core.model.resources import Manifest
+from muster_core.rpc import faults
+from muster_core.rpc.transport import QUEUE
 
 # A node that nothing else can use: any later event on it would wake the work, and hide the loss.
 _NODE = "aside"

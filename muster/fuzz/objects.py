@@ -1,6 +1,6 @@
 """The outlines of generated objects."""
 
-from kubemodel.resources import BY_KIND, RESOURCES, Manifest, key_of
+from muster_core.model.resources import BY_KIND, RESOURCES, Manifest, key_of
 
 
 def manifest_of(

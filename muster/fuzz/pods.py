@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from kubemodel.node import HOSTNAME, ZONE
-from kubemodel.resources import Manifest
 from muster.fuzz.dice import Dice
+from muster_core.model.node import HOSTNAME, ZONE
+from muster_core.model.resources import Manifest
 
 GPU = "nvidia.com/gpu"
 BLOCK = "cortex/topology-block"

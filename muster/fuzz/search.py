@@ -11,12 +11,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kubemodel.errors import BadInput
+from muster.experiments.scenario.format import Scenario
+from muster.experiments.scenario.loading import dump_scenario
 from muster.fuzz.generate import gangs_may_never_rest, generate
 from muster.fuzz.shrink import shrink
 from muster.fuzz.trial import Trial, run_trial
-from muster.scenario.format import Scenario
-from muster.scenario.loading import dump_scenario
+from muster_core.model.errors import BadInput
 
 _MAX_LISTED_FAILURES = 1000
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any
 
-from kubemodel.errors import BadInput
-from muster.documents import to_plain
-from muster.scenario.format import Scenario
-from muster.scenario.loading import parse_scenario
+from muster.experiments.scenario.format import Scenario
+from muster.experiments.scenario.loading import parse_scenario
+from muster.inputs.documents import to_plain
+from muster_core.model.errors import BadInput
 
 Place = tuple[str | int, ...]
 

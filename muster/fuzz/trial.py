@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from muster.scenario.format import Scenario
-from muster.scenario.runner import simulate
+from muster.experiments.scenario.format import Scenario
+from muster.experiments.scenario.runner import simulate
 
 # A seed takes a fraction of a second. One that takes this long spins without letting virtual time pass.
 CPU_LIMIT_S = 20.0

@@ -11,14 +11,14 @@ from aiohttp.typedefs import Handler
 
 from apiserver_stub.rest import OPEN_PATHS
 from apiserver_stub.service import ApiServer
-from kubemodel import resources
-from kubemodel.config import ClusterConfig
-from kubemodel.errors import ApiError, BadInput
-from muster.client import Client
+from muster.client.client import Client
 from muster.faults.table import FaultTable
 from muster.web.view import View
-from wire.tls import carries_token
-from wire.transport import Unavailable
+from muster_core.config import ClusterConfig
+from muster_core.model import resources
+from muster_core.model.errors import ApiError, BadInput
+from muster_core.rpc.tls import carries_token
+from muster_core.rpc.transport import Unavailable
 
 __all__ = ["add_routes", "page_address"]
 
@@ -76,7 +76,7 @@ def add_routes(
 
     async def explanation(request: web.Request) -> web.Response:
         # It brings in the scheduler's modules, which the API server otherwise does without.
-        from muster.explain import explain, in_words
+        from muster.client.explain import explain, in_words
 
         resource, _, key = request.query.get("entry", "").partition("/")
         namespace, _, name = key.partition("/")

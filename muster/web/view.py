@@ -6,20 +6,19 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from apiserver_stub.ledger import EMPTY_NODE
+from apiserver_stub.registry.ledger import EMPTY_NODE
 from apiserver_stub.service import ApiServer
-from kubemodel import resources
-from kubemodel.config import ClusterConfig
-from kubemodel.errors import ApiError
-from kubemodel.group import group_name
-from kubemodel.node import Node
-from muster.client import Client
+from muster.client.client import Client
 from muster.faults.injector import target_of
 from muster.faults.table import FaultTable
-from muster.host import component_names
-from muster.results.usage import measured_resource, unit_of
-from wire.clock import now_s
-from wire.transport import QUEUE, Unavailable
+from muster_core.config import ClusterConfig
+from muster_core.model import resources
+from muster_core.model.errors import ApiError
+from muster_core.model.group import group_name
+from muster_core.model.node import Node
+from muster_core.model.quantity import measured_resource, unit_of
+from muster_core.rpc.clock import now_s
+from muster_core.rpc.transport import QUEUE, Unavailable, component_names
 
 _TIMEOUT_S = 1.5
 _MAX_WAITING = 100

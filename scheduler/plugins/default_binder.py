@@ -2,10 +2,10 @@
 
 import asyncio
 
-from scheduler.framework import Bind, Commit
-from wire.generated.apiserver_pb2 import Refusal
-from wire.plans import Plan
-from wire.retry import delay_s, is_transient_code
+from muster_core.rpc.generated.apiserver_pb2 import Refusal
+from muster_core.rpc.plans import Plan
+from muster_core.rpc.retry import delay_s, is_transient_code
+from scheduler.framework.interface import Bind, Commit
 
 _ATTEMPTS_PER_POD = 4
 

@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from kubemodel.pod import Pod
-from scheduler.framework import PostFilter, Preemption
+from muster_core.model.pod import Pod
+from scheduler.framework.interface import PostFilter, Preemption
+from scheduler.framework.unit import Unit
 from scheduler.preemption.for_group import preempt_for_group
 from scheduler.preemption.for_pod import preempt_for_pod
 from scheduler.preemption.victims import VictimFinder
-from scheduler.unit import Unit
 
 if TYPE_CHECKING:
-    from scheduler.placement import Placer
+    from scheduler.placement.placer import Placer
 
 _NEVER = "not eligible due to preemptionPolicy=Never."
 

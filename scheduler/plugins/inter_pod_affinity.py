@@ -3,13 +3,13 @@ from typing import Any
 
 import numpy as np
 
-from kubemodel.pod import Pod
-from kubemodel.shape import PodTerm, Shape
-from scheduler.columns import HELD, Counter, Ints, Mask, terms_of
-from scheduler.framework import MAX_SCORE, Filter, Nodes, Rejection, Score
-from scheduler.ranking import UNLIMITED
-from scheduler.snapshot import Snapshot
-from scheduler.wake import Wake
+from muster_core.model.pod import Pod
+from muster_core.model.shape import PodTerm, Shape
+from scheduler.cache.columns import HELD, Counter, Ints, Mask, terms_of
+from scheduler.cache.snapshot import Snapshot
+from scheduler.framework.interface import MAX_SCORE, Filter, Nodes, Rejection, Score
+from scheduler.framework.ranking import UNLIMITED
+from scheduler.framework.wake import Wake
 
 Term = tuple[str, int, PodTerm]
 

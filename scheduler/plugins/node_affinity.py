@@ -3,13 +3,13 @@ from typing import Any
 
 import numpy as np
 
-from kubemodel.pod import Pod
-from kubemodel.selectors import NodeTerm, Requirement
-from kubemodel.shape import Shape, compile_shape
-from scheduler.columns import Ints, Mask
-from scheduler.framework import Filter, Nodes, Reads, Rejection, Score, scaled_to_max
-from scheduler.snapshot import Snapshot
-from scheduler.wake import Wake
+from muster_core.model.pod import Pod
+from muster_core.model.selectors import NodeTerm, Requirement
+from muster_core.model.shape import Shape, compile_shape
+from scheduler.cache.columns import Ints, Mask
+from scheduler.cache.snapshot import Snapshot
+from scheduler.framework.interface import Filter, Nodes, Reads, Rejection, Score, scaled_to_max
+from scheduler.framework.wake import Wake
 
 
 class NodeAffinity(Filter, Score):

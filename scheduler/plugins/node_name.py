@@ -2,10 +2,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kubemodel.pod import Pod
-from scheduler.framework import Filter, Nodes, Reads, Rejection
-from scheduler.snapshot import Snapshot
-from scheduler.wake import Wake
+from muster_core.model.pod import Pod
+from scheduler.cache.snapshot import Snapshot
+from scheduler.framework.interface import Filter, Nodes, Reads, Rejection
+from scheduler.framework.wake import Wake
 
 
 class NodeName(Filter):

@@ -1,13 +1,13 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from scheduler.columns import Ints
-from scheduler.framework import PlacementGenerate
-from scheduler.topology import pinned_domain
-from scheduler.unit import Unit
+from scheduler.cache.columns import Ints
+from scheduler.cache.topology import pinned_domain
+from scheduler.framework.interface import PlacementGenerate
+from scheduler.framework.unit import Unit
 
 if TYPE_CHECKING:
-    from scheduler.placement import Placer
+    from scheduler.placement.placer import Placer
 
 
 class NodePoolPlacement(PlacementGenerate):

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
-from kubemodel.pod import Pod
-from scheduler.columns import Ints, Mask
-from scheduler.framework import Filter, Nodes, Rejection
-from scheduler.snapshot import Snapshot
-from scheduler.wake import Wake
+from muster_core.model.pod import Pod
+from scheduler.cache.columns import Ints, Mask
+from scheduler.cache.snapshot import Snapshot
+from scheduler.framework.interface import Filter, Nodes, Rejection
+from scheduler.framework.wake import Wake
 
 
 class NodePorts(Filter):

@@ -3,10 +3,10 @@ from typing import Any
 
 import numpy as np
 
-from kubemodel.pod import Pod
-from scheduler.columns import SCORING_CPU, SCORING_MEMORY, Ints
-from scheduler.framework import MAX_SCORE, Filter, Nodes, Reads, Rejection, Score
-from scheduler.wake import Wake
+from muster_core.model.pod import Pod
+from scheduler.cache.columns import SCORING_CPU, SCORING_MEMORY, Ints
+from scheduler.framework.interface import MAX_SCORE, Filter, Nodes, Reads, Rejection, Score
+from scheduler.framework.wake import Wake
 
 DEFAULT_RESOURCES = ({"name": "cpu"}, {"name": "memory"})
 _STRATEGIES = ("LeastAllocated", "MostAllocated", "RequestedToCapacityRatio")

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from kubemodel.node import HOSTNAME, ZONE
-from kubemodel.pod import Pod
-from kubemodel.selectors import matches
-from kubemodel.shape import Shape, Spread
-from scheduler.columns import RUNNING, Counter, Domains, Ints
-from scheduler.framework import MAX_SCORE, Filter, Nodes, Rejection, Score
+from muster_core.model.node import HOSTNAME, ZONE
+from muster_core.model.pod import Pod
+from muster_core.model.selectors import matches
+from muster_core.model.shape import Shape, Spread
+from scheduler.cache.columns import RUNNING, Counter, Domains, Ints
+from scheduler.cache.snapshot import Snapshot
+from scheduler.framework.interface import MAX_SCORE, Filter, Nodes, Rejection, Score
+from scheduler.framework.wake import Wake
 from scheduler.plugins.node_affinity import selected
 from scheduler.plugins.taint_toleration import repelled
-from scheduler.snapshot import Snapshot
-from scheduler.wake import Wake
 
 _REASON = "node(s) didn't match pod topology spread constraints"
 _SYSTEM_DEFAULTS = (Spread(HOSTNAME, 3, None, required=False), Spread(ZONE, 5, None, required=False))

@@ -1,5 +1,5 @@
-from kubemodel.pod import Pod
-from scheduler.framework import PreEnqueue
+from muster_core.model.pod import Pod
+from scheduler.framework.interface import PreEnqueue
 
 
 class SchedulingGates(PreEnqueue):

@@ -2,13 +2,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kubemodel.pod import Pod
-from kubemodel.selectors import repels, tolerated
-from kubemodel.shape import Shape
-from scheduler.columns import Domains, Ints, Mask
-from scheduler.framework import MAX_SCORE, Filter, Nodes, Reads, Rejection, Score, scaled_to_max
-from scheduler.snapshot import Snapshot
-from scheduler.wake import Wake
+from muster_core.model.pod import Pod
+from muster_core.model.selectors import repels, tolerated
+from muster_core.model.shape import Shape
+from scheduler.cache.columns import Domains, Ints, Mask
+from scheduler.cache.snapshot import Snapshot
+from scheduler.framework.interface import MAX_SCORE, Filter, Nodes, Reads, Rejection, Score, scaled_to_max
+from scheduler.framework.wake import Wake
 
 
 class TaintToleration(Filter, Score):

@@ -3,13 +3,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from scheduler.columns import Domains, Ints
-from scheduler.framework import Candidates, PlacementGenerate
-from scheduler.topology import Level, bound_on_pods, pinned_domain
-from scheduler.unit import Unit
+from scheduler.cache.columns import Domains, Ints
+from scheduler.cache.topology import Level, bound_on_pods, pinned_domain
+from scheduler.framework.interface import Candidates, PlacementGenerate
+from scheduler.framework.unit import Unit
 
 if TYPE_CHECKING:
-    from scheduler.placement import Placer
+    from scheduler.placement.placer import Placer
 
 # Where only a trial can tell whether a domain fits, this many of a level are tried.
 MAX_TRIES_PER_LEVEL = 64

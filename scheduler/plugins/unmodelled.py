@@ -1,7 +1,7 @@
-from kubemodel.pod import Pod
-from scheduler.framework import PreFilter
-from scheduler.snapshot import Snapshot
-from scheduler.wake import Wake
+from muster_core.model.pod import Pod
+from scheduler.cache.snapshot import Snapshot
+from scheduler.framework.interface import PreFilter
+from scheduler.framework.wake import Wake
 
 
 class Unmodelled(PreFilter):

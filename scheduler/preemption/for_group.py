@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.columns import Resident
-from scheduler.framework import Preemption
-from scheduler.packing import OutOfSteps, Steps
-from scheduler.placement import Placer
+from scheduler.cache.columns import Resident
+from scheduler.framework.interface import Preemption
+from scheduler.framework.unit import Unit
+from scheduler.placement.departures import shortest_prefix
+from scheduler.placement.packing import OutOfSteps, Steps
+from scheduler.placement.placer import Placer
 from scheduler.preemption.victims import Cost, Victim, VictimFinder, pods_of, put_back, reprieve, take_out
-from scheduler.prefix import shortest_prefix
-from scheduler.unit import Unit
 
 _MAX_VICTIMS_TO_BRANCH_ON = 28
 _BRANCHING_STEPS = 6_000  # a trial placement costs 4 steps, and one for each pod

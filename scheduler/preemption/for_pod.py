@@ -4,13 +4,13 @@ from operator import sub
 
 import numpy as np
 
-from kubemodel.pod import Pod
-from scheduler.columns import RUNNING, TERMINATING, Ints, Mask, Resident, Role
-from scheduler.diagnosis import diagnose, unavailable
-from scheduler.evaluator import Evaluator
-from scheduler.framework import Preemption
+from muster_core.model.pod import Pod
+from scheduler.cache.columns import RUNNING, TERMINATING, Ints, Mask, Resident, Role
+from scheduler.cache.snapshot import Snapshot
+from scheduler.framework.evaluator import Evaluator
+from scheduler.framework.interface import Preemption
+from scheduler.placement.diagnosis import diagnose, unavailable
 from scheduler.preemption.victims import Victim, VictimFinder, pods_of, reprieve, take_out
-from scheduler.snapshot import Snapshot
 
 MAX_CANDIDATES = 100
 _MAX_TRIES = 1000

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kubemodel.pod import Pod
-from kubemodel.state import NO_MEMBERS
-from kubemodel.times import parse_time
-from scheduler.columns import HELD, RUNNING, TERMINATING, Resident
-from scheduler.evaluator import Evaluator
-from scheduler.snapshot import Snapshot
-from scheduler.unit import Unit
+from muster_core.model.pod import Pod
+from muster_core.model.state import NO_MEMBERS
+from muster_core.model.times import parse_time
+from scheduler.cache.columns import HELD, RUNNING, TERMINATING, Resident
+from scheduler.cache.snapshot import Snapshot
+from scheduler.framework.evaluator import Evaluator
+from scheduler.framework.unit import Unit
 
 LOWEST = -(2**62)
 _NOT_STARTED = "~"  # sorts after every timestamp

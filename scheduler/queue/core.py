@@ -11,20 +11,20 @@ from collections.abc import Hashable, Mapping
 
 import msgspec
 
-from kubemodel.config import ClusterConfig
-from kubemodel.pod import Pod
-from kubemodel.state import ClusterState
+from muster_core.config import ClusterConfig
+from muster_core.model.pod import Pod
+from muster_core.model.state import ClusterState
+from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.entries import POD_PREFIX, Generation, waiting_pods
-from scheduler.framework import QueuedEntry
-from scheduler.profile import Profile
+from scheduler.framework.interface import QueuedEntry
+from scheduler.framework.profile import Profile
+from scheduler.framework.wake import Wake
 from scheduler.queue.entry import ACTIVE, BACKOFF, GATED, LEASED, UNSCHEDULABLE, Attempt, Cohort, Entry, State
 from scheduler.queue.gating import Gate, Gatekeeper
+from scheduler.queue.heap import Lane
 from scheduler.queue.hints import Happenings, RecentHappenings
-from scheduler.queue.lane import Lane
 from scheduler.queue.metrics import QueueMetrics
 from scheduler.queue.reserving import Reserving
-from scheduler.wake import Wake
-from wire.generated.queue_pb2 import Failure
 
 # A gang is usually gated only while its pods are being created, which is not worth a write to each.
 GATED_NOTICE_AFTER_S = 0.5

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from kubemodel.pod import Pod
-from scheduler.queue.lane import Lane
-from scheduler.wake import Wake
+from muster_core.model.pod import Pod
+from scheduler.framework.wake import Wake
+from scheduler.queue.heap import Lane
 
 
 class State(StrEnum):

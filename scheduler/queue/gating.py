@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kubemodel.group import KUEUE_COUNT, group_name
-from kubemodel.pod import KUEUE_GROUPS, Pod
-from kubemodel.state import NO_MEMBERS, BrokenTree, ClusterState
-from scheduler.profile import Profile
+from muster_core.model.group import KUEUE_COUNT, group_name
+from muster_core.model.pod import KUEUE_GROUPS, Pod
+from muster_core.model.state import NO_MEMBERS, BrokenTree, ClusterState
+from scheduler.framework.profile import Profile
 
 _TOO_FEW = "waiting for minCount pods from a gang to appear in scheduling queue"
 

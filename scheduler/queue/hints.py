@@ -3,10 +3,10 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from kubemodel.node import Node
-from kubemodel.pod import Pod
-from kubemodel.selectors import matches
-from scheduler.wake import Wake
+from muster_core.model.node import Node
+from muster_core.model.pod import Pod
+from muster_core.model.selectors import matches
+from scheduler.framework.wake import Wake
 
 _MAX_REMEMBERED = 256
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from scheduler.instruments import Count, Histogram, Labels, exposition, gauge
+from muster_core.instruments import Count, Histogram, Labels, exposition, gauge
 from scheduler.queue.entry import LEASED, UNSCHEDULABLE, Entry, State
 
 _QUEUES = [state for state in State if state is not LEASED]

@@ -1,7 +1,7 @@
 """Nominations that no scheduling attempt comes to clear."""
 
-from kubemodel.pod import Pod
-from scheduler.queue.lane import Lane
+from muster_core.model.pod import Pod
+from scheduler.queue.heap import Lane
 
 # A hold's start is known to the second, and the entry's own attempt at the timeout should come first.
 _MARGIN_S = 2.0

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from kubemodel import resources
-from kubemodel.pod import Pod, next_pod
-from kubemodel.state import GROUP_RESOURCES, NO_MEMBERS, ClusterState
+from muster_core.model import resources
+from muster_core.model.pod import Pod, next_pod
+from muster_core.model.state import GROUP_RESOURCES, NO_MEMBERS, ClusterState
+from muster_core.rpc.informer import Change, with_progress
 from scheduler.entries import POD_PREFIX, Generation
 from scheduler.queue.hints import Happenings
 from scheduler.queue.nominations import Nominations
 from scheduler.queue.watchdog import Watchdog
-from wire.informer import Change, with_progress
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Which gang may reserve room: the first blocked one in queue order, once it has waited long enough."""
 
 from scheduler.queue.entry import Entry
-from scheduler.queue.lane import Lane
+from scheduler.queue.heap import Lane
 
 
 class Reserving:

@@ -4,11 +4,19 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
-from kubemodel import resources
-from kubemodel.errors import ApiError
-from kubemodel.pod import BINDING, RELEASED, Pod
-from kubemodel.state import SCHEDULING_RESOURCES, ClusterState
-from kubemodel.times import format_time
+from muster_core.model import resources
+from muster_core.model.errors import ApiError
+from muster_core.model.pod import BINDING, RELEASED, Pod
+from muster_core.model.state import SCHEDULING_RESOURCES, ClusterState
+from muster_core.model.times import format_time
+from muster_core.rpc import methods, operations
+from muster_core.rpc.clock import Signal, now_s
+from muster_core.rpc.generated import queue_pb2 as pb
+from muster_core.rpc.generated.apiserver_pb2 import FenceRequest
+from muster_core.rpc.informer import Change, Informer
+from muster_core.rpc.retry import call_with_retries
+from muster_core.rpc.transport import APISERVER, Context, Handlers, Unavailable
+from muster_core.rpc.writer import Writer
 from scheduler.conditions import Conditions
 from scheduler.configuration import load_profiles
 from scheduler.entries import Generation
@@ -17,14 +25,6 @@ from scheduler.queue.entry import Entry, State
 from scheduler.queue.nominations import Nominations
 from scheduler.queue.observer import Observer
 from scheduler.queue.watchdog import SETTLED, Watchdog
-from wire import methods, operations
-from wire.clock import Signal, now_s
-from wire.generated import queue_pb2 as pb
-from wire.generated.apiserver_pb2 import FenceRequest
-from wire.informer import Change, Informer
-from wire.retry import call_with_retries
-from wire.transport import APISERVER, Context, Handlers, Unavailable
-from wire.writer import Writer
 
 _MAX_EXPIRED_SESSIONS = 4096
 _MAX_LISTED = 500

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from kubemodel.config import SchedulingSettings
-from kubemodel.group import ROLLBACK, group_name
-from kubemodel.pod import BINDING, Pod
-from kubemodel.resources import COMPOSITES
-from kubemodel.state import NO_MEMBERS, ClusterState
-from scheduler.queue.lane import Lane
+from muster_core.config import SchedulingSettings
+from muster_core.model.group import ROLLBACK, group_name
+from muster_core.model.pod import BINDING, Pod
+from muster_core.model.resources import COMPOSITES
+from muster_core.model.state import NO_MEMBERS, ClusterState
+from scheduler.queue.heap import Lane
 
 RELEASE = "GangReleased"
 SETTLED = "settled"

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from kubemodel.resources import NODES, PODS
+from muster_core.model.resources import NODES, PODS
+from muster_core.rpc.faults import ApiErrors, CrashPods, LoseNodes, RefusePods, SlowStop
 from tests.support import condition, node, phases, pod, pods, simulated, simulation, sleep_until
-from wire.faults import ApiErrors, CrashPods, LoseNodes, RefusePods, SlowStop
 
 
 def cluster(**settings):

@@ -5,15 +5,15 @@ import itertools
 
 import msgspec
 
-from kubemodel import resources
-from kubemodel.admission import admit_create
-from kubemodel.resources import BY_KIND, key_of
-from muster.cluster_config import parse_config
-from scheduler.cache import Cache
+from muster.inputs.cluster_config import parse_config
+from muster_core.model import resources
+from muster_core.model.admission import admit_create
+from muster_core.model.resources import BY_KIND, key_of
+from scheduler.cache.cache import Cache
 from scheduler.configuration import load_profiles
-from scheduler.cycle import Cycle
+from scheduler.cycle.cycle import Cycle
+from scheduler.cycle.metrics import SchedulerMetrics
 from scheduler.entries import Generation
-from scheduler.metrics import SchedulerMetrics
 
 
 class Workbench:

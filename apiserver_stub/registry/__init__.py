@@ -1,0 +1,1 @@
+"""Kubernetes' verbs over the store: admission, status, deletion and events."""

@@ -1,0 +1,338 @@
+"""Kubernetes' verbs over the store. Call `store.begin` first. A verb that raises has written nothing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from random import Random
+
+from apiserver_stub.registry.admission_cache import Lookalikes, traits_of
+from apiserver_stub.registry.bodies import decode_manifest
+from apiserver_stub.registry.events import Events
+from apiserver_stub.registry.ledger import Ledger
+from apiserver_stub.registry.status import PodStatuses, merge_status, revised
+from apiserver_stub.storage.store import Store
+from apiserver_stub.storage.stored import Stored, advanced, removed
+from muster_core.model import errors, resources
+from muster_core.model.admission import admit_create, admit_status, admit_update, to_storage
+from muster_core.model.admission.meta import generated_name
+from muster_core.model.patch import merge_patch
+from muster_core.model.pod import progress_of
+from muster_core.model.resources import NAMESPACES, PODS, PRIORITY_CLASSES, RESOURCES, Manifest
+from muster_core.model.state import GROUP_RESOURCES
+from muster_core.model.times import format_time
+
+DEFAULT_GRACE_PERIOD_S = 30
+_LASTING_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
+_SERVER_FIELDS = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "generation")
+_NAME_LETTERS = bytes(b"bcdfghjklmnpqrstvwxz2456789"[byte % 27] for byte in range(256))
+_NAME_ATTEMPTS = 8
+
+
+class Registry:
+    def __init__(
+        self, store: Store, ledger: Ledger, events: Events, random: Random, *, kubelets: bool
+    ) -> None:
+        self._store = store
+        self._ledger = ledger
+        self._events = events
+        self._random = random
+        self._kubelets = kubelets
+        self._last_status: tuple[object, Manifest] = (None, {})
+        self._pod_statuses = PodStatuses()
+        self._lookalikes = Lookalikes()
+        self._admitted_under = 0
+        self._dry = False
+        self._holdouts: dict[str, list[tuple[str, str]]] = {}  # by terminating namespace: what was last in it
+
+    @contextmanager
+    def dry_run(self) -> Iterator[None]:
+        """Takes back whatever the block writes. The block must not await."""
+        mark, self._dry = self._store.version, True
+        try:
+            yield
+        finally:
+            self._dry = False
+            self._store.undo(mark)
+
+    def get(self, resource: str, key: str, uid: str = "") -> Stored:
+        stored = self._find(resource, key)
+        if stored is None:
+            raise errors.not_found(resource, key.rpartition("/")[2])
+        if uid and uid != (actual := stored.uid):
+            why = f"Precondition failed: UID in precondition: {uid}, UID in object meta: {actual}"
+            raise errors.conflict(resource, key.rpartition("/")[2], why)
+        return stored
+
+    def key_for(self, resource: str, manifest: Manifest) -> str:
+        """Fills in the namespace and a generated name, in place, and returns the key."""
+        metadata = manifest.get("metadata")
+        if not isinstance(metadata, dict):
+            if metadata is not None:
+                raise errors.bad_request("metadata must be an object")
+            metadata = manifest["metadata"] = {}
+        if RESOURCES[resource].namespaced:
+            metadata["namespace"] = namespace = metadata.get("namespace") or "default"
+            prefix = f"{namespace}/"
+        else:
+            metadata.pop("namespace", None)
+            prefix = ""
+        if not metadata.get("name") and isinstance(stem := metadata.get("generateName"), str) and stem:
+            for _ in range(_NAME_ATTEMPTS):
+                metadata["name"] = self._new_name(stem)
+                if self._find(resource, prefix + metadata["name"]) is None:
+                    break
+        return f"{prefix}{metadata.get('name') or ''}"
+
+    def create(self, resource: str, manifest: Manifest) -> Stored:
+        """Takes ownership of `manifest`."""
+        store = self._store
+        key = self.key_for(resource, manifest)
+        classes = store.objects[PRIORITY_CLASSES]
+        manifest = admit_create(
+            RESOURCES[resource],
+            manifest,
+            {name: item.manifest for name, item in classes.items()} if classes else {},
+        )
+        metadata = manifest["metadata"]
+        if namespace := metadata.get("namespace"):
+            home = store.objects[NAMESPACES].get(namespace)
+            if home is None:
+                raise errors.not_found(NAMESPACES, namespace)
+            if "deletionTimestamp" in home.manifest["metadata"]:
+                why = f"unable to create new content in namespace {namespace} because it is being terminated"
+                raise errors.forbidden(resource, metadata["name"], why)
+        if self._find(resource, key) is not None:
+            raise errors.already_exists(resource, metadata["name"])
+        metadata["uid"] = self._new_uid()
+        metadata["creationTimestamp"] = store.timestamp
+        metadata["generation"] = 1
+        return self._put(resource, key, manifest, "create")
+
+    def create_pod(self, body: bytes) -> Stored:
+        """`create` for a pod's JSON. Pods mostly come in their like, and all but the first are copied."""
+        store, lookalikes = self._store, self._lookalikes
+        if self._admitted_under != self._ledger.admission_changes:
+            self._admitted_under = self._ledger.admission_changes
+            lookalikes.clear()
+        traits = traits_of(body)
+        model = None if traits is None else lookalikes.models.get(traits.looks)
+        if traits is None or model is None:
+            stored = self.create(PODS, decode_manifest(body))
+            if traits is not None:
+                lookalikes.remember(traits, stored)
+            return stored
+        name = traits.name or (model.stem and self._new_name(model.stem))
+        if not name or model.prefix + name in store.objects[PODS]:
+            return self.create(PODS, decode_manifest(body))
+        stored = model.copy(traits, name, self._new_uid(), store.timestamp, store.version + 1)
+        assert stored.pod is not None
+        store.append(PODS, stored.pod.key, None, stored, "create", stored.pod.node)
+        return stored
+
+    def update(self, resource: str, key: str, manifest: Manifest, subresource: str = "") -> Stored:
+        """Replaces an object, or only its status. Returns the stored object itself if nothing changes."""
+        given = manifest.get("metadata")
+        if not isinstance(given, dict):
+            raise errors.bad_request("metadata must be an object")
+        stored = self.get(resource, key, given.get("uid") or "")
+        before = stored.manifest
+        old = before["metadata"]
+        if given.get("resourceVersion") not in (None, "", old["resourceVersion"]):
+            why = (
+                "the object has been modified; please apply your changes to the latest version and try again"
+            )
+            raise errors.conflict(resource, old["name"], why)
+        manifest = revised(manifest)
+        if self.key_for(resource, manifest) != key:
+            raise errors.bad_request(f"the name and namespace of the object do not match {key}")
+        manifest = admit_update(RESOURCES[resource], before, manifest, subresource)
+        if manifest == before:
+            return stored
+        if resource == PODS:
+            self._check_phase(key, manifest["status"]["phase"])
+        if manifest.get("spec") != before.get("spec"):
+            manifest["metadata"]["generation"] = old.get("generation", 0) + 1
+        verb = "status" if subresource else "update"
+        return self._put(resource, key, manifest, verb, deleted=self._may_go(resource, key, manifest))
+
+    def patch(self, resource: str, key: str, patch: Manifest, uid: str = "") -> Stored:
+        return self.update(resource, key, merge_patch(self.get(resource, key, uid).manifest, patch))
+
+    def apply(self, resource: str, manifest: Manifest) -> tuple[Stored, str]:
+        """Creates the object or merges into it. Also says which: created, configured or unchanged."""
+        key = self.key_for(resource, manifest)
+        old = self._find(resource, key)
+        if old is None:
+            return self.create(resource, manifest), "created"
+        patch = revised(to_storage(RESOURCES[resource], manifest))
+        for field in (*_SERVER_FIELDS, "resourceVersion"):
+            patch["metadata"].pop(field, None)
+        stored = self.patch(resource, key, patch)
+        return stored, "unchanged" if stored.version == old.version else "configured"
+
+    def set_status(self, resource: str, key: str, changes: Manifest, uid: str = "") -> Stored:
+        """The components' quick way to report on anything but a pod: see `merge_status`."""
+        stored = self.get(resource, key, uid)
+        manifest = stored.manifest
+        old = manifest.get("status") if RESOURCES[resource].has_status else None
+        # Objects that were alike and get the same report in the same second share the result.
+        inputs = (resource, old, changes, self._store.timestamp)
+        if inputs != self._last_status[0]:
+            merged = merge_status(old, changes, self._store.timestamp)
+            self._last_status = (
+                inputs,
+                admit_status(RESOURCES[resource], manifest["metadata"]["name"], merged),
+            )
+        status = self._last_status[1]
+        if status == old:
+            return stored
+        progress = "status" if resource in GROUP_RESOURCES else ""
+        return self._store.put(resource, key, revised(manifest, status=status), "status", progress=progress)
+
+    def set_pod_status(self, key: str, changes: bytes, uid: str = "", *, if_unbound: bool = False) -> Stored:
+        old = self.get(PODS, key, uid)
+        assert old.pod is not None
+        return old if if_unbound and old.pod.node else self.advance_pod(old, changes, "status")
+
+    def advance_pod(self, old: Stored, changes: bytes, verb: str, node: str = "") -> Stored:
+        """Merges JSON into a pod's status and, given a node, binds it."""
+        store, pod = self._store, old.pod
+        assert pod is not None
+        status, failure = self._pod_statuses.merge(pod, old.status, changes, store.timestamp)
+        if status.data == old.status and not node:
+            return old
+        if status.phase != pod.phase:
+            self._check_phase(pod.key, status.phase)
+        if failure is not None:
+            self._events.record(store.origin.time_s, PODS, pod.key, pod.uid, "FailedScheduling", failure)
+        stored = advanced(old, store.version + 1, status, node)
+        assert stored.pod is not None
+        progress = progress_of(stored.pod, status.scheduled_at if node else "")
+        store.append(PODS, pod.key, old, stored, verb, stored.pod.node, progress)
+        return stored
+
+    def delete(
+        self,
+        resource: str,
+        key: str,
+        uid: str = "",
+        grace_period_s: int | None = None,
+        *,
+        cause: str = "",
+        message: str = "",
+        verb: str = "delete",
+        finalizer: str = "",
+    ) -> Stored:
+        """Removes the object, or marks it while finalizers or a kubelet still have work to do.
+
+        `finalizer` is added first: it tells the garbage collector what to do with dependents.
+        """
+        store, stored = self._store, self.get(resource, key, uid)
+        grace_s = self._grace_period_s(stored, grace_period_s) if stored.pod else 0
+        if stored.pod and not (
+            grace_s or cause or finalizer or stored.pod.deletion or b'"finalizers"' in stored.data
+        ):
+            last = removed(stored, store.version + 1, store.timestamp)
+            store.append(PODS, key, stored, last, verb, stored.pod.node, deleted=True)
+            self._left(stored.pod.shape.namespace)
+            return last
+        manifest, time_s = revised(stored.manifest), store.origin.time_s
+        metadata = manifest["metadata"]
+        if "deletionTimestamp" in metadata and grace_s >= metadata["deletionGracePeriodSeconds"]:
+            return stored
+        if resource == NAMESPACES:
+            self._empty_namespace(key)
+            manifest["status"] = {"phase": "Terminating"}
+        elif finalizer and resource != resources.EVENTS and finalizer not in metadata.get("finalizers", ()):
+            metadata["finalizers"] = [*metadata.get("finalizers", ()), finalizer]
+        if cause and resource == PODS:
+            condition = {"type": "DisruptionTarget", "status": "True", "reason": cause, "message": message}
+            manifest["status"] = merge_status(
+                manifest.get("status"), {"conditions": [condition]}, self._store.timestamp
+            )
+        metadata["deletionTimestamp"] = format_time(time_s + grace_s)
+        metadata["deletionGracePeriodSeconds"] = grace_s
+        return self._put(resource, key, manifest, verb, deleted=self._may_go(resource, key, manifest))
+
+    def evict(
+        self, key: str, uid: str = "", grace_period_s: int | None = None, *, message: str = ""
+    ) -> Stored:
+        """Deletes a pod unless a disruption budget forbids it."""
+        self.get(PODS, key, uid)
+        state = self._ledger.state
+        pod = state.pods[key]
+        if pod.holds_room and not pod.deletion:
+            for name, budget in state.budgets.items():
+                if budget.covers(pod) and budget.tally(state.pods.values()).disruptions_allowed == 0:
+                    text = "Cannot evict pod as it would violate the pod's disruption budget."
+                    cause = {"reason": "DisruptionBudget", "message": f"{name} allows no disruption"}
+                    raise errors.ApiError(429, "TooManyRequests", text, {"causes": [cause]})
+        message = message or "Eviction API: evicting"
+        return self.delete(PODS, key, uid, grace_period_s, cause="EvictionByEvictionAPI", message=message)
+
+    def _new_name(self, stem: str) -> str:
+        letters = self._random.getrandbits(40).to_bytes(5).translate(_NAME_LETTERS)
+        return generated_name(stem, letters.decode())
+
+    def _new_uid(self) -> str:
+        digits = self._random.getrandbits(120).to_bytes(15).hex()
+        return f"{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
+
+    def _find(self, resource: str, key: str) -> Stored | None:
+        return (
+            self._events.get(key) if resource == resources.EVENTS else self._store.objects[resource].get(key)
+        )
+
+    def _put(
+        self, resource: str, key: str, manifest: Manifest, verb: str, *, deleted: bool = False
+    ) -> Stored:
+        if resource == resources.EVENTS:
+            return self._events.put(key, manifest, deleted=deleted, keep=not self._dry)
+        stored = self._store.put(resource, key, manifest, verb, deleted=deleted)
+        if deleted and (namespace := manifest["metadata"].get("namespace")):
+            self._left(namespace)
+        return stored
+
+    def _left(self, namespace: str) -> None:
+        """A terminating namespace goes with the last object in it."""
+        home = self._store.objects[NAMESPACES][namespace].manifest
+        if self._may_go(NAMESPACES, namespace, home):
+            self._store.put(NAMESPACES, namespace, revised(home), "delete", deleted=True)
+
+    def _may_go(self, resource: str, key: str, manifest: Manifest) -> bool:
+        metadata = manifest["metadata"]
+        if metadata.get("deletionGracePeriodSeconds") != 0 or metadata.get("finalizers"):
+            return False
+        return resource != NAMESPACES or self._is_empty(key)
+
+    def _empty_namespace(self, namespace: str) -> None:
+        if namespace in _LASTING_NAMESPACES:
+            raise errors.forbidden(NAMESPACES, namespace, "this namespace may not be deleted")
+        for resource, key in self._contents(namespace):
+            self.delete(resource, key)
+
+    def _is_empty(self, namespace: str) -> bool:
+        """Asked after each removal from a terminating namespace, so it avoids searching every time."""
+        holdouts = self._holdouts.pop(namespace, [])
+        while holdouts and holdouts[-1][1] not in self._store.objects[holdouts[-1][0]]:
+            holdouts.pop()
+        if holdouts := holdouts or self._contents(namespace):
+            self._holdouts[namespace] = holdouts
+        return not holdouts
+
+    def _contents(self, namespace: str) -> list[tuple[str, str]]:
+        prefix, stored = f"{namespace}/", self._store.objects.items()
+        return [(resource, key) for resource, objects in stored for key in objects if key.startswith(prefix)]
+
+    def _check_phase(self, key: str, phase: str) -> None:
+        """A pod that has ended gave up its room, so it can never run again."""
+        pod = self._ledger.state.pods[key]
+        if pod.finished and phase != pod.phase:
+            raise errors.conflict(PODS, pod.name, f"the pod has already {pod.phase.lower()}")
+
+    def _grace_period_s(self, stored: Stored, requested_s: int | None) -> int:
+        pod = stored.pod
+        if not (self._kubelets and pod and pod.holds_room and pod.node in self._ledger.state.nodes):
+            return 0  # No kubelet would ever confirm the deletion.
+        if requested_s is None:
+            requested_s = stored.manifest["spec"].get("terminationGracePeriodSeconds")
+        return DEFAULT_GRACE_PERIOD_S if requested_s is None else min(max(requested_s, 0), 2**31)

@@ -1,0 +1,1 @@
+"""The objects, the ordered log of their writes, and the disk."""

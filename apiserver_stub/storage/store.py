@@ -1,0 +1,234 @@
+"""The objects, and one ordered log of the writes to them.
+
+A write takes effect in memory at once, so that the next request sees it, and reaches the disk with
+the next batch. Nobody outside may learn of it before that: answer only after `durable`.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from apiserver_stub.storage.disk import Batch, Disk, Row
+from apiserver_stub.storage.stored import Stored, stored_pod
+from muster_core.model import errors
+from muster_core.model.resources import NODES, PODS, RESOURCES, Manifest, key_of
+from muster_core.model.times import format_time
+from muster_core.rpc.clock import Signal
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Origin(msgspec.Struct, frozen=True, gc=False):
+    """Who makes a transaction, and when."""
+
+    writer: str
+    time_s: float
+    plan: tuple[str, int] | None = None  # the entry and its snapshot version
+
+
+class Change(msgspec.Struct, frozen=True, gc=False):
+    version: int
+    transaction: int  # the version of its first write
+    resource: str
+    key: str
+    data: bytes  # for a deletion, the last state
+    previous: bytes | None  # None for a creation
+    deleted: bool
+    node: str  # of a bound pod, or the node itself
+    progress: str = ""  # see Changes in proto/apiserver.proto
+    binding: bool = False  # and nothing else, so that `progress` tells all
+
+
+# resource, key, the object now (None if gone), the writer ("" for an undo or a reload), its progress
+Observer = Callable[[str, str, Stored | None, str, str], None]
+_Unwritten = tuple[Change, Stored | None, int, str, Origin]  # with the old object, the row id and the verb
+
+
+class Store:
+    def __init__(self, disk: Disk, observer: Observer, *, window: int, history: bool) -> None:
+        self._disk = disk
+        self._observer = observer
+        self._window = window
+        self._history = history
+        self.objects: dict[str, dict[str, Stored]] = {resource: {} for resource in RESOURCES}
+        self.version, rows = disk.load()
+        for row_id, resource, data in rows:
+            manifest = msgspec.json.decode(data)
+            version = int(manifest["metadata"]["resourceVersion"])
+            if resource == PODS:
+                self._restore(resource, key_of(manifest), stored_pod(row_id, version, manifest))
+            else:
+                self._restore(resource, key_of(manifest), Stored(row_id, version, manifest, data))
+        self.durable_version = self.oldest_version = self.version
+        self.last_durable = dict.fromkeys(RESOURCES, self.version)
+        self.published = Signal()
+        self._log: list[Change] = []  # versions oldest_version + 1 to durable_version
+        self._unwritten: list[_Unwritten] = []
+        self._dirty = Signal()
+        self._waiters: list[asyncio.Future[None]] = []  # for the unwritten changes
+        self._writing: list[asyncio.Future[None]] | None = None  # for the batch on its way to disk
+        self._transaction = 0
+        self.origin = Origin("", 0.0)
+        self.timestamp = format_time(0.0)  # of the origin
+
+    def begin(self, origin: Origin) -> int:
+        """Starts a transaction, which lasts until the next. Returns a mark for `undo`."""
+        if origin.time_s != self.origin.time_s:
+            self.timestamp = format_time(origin.time_s)
+        self.origin = origin
+        self._transaction = self.version + 1
+        return self.version
+
+    def put(
+        self,
+        resource: str,
+        key: str,
+        manifest: Manifest,
+        verb: str,
+        *,
+        deleted: bool = False,
+        progress: str = "",
+    ) -> Stored:
+        """Writes an object or its deletion. `manifest` and its metadata must be the caller's own copies."""
+        version, old = self.version + 1, self.objects[resource].get(key)
+        manifest["metadata"]["resourceVersion"] = str(version)
+        row_id = version if old is None else old.id
+        if resource == PODS:
+            stored = stored_pod(row_id, version, manifest, deleted=deleted)
+            node = manifest["spec"].get("nodeName") or ""
+        else:
+            stored = Stored(row_id, version, manifest, _encode(manifest))
+            node = key if resource == NODES else ""
+        self.append(resource, key, old, stored, verb, node, progress, deleted)
+        return stored
+
+    def append(
+        self,
+        resource: str,
+        key: str,
+        old: Stored | None,
+        stored: Stored,
+        verb: str,
+        node: str,
+        progress: str = "",
+        deleted: bool = False,
+    ) -> None:
+        """Writes what already has the next version. `old` is the object that it replaces."""
+        version = self.version = stored.version
+        previous, origin = None if old is None else old.data, self.origin
+        binding = verb == "bind" and progress != ""
+        change = Change(
+            version, self._transaction, resource, key, stored.data, previous, deleted, node, progress, binding
+        )
+        if not self._unwritten:
+            self._dirty.notify()
+        self._unwritten.append((change, old, stored.id, verb, origin))
+        if deleted:
+            del self.objects[resource][key]
+            self._observer(resource, key, None, origin.writer, "")
+        else:
+            self.objects[resource][key] = stored
+            self._observer(resource, key, stored, origin.writer, progress)
+
+    def undo(self, mark: int) -> None:
+        """Takes back the writes after `mark`. Nothing may have been awaited since `begin`."""
+        while self.version > mark:
+            change, old, *_ = self._unwritten.pop()
+            self.version = change.version - 1
+            self._restore(change.resource, change.key, old)
+
+    async def durable(self) -> None:
+        """Waits until every write so far is on disk. Raises ApiError if they were lost instead."""
+        waiters = self._waiters if self._unwritten else self._writing
+        if waiters is not None:
+            waiter = asyncio.get_running_loop().create_future()
+            waiters.append(waiter)
+            await waiter
+
+    def changes_after(self, version: int, limit: int = 5000) -> list[Change]:
+        """About `limit` durable changes, in whole transactions. Raises 410 outside the window."""
+        if not self.oldest_version <= version <= self.durable_version:
+            raise errors.expired(f"too old resource version: {version} ({self.oldest_version})")
+        log, start = self._log, version - self.oldest_version
+        end = start + limit
+        while end < len(log) and log[end].transaction == log[end - 1].transaction:
+            end += 1
+        return log[start:end]
+
+    def compact(self) -> None:
+        """Forgets the log, so that every reader that is behind must relist."""
+        self._log = []
+        self.oldest_version = self.durable_version
+        self.published.notify()
+
+    async def run(self) -> None:
+        """Writes whatever has gathered while the previous batch was being written."""
+        while True:
+            while not self._unwritten:
+                await self._dirty.wait()
+            batch, self._unwritten = self._unwritten, []
+            waiters, self._waiters = self._waiters, []
+            self._writing = waiters
+            try:
+                await self._disk.write(self._to_batch(batch))
+            except OSError as error:
+                # Later writes may rest on the lost ones, so they go too.
+                self._unwritten[:0] = batch
+                self.undo(self.durable_version)
+                for waiter in waiters + self._waiters:
+                    if not waiter.done():
+                        waiter.set_exception(
+                            errors.ApiError(500, "InternalError", f"storage failed: {error}")
+                        )
+                self._waiters = []
+            else:
+                self._publish([item[0] for item in batch])
+                for waiter in waiters:
+                    if not waiter.done():
+                        waiter.set_result(None)
+            self._writing = None
+
+    def _restore(self, resource: str, key: str, stored: Stored | None) -> None:
+        if stored is None:
+            del self.objects[resource][key]
+        else:
+            self.objects[resource][key] = stored
+        self._observer(resource, key, stored, "", "")
+
+    def _to_batch(self, unwritten: list[_Unwritten]) -> Batch:
+        last = {row_id: change for change, _, row_id, _, _ in unwritten}
+        rows: list[Row] = [
+            (row, change.resource, change.data) for row, change in last.items() if not change.deleted
+        ]
+        removed = [row for row, change in last.items() if change.deleted]
+        history = [_history_line(item[0], item[3], item[4]) for item in unwritten] if self._history else []
+        return Batch(unwritten[-1][0].version, rows, removed, history)
+
+    def _publish(self, changes: list[Change]) -> None:
+        # Trimmed before the batch goes in, so that a reader that has kept up never misses it.
+        if (excess := len(self._log) - self._window) > self._window // 16:
+            del self._log[:excess]
+            self.oldest_version += excess
+        self._log += changes
+        self.durable_version = changes[-1].version
+        self.last_durable.update({change.resource: change.version for change in changes})
+        self.published.notify()
+
+
+def _history_line(change: Change, verb: str, origin: Origin) -> bytes:
+    line: dict[str, Any] = {
+        "version": change.version,
+        "time": origin.time_s,
+        "txn": change.transaction,
+        "writer": origin.writer,
+        "verb": verb,
+        "resource": change.resource,
+        "key": change.key,
+        "deleted": change.deleted,
+        "object": msgspec.Raw(change.data),
+    }
+    if origin.plan is not None:
+        line["plan"] = {"entry": origin.plan[0], "snapshotVersion": origin.plan[1]}
+    return _encode(line)

@@ -1,0 +1,47 @@
+"""Answers to the Watch RPC. A watcher brings its own version, so nothing is kept for it."""
+
+from apiserver_stub.storage.store import Change, Store
+from muster_core.model.resources import PODS, shard_of
+from muster_core.rpc.generated.apiserver_pb2 import Changes, WatchRequest
+
+
+class Watches:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # The queue and the schedulers mostly ask for the same changes, one right after another.
+        self._last: tuple[object, Changes] = (None, Changes())
+
+    async def answer(self, request: WatchRequest, wanted: set[str]) -> Changes:
+        """Waits until one of the `wanted` resources has changed. The answer may be shared."""
+        version, shard, shards = request.after_version, request.selection.shard, request.selection.shards
+        found: list[Change] = []
+        while not found:
+            if not (changes := self._store.changes_after(version)):
+                await self._store.published.wait()
+                continue
+            version = changes[-1].version
+            found = [change for change in changes if change.resource in wanted]
+            if shards:
+                found = [
+                    change
+                    for change in found
+                    if (shard_of(change.node, shards) == shard if change.node else change.resource != PODS)
+                ]
+        if request.latest_only:
+            last = {(change.resource, change.key): change for change in found}
+            return _page(sorted(last.values(), key=lambda change: change.version), version, False, False)
+        if self._last[0] != (asked := (version, request.brief, found)):
+            self._last = (asked, _page(found, version, request.brief, True))
+        return self._last[1]
+
+
+def _page(changes: list[Change], version: int, brief: bool, with_progress: bool) -> Changes:
+    return Changes(
+        resources=[change.resource for change in changes],
+        keys=[change.key for change in changes],
+        objects=[b"" if brief and change.binding else change.data for change in changes],
+        deleted=[change.deleted for change in changes],
+        progress=[change.progress for change in changes] if with_progress else (),
+        version=version,
+        relevant_version=changes[-1].version,
+    )

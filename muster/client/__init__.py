@@ -1,0 +1,1 @@
+"""Talking to a cluster from outside: objects, manifests, explanations and metrics."""

@@ -1,0 +1,45 @@
+"""The interface of a controller: synchronous, level-triggered, and told the time."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from muster.controllers.view import View
+from muster_core.config import ClusterConfig
+from muster_core.rpc.generated.apiserver_pb2 import Operation, Refusal
+from muster_core.rpc.informer import Change
+from muster_core.rpc.timers import Timers
+
+
+class Controller(ABC):
+    """Marks keys as it observes changes, then says for each marked key which writes are missing."""
+
+    watches: ClassVar[tuple[str, ...]]  # resources
+
+    def __init__(self, view: View, config: ClusterConfig) -> None:
+        self.view = view
+        self.config = config
+        self.marked: dict[str, None] = {}
+        self.timers = Timers()
+
+    def mark(self, key: str) -> None:
+        self.marked[key] = None
+
+    def mark_at(self, key: str, time_s: float) -> None:
+        """Marks the key at that time at the latest. An earlier request wins, so ask again each reconcile."""
+        self.timers.set_earliest(key, time_s)
+
+    @abstractmethod
+    def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
+        """The view already holds the whole batch. Every pod change comes through here: leave early."""
+
+    @abstractmethod
+    def reconcile(self, key: str, now_s: float) -> list[Operation]:
+        """All the writes that the key still needs, in order.
+
+        The view lags behind writes, so each must be safe to repeat: fixed names, uid preconditions.
+        One that was asked for last time is not sent twice, and one that is no longer asked for is
+        withdrawn. While any are asked for, the key is reconciled again, with a growing delay.
+        """
+
+    def refused(self, key: str, operation: Operation, refusal: Refusal) -> None:  # noqa: B027
+        """Told when the API server turns down one of the key's writes for good."""

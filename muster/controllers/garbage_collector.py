@@ -1,0 +1,147 @@
+"""Deletes objects whose owners are gone, and carries out foreground and orphaning deletions.
+
+The view comes from one ordered log, so an owner that it lacks while showing a dependent is truly gone.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+
+from muster.controllers.controller import Controller
+from muster.controllers.view import View
+from muster_core.config import ClusterConfig
+from muster_core.model import resources
+from muster_core.model.resources import BY_KIND, RESOURCES, Manifest
+from muster_core.rpc import operations
+from muster_core.rpc.generated.apiserver_pb2 import Operation
+from muster_core.rpc.informer import Change
+
+ORPHAN = "orphan"
+FOREGROUND = "foregroundDeletion"
+
+
+class _Metadata(msgspec.Struct, gc=False):
+    uid: str
+    resourceVersion: str
+    namespace: str = ""
+    deletionTimestamp: str = ""
+    finalizers: list[str] = []
+    ownerReferences: list[Manifest] = []
+
+    def waits_for(self, finalizer: str) -> bool:
+        return bool(self.deletionTimestamp) and finalizer in self.finalizers
+
+
+class _Object(msgspec.Struct, gc=False):
+    metadata: _Metadata
+
+
+class _Link(NamedTuple):
+    owner: str  # "<resource>/<key>", as are the keys of this controller
+    uid: str
+    blocks: bool
+
+
+_decode = msgspec.json.Decoder(_Object).decode
+
+
+class GarbageCollector(Controller):
+    watches = tuple(resource for resource in RESOURCES if resource != resources.EVENTS)
+
+    def __init__(self, view: View, config: ClusterConfig) -> None:
+        super().__init__(view, config)
+        self._links: dict[str, list[_Link]] = {}  # by dependent
+        self._dependents: dict[str, dict[str, dict[str, bool]]] = {}  # owner, its uid, dependent: blocks
+
+    def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
+        for _, key, data, deleted in changes:
+            name = f"{resource}/{key}"
+            if name in self._links or b'"ownerReferences"' in data:
+                self._relink(name, [] if deleted else _links(_decode(data).metadata))
+            if name in self._dependents:
+                metadata = _decode(data).metadata
+                for uid, dependents in self._dependents[name].items():
+                    if deleted or metadata.deletionTimestamp or uid != metadata.uid:
+                        self.marked.update(dict.fromkeys(dependents))
+            if not deleted and b'"deletionTimestamp"' in data and b'"finalizers"' in data:
+                self.mark(name)
+
+    def _relink(self, name: str, links: list[_Link]) -> None:
+        old = self._links.get(name, [])
+        if links == old:
+            return
+        for link in old:
+            by_uid = self._dependents.get(link.owner, {})
+            by_uid.get(link.uid, {}).pop(name, None)
+            if not by_uid.get(link.uid):
+                by_uid.pop(link.uid, None)
+            if not by_uid:
+                self._dependents.pop(link.owner, None)
+            self.mark(link.owner)
+        for link in links:
+            self._dependents.setdefault(link.owner, {}).setdefault(link.uid, {})[name] = link.blocks
+        if links:
+            self._links[name] = links
+        else:
+            del self._links[name]
+        self.mark(name)
+
+    def reconcile(self, key: str, now_s: float) -> list[Operation]:
+        metadata = self._metadata(key)
+        if metadata is None:
+            return []
+        resource, _, object_key = key.partition("/")
+        kept, doomed = self._sort_owners(metadata)
+        if doomed and not kept and not metadata.deletionTimestamp:
+            return [operations.delete(resource, object_key, metadata.uid)]
+        changes: Manifest = {}
+        if len(kept) + doomed < len(metadata.ownerReferences) or (kept and doomed):
+            changes["ownerReferences"] = kept or None
+        dependents = self._dependents.get(key, {}).get(metadata.uid, {})
+        done = [
+            finalizer
+            for finalizer in (ORPHAN, FOREGROUND)
+            if metadata.waits_for(finalizer)
+            and not (dependents if finalizer == ORPHAN else any(dependents.values()))
+        ]
+        if done:
+            changes["finalizers"] = [item for item in metadata.finalizers if item not in done] or None
+        if not changes:
+            return []
+        changes["resourceVersion"] = metadata.resourceVersion
+        return [operations.patch(resource, object_key, {"metadata": changes}, metadata.uid)]
+
+    def _sort_owners(self, metadata: _Metadata) -> tuple[list[Manifest], int]:
+        """The references that still hold, and how many owners want the object gone. The rest orphan it."""
+        kept, doomed = [], 0
+        for reference in metadata.ownerReferences:
+            name = _owner_name(metadata, reference)
+            owner = self._metadata(name) if name else None
+            if name and (owner is None or owner.uid != reference["uid"] or owner.waits_for(FOREGROUND)):
+                doomed += 1
+            elif owner is None or not owner.waits_for(ORPHAN):
+                kept.append(reference)
+        return kept, doomed
+
+    def _metadata(self, name: str) -> _Metadata | None:
+        resource, _, key = name.partition("/")
+        data = self.view.objects[resource].get(key)
+        return None if data is None else _decode(data).metadata
+
+
+def _links(metadata: _Metadata) -> list[_Link]:
+    return [
+        _Link(name, reference["uid"], bool(reference.get("blockOwnerDeletion")))
+        for reference in metadata.ownerReferences
+        if (name := _owner_name(metadata, reference))
+    ]
+
+
+def _owner_name(dependent: _Metadata, reference: Manifest) -> str:
+    """Empty for an owner that cannot be looked up, such as a ReplicaSet. It is taken to exist."""
+    resource = BY_KIND.get((reference["apiVersion"], reference["kind"]))
+    if resource is None or resource.name == resources.EVENTS:
+        return ""
+    if not resource.namespaced:
+        return f"{resource.name}/{reference['name']}"
+    return dependent.namespace and f"{resource.name}/{dependent.namespace}/{reference['name']}"

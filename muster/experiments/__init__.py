@@ -1,0 +1,1 @@
+"""Scenarios, load, traces and upstream's benchmarks, with their results and reports."""

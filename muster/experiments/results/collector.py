@@ -1,0 +1,273 @@
+"""Follows a cluster's writes, as they happen or from a history, and keeps one record for each job."""
+
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from muster.experiments.load.glance import glance
+from muster.experiments.load.job import Submission
+from muster.experiments.results.usage import Usage
+from muster_core.model import resources
+from muster_core.model.group import group_name, kueue_group
+from muster_core.model.pod import Pod, decode_pod
+from muster_core.model.state import GROUP_RESOURCES, ClusterState
+
+PREEMPTION = "PreemptionByScheduler"
+UNCLASSED = "other"
+
+_FOLLOWED = (resources.NODES, resources.WORKLOADS, *GROUP_RESOURCES)
+_TOLERANCE_S = 1e-3
+
+
+@dataclass(slots=True)
+class JobRecord:
+    """A group or a lone pod, over all its attempts. Times count from the start of the run."""
+
+    name: str
+    job_class: str
+    arrival_s: float
+    size: int = 0
+    priority: int = 0
+    amount: int = 0  # of the measured resource, by all pods together
+    start_s: float | None = None  # when it first reached its minimum
+    end_s: float | None = None
+    outcome: str = "waiting"  # running, succeeded, failed, evicted or deleted
+    resubmits: int = 0
+    evicted_pods: int = 0
+    victims: int = 0  # pods that were evicted for it
+    lost: float = 0.0  # resource-seconds of pods that did not finish
+    domains: tuple[int, ...] = ()  # that its first start used: of each topology level, then nodes
+    runs: list[list[float]] = field(default_factory=list)  # start, and end unless it still runs
+
+    @property
+    def wait_s(self) -> float | None:
+        return None if self.start_s is None else self.start_s - self.arrival_s
+
+
+class _Attempt:
+    __slots__ = ("key", "live", "minimum", "nodes", "outcome", "record", "started", "submission")
+
+    def __init__(self, key: str, record: JobRecord, submission: Submission | None) -> None:
+        self.key = key
+        self.record = record
+        self.submission = submission
+        self.minimum = submission.job.gang.minimum if submission else 0
+        self.live = submission.job.gang.size if submission else 0  # pods that have not ended
+        self.nodes: list[str] = []  # until it starts
+        self.started = False
+        self.outcome = "succeeded"
+
+
+class _Pod:
+    __slots__ = ("amount", "attempt", "bound_s", "due_s", "ended", "node", "nominated", "preempting_s")
+
+    def __init__(self, attempt: _Attempt | None, amount: int, due_s: float) -> None:
+        self.attempt = attempt  # None for one that was on its node from the beginning
+        self.amount = amount
+        self.due_s = due_s
+        self.node = self.nominated = ""  # where it holds room, and where room is held for it
+        self.bound_s = 0.0
+        self.preempting_s: float | None = None
+        self.ended = False
+
+
+class Collector:
+    def __init__(self, resource: str, levels: Sequence[str]) -> None:
+        self.resource = resource
+        self.levels = levels
+        self.usage = Usage()
+        self.jobs: list[JobRecord] = []
+        self.pod_waits: defaultdict[tuple[str, int], array[float]] = defaultdict(
+            lambda: array("d")
+        )  # by class and job size
+        self.pods = 0  # that asked for a node
+        self.evictions: Counter[str] = Counter()  # by cause
+        self.lost = 0.0
+        self.submitting_s = 0.0  # pod-seconds from intended arrival to creation
+        self.preempting_s = 0.0  # pod-seconds of waiting for victims
+        self.last_bind_s = 0.0
+        self.at_last_arrival = (0.0, 0.0)  # the integrals of use and of capacity
+        self._state = ClusterState()
+        self._pods: dict[str, _Pod] = {}
+        self._attempts: dict[str, _Attempt] = {}
+        self._may_resubmit: dict[str, JobRecord] = {}
+        self._unclaimed_victims = 0
+
+    def expect(self, submission: Submission) -> None:
+        """Call before its first pod is observed."""
+        job, gang = submission.job, submission.job.gang
+        if (record := self._may_resubmit.get(gang.name) if submission.number else None) is None:
+            record = JobRecord(job.name, job.job_class, job.at_s, gang.size)
+            self.jobs.append(record)
+        if job.resubmits:
+            self._may_resubmit[gang.name] = record
+        record.resubmits = submission.number
+        key = f"default/{submission.name}"
+        self._attempts[key] = _Attempt(key, record, submission)
+
+    def observe(
+        self, time_s: float, resource: str, key: str, data: bytes, deleted: bool, progress: str = ""
+    ) -> None:
+        if time_s > self.usage.time_s:
+            self.usage.advance(time_s)
+        if resource == resources.PODS:
+            self._observe_pod(self.usage.time_s, key, data, deleted, progress)
+        elif resource in _FOLLOWED and not (
+            resource == resources.POD_GROUPS and not deleted and key in self._attempts
+        ):
+            self._state.set_object(resource, key, None if deleted else msgspec.json.decode(data))
+            if resource == resources.NODES:
+                capacity = 0 if deleted else self._state.nodes[key].allocatable.get(self.resource, 0)
+                self.usage.set_capacity(key, capacity)
+
+    def close(self, time_s: float) -> None:
+        self.usage.advance(time_s)
+        for pod in self._pods.values():
+            self._nominate(pod, "", b"", time_s)
+        self.jobs.sort(key=lambda job: job.arrival_s)
+
+    def _observe_pod(self, time_s: float, key: str, data: bytes, deleted: bool, progress: str) -> None:
+        pod = self._pods.get(key)
+        if pod is None:
+            new = decode_pod(data)
+            pod = self._pods[key] = self._meet(new, time_s)
+            node, phase, nominated, terminating = new.node, new.phase, new.nominated_node, bool(new.deletion)
+        else:
+            node, phase, nominated, terminating = glance(data, progress)
+        finished = phase in ("Succeeded", "Failed")
+        if not pod.ended:
+            ending = deleted or terminating or finished
+            if nominated or pod.nominated:
+                self._nominate(pod, "" if node or ending else nominated, data, time_s)
+            if node and not pod.node:
+                self._bind(pod, node, data, time_s)
+            if ending:
+                self._end(pod, phase, data, time_s)
+        if pod.node and (deleted or finished):
+            self.usage.change(pod.node, -pod.amount)
+            pod.node = ""
+        if deleted:
+            del self._pods[key]
+
+    def _meet(self, pod: Pod, time_s: float) -> _Pod:
+        amount = pod.shape.requests.get(self.resource, 0)
+        if not pod.waiting:
+            return _Pod(None, amount, time_s)
+        self.pods += 1
+        self.usage.waiting += 1
+        prefix, _, index = pod.key.rpartition("-")
+        attempt, due_s = self._attempts.get(prefix), time_s
+        if attempt and (sent := attempt.submission) and index.isdigit() and int(index) < attempt.record.size:
+            due_s = min(sent.at_s + int(index) * sent.job.member_gap_s, time_s)
+            self.submitting_s += time_s - due_s
+            if not sent.number:
+                attempt.record.amount += amount
+        else:
+            attempt = self._unannounced(pod, time_s)
+            attempt.live += 1
+            if not attempt.started:
+                attempt.record.size += 1
+                attempt.record.amount += amount
+        attempt.record.priority = pod.shape.priority
+        if attempt.record.outcome != "running":
+            attempt.record.outcome, attempt.record.end_s = "waiting", None
+        if attempt.record.start_s is None:
+            self.at_last_arrival = self.usage.used_s, self.usage.capacity_s
+        return _Pod(attempt, amount, due_s)
+
+    def _unannounced(self, pod: Pod, time_s: float) -> _Attempt:
+        """For a pod from a manifest or a controller."""
+        key = pod.group or f"{resources.PODS}/{pod.key}"
+        if (attempt := self._attempts.get(key)) is None:
+            name = group_name(key) if pod.group else pod.name
+            namespace = pod.key.partition("/")[0]
+            record = JobRecord(name if namespace == "default" else f"{namespace}/{name}", UNCLASSED, time_s)
+            self.jobs.append(record)
+            attempt = self._attempts[key] = _Attempt(key, record, None)
+        return attempt
+
+    def _nominate(self, pod: _Pod, node: str, data: bytes, time_s: float) -> None:
+        if pod.nominated:
+            self.usage.change(pod.nominated, wanted=-pod.amount)
+        if pod.preempting_s is not None:
+            self.preempting_s += time_s - pod.preempting_s
+        pod.nominated, pod.preempting_s = node, None
+        if node:
+            self.usage.change(node, wanted=pod.amount)
+            if not decode_pod(data).hold().reservation:
+                pod.preempting_s = time_s
+                # In the log, a plan's nominations follow its evictions directly.
+                if pod.attempt is not None:
+                    pod.attempt.record.victims += self._unclaimed_victims
+                self._unclaimed_victims = 0
+
+    def _bind(self, pod: _Pod, node: str, data: bytes, time_s: float) -> None:
+        pod.node, pod.bound_s = node, time_s
+        self.usage.change(node, pod.amount)
+        if (attempt := pod.attempt) is None:
+            return
+        record = attempt.record
+        self.usage.waiting -= 1
+        self.last_bind_s = time_s
+        self.pod_waits[record.job_class, record.size].append(time_s - pod.due_s)
+        if attempt.started:
+            return
+        attempt.nodes.append(node)
+        if len(attempt.nodes) >= (attempt.minimum or self._minimum(decode_pod(data))):
+            attempt.started, record.outcome, record.end_s = True, "running", None
+            record.runs.append([time_s])
+            if record.start_s is None:
+                record.start_s, record.domains = time_s, self._domains(attempt.nodes)
+            attempt.nodes = []
+
+    def _minimum(self, pod: Pod) -> int:
+        group = pod.group and (self._state.group(pod.group) or kueue_group(pod.group, pod.annotations))
+        return group.min_count if group else 1
+
+    def _domains(self, names: list[str]) -> tuple[int, ...]:
+        distinct = set(names)
+        labels = [node.labels for name in distinct if (node := self._state.nodes.get(name))]
+        return (*(len({one[key] for one in labels if key in one}) for key in self.levels), len(distinct))
+
+    def _end(self, pod: _Pod, phase: str, data: bytes, time_s: float) -> None:
+        pod.ended, attempt = True, pod.attempt
+        ran_s = time_s - pod.bound_s if pod.node else 0.0
+        run_s = attempt.submission.job.gang.run_for if attempt and attempt.submission else None
+        disruption = decode_pod(data).condition("DisruptionTarget") if b"DisruptionTarget" in data else None
+        # Without kubelets a pod that has had its time is deleted, and never says that it succeeded.
+        had_its_time = pod.node and run_s is not None and ran_s >= run_s - _TOLERANCE_S
+        if disruption and pod.node and phase != "Succeeded":
+            outcome, cause = "evicted", str(disruption.get("reason"))
+            self.evictions[cause] += 1
+            self._unclaimed_victims += cause == PREEMPTION
+        elif phase == "Failed":
+            outcome = "failed"
+        else:
+            outcome = "succeeded" if phase == "Succeeded" or had_its_time else "deleted"
+        given_up = outcome == "deleted" and attempt is not None and attempt.outcome in ("evicted", "failed")
+        lost = pod.amount * ran_s if outcome in ("evicted", "failed") or given_up else 0.0
+        self.lost += lost
+        if attempt is None:
+            return
+        self.usage.waiting -= not pod.node
+        if pod.node and not attempt.started and outcome != "succeeded":
+            attempt.nodes.remove(pod.node)
+        attempt.record.lost += lost
+        attempt.record.evicted_pods += outcome == "evicted"
+        if attempt.outcome == "succeeded":
+            attempt.outcome = outcome
+        attempt.live -= 1
+        if not attempt.live:
+            self._end_attempt(attempt, time_s)
+
+    def _end_attempt(self, attempt: _Attempt, time_s: float) -> None:
+        record, sent = attempt.record, attempt.submission
+        del self._attempts[attempt.key]
+        if attempt.started:
+            next(run for run in record.runs if len(run) == 1).append(time_s)
+        record.outcome, record.end_s = attempt.outcome, time_s
+        if sent is not None and attempt.outcome == "succeeded":
+            self._may_resubmit.pop(sent.job.gang.name, None)

@@ -1,0 +1,92 @@
+"""How much of one resource is in use, held and stranded, and how many pods wait, over time."""
+
+from typing import NamedTuple
+
+_MAX_BUCKETS = 800
+_FIRST_WIDTH_S = 0.01
+
+
+class Levels(NamedTuple):
+    capacity: float = 0.0
+    used: float = 0.0
+    stranded: float = 0.0  # free, on nodes that are partly in use
+    held: float = 0.0  # free, but kept for a nominated pod
+    waiting: float = 0.0  # pods
+
+
+class Series(NamedTuple):
+    """Means over equal steps of time, from time 0."""
+
+    step_s: float
+    levels: list[Levels]
+
+
+class Usage:
+    """Memory does not grow with time: when the buckets run out, neighbours are joined."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[str, list[int]] = {}  # capacity, used, wanted by nominated pods
+        self._capacity = self._used = self._stranded = self._held = 0
+        self.waiting = 0
+        self.time_s = 0.0
+        self._width_s = _FIRST_WIDTH_S
+        self._buckets: list[list[float]] = []
+        self.used_s = self.capacity_s = 0.0  # integrals so far
+
+    def set_capacity(self, node: str, capacity: int) -> None:
+        self.change(node, capacity=capacity - self._nodes.get(node, (0,))[0])
+
+    def change(self, node: str, used: int = 0, wanted: int = 0, capacity: int = 0) -> None:
+        room = self._nodes.get(node) or self._nodes.setdefault(node, [0, 0, 0])
+        self._count(room, -1)
+        room[0] += capacity
+        room[1] += used
+        room[2] += wanted
+        self._count(room, 1)
+
+    def _count(self, room: list[int], sign: int) -> None:
+        capacity, used, wanted = room
+        self._capacity += sign * capacity
+        if used >= capacity:
+            self._used += sign * capacity
+            return
+        if used:
+            self._used += sign * used
+            self._stranded += sign * (capacity - used)
+        if wanted:
+            self._held += sign * min(wanted, capacity - used)
+
+    def advance(self, time_s: float) -> None:
+        if time_s <= self.time_s:
+            return
+        while time_s > self._width_s * _MAX_BUCKETS:
+            self._widen()
+        levels = (self._capacity, self._used, self._stranded, self._held, self.waiting)
+        width_s, buckets = self._width_s, self._buckets
+        for index in range(int(self.time_s / width_s), int(time_s / width_s) + 1):
+            span_s = min(time_s, (index + 1) * width_s) - max(self.time_s, index * width_s)
+            if span_s > 0:
+                buckets += ([0.0] * len(levels) for _ in range(index + 1 - len(buckets)))
+                buckets[index] = [
+                    area + level * span_s for area, level in zip(buckets[index], levels, strict=True)
+                ]
+        self.used_s += self._used * (time_s - self.time_s)
+        self.capacity_s += self._capacity * (time_s - self.time_s)
+        self.time_s = time_s
+
+    def _widen(self) -> None:
+        pairs = (self._buckets[index : index + 2] for index in range(0, len(self._buckets), 2))
+        self._buckets = [list(map(sum, zip(*pair, strict=True))) for pair in pairs]
+        self._width_s *= 2
+
+    def integrals(self) -> Levels:
+        return Levels(*map(sum, zip(*self._buckets, strict=True)))
+
+    def series(self) -> Series:
+        spans_s = (min(self._width_s, self.time_s - i * self._width_s) for i in range(len(self._buckets)))
+        means = (
+            Levels(*(area / span_s for area in bucket))
+            for bucket, span_s in zip(self._buckets, spans_s, strict=True)
+            if span_s > 1e-9
+        )
+        return Series(self._width_s, list(means))

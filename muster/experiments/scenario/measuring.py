@@ -1,0 +1,56 @@
+"""A scenario's figures, from its history."""
+
+from typing import Any
+
+from muster.checker.history import Write, parse_history
+from muster.experiments.results.collector import Collector
+from muster.experiments.results.summary import Run, summarise
+from muster.experiments.scenario.format import Scenario
+from muster.experiments.scenario.runner import Result
+from muster.inputs.documents import to_plain
+from muster_core.model import resources
+from muster_core.model.pod import decode_pod
+from muster_core.model.quantity import measured_resource
+
+
+def measure(scenario: Scenario, result: Result) -> Run:
+    writes = [record for record in parse_history(result.history) if isinstance(record, Write)]
+    requested = (
+        name
+        for write in writes
+        if write.verb == "create" and write.resource == resources.PODS
+        for name in decode_pod(bytes(write.object)).shape.requests
+    )
+    collector = Collector(measured_resource(requested), scenario.cluster.topology.levels)
+    for submission in result.submissions:
+        collector.expect(submission)
+    for write in writes:
+        time_s = write.time - result.start_s
+        collector.observe(time_s, write.resource, write.key, bytes(write.object), write.deleted)
+    collector.close(result.ending.time - result.start_s)
+    return Run(
+        name=scenario.name,
+        virtual=result.header.seed is not None,
+        seed=result.seed,
+        settings=to_plain(scenario),
+        results=summarise(collector, result.metrics),
+        jobs=collector.jobs,
+        levels=collector.levels,
+        series=collector.usage.series(),
+        checker=result.verdict.to_plain(),
+        faults=_faults(result),
+        notes=[*result.notes, result.why_waiting] if result.why_waiting else result.notes,
+        unmet=result.unmet,
+    )
+
+
+def _faults(result: Result) -> list[dict[str, Any]]:
+    return [
+        {
+            "kind": mark.kind,
+            "target": mark.target,
+            "at_s": round(mark.time - result.start_s, 3),
+            "until_s": None if mark.until is None else round(mark.until - result.start_s, 3),
+        }
+        for mark in result.marks
+    ]

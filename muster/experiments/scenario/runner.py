@@ -1,0 +1,141 @@
+"""Runs a scenario in virtual time or on real processes, and has the checker judge its history."""
+
+import asyncio
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from apiserver_stub.storage.disk import read_history
+from muster.checker import Verdict, check
+from muster.checker.history import Ending, FaultMark, Header, history_lines, parse_history
+from muster.client import metrics
+from muster.experiments.load.job import Submission
+from muster.experiments.scenario import outside_scheduler
+from muster.experiments.scenario.format import Scenario
+from muster.experiments.scenario.player import Player
+from muster.faults.table import FileFaultTable
+from muster.runtime import launcher
+from muster.runtime.errors import ClusterFailed
+from muster.runtime.simulation import Simulation, without_heartbeats
+from muster_core.config import ClusterConfig
+from muster_core.model.errors import BadInput
+from muster_core.rpc.transport import component_names
+from muster_core.rpc.virtual_loop import run_virtual
+
+
+@dataclass(frozen=True)
+class Result:
+    header: Header
+    start_s: float  # Unix time of the scenario's time 0
+    ending: Ending
+    history: list[bytes]  # the lines of the history file
+    verdict: Verdict
+    marks: list[FaultMark]  # the faults that struck
+    pods: dict[str, int]  # at the end, by state
+    why_waiting: str  # empty if no pod waits at the end
+    unmet: list[str]  # expectations
+    refusals: list[str]  # of the scenario's own writes
+    notes: list[str]
+    interrupted: bool
+    seed: int  # of the load, also when time was real
+    submissions: list[Submission]
+    metrics: str  # the Prometheus page at the end
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict.ok and not self.unmet
+
+
+class Controls:
+    """How a caller follows a run, and ends it early."""
+
+    def __init__(self, *, measure: bool = False) -> None:
+        self.measure = measure  # whether to fetch the components' metrics at the end
+        self.interrupt = asyncio.Event()
+        self.player: Player | None = None
+
+
+def simulate(scenario: Scenario, seed: int | None = None) -> Result:
+    """The same scenario and seed give the same history. An exception in a component is raised here."""
+    return run_virtual(run_simulated(scenario, seed))
+
+
+async def run_simulated(
+    scenario: Scenario, seed: int | None = None, controls: Controls | None = None
+) -> Result:
+    controls = controls or Controls()
+    seed = scenario.seed if seed is None else seed
+    config = _with_history(scenario.cluster)
+    if not any(step.fault for step in scenario.timeline):
+        config = without_heartbeats(config)
+    async with Simulation(config, seed) as sim:
+        controls.player = player = Player(sim, sim.fault_table, scenario, seed)
+        ending = await player.play(controls.interrupt)
+        page = await metrics.scrape(sim.client, component_names(config)) if controls.measure else b""
+    header = Header(config=config, name=scenario.name, seed=seed)
+    return _judge(header, player, ending, sim.disk.history, page, controls)
+
+
+async def run_real(
+    scenario: Scenario,
+    seed: int | None = None,
+    controls: Controls | None = None,
+    *,
+    state_dir: Path | None = None,
+    scheduler_command: list[str] | None = None,
+) -> Result:
+    """On a cluster of its own. The seed covers only the scenario's side: real processes race."""
+    controls = controls or Controls()
+    config = _with_history(scenario.cluster)
+    if state_dir is not None and launcher.StateDir(state_dir).database.exists():
+        raise BadInput(f"--state {state_dir}: holds another cluster's data, and a scenario starts from none")
+    async with launcher.launch(config, state_dir) as cluster:
+        table = FileFaultTable(cluster.state.path)
+        controls.player = player = Player(cluster, table, scenario, scenario.seed if seed is None else seed)
+        with ExitStack() as stack:
+            log, outsider = cluster.state.log("outside-scheduler"), None
+            if scheduler_command:
+                outsider = stack.enter_context(
+                    outside_scheduler.running(scheduler_command, cluster.kubeconfig, log)
+                )
+            ending = await player.play(controls.interrupt)
+            if outsider is not None and outsider.poll() is not None and not controls.interrupt.is_set():
+                last_words = log.read_text(errors="replace").strip().rpartition("\n")[2][-300:]
+                raise ClusterFailed(
+                    f"the scheduler command ended early, with status {outsider.returncode}: {last_words}"
+                )
+        page = await metrics.scrape(cluster.client, component_names(config)) if controls.measure else b""
+        writes = list(read_history(cluster.state.database))
+    return _judge(Header(config=config, name=scenario.name), player, ending, writes, page, controls)
+
+
+def _with_history(config: ClusterConfig) -> ClusterConfig:
+    return replace(config, api_server=replace(config.api_server, history=True))
+
+
+def _judge(
+    header: Header, player: Player, ending: Ending, writes: list[bytes], page: bytes, controls: Controls
+) -> Result:
+    # The history starts with the cluster, so a write's version is its line number.
+    writes = writes[: player.last_version]
+    marks = sorted(player.injector.marks, key=lambda mark: mark.time)
+    lines = list(history_lines(header, marks, player.recorder.acks, writes, ending))
+    return Result(
+        header=header,
+        start_s=player.start_s,
+        ending=ending,
+        history=lines,
+        verdict=check(parse_history(lines)),
+        marks=marks,
+        pods=player.observer.counts(),
+        why_waiting=player.observer.why_waiting(),
+        unmet=player.unmet,
+        refusals=player.refusals,
+        notes=player.notes,
+        interrupted=controls.interrupt.is_set(),
+        seed=player.seed,
+        submissions=player.submissions,
+        metrics=page.decode(),
+    )

@@ -1,0 +1,1 @@
+"""Users' files: YAML and JSON documents, and cluster.yaml."""

@@ -1,0 +1,217 @@
+"""Loads and checks cluster.yaml, and turns its node pools into Node manifests."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from muster.inputs.documents import brief, convert, load_document, nearest, source_name
+from muster_core.config import ClusterConfig, NodePool
+from muster_core.model.admission.meta import label_value, qualified_name
+from muster_core.model.errors import BadInput
+from muster_core.model.node import HOSTNAME, ZONE
+from muster_core.model.quantity import parse_quantity
+from muster_core.model.resources import Manifest
+
+BLOCK = "cortex/topology-block"
+RACK = "cortex/topology-rack"
+POOL = "muster/pool"
+MAX_NODES = 100_000
+
+DEFAULT_RESOURCES = {"cpu": "32", "memory": "256Gi", "pods": "110"}
+BUILT_IN_POOLS = [
+    NodePool(
+        name="gpu",
+        count=16,
+        resources={"cpu": 96, "memory": "1Ti", "nvidia.com/gpu": 8},
+        zones=["zone-a", "zone-b"],
+        nodes_per_rack=4,
+        racks_per_block=2,
+    ),
+    NodePool(name="cpu", count=4, zones=["zone-a", "zone-b"], nodes_per_rack=2),
+]
+
+_POOL_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?")
+_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+_TAINT_KEYS = ("key", "value", "effect")
+
+
+def load_config(path: str | Path | None) -> ClusterConfig:
+    """The settings of a file, or the defaults for None."""
+    if path is None:
+        return ClusterConfig()
+    return parse_config(load_document(path), source_name(path), Path(path).parent)
+
+
+def parse_config(data: Any, source: str, directory: Path = Path()) -> ClusterConfig:
+    if isinstance(data, dict) and (other := _other_kind_of_file(data)):
+        raise BadInput(f"{source}: is no cluster.yaml but {other}")
+    return resolve_config(convert(data, ClusterConfig, source), source, directory)
+
+
+def _other_kind_of_file(data: dict[str, Any]) -> str:
+    if data.get("kind") == "KubeSchedulerConfiguration":
+        return "a KubeSchedulerConfiguration, whose path goes into scheduling.configuration"
+    if "apiVersion" in data:
+        return "a manifest, which `muster apply` takes"
+    return "a scenario, which `muster run` takes" if data.keys() & {"cluster", "gangs", "jobs"} else ""
+
+
+def resolve_config(config: ClusterConfig, source: str, directory: Path = Path()) -> ClusterConfig:
+    """Checks what types cannot, and loads `scheduling.configuration` from its path under `directory`."""
+    try:
+        _check(config)
+        configuration = config.scheduling.configuration
+        if isinstance(configuration, str):
+            configuration = _load_scheduler_configuration(directory / configuration)
+        else:
+            configuration = _anchor_plugin_files(configuration, directory.absolute())
+        config = replace(config, scheduling=replace(config.scheduling, configuration=configuration))
+        if configuration is not None:
+            from scheduler.configuration import load_profiles  # slow to import, and seldom needed
+
+            load_profiles(config)
+    except BadInput as error:
+        raise BadInput(f"{source}: {error}") from None
+    return config
+
+
+def _load_scheduler_configuration(path: Path) -> dict[str, Any]:
+    try:
+        document = load_document(path)
+    except BadInput as error:
+        raise BadInput(f"scheduling.configuration: {error}") from None
+    _require(isinstance(document, dict), "scheduling.configuration", str(path), "must hold a mapping")
+    anchored: dict[str, Any] = _anchor_plugin_files(document, path.absolute().parent)
+    return anchored
+
+
+def _anchor_plugin_files(value: Any, directory: Path) -> Any:
+    """A plugin named "file.py:Class" is found beside the configuration, wherever the scheduler runs."""
+    if isinstance(value, list):
+        return [_anchor_plugin_files(item, directory) for item in value]
+    if not isinstance(value, dict):
+        return value
+    anchored = {
+        key: item if key == "args" else _anchor_plugin_files(item, directory) for key, item in value.items()
+    }
+    if isinstance(name := value.get("name"), str) and ".py:" in name:
+        anchored["name"] = str(directory / name)
+    return anchored
+
+
+def _require(holds: object, field: str, value: object, rule: str) -> None:
+    if not holds:
+        raise BadInput(f"{field}: invalid value {brief(value)}: {rule}")
+
+
+def _check(config: ClusterConfig) -> None:
+    names: set[str] = set()
+    for index, pool in enumerate(config.node_pools or ()):
+        _check_pool(pool, f"nodePools[{index}]")
+        _require(pool.name not in names, f"nodePools[{index}].name", pool.name, "another pool has this name")
+        names.add(pool.name)
+    total = sum(pool.count for pool in config.node_pools or ())
+    _require(total <= MAX_NODES, "nodePools[*].count", total, f"at most {MAX_NODES:,} nodes in all")
+    levels = config.topology.levels
+    for index, level in enumerate(levels):
+        _require(not qualified_name(level), f"topology.levels[{index}]", level, "expected a label key")
+    _require(len(set(levels)) == len(levels), "topology.levels", levels, "a level is listed twice")
+    _require(config.scheduling.names, "scheduling.names", [], "expected at least one scheduler name")
+    queue, lifecycle = config.queue, config.node_lifecycle
+    for field, seconds in (
+        ("queue.initialBackoff", queue.initial_backoff),
+        ("queue.leaseTimeout", queue.lease_timeout),
+        ("scheduling.permitTimeout", config.scheduling.permit_timeout),
+        ("scheduling.partialGangTimeout", config.scheduling.partial_gang_timeout),
+        ("scheduling.preemptionTimeout", config.scheduling.preemption_timeout),
+        ("nodeLifecycle.heartbeatInterval", lifecycle.heartbeat_interval),
+    ):
+        _require(seconds >= 0.001, field, float(seconds), "must be at least 1ms")
+    _require(
+        queue.max_backoff >= queue.initial_backoff,
+        "queue.maxBackoff",
+        float(queue.max_backoff),
+        "must be at least initialBackoff",
+    )
+    _require(
+        lifecycle.grace_period > lifecycle.heartbeat_interval,
+        "nodeLifecycle.gracePeriod",
+        float(lifecycle.grace_period),
+        "must be longer than heartbeatInterval",
+    )
+
+
+def _check_pool(pool: NodePool, at: str) -> None:
+    rule = "expected up to 40 lower-case letters, digits and dashes"
+    _require(_POOL_NAME.fullmatch(pool.name), f"{at}.name", pool.name, rule)
+    for name, quantity in pool.resources.items():
+        _require(not qualified_name(name), f"{at}.resources", name, "expected a resource name")
+        rule = "expected a quantity such as 500m, 2 or 16Gi"
+        _require(is_amount(quantity), f"{at}.resources.{name}", quantity, rule)
+    for key, value in pool.labels.items():
+        _check_label(key, value, f"{at}.labels")
+    for index, zone in enumerate(pool.zones):
+        _require(zone and not label_value(zone), f"{at}.zones[{index}]", zone, "expected a label value")
+    for index, taint in enumerate(pool.taints):
+        field = f"{at}.taints[{index}]"
+        for key in taint:
+            if key not in _TAINT_KEYS:
+                raise BadInput(f"{field}: unknown key {brief(key)}; {nearest(key, _TAINT_KEYS)}")
+        _check_label(taint.get("key", ""), taint.get("value", ""), field)
+        effect = taint.get("effect")
+        _require(effect in _EFFECTS, f"{field}.effect", effect, f"expected one of {', '.join(_EFFECTS)}")
+        earlier = [(one["key"], one["effect"]) for one in pool.taints[:index]]
+        _require((taint["key"], effect) not in earlier, field, taint, "another has this key and effect")
+    needs_racks = pool.nodes_per_rack or not pool.racks_per_block
+    _require(needs_racks, f"{at}.racksPerBlock", pool.racks_per_block, "needs nodesPerRack")
+
+
+def is_amount(quantity: str | float) -> bool:
+    try:
+        return parse_quantity(quantity) >= 0
+    except ValueError:
+        return False
+
+
+def _check_label(key: str, value: str, field: str) -> None:
+    _require(not qualified_name(key), field, key, "expected a key such as example.com/team")
+    _require(not label_value(value), f"{field}.{key}", value, "expected a label value")
+
+
+def node_manifests(config: ClusterConfig) -> list[Manifest]:
+    pools = BUILT_IN_POOLS if config.node_pools is None else config.node_pools
+    return [node for pool in pools for node in _pool_nodes(pool)]
+
+
+def _pool_nodes(pool: NodePool) -> list[Manifest]:
+    """Zones take equal runs of nodes. Racks and blocks never span zones, and their names are unique."""
+    resources = DEFAULT_RESOURCES | {name: str(quantity) for name, quantity in pool.resources.items()}
+    zones = pool.zones or [""]
+    nodes: list[Manifest] = []
+    racks = blocks = 0
+    for position, zone in enumerate(zones):
+        size = pool.count // len(zones) + (position < pool.count % len(zones))
+        for offset in range(size):
+            name = f"{pool.name}-{len(nodes)}"
+            labels = {HOSTNAME: name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+            labels[POOL] = pool.name
+            if zone:
+                labels[ZONE] = zone
+            if pool.racks_per_block:
+                blocks += offset % (pool.nodes_per_rack * pool.racks_per_block) == 0
+                labels[BLOCK] = f"{pool.name}-block-{blocks - 1}"
+            if pool.nodes_per_rack:
+                racks += offset % pool.nodes_per_rack == 0
+                labels[RACK] = f"{pool.name}-rack-{racks - 1}"
+            nodes.append(
+                {
+                    "apiVersion": "v1",
+                    "kind": "Node",
+                    "metadata": {"name": name, "labels": labels | pool.labels},
+                    "spec": {"taints": [dict(taint) for taint in pool.taints]} if pool.taints else {},
+                    "status": {"capacity": dict(resources), "allocatable": dict(resources)},
+                }
+            )
+    return nodes

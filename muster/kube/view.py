@@ -1,0 +1,113 @@
+"""The cluster as its watches have shown it so far, in one ordered log with versions of our own."""
+
+import logging
+from collections import Counter, defaultdict, deque
+from itertools import islice
+
+import msgspec
+
+from muster.kube.reflector import Sighting
+from muster.kube.trimming import trim
+from muster_core.model import errors
+from muster_core.model.pod import Pod, decode_pod
+from muster_core.model.resources import PODS, RESOURCES
+from muster_core.model.state import SCHEDULING_RESOURCES, ClusterState
+from muster_core.rpc.clock import Signal
+from muster_core.rpc.informer import Change
+
+log = logging.getLogger(__name__)
+
+
+class View:
+    def __init__(self, window: int) -> None:
+        """A reader that falls more than `window` changes behind must list again."""
+        self._log: deque[Change] = deque(maxlen=window)
+        self.version = 0
+        self.changed = Signal()
+        self.objects: dict[str, dict[str, bytes]] = {resource: {} for resource in SCHEDULING_RESOURCES}
+        self.api_versions: dict[str, str] = {}  # of the resources that have been listed
+        self.state = ClusterState()
+        self.used: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by node
+        # By "<resource>/<key>": the server's version, and ours of the last change that could spoil a plan.
+        self.resource_versions: dict[str, str] = {}
+        self.changed_at: dict[str, int] = {}
+        self.revision = 0  # the newest resourceVersion of a pod, which is etcd's revision and so only grows
+
+    @property
+    def synced(self) -> bool:
+        return len(self.api_versions) == len(self.objects)
+
+    def changes_after(self, version: int) -> list[Change]:
+        if not 0 <= self.version - version <= len(self._log):
+            raise errors.expired(f"version {version} is too old: list again")
+        return list(islice(reversed(self._log), self.version - version))[::-1]
+
+    def pod(self, key: str, uid: str) -> Pod | None:
+        pod = self.state.pods.get(key)
+        return pod if pod is not None and pod.uid == uid else None
+
+    def replace(self, resource: str, api_version: str, listed: list[Sighting]) -> None:
+        self.api_versions[resource] = api_version
+        present = {one.key for one in listed}
+        for key in [key for key in self.objects[resource] if key not in present]:
+            self._store(resource, key, None)
+        self.update(resource, listed)
+
+    def update(self, resource: str, seen: list[Sighting]) -> None:
+        kind, api_version = RESOURCES[resource], self.api_versions[resource]
+        for key, resource_version, data, deleted in seen:
+            self.resource_versions[f"{resource}/{key}"] = resource_version
+            if resource == PODS:
+                self.revision = max(self.revision, int(resource_version))
+            try:
+                self._store(resource, key, None if deleted else trim(kind, api_version, data))
+            except (ValueError, TypeError, LookupError, AttributeError) as error:
+                # A loose CRD or a newer server may admit it. One such object must not stop all scheduling.
+                log.warning("ignoring %s %s, which Muster cannot read: %r", resource, key, error)
+                self._store(resource, key, None)
+        self.changed.notify()
+
+    def _store(self, resource: str, key: str, data: bytes | None) -> None:
+        name, objects = f"{resource}/{key}", self.objects[resource]
+        old = objects.get(key)
+        if data is None:
+            self.resource_versions.pop(name, None)
+        if data == old:
+            return
+        if resource == PODS:
+            spoils = self._set_pod(key, None if data is None else decode_pod(data))
+        else:
+            spoils = self.state.set_object(resource, key, None if data is None else _checked(data))
+        self.version += 1
+        self._log.append((resource, key, data or objects[key], data is None))
+        if data is None:
+            del objects[key]
+            self.changed_at.pop(name, None)
+        else:
+            objects[key] = data
+            if spoils:
+                self.changed_at[name] = self.version
+
+    def _set_pod(self, key: str, pod: Pod | None) -> bool:
+        old = self.state.set_pod(key, pod)
+        if old is not None and old.holds_room:
+            self.used[old.node].subtract(old.shape.requests)
+            if not self.used[old.node]["pods"]:
+                del self.used[old.node]
+        if pod is not None and pod.holds_room:
+            self.used[pod.node].update(pod.shape.requests)
+        if old is None or pod is None:
+            return False
+        return old.shape is not pod.shape or old.label_key != pod.label_key
+
+
+def _checked(data: bytes) -> dict[str, object]:
+    """Nothing but its CRD, which is the cluster's own, vouches for the numbers of a PodGroup."""
+    manifest: dict[str, object] = msgspec.json.decode(data)
+    msgspec.convert(manifest.get("spec") or {}, _GroupNumbers)
+    return manifest
+
+
+class _GroupNumbers(msgspec.Struct):
+    minMember: int | None = None
+    scheduleTimeoutSeconds: int | None = None

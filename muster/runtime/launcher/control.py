@@ -1,0 +1,145 @@
+"""Starts a cluster's keeper, and stops it."""
+
+import asyncio
+import os
+import signal
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from muster.faults.table import FileFaultTable
+from muster.inputs.documents import to_plain
+from muster.runtime.errors import ClusterFailed
+from muster.runtime.launcher.cluster import Cluster, connect
+from muster.runtime.launcher.orders import Orders, Outcome
+from muster.runtime.launcher.ports import hold_rest_port
+from muster.runtime.launcher.state import StateDir, write_private
+from muster_core.config import ClusterConfig
+from muster_core.model.errors import BadInput
+
+_STOP_PATIENCE_S = 15.0
+
+
+@asynccontextmanager
+async def launch(
+    config: ClusterConfig, state_dir: Path | str | None = None, *, ray_address: str | None = None
+) -> AsyncIterator[Cluster]:
+    """A ready cluster, which ends with the block or with this process.
+
+    Without `state_dir` it uses a temporary one. Raises BadInput or ClusterFailed.
+    """
+    state = StateDir(tempfile.mkdtemp(prefix="muster-") if state_dir is None else state_dir)
+    orders = Orders(to_plain(config), ray_address, temporary=state_dir is None)
+    with _keeper(state, orders) as leash:
+        await _wait_until_ready(state, leash)
+        async with connect(str(state)) as cluster:
+            yield cluster
+
+
+async def start_detached(
+    config: ClusterConfig, state_dir: Path | str, ray_address: str | None = None
+) -> None:
+    """Returns once the cluster is ready. It then runs until `stop`."""
+    state = StateDir(state_dir)
+    with _keeper(state, Orders(to_plain(config), ray_address, temporary=False)) as leash:
+        await _wait_until_ready(state, leash)
+        leash.send(b"\n")
+        leash.close()
+
+
+def stop(state_dir: Path | str) -> bool:
+    """Returns once the cluster's processes are gone; False if it was not running."""
+    state = StateDir(state_dir)
+    if not state.is_locked():
+        return False
+    with suppress(OSError):  # A full disk must not keep a cluster from stopping.
+        state.stop_file.touch()
+    deadline_s = time.monotonic() + _STOP_PATIENCE_S
+    asked: set[psutil.Process] = set()
+    while state.is_locked() or any(map(_is_alive, asked)):
+        with suppress(FileNotFoundError, psutil.NoSuchProcess):
+            for holder in set(state.holders()) - asked:
+                asked.add(holder)
+                holder.send_signal(signal.SIGTERM)
+                holder.send_signal(signal.SIGCONT)
+        if time.monotonic() > deadline_s:
+            raise ClusterFailed(f"the cluster in {state} does not stop; see {state.log('supervisor')}")
+        time.sleep(0.02)
+        asked = set(filter(_is_alive, asked))
+    return True
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@contextmanager
+def _keeper(state: StateDir, orders: Orders) -> Iterator[socket.socket]:
+    """Gives this end of the leash. The keeper stops the cluster when that closes with nothing sent."""
+    leash, other_end = socket.socketpair()
+    with leash:
+        with other_end:
+            keeper = _spawn(state, orders, other_end)
+        try:
+            yield leash
+        finally:
+            if leash.fileno() >= 0:
+                leash.close()
+                keeper.send_signal(signal.SIGCONT)
+                keeper.wait()
+                if keeper.returncode < 0:  # It was killed, and the supervisor is doing its work.
+                    stop(state.path)
+
+
+def _spawn(state: StateDir, orders: Orders, leash: socket.socket) -> subprocess.Popen[bytes]:
+    lock = state.lock()
+    try:
+        hold_rest_port(orders.config["apiServer"]["port"]).close()
+        state.prepare()
+        FileFaultTable(state.path).clear()
+        write_private(state.ray_home / "orders.json", msgspec.json.encode(orders), durable=False)
+        with state.log("supervisor").open("wb") as log:
+            return subprocess.Popen(
+                [sys.executable, "-m", "muster.runtime.launcher.keeper", str(state.path), str(lock)],
+                cwd=state.ray_home,  # where no file of the user's can shadow a module
+                env=_environment(),
+                stdin=leash.fileno(),
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock],
+                start_new_session=True,
+            )
+    except OSError as error:
+        raise BadInput(f"--state {state}: cannot be written: {error}") from None
+    finally:
+        os.close(lock)
+
+
+def _environment() -> dict[str, str]:
+    # Components can import what the caller can, such as a plugin, though their HOME and directory differ.
+    paths = dict.fromkeys(os.path.abspath(path) for path in sys.path)
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths), "PYTHONUSERBASE": site.getuserbase()}
+
+
+async def _wait_until_ready(state: StateDir, leash: socket.socket) -> None:
+    leash.setblocking(False)
+    answer = b""
+    while not answer.endswith(b"\n"):
+        if not (chunk := await asyncio.get_running_loop().sock_recv(leash, 65536)):
+            raise ClusterFailed(f"the cluster stopped while it was starting; see {state.log('supervisor')}")
+        answer += chunk
+    outcome = msgspec.json.decode(answer, type=Outcome)
+    if outcome.error:
+        raise (BadInput if outcome.bad_input else ClusterFailed)(outcome.error)

@@ -1,0 +1,202 @@
+"""Every use of Ray. It is imported late, because it reads its settings from the environment as it loads."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+from contextlib import suppress
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+from muster.inputs.documents import brief
+from muster.runtime.errors import ClusterFailed
+from muster.runtime.launcher.assignment import Assignment
+from muster.runtime.launcher.ports import LOOPBACK, PortHolder
+from muster.runtime.launcher.state import Member, Process, StateDir
+from muster.runtime.launcher.worker import Worker
+from muster_core.model.errors import BadInput
+from muster_core.rpc.transport import APISERVER
+
+_OBJECT_STORE_BYTES = 80 * 2**20  # Ray's minimum; nothing is stored there
+_CONNECT_TIMEOUT_S = 5.0
+
+_ONE_BLAS_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", **_ONE_BLAS_THREAD}
+_PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
+    "RAY_AUTH_MODE": "token",
+    "RAY_worker_niceness": "0",
+    # Left to itself, glibc hands each large message's memory back, and the next one faults it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20),
+    "RAY_memory_monitor_refresh_ms": "0",
+    # A busy or suspended machine is not a dead one.
+    "RAY_health_check_failure_threshold": "1000000",
+    # No idle workers, and no bookkeeping that nothing reads.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_worker_maximum_startup_concurrency": "16",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
+}
+
+
+class Actor:
+    def __init__(self, name: str, handle: Any) -> None:
+        self._name = name
+        self._handle = handle
+
+    async def process(self) -> Process:
+        """Waits out a restart."""
+        from ray.exceptions import ActorUnavailableError, RayError
+
+        while True:
+            try:
+                return Process(*await self._handle.process.remote())
+            except ActorUnavailableError:
+                await asyncio.sleep(0.02)
+            except RayError as error:
+                raise ClusterFailed(f"Ray has given up on {self._name}: {error}") from error
+
+    async def run(self, process: Process) -> None:
+        """Runs the component, and returns when that process has died."""
+        from ray.exceptions import RayActorError
+
+        with suppress(RayActorError):
+            await self._handle.run.remote(process.pid)
+
+
+class RayRuntime:
+    """A private Ray on this machine's loopback, or a job on a Ray cluster that exists."""
+
+    def __init__(self, state: StateDir, scratch: Path) -> None:
+        self._state = state
+        self._scratch = scratch
+        self._shared = False
+        self._here = ""
+        self._head: Any = None
+        self._ports = PortHolder()
+        self._handles: list[Any] = []
+        self._nodes: dict[str, str] = {}  # Ray's node id, by component
+
+    def start(self, address: str | None) -> None:
+        if address is None:
+            self._start_private()
+        else:
+            self._join(address)
+
+    def _start_private(self) -> None:
+        for name in [
+            name for name in os.environ if name.startswith("RAY_") or name.lower().endswith("_proxy")
+        ]:
+            del os.environ[name]
+        # Without this file in HOME, Ray asks the clouds' metadata addresses where it runs.
+        (self._state.ray_home / "ray_bootstrap_config.yaml").write_text("{}\n")
+        os.environ.update(
+            _ALWAYS | _PRIVATE, HOME=str(self._state.ray_home), RAY_AUTH_TOKEN=secrets.token_hex(32)
+        )
+        import ray
+        from ray._private.node import Node
+        from ray._private.parameter import RayParams
+
+        # ray.init() would also start an autoscaler, a log monitor and, even with the dashboard off, the
+        # dashboard's process: three interpreters that do nothing here.
+        head: Any = type("Head", (Node,), {"start_api_server": lambda *args, **kwargs: None})
+        parameters: Any = RayParams
+        settings = parameters(
+            node_ip_address=LOOPBACK,
+            num_cpus=0,
+            num_gpus=0,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            include_log_monitor=False,
+            no_monitor=True,
+            temp_dir=str(self._scratch),
+        )
+        self._head = head(settings, head=True, shutdown_at_exit=False, spawn_reaper=False)
+        self._init(ray, self._head.gcs_address, LOOPBACK, _temp_dir=str(self._scratch))
+
+    def _join(self, address: str) -> None:
+        own_host = _own_host_towards(address)
+        os.environ.update(_ALWAYS)
+        import ray
+
+        try:
+            self._init(ray, address, own_host)
+        except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+            why = str(error).strip().partition("\n")[0][:200]
+            raise BadInput(
+                f"--ray-address {address}: cannot join ({why}); run this on a machine of that Ray cluster"
+            ) from error
+        self._shared = True
+
+    @staticmethod
+    def _init(ray: Any, address: str, own_host: str, **more: str) -> None:
+        ray.init(
+            address, _node_ip_address=own_host, log_to_driver=False, logging_level=logging.WARNING, **more
+        )
+
+    async def place(self, names: list[str]) -> dict[str, Member]:
+        """The API server stays with the state directory. The rest are dealt over all of Ray's nodes."""
+        import ray
+
+        here = self._here = ray.get_runtime_context().get_node_id()
+        nodes: Any = ray.nodes()  # type: ignore[no-untyped-call]
+        hosts = {node["NodeID"]: node["NodeManagerAddress"] for node in nodes if node["Alive"]}
+        others = sorted(hosts.keys() - {here}, key=hosts.__getitem__)
+        turns = cycle([*others, here])
+        self._nodes = {name: here if name == APISERVER else next(turns) for name in names}
+        holders = {node: self._spawn(PortHolder, node) for node in others if node in self._nodes.values()}
+        members = {}
+        for name, node in self._nodes.items():
+            host = hosts[node]
+            port = self._ports.hold(host) if node == here else await holders[node].hold.remote(host)
+            members[name] = Member(host, port, local=node == here)
+        return members
+
+    def create(self, name: str, assignment: Assignment) -> Actor:
+        node = self._nodes[name]
+        return Actor(name, self._spawn(Worker, node, name, assignment, node == self._here))
+
+    def _spawn(self, kind: type, node: str, *arguments: Any) -> Any:
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        remote: Any = ray.remote
+        handle = (
+            remote(kind)
+            .options(
+                num_cpus=0,
+                max_restarts=-1,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
+                runtime_env={"env_vars": _ONE_BLAS_THREAD} if self._shared else None,
+            )
+            .remote(*arguments)
+        )
+        self._handles.append(handle)
+        return handle
+
+    def end_remote_actors(self) -> None:
+        """Leaves a shared Ray cluster as it was. A private one ends with the keeper's session."""
+        if self._shared:
+            import ray
+
+            for handle in self._handles:
+                ray.kill(handle)
+            ray.shutdown()
+
+
+def _own_host_towards(address: str) -> str:
+    """The address by which this machine reaches Ray's head. Ray itself would retry for minutes."""
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 65536) or "/" in host:
+        raise BadInput(f"--ray-address: invalid value {brief(address)}: expected the head's HOST:PORT")
+    try:
+        with socket.create_connection((host.strip("[]"), int(port)), _CONNECT_TIMEOUT_S) as probe:
+            return str(probe.getsockname()[0])
+    except (OSError, UnicodeError) as error:
+        raise BadInput(f"--ray-address {address}: no Ray cluster answers there: {error}") from None

@@ -1,0 +1,185 @@
+"""A whole cluster in one process and in virtual time: the real services, with the in-memory transport."""
+
+import asyncio
+import signal
+from collections import deque
+from contextlib import AsyncExitStack
+from contextvars import ContextVar, copy_context
+from functools import partial
+from random import Random
+from types import TracebackType
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from apiserver_stub.storage.disk import MemoryDisk
+from muster.client.client import Client
+from muster.faults.injector import Injector
+from muster.faults.table import MemoryFaultTable
+from muster.inputs.cluster_config import node_manifests
+from muster.runtime.host import ComponentHost, wait_while_held_down
+from muster_core.config import ClusterConfig, Duration
+from muster_core.rpc.memory_transport import MemoryTransport
+from muster_core.rpc.transport import APISERVER, Component, component_names
+from muster_core.rpc.virtual_loop import VirtualLoop
+
+RESTART_DELAY_S = 1.0  # about what Ray needs
+_READY_POLL_S = 0.01
+_READY_TIMEOUT_S = 300.0
+
+
+class _Process:
+    """One life of a component."""
+
+    def __init__(self) -> None:
+        self.host: ComponentHost | None = None
+        self.task: asyncio.Task[None] | None = None
+        self.parked: list[asyncio.Handle] | None = None  # while paused: what it would have run
+
+
+_PROCESS: ContextVar[_Process | None] = ContextVar("process", default=None)
+
+
+class _PausingQueue(deque[Any]):
+    """Stands in for the loop's queue of ready callbacks, and parks those of paused processes.
+
+    Every task and timer inherits the context of the process that made it, so none escapes.
+    """
+
+    def popleft(self) -> Any:
+        handle = super().popleft()
+        process = handle._context.get(_PROCESS)
+        if process is None or process.parked is None:
+            return handle
+        process.parked.append(handle)
+        return asyncio.Handle(lambda: None, (), handle._loop)
+
+
+def without_heartbeats(config: ClusterConfig) -> ClusterConfig:
+    """Settings under which idle time costs nothing. Lost nodes are still noticed, but a dead agent is not."""
+    return replace(config, node_lifecycle=replace(config.node_lifecycle, heartbeat_interval=Duration(0)))
+
+
+class Simulation:
+    """Use with `async with`, under `run_virtual`. An exception in any component ends the block."""
+
+    def __init__(self, config: ClusterConfig, seed: int = 0) -> None:
+        self.config = config
+        self.seed = seed
+        self.transport = MemoryTransport()
+        self.client = Client(self.transport)
+        self.disk = MemoryDisk()
+        self.fault_table = MemoryFaultTable()
+        self.faults = Injector(self, self.fault_table)
+        self._processes: dict[str, _Process] = {}
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        self._loop: Any = asyncio.get_running_loop()
+        if not isinstance(self._loop, VirtualLoop):
+            raise RuntimeError("a Simulation needs wire.virtual_loop.run_virtual")
+        tasks = await self._stack.enter_async_context(asyncio.TaskGroup())
+        self._stack.callback(self._stop_all)
+        self._supervisors = [
+            tasks.create_task(self._supervise(name, tasks)) for name in component_names(self.config)
+        ]
+        try:
+            await self.client.create(*node_manifests(self.config))
+            await self.wait_ready()
+        except BaseException as error:
+            await self.__aexit__(type(error), error, error.__traceback__)
+            raise
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        first: BaseException | None = None
+        try:
+            await self._stack.__aexit__(kind, error, trace)
+        except BaseExceptionGroup as group:
+            first = group
+        while isinstance(first, BaseExceptionGroup):
+            first = first.exceptions[0]
+        first = self.transport.bugs[0] if self.transport.bugs else first
+        if first is not None and first is not error:
+            first.add_note(f"in a simulation with seed {self.seed}, at {self._loop.time():.3f} s")
+            raise first
+
+    def component(self, name: str) -> Component:
+        """The service object itself, in its present life."""
+        host = self._processes[name].host
+        if host is None:
+            raise LookupError(f"{name} is down")
+        return host.component
+
+    async def wait_ready(self) -> None:
+        def ready(name: str) -> bool:
+            process = self._processes.get(name)
+            return process is not None and process.host is not None and process.host.component.ready
+
+        async with asyncio.timeout(_READY_TIMEOUT_S):
+            while not all(map(ready, component_names(self.config))):
+                await asyncio.sleep(_READY_POLL_S)
+
+    def kill(self, name: str) -> None:
+        """Like SIGKILL. The component is started again after RESTART_DELAY_S."""
+        process = self._processes[name]
+        if process.host is not None and process.task is not None:
+            process.host.close()
+            process.host = None
+            self.transport.stop(name)
+            process.task.cancel()
+            self.resume(name)
+
+    async def restart(self, name: str) -> None:
+        self.kill(name)
+        await self.wait_ready()
+
+    def pause(self, name: str) -> None:
+        process = self._processes[name]
+        if process.host is not None and process.parked is None:
+            process.parked = []
+            self._loop._ready = _PausingQueue(self._loop._ready)
+
+    def resume(self, name: str) -> None:
+        process = self._processes[name]
+        if process.parked is not None:
+            parked, process.parked = process.parked, None
+            self._loop._ready.extend(parked)
+            if all(other.parked is None for other in self._processes.values()):
+                self._loop._ready = deque(self._loop._ready)
+
+    async def send_signal(self, name: str, number: signal.Signals) -> None:
+        self._deliver(name, number)
+
+    def _deliver(self, name: str, number: signal.Signals) -> None:
+        {signal.SIGKILL: self.kill, signal.SIGSTOP: self.pause, signal.SIGCONT: self.resume}[number](name)
+
+    async def _supervise(self, name: str, tasks: asyncio.TaskGroup) -> None:
+        random = Random(f"{self.seed}/{name}")
+        while True:
+            process = self._processes[name] = _Process()
+            await wait_while_held_down(name, self.fault_table)
+            context = copy_context()
+            context.run(_PROCESS.set, process)
+            process.host = host = context.run(
+                ComponentHost,
+                name,
+                self.config,
+                self.transport,
+                Random(random.getrandbits(64)),
+                self.fault_table,
+                self.disk if name == APISERVER else None,
+                partial(self._deliver, name),
+            )
+            process.task = tasks.create_task(host.run(), name=name, context=context)
+            context.run(self.transport.serve, name, host.handlers())
+            await asyncio.wait([process.task])
+            await asyncio.sleep(RESTART_DELAY_S)
+
+    def _stop_all(self) -> None:
+        for supervisor in self._supervisors:
+            supervisor.cancel()
+        for name in self._processes:
+            self.kill(name)

@@ -1,0 +1,88 @@
+"""The settings of cluster.yaml, which every component receives whole."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from muster_core.model.node import ZONE
+
+
+class Duration(float):
+    """Seconds. In a file: "30s", "5m" or a bare number."""
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
+    """Base of every block of settings in a file: keys are camelCase, and an unknown one is an error."""
+
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=100_000)]
+Port = Annotated[int, msgspec.Meta(ge=0, le=65535)]
+
+
+class FeatureGates(Section, frozen=True, kw_only=True, rename="pascal"):
+    generic_workload: bool = True
+    gang_scheduling: bool = True
+    workload_scheduling_cycle: bool = True
+    opportunistic_batching: bool = True
+    atomic_gang_bind: bool = True
+    delayed_preemption: bool = True
+
+
+class NodePool(Section, frozen=True, kw_only=True):
+    """`count` equal nodes, dealt into racks and zones."""
+
+    name: str
+    count: Count = 1
+    resources: dict[str, str | int | float] = {}
+    labels: dict[str, str] = {}
+    taints: list[dict[str, str]] = []
+    zones: list[str] = []
+    nodes_per_rack: Count = 0  # 0: no rack label
+    racks_per_block: Count = 0  # 0: no block label
+
+
+class Topology(Section, frozen=True, kw_only=True):
+    levels: tuple[str, ...] = (ZONE, "cortex/topology-zone", "cortex/topology-block", "cortex/topology-rack")
+
+
+class QueueSettings(Section, frozen=True, kw_only=True):
+    order: Literal["priority", "largest-first", "fifo"] = "priority"
+    initial_backoff: Duration = Duration(1)
+    max_backoff: Duration = Duration(10)
+    flush_after: Duration = Duration(300)  # retry what no event has woken for this long; 0: never
+    lease_timeout: Duration = Duration(10)  # a scheduler that is silent for this long is presumed dead
+
+
+class SchedulingSettings(Section, frozen=True, kw_only=True):
+    names: tuple[str, ...] = ("default-scheduler", "muster")
+    # A KubeSchedulerConfiguration. A path in the file; components get the loaded document.
+    configuration: str | dict[str, Any] | None = None
+    permit_timeout: Duration = Duration(300)
+    partial_gang_timeout: Duration = Duration(30)  # per-pod binding: complete or roll back by then
+    broken_gang_timeout: Duration = Duration(300)  # release an `all` group that stays below minCount
+    preemption_timeout: Duration = Duration(120)
+    reserve_after: Duration | None = Duration(60)  # None: no reservations
+
+
+class NodeLifecycle(Section, frozen=True, kw_only=True):
+    heartbeat_interval: Duration = Duration(10)
+    grace_period: Duration = Duration(40)
+    default_toleration: Duration = Duration(300)
+
+
+class ApiServerSettings(Section, frozen=True, kw_only=True):
+    port: Port = 0  # of the REST front end; 0: a free one
+    history: bool = False  # keep every write, for `muster check`
+    watch_window: Annotated[int, msgspec.Meta(ge=1)] = 100_000  # writes that a watch may fall behind
+
+
+class ClusterConfig(Section, frozen=True, kw_only=True):
+    node_pools: list[NodePool] | None = None  # None: the built-in pools
+    node_agents: Annotated[int, msgspec.Meta(ge=0, le=64)] = 2
+    schedulers: Annotated[int, msgspec.Meta(ge=0, le=64)] = 1
+    feature_gates: FeatureGates = FeatureGates()
+    topology: Topology = Topology()
+    queue: QueueSettings = QueueSettings()
+    scheduling: SchedulingSettings = SchedulingSettings()
+    node_lifecycle: NodeLifecycle = NodeLifecycle()
+    api_server: ApiServerSettings = ApiServerSettings()

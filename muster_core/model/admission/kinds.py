@@ -1,0 +1,176 @@
+"""Every stored kind: its fields, the form of its name, and its rule for updates."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from muster_core.model import resources
+from muster_core.model.admission import groups, jobs, pods
+from muster_core.model.admission.meta import (
+    CONDITIONS,
+    EFFECT,
+    LABEL_KEY,
+    LABEL_SELECTOR,
+    LABEL_VALUE,
+    LABELS,
+    METADATA,
+    PREEMPTION_POLICY,
+    QUANTITIES,
+    dns_label,
+    label_value,
+    path_segment,
+    subdomain,
+)
+from muster_core.model.admission.pod_spec import POD_SPEC, POD_STATUS
+from muster_core.model.admission.schema import (
+    BOOLEAN,
+    COUNT,
+    INT32,
+    TEXT,
+    TIME,
+    Cached,
+    CountOrPercent,
+    Field,
+    Format,
+    Integer,
+    List,
+    Object,
+    Problems,
+)
+from muster_core.model.resources import Manifest
+
+
+class Kind(NamedTuple):
+    body: Object  # everything but metadata and status
+    status: Field | None = None
+    name: Format = subdomain
+    check_change: Callable[[Manifest, Manifest, Problems], None] | None = None  # of the spec
+
+
+def _spec(spec: Field) -> Object:
+    return Object({"spec": spec}, defaults={"spec": {}})
+
+
+def _frozen(old: Manifest, new: Manifest, problems: Problems) -> None:
+    problems.immutable("spec", old, new, old | new)
+
+
+def _check_taints(spec: Manifest, path: str, problems: Problems) -> None:
+    seen = set()
+    for index, taint in enumerate(spec.get("taints", ())):
+        if (pair := (taint["key"], taint["effect"])) in seen:
+            problems.duplicate(f"{path}.taints[{index}]", taint)
+        seen.add(pair)
+
+
+def _default_allocatable(status: Manifest, path: str, problems: Problems) -> None:
+    if "capacity" in status and not status.get("allocatable"):
+        status["allocatable"] = status["capacity"]
+
+
+def _check_budget(spec: Manifest, path: str, problems: Problems) -> None:
+    if "minAvailable" in spec and "maxUnavailable" in spec:
+        problems.invalid(path, spec, "minAvailable and maxUnavailable cannot be both set")
+
+
+_TAINT = Object(
+    {"key": LABEL_KEY, "value": LABEL_VALUE, "effect": EFFECT, "timeAdded": TIME}, required=("key", "effect")
+)
+_NODE_SPEC = Object({"unschedulable": BOOLEAN, "taints": List(_TAINT)}, rule=_check_taints)
+_NODE_STATUS = Object(
+    {
+        "capacity": QUANTITIES,
+        "allocatable": QUANTITIES,
+        "conditions": CONDITIONS,
+        "phase": TEXT,
+        "images": List(Object({"names": List(TEXT), "sizeBytes": Integer(0, 2**50, bits=64)})),
+        "addresses": List(Object({"type": TEXT, "address": TEXT}), merge_key="type"),
+        "nodeInfo": Object(
+            dict.fromkeys(("kubeletVersion", "osImage", "kernelVersion", "containerRuntimeVersion"), TEXT)
+        ),
+    },
+    rule=_default_allocatable,
+)
+_SERVICE_PORT = Object({"port": Integer(1, 65535), "protocol": TEXT}, required=("port",))
+_SERVICE_SPEC = Object(
+    {"selector": LABELS, "type": TEXT, "clusterIP": TEXT, "ports": List(_SERVICE_PORT, merge_key="port")},
+    defaults={"type": "ClusterIP"},
+)
+_EVENT = Object(
+    {
+        **dict.fromkeys(("reason", "message", "type", "action"), TEXT),
+        **dict.fromkeys(("reportingComponent", "reportingInstance"), TEXT),
+        **dict.fromkeys(("firstTimestamp", "lastTimestamp", "eventTime"), TIME),
+        "count": COUNT,
+        "involvedObject": Object(dict.fromkeys(("apiVersion", "kind", "namespace", "name", "uid"), TEXT)),
+        "source": Object({"component": TEXT, "host": TEXT}),
+        "series": Object({"count": COUNT, "lastObservedTime": TIME}),
+    },
+    defaults={"involvedObject": {}},
+)
+_PRIORITY_CLASS = Object(
+    {"value": INT32, "globalDefault": BOOLEAN, "description": TEXT, "preemptionPolicy": PREEMPTION_POLICY},
+    defaults={"value": 0, "preemptionPolicy": "PreemptLowerPriority"},
+)
+_BUDGET_SPEC = Object(
+    {"selector": LABEL_SELECTOR, "minAvailable": CountOrPercent(), "maxUnavailable": CountOrPercent()},
+    rule=_check_budget,
+)
+_BUDGET_STATUS = Object(
+    dict.fromkeys(("currentHealthy", "desiredHealthy", "disruptionsAllowed", "expectedPods"), COUNT)
+    | {"conditions": CONDITIONS}
+)
+_LEASE_SPEC = Object(
+    {
+        "holderIdentity": TEXT,
+        "leaseDurationSeconds": Integer(1),
+        "leaseTransitions": COUNT,
+        "acquireTime": TIME,
+        "renewTime": TIME,
+    }
+)
+_DIALECT = Kind(_spec(groups.DIALECT_SPEC), groups.GROUP_STATUS)
+
+KINDS = {
+    resources.NAMESPACES: Kind(_spec(Object({"finalizers": List(TEXT)})), groups.GROUP_STATUS, dns_label),
+    resources.NODES: Kind(_spec(_NODE_SPEC), _NODE_STATUS),
+    resources.PODS: Kind(_spec(POD_SPEC), POD_STATUS, check_change=pods.check_pod_change),
+    resources.SERVICES: Kind(_spec(_SERVICE_SPEC), groups.GROUP_STATUS, dns_label),
+    resources.EVENTS: Kind(_EVENT, name=path_segment),
+    resources.PRIORITY_CLASSES: Kind(_PRIORITY_CLASS),
+    resources.WORKLOADS: Kind(_spec(Cached(groups.WORKLOAD_SPEC)), check_change=groups.check_workload_change),
+    resources.POD_GROUPS: Kind(
+        _spec(Cached(groups.POD_GROUP_SPEC)), groups.GROUP_STATUS, check_change=groups.check_pod_group_change
+    ),
+    resources.COMPOSITES: Kind(_spec(groups.COMPOSITE_SPEC), groups.GROUP_STATUS, check_change=_frozen),
+    resources.COSCHEDULING_GROUPS: _DIALECT,
+    resources.VOLCANO_GROUPS: _DIALECT,
+    resources.POD_GROUP_SETS: Kind(
+        _spec(groups.POD_GROUP_SET_SPEC),
+        groups.POD_GROUP_SET_STATUS,
+        # Its pods are called <set>-<group>-<index>, which has to be a name too.
+        lambda name: subdomain(name) or ("must be no more than 180 characters" if len(name) > 180 else ""),
+    ),
+    resources.BUDGETS: Kind(_spec(_BUDGET_SPEC), _BUDGET_STATUS),
+    resources.JOBS: Kind(
+        _spec(jobs.JOB_SPEC),
+        jobs.JOB_STATUS,
+        lambda name: subdomain(name) or label_value(name),
+        jobs.check_job_change,
+    ),
+    resources.LEASES: Kind(_spec(_LEASE_SPEC)),
+}
+
+# Versions whose fields differ from the storage version's. In these, nothing of a policy may change.
+OLD_BODIES = {
+    (resources.WORKLOADS, "v1alpha1"): _spec(groups.V1ALPHA1_WORKLOAD_SPEC),
+    (resources.WORKLOADS, "v1alpha2"): _spec(groups.V1ALPHA2_WORKLOAD_SPEC),
+    (resources.POD_GROUPS, "v1alpha2"): _spec(groups.V1ALPHA2_POD_GROUP_SPEC),
+}
+
+
+def schema_of(resource: str, version: str) -> Object:
+    """All described fields of a kind in one version, for OpenAPI and for strategic merge patches."""
+    kind = KINDS[resource]
+    body = OLD_BODIES.get((resource, version), kind.body)
+    fields = {"apiVersion": TEXT, "kind": TEXT, "metadata": METADATA, **body.fields}
+    return Object(fields | ({"status": kind.status} if kind.status else {}))

@@ -1,0 +1,249 @@
+"""The part of a Pod that components read, decoded from its JSON in a few microseconds."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from muster_core.model import resources
+from muster_core.model.resources import Manifest
+from muster_core.model.shape import Shape, compile_shape
+from muster_core.model.times import parse_duration, parse_time
+
+RUN_FOR = "muster/run-for"
+STOP_TAKES = "muster/stop-takes"
+EXPECTED_RUNTIME = "muster/expected-runtime"
+BINDING = "muster/binding"
+# The condition that says why, and since when, a pod's nominated node is held for it.
+ROOM_HELD = "muster/RoomHeld"
+# The changes to a pod's status that let go of its nominated node.
+RELEASED: Manifest = {"nominatedNodeName": None, "conditions": [{"type": ROOM_HELD, "status": None}]}
+
+COSCHEDULING_LABEL = "scheduling.x-k8s.io/pod-group"
+VOLCANO_ANNOTATIONS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
+KUEUE_LABEL = "kueue.x-k8s.io/pod-group-name"
+KUEUE_GROUPS = "kueue"
+
+
+class Hold(NamedTuple):
+    """Why a pod has a nominated node."""
+
+    reservation: bool  # otherwise it waits for victims
+    since_s: float
+    expected_start_s: float  # 0 when unknown
+
+
+class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
+    """One version of a pod. Its dictionaries are shared between pods: never change them."""
+
+    key: str
+    uid: str
+    shape: Shape
+    label_key: bytes  # its labels as JSON, or empty
+    annotations: dict[str, str]
+    group: str  # a group key, "<resource>/<namespace>/<name>", or ""
+    node: str
+    phase: str
+    nominated_node: str
+    created: str
+    deletion: str  # the deletionTimestamp, or ""
+    started: str
+    data: bytes  # Its binding may be missing here, if that came as progress alone.
+    bound_at: str = ""  # in that case
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return _strings(self.label_key)
+
+    @property
+    def finished(self) -> bool:
+        return self.phase == "Succeeded" or self.phase == "Failed"
+
+    @property
+    def holds_room(self) -> bool:
+        return self.node != "" and self.phase != "Succeeded" and self.phase != "Failed"
+
+    @property
+    def waiting(self) -> bool:
+        """Whether the pod still wants a node."""
+        return not self.node and not self.deletion and self.phase != "Succeeded" and self.phase != "Failed"
+
+    def manifest(self) -> Manifest:
+        """The whole object, freshly decoded."""
+        manifest: Manifest = msgspec.json.decode(self.data)
+        if self.node:
+            manifest["spec"]["nodeName"] = self.node
+        return manifest
+
+    def condition(self, kind: str) -> Manifest | None:
+        if b'"conditions"' not in self.data:
+            return None
+        conditions = _decode_details(self.data).status.conditions or ()
+        return next((item for item in conditions if item.get("type") == kind), None)
+
+    def scheduled_at(self) -> str:
+        """When it was bound, or "" if it is not or nothing says."""
+        condition = self.condition("PodScheduled") if self.node and not self.bound_at else None
+        return self.bound_at or (condition or {}).get("lastTransitionTime") or ""
+
+    def duration_s(self, annotation: str) -> float | None:
+        """A duration annotation. None if absent or, as another API server may allow, malformed."""
+        text = self.annotations.get(annotation)
+        return None if text is None else _duration_s(text)
+
+    def expected_runtime_s(self) -> float | None:
+        limits = (self.duration_s(EXPECTED_RUNTIME), _decode_details(self.data).spec.activeDeadlineSeconds)
+        return min((limit for limit in limits if limit is not None), default=None)
+
+    def hold(self) -> Hold:
+        condition = self.condition(ROOM_HELD) or {}
+        since, start = condition.get("lastTransitionTime"), condition.get("lastProbeTime")
+        return Hold(
+            condition.get("reason") == "Reservation",
+            parse_time(since or self.created),
+            parse_time(start) if start else 0.0,
+        )
+
+
+class _Metadata(msgspec.Struct, gc=False):
+    name: str
+    namespace: str = "default"
+    uid: str = ""
+    creationTimestamp: str | None = None
+    deletionTimestamp: str | None = None
+    labels: Raw = Raw()
+    annotations: Raw = Raw()
+
+
+class _Status(msgspec.Struct, frozen=True, gc=False):
+    phase: str | None = None
+    nominatedNodeName: str | None = None
+    startTime: str | None = None
+
+
+class _Pod(msgspec.Struct, gc=False):
+    metadata: _Metadata
+    spec: Raw
+    status: _Status = _Status()
+
+
+class _DetailsSpec(msgspec.Struct, frozen=True):
+    activeDeadlineSeconds: int | None = None
+
+
+class _DetailsStatus(msgspec.Struct, frozen=True):
+    conditions: list[dict[str, Any]] | None = None
+
+
+class _Details(msgspec.Struct):
+    spec: _DetailsSpec
+    status: _DetailsStatus = _DetailsStatus()
+
+
+_decode = msgspec.json.Decoder(_Pod).decode
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_details = msgspec.json.Decoder(_Details).decode
+_decode_any = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+_replace = msgspec.structs.replace
+_NONE: dict[str, str] = {}
+
+
+def decode_pod(data: bytes) -> Pod:
+    parsed = _decode(data)
+    metadata, status = parsed.metadata, parsed.status
+    namespace, label_key = metadata.namespace, bytes(metadata.labels)
+    annotations = _strings(bytes(metadata.annotations)) if metadata.annotations else _NONE
+    shape, group, node = _read_spec(namespace, bytes(parsed.spec))
+    return Pod(
+        f"{namespace}/{metadata.name}",
+        metadata.uid,
+        shape,
+        label_key,
+        annotations,
+        group or marked_group(namespace, label_key, annotations),
+        node,
+        status.phase or "Pending",
+        status.nominatedNodeName or "",
+        metadata.creationTimestamp or "",
+        metadata.deletionTimestamp or "",
+        status.startTime or "",
+        data,
+    )
+
+
+def progress_of(pod: Pod, bound_at: str = "") -> str:
+    """All that a binding or a status write can change in a Pod. It spares each watcher a decoding."""
+    return f"{pod.node}\n{pod.phase}\n{pod.nominated_node}\n{pod.started}\n{bound_at}"
+
+
+def next_pod(old: Pod | None, data: bytes, progress: str) -> Pod:
+    """The version after `old`. `progress` is from `progress_of`, or "" if anything may have changed.
+
+    With it, `data` may be empty.
+    """
+    if old is None or not progress:
+        return decode_pod(data)
+    node, phase, nominated_node, started, bound_at = progress.split("\n")
+    return _replace(
+        old,
+        node=node,
+        phase=phase,
+        nominated_node=nominated_node,
+        started=started,
+        data=data or old.data,
+        bound_at="" if data else bound_at,
+    )
+
+
+def marked_group(namespace: str, label_key: bytes, annotations: dict[str, str]) -> str:
+    """The group that a pod joins by a label or an annotation."""
+    if not (annotations or b"pod-group" in label_key):
+        return ""
+    labels = _strings(label_key)
+    if name := labels.get(COSCHEDULING_LABEL):
+        return f"{resources.COSCHEDULING_GROUPS}/{namespace}/{name}"
+    if name := annotations.get(VOLCANO_ANNOTATIONS[0]) or annotations.get(VOLCANO_ANNOTATIONS[1]):
+        return f"{resources.VOLCANO_GROUPS}/{namespace}/{name}"
+    if name := labels.get(KUEUE_LABEL):
+        return f"{KUEUE_GROUPS}/{namespace}/{name}"
+    return ""
+
+
+@lru_cache(maxsize=2048)
+def _read_spec(namespace: str, data: bytes) -> tuple[Shape, str, str]:
+    """The shape, the group that the spec names, and the node."""
+    spec, group = _decode_fields(data), ""
+    # What differs between otherwise equal pods comes out before the shape is looked up.
+    node = spec.pop("nodeName", None)
+    spec.pop("hostname", None)
+    spec.pop("activeDeadlineSeconds", None)
+    if (reference := spec.pop("schedulingGroup", None)) is not None and (found := _decode_any(reference)):
+        group = f"{resources.POD_GROUPS}/{namespace}/{found['podGroupName']}"
+    elif (reference := spec.pop("workloadRef", None)) is not None and (found := _decode_any(reference)):
+        group = f"{resources.WORKLOADS}/{namespace}/{found['name']}/{found['podGroup']}"
+        group += f"/{found.get('podGroupReplicaKey') or ''}"
+    return _shape(namespace, _encode(spec)), group, "" if node is None else _decode_any(node) or ""
+
+
+@lru_cache(maxsize=4096)
+def _shape(namespace: str, spec: bytes) -> Shape:
+    return compile_shape(namespace, _decode_any(spec))
+
+
+@lru_cache(maxsize=4096)
+def _strings(data: bytes) -> dict[str, str]:
+    return (_decode_any(data) or _NONE) if data else _NONE
+
+
+@lru_cache(maxsize=4096)
+def _duration_s(text: str) -> float | None:
+    try:
+        return parse_duration(text)
+    except ValueError:
+        return None

@@ -1,0 +1,266 @@
+"""The cluster as scheduling sees it: typed objects, and who belongs to which group."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import TypeVar
+
+import msgspec
+
+from muster_core.model import resources
+from muster_core.model.budget import Budget
+from muster_core.model.group import (
+    MAX_TREE_DEPTH,
+    Group,
+    group_name,
+    kueue_group,
+    parse_group,
+    parse_workload,
+    with_annotations,
+)
+from muster_core.model.node import Node, parse_node
+from muster_core.model.pod import KUEUE_GROUPS, Pod
+from muster_core.model.resources import Manifest
+from muster_core.model.selectors import Selector, equality_selector
+
+T = TypeVar("T")
+
+GROUP_RESOURCES = (
+    resources.COMPOSITES,
+    resources.POD_GROUPS,
+    resources.COSCHEDULING_GROUPS,
+    resources.VOLCANO_GROUPS,
+)
+# In the order to list them: what a pod refers to comes before the pod.
+SCHEDULING_RESOURCES = (
+    resources.NAMESPACES,
+    resources.NODES,
+    resources.SERVICES,
+    resources.BUDGETS,
+    resources.WORKLOADS,
+    *GROUP_RESOURCES,
+    resources.PODS,
+)
+
+
+class Members:
+    """A group's pods, by key. Failed and terminating ones are in none of the three."""
+
+    __slots__ = ("annotated", "bound", "succeeded", "waiting")
+
+    def __init__(self) -> None:
+        self.waiting: dict[str, Pod] = {}
+        self.bound: dict[str, Pod] = {}
+        self.succeeded: dict[str, Pod] = {}
+        self.annotated = False  # whether any has had annotations
+
+    @property
+    def placed(self) -> int:
+        """How many count toward minCount."""
+        return len(self.bound) + len(self.succeeded)
+
+    def __iter__(self) -> Iterator[Pod]:
+        return chain(self.waiting.values(), self.bound.values(), self.succeeded.values())
+
+    def place_of(self, pod: Pod) -> dict[str, Pod] | None:
+        if pod.deletion or pod.phase == "Failed":
+            return None
+        if pod.phase == "Succeeded":
+            return self.succeeded
+        return self.bound if pod.node else self.waiting
+
+
+NO_MEMBERS = Members()
+
+
+class BrokenTree(Exception):
+    """A group's chain of composites is missing a link, loops, or is too deep."""
+
+    def __init__(self, message: str, invalid: bool) -> None:
+        super().__init__(message)
+        self.invalid = invalid  # otherwise creating the missing parent mends it
+
+
+class ClusterState:
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.pods: dict[str, Pod] = {}
+        self.namespace_labels: dict[str, dict[str, str]] = {}
+        self.services: dict[str, dict[str, Selector]] = {}  # by namespace, then key
+        self.budgets: dict[str, Budget] = {}
+        self.members: dict[str, Members] = {}
+        self.children: dict[str, dict[str, None]] = {}  # ordered sets of group keys
+        self._groups: dict[str, Group] = {}
+        self._group_sources: dict[str, object] = {}
+        self._workloads: dict[str, dict[str, Group]] = {}
+
+    def set_pod(self, key: str, pod: Pod | None) -> Pod | None:
+        """Stores or, given None, removes a pod. Returns the version that it replaces."""
+        if pod is None:
+            old = self.pods.pop(key, None)
+        else:
+            old = self.pods.get(key)
+            self.pods[key] = pod
+        if old is not None and old.group and (members := self.members.get(old.group)) is not None:
+            if (place := members.place_of(old)) is not None:
+                del place[key]
+            if pod is not None and pod.group == old.group and (place := members.place_of(pod)) is not None:
+                place[key] = pod
+                if pod.annotations:
+                    members.annotated = True
+                return old
+            if not (members.waiting or members.bound or members.succeeded):
+                del self.members[old.group]
+        if pod is not None and pod.group:
+            members = self.members.get(pod.group) or Members()
+            if (place := members.place_of(pod)) is not None:
+                place[key] = pod
+                self.members[pod.group] = members
+                if pod.annotations:
+                    members.annotated = True
+        return old
+
+    def set_object(self, resource: str, key: str, manifest: Manifest | None) -> bool:
+        """Stores or removes anything but a pod. Returns whether scheduling could tell the difference."""
+        if resource in GROUP_RESOURCES:
+            return self._set_group(resource, f"{resource}/{key}", manifest)
+        match resource:
+            case resources.NODES:
+                return _replace(self.nodes, key, parse_node(manifest) if manifest else None)
+            case resources.NAMESPACES:
+                labels = (manifest["metadata"].get("labels") or {}) if manifest else None
+                return _replace(self.namespace_labels, key, labels)
+            case resources.WORKLOADS:
+                return _replace(self._workloads, key, parse_workload(manifest) if manifest else None)
+            case resources.BUDGETS:
+                return _replace(self.budgets, key, Budget.parse(manifest) if manifest else None)
+            case resources.SERVICES:
+                labels = (manifest.get("spec") or {}).get("selector") if manifest else None
+                selectors = self.services.setdefault(key.partition("/")[0], {})
+                return _replace(selectors, key, equality_selector(labels) if labels else None)
+        return False
+
+    def _set_group(self, resource: str, key: str, manifest: Manifest | None) -> bool:
+        source = None
+        if manifest is not None:
+            get = manifest["metadata"].get
+            source = (
+                get("uid"),
+                get("generation") or manifest.get("spec"),
+                get("annotations"),
+                get("deletionTimestamp"),
+            )
+            if source == self._group_sources.get(key):
+                return False  # Only its status was written.
+        _replace(self._group_sources, key, source)
+        old, group = self._groups.get(key), parse_group(resource, manifest) if manifest else None
+        if old is not None and old.parent and (group is None or group.parent != old.parent):
+            del self.children[old.parent][key]
+            if not self.children[old.parent]:
+                del self.children[old.parent]
+        if group is not None and group.parent:
+            self.children.setdefault(group.parent, {})[key] = None
+        return _replace(self._groups, key, group)
+
+    def group(self, key: str) -> Group | None:
+        """The group with this key, with the topology annotations of its members. None if undefined."""
+        group = self._groups.get(key)
+        members = self.members.get(key, NO_MEMBERS)
+        if group is not None and not members.annotated:
+            return group
+        sample = next(iter((members.waiting or members.bound or members.succeeded).values()), None)
+        if group is None:
+            resource, _, rest = key.partition("/")
+            if resource == resources.WORKLOADS:
+                namespace, workload, template, _ = rest.split("/")
+                found = self._workloads.get(f"{namespace}/{workload}", {}).get(template)
+                group = found and msgspec.structs.replace(found, key=key, priority=None)
+            elif resource == KUEUE_GROUPS and sample is not None:
+                group = kueue_group(key, sample.annotations)
+        if group is not None and sample is not None and sample.annotations:
+            return with_annotations(group, sample.annotations)
+        return group
+
+    def ancestors(self, key: str) -> list[Group]:
+        """The composites above a group, nearest first. Raises BrokenTree."""
+        found: list[Group] = []
+        group = self._groups.get(key)
+        while group is not None and group.parent:
+            parent = self._groups.get(group.parent)
+            if parent is None:
+                message = f'waiting for parent composite pod group "{group_name(group.parent)}" to appear'
+                raise BrokenTree(message, invalid=False)
+            if parent.key == key or parent in found:
+                names = " -> ".join([group_name(key), *(item.name for item in found), parent.name])
+                raise BrokenTree(f"composite pod groups form a cycle: {names}", invalid=True)
+            if parent.workload != group.workload:
+                message = f'"{group.name}" belongs to workload "{group.workload}", but its parent'
+                raise BrokenTree(f'{message} "{parent.name}" to "{parent.workload}"', invalid=True)
+            found.append(parent)
+            group = parent
+        if len(found) >= MAX_TREE_DEPTH:
+            message = f'the tree under "{found[-1].name}" is deeper than {MAX_TREE_DEPTH} levels'
+            raise BrokenTree(message, invalid=True)
+        return found
+
+    def root_of(self, key: str) -> str:
+        """The top of a group's tree; the group itself when the tree is broken."""
+        group = self._groups.get(key)
+        if group is None or not group.parent:
+            return key
+        try:
+            return self.ancestors(key)[-1].key
+        except BrokenTree:
+            return key
+
+    def subtree(self, key: str) -> list[str]:
+        """A group's key and those of all groups below it, parents first."""
+        if key not in self.children:
+            return [key]
+        keys, seen = [key], {key}
+        for parent in keys:
+            fresh = [child for child in self.children.get(parent, ()) if child not in seen]
+            keys += fresh
+            seen.update(fresh)
+        return keys
+
+    def reaches_minimum(self, key: str, extra: dict[str, int] | None = None) -> bool:
+        """Whether a group is whole with its placed members, plus `extra` pods by group key."""
+        group = self.group(key)
+        if group is None:
+            return False
+        if group.composite:
+            count = sum(self.reaches_minimum(child, extra) for child in self.children.get(key, ()))
+        else:
+            count = self.members.get(key, NO_MEMBERS).placed + (extra.get(key, 0) if extra else 0)
+        return count >= max(group.min_count, 1)
+
+    def disruption_unit(self, key: str) -> str:
+        """The widest group around this one that must be disrupted whole, or ""."""
+        group = self.group(key)
+        try:
+            around = [group, *self.ancestors(key)] if group else []
+        except BrokenTree:
+            around = [group] if group else []
+        return next((item.key for item in reversed(around) if item.disrupt_all), "")
+
+    def bound_under(self, key: str) -> list[Pod]:
+        if key not in self.children:
+            return list(self.members.get(key, NO_MEMBERS).bound.values())
+        return [
+            pod for group in self.subtree(key) for pod in self.members.get(group, NO_MEMBERS).bound.values()
+        ]
+
+    def waiting_under(self, key: str) -> list[Pod]:
+        if key not in self.children:
+            return list(self.members.get(key, NO_MEMBERS).waiting.values())
+        return [
+            pod for group in self.subtree(key) for pod in self.members.get(group, NO_MEMBERS).waiting.values()
+        ]
+
+
+def _replace(table: dict[str, T], key: str, value: T | None) -> bool:
+    if value is None:
+        return table.pop(key, None) is not None
+    changed = table.get(key) != value
+    table[key] = value
+    return changed

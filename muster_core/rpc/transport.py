@@ -1,0 +1,74 @@
+"""What a component needs from the network, and what it is built from."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from random import Random
+from typing import Any, Protocol
+
+from muster_core.config import ClusterConfig
+from muster_core.rpc.methods import Method, Request, Response
+
+# Components are addressed by name. The others are "scheduler-<n>" and "nodeagent-<n>", from 0.
+APISERVER = "apiserver"
+QUEUE = "queue"
+CONTROLLERS = "controllers"
+
+Handlers = Mapping[Method[Any, Any], Callable[[Any], Awaitable[Any]]]
+
+
+def component_names(config: ClusterConfig) -> list[str]:
+    return [
+        APISERVER,
+        *([QUEUE] if config.schedulers else []),
+        *(f"scheduler-{index}" for index in range(config.schedulers)),
+        *(f"nodeagent-{index}" for index in range(config.node_agents)),
+        CONTROLLERS,
+    ]
+
+
+class Unavailable(Exception):
+    """No answer came. The request may or may not have been carried out."""
+
+
+class Transport(Protocol):
+    async def call(
+        self, target: str, method: Method[Request, Response], request: Request, timeout_s: float | None
+    ) -> Response:
+        """Raises Unavailable, or the ApiError that the handler raised.
+
+        A call without a timeout is a long poll: it ends with an answer or with the connection.
+        """
+
+
+class Checkpoint(Protocol):
+    async def __call__(self, point: str, /) -> None:
+        """Marks a named point in a component's work, where a fault may kill or pause it."""
+
+
+async def no_faults(point: str, /) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Context:
+    name: str
+    config: ClusterConfig
+    transport: Transport
+    random: Random  # differs between restarts
+    checkpoint: Checkpoint = no_faults
+
+
+class Component(Protocol):
+    """An asyncio service, built from a Context. A host serves its handlers and awaits `run`."""
+
+    @property
+    def ready(self) -> bool:
+        """Whether it has read the cluster's state and is at work."""
+
+    def handlers(self) -> Handlers: ...
+
+    def inspect(self, topic: str, argument: str) -> Any:
+        """Answers Control.Inspect with plain data, or None for a topic that it does not know."""
+
+    async def run(self) -> None:
+        """Owns every task of the component. Ends only by cancellation or a bug."""

@@ -1,0 +1,103 @@
+"""Kubernetes 1.35's gang Permit: members hold their room until enough of them have some."""
+
+from dataclasses import dataclass, field
+
+from muster_core.model.pod import Pod
+from muster_core.model.state import NO_MEMBERS
+from scheduler.cache.cache import Cache
+from scheduler.cycle.outcome import Decision
+
+MAX_PERMIT_WAIT_S = 900.0
+
+
+@dataclass
+class _Gang:
+    uid: str
+    since_s: float
+    deadline_s: float
+    members: list[Decision] = field(default_factory=list)
+
+
+@dataclass
+class Verdicts:
+    allowed: list[tuple[Decision, float]] = field(default_factory=list)  # a gang's one plan, and its wait
+    rejected: list[tuple[Decision, str, float]] = field(default_factory=list)  # a member, why, and its wait
+
+
+class WaitingRoom:
+    def __init__(self, cache: Cache, timeout_s: float) -> None:
+        self._cache = cache
+        self._timeout_s = timeout_s
+        self._gangs: dict[str, _Gang] = {}
+
+    def __len__(self) -> int:
+        return len(self._gangs)
+
+    def next_deadline_s(self) -> float | None:
+        return min((gang.deadline_s for gang in self._gangs.values()), default=None)
+
+    def enter(self, decision: Decision, now_s: float) -> Verdicts:
+        key, verdicts = decision.pods[0].group, Verdicts()
+        if key not in self._gangs:
+            group = self._cache.state.group(key)
+            timeout_s = (
+                min(group.permit_timeout_s, MAX_PERMIT_WAIT_S) if group and group.permit_timeout_s else None
+            )
+            self._gangs[key] = _Gang(
+                group.uid if group else "", now_s, now_s + (timeout_s or self._timeout_s)
+            )
+        self._gangs[key].members.append(decision)
+        self._judge(key, now_s, verdicts)
+        return verdicts
+
+    def review(self, now_s: float, victims: list[Pod] | None = None) -> Verdicts:
+        """After the cluster has changed or time has passed. A gang with one of `victims` is turned out."""
+        verdicts = Verdicts()
+        for pod in victims or ():
+            if pod.group in self._gangs and not pod.node:
+                self._reject(pod.group, "preempted while waiting on permit", now_s, verdicts)
+        for key, gang in list(self._gangs.items()):
+            gone = [member for member in gang.members if member.pods[0].key not in self._cache.assumed]
+            if gone:
+                gang.members = [member for member in gang.members if member not in gone]
+                verdicts.rejected += [
+                    (member, "the pod was deleted", now_s - gang.since_s) for member in gone
+                ]
+            self._judge(key, now_s, verdicts)
+        return verdicts
+
+    def _judge(self, key: str, now_s: float, verdicts: Verdicts) -> None:
+        gang, state = self._gangs[key], self._cache.state
+        group = state.group(key)
+        if group is None or group.uid != gang.uid or group.deleting or not gang.members:
+            self._reject(key, "the pod group was deleted while its pods waited on permit", now_s, verdicts)
+        elif state.members.get(key, NO_MEMBERS).placed + len(gang.members) >= group.min_count:
+            del self._gangs[key]
+            verdicts.allowed.append((_merged(key, gang.members), now_s - gang.since_s))
+        elif now_s >= gang.deadline_s:
+            waited = f"{gang.deadline_s - gang.since_s:g}s"
+            self._reject(
+                key,
+                f"rejected due to timeout after waiting {waited} at plugin GangScheduling",
+                now_s,
+                verdicts,
+            )
+
+    def _reject(self, key: str, why: str, now_s: float, verdicts: Verdicts) -> None:
+        gang = self._gangs.pop(key)
+        verdicts.rejected += [(member, why, now_s - gang.since_s) for member in gang.members]
+
+
+def _merged(key: str, members: list[Decision]) -> Decision:
+    first = members[0]
+    assert first.plan is not None
+    for member in members[1:]:
+        assert member.plan is not None
+        first.plan.pods.extend(member.plan.pods)
+        first.plan.uids.extend(member.plan.uids)
+        first.plan.nodes.extend(member.plan.nodes)
+        first.plan.dependent |= member.plan.dependent
+    first.plan.entry, first.plan.whole = key, True
+    first.pods = [member.pods[0] for member in members]
+    first.leases = tuple(lease for member in members for lease in member.leases)
+    return first

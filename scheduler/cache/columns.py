@@ -1,0 +1,123 @@
+"""What the snapshot is made of: its residents, their kinds, and columns with one element a row."""
+
+from collections.abc import Callable, Hashable, Iterable
+from enum import IntEnum
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from muster_core.model.pod import Pod
+from muster_core.model.shape import PodTerm, Shape
+
+Ints = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+# Pseudo-resources: cpu and memory requests with the scoring stand-ins.
+SCORING_CPU = "scoring cpu"
+SCORING_MEMORY = "scoring memory"
+
+
+class Role(IntEnum):
+    RUNNING = 0  # bound or assumed
+    TERMINATING = 1
+    HELD = 2  # not there yet: the node is nominated
+
+
+# Python 3.11 takes as long to find a member on its enum as to call a function.
+RUNNING, TERMINATING, HELD = Role
+
+
+class Kind:
+    """The pods in the snapshot that have one shape, one role, and agree on the labels that rules read."""
+
+    __slots__ = ("amounts", "counters", "key", "labels", "role", "rows", "shape")
+
+    def __init__(self, key: "KindKey", labels: dict[str, str]) -> None:
+        self.key = key
+        self.shape, _, self.role = key
+        self.labels = labels
+        self.amounts = amounts_of(self.shape)
+        self.rows: dict[int, int] = {}
+        self.counters: dict[Counter, int] = {}  # with this kind's weight in each
+
+
+KindKey = tuple[Shape, tuple[str | None, ...], Role]
+
+
+class Resident(msgspec.Struct, frozen=True, gc=False):
+    pod: Pod
+    row: int
+    role: Role
+
+
+class Domains:
+    """A partition of the rows, usually by the value of a label. Code 0 is "in no domain"."""
+
+    def __init__(self, codes: Ints, names: list[Any]) -> None:
+        self.codes = codes
+        self.names = names  # by code
+        self._rows: list[Ints] | None = None
+        self._code_of: dict[Any, int] | None = None
+
+    @classmethod
+    def of(cls, values: Iterable[Hashable]) -> "Domains":
+        index: dict[Hashable, int] = {None: 0}
+        codes = [index.setdefault(value, len(index)) for value in values]
+        return cls(np.array(codes, dtype=np.intp), list(index))
+
+    def code_of(self, name: Hashable) -> int | None:
+        if self._code_of is None:
+            self._code_of = {value: code for code, value in enumerate(self.names)}
+        return self._code_of.get(name)
+
+    def rows(self, code: int) -> Ints:
+        if self._rows is None:
+            ends = np.cumsum(np.bincount(self.codes, minlength=len(self.names)))
+            self._rows = np.split(np.argsort(self.codes, kind="stable"), ends[:-1])
+        return self._rows[code]
+
+    def total(self, values: Ints, rows: Ints | None = None) -> Ints:
+        """Sums by domain of `values`, which holds one element for each of `rows`."""
+        codes = self.codes if rows is None else self.codes[rows]
+        return np.bincount(codes, values, len(self.names)).astype(np.int64)
+
+
+class Counter:
+    """A weighted count of pods per node and per domain, kept up to date as pods come and go."""
+
+    __slots__ = ("by_domains", "per_node", "weigh")
+
+    def __init__(self, weigh: Callable[[Kind], int], size: int) -> None:
+        self.weigh = weigh
+        self.per_node: Ints = np.zeros(size, np.int64)
+        self.by_domains: dict[Domains, Ints] = {}
+
+    def per_domain(self, domains: Domains) -> Ints:
+        totals = self.by_domains.get(domains)
+        if totals is None:
+            if len(self.by_domains) >= 8:
+                self.by_domains.clear()
+            totals = self.by_domains[domains] = domains.total(self.per_node)
+        return totals
+
+    def add(self, row: int, weight: int) -> None:
+        self.per_node[row] += weight
+        for domains, totals in self.by_domains.items():
+            totals[domains.codes[row]] += weight
+
+
+def amounts_of(shape: Shape) -> dict[str, int]:
+    return {**shape.requests, SCORING_CPU: shape.scoring_cpu, SCORING_MEMORY: shape.scoring_memory}
+
+
+def terms_of(shape: Shape) -> list[tuple[str, int, PodTerm]]:
+    """A shape's inter-pod terms as (relation, weight, term)."""
+    if not (shape.has_pod_rules or shape.preferred_terms):
+        return []
+    return [
+        *(("affinity", 0, term) for term in shape.affinity),
+        *(("anti-affinity", 0, term) for term in shape.anti_affinity),
+        *(("preference", weight, term) for weight, term in shape.preferred_terms),
+    ]

@@ -1,0 +1,96 @@
+"""A dry run of one entry's cycle, for `muster explain`. It changes nothing."""
+
+from typing import Any
+
+import numpy as np
+
+from muster_core.model.pod import Pod
+from muster_core.model.quantity import format_amount
+from muster_core.model.times import format_time
+from scheduler.cache.cache import Cache
+from scheduler.cache.columns import Ints
+from scheduler.cycle.cycle import Cycle
+from scheduler.entries import waiting_pods
+from scheduler.framework.unit import Unit
+from scheduler.placement.diagnosis import shortfall
+from scheduler.placement.placer import Placer
+
+_MAX_LISTED = 20
+
+
+def explain_entry(entry: str, cache: Cache, cycle: Cycle, now_s: float) -> dict[str, Any]:
+    claims = sorted(cache.holds.claims.items(), key=lambda item: item[0] != entry)
+    found: dict[str, Any] = {
+        "holds": [
+            {
+                "entry": owner,
+                "reason": "Reservation" if claim.hold.reservation else "Preemption",
+                "pods": len(claim.pods),
+                "nodes": sorted({node for _, node in claim.pods.values()})[:_MAX_LISTED],
+                "expectedStart": format_time(claim.hold.expected_start_s)
+                if claim.hold.expected_start_s
+                else None,
+            }
+            for owner, claim in claims[:_MAX_LISTED]
+        ]
+    }
+    pods = waiting_pods(entry, cache.state)
+    found["assumed"] = sum(pod.key in cache.assumed for pod in pods)
+    placer = cycle.placers.get(pods[0].shape.scheduler_name) if pods else None
+    unit = cycle.unit_for(entry, pods, placer.evaluator.profile) if placer else None
+    if placer is None or unit is None or not unit.pods or found["assumed"]:
+        return found
+    cycle.arrange_holds(unit, now_s)
+    placer.renew_budget()
+    closest = shortfall(unit, placer)
+    found |= {
+        "needed": closest.unit.min_pods,
+        "wouldFit": closest.fit,
+        "closestDomain": closest.domain or None,
+    }
+    if closest.diagnosis is not None and closest.blocked is not None:
+        found |= {
+            "blockedPod": closest.blocked.key,
+            "nodes": closest.diagnosis.total,
+            "rejectedBy": dict(closest.diagnosis.plugins),
+            "reasons": dict(closest.diagnosis.reasons),
+            "short": _short(closest.unit, closest.blocked, closest.rows, placer),
+        }
+    return found
+
+
+def _short(unit: Unit, blocked: Pod, rows: Ints | None, placer: Placer) -> list[dict[str, str]]:
+    """The resources that fall short: in sum, or else on each single node for the blocked pod."""
+    evaluator = placer.evaluator
+    snapshot = evaluator.snapshot
+    usable = np.logical_or.reduce([evaluator.ranking(kind[0]).usable for kind in placer.kinds_of(unit.pods)])
+    rows = np.flatnonzero(usable) if rows is None else rows[usable[rows]]
+    found = []
+    for resource in (
+        dict.fromkeys(name for pod in unit.pods for name in pod.shape.requests) if len(rows) else ()
+    ):
+        free = np.maximum(snapshot.allocatable(resource) - snapshot.requested(resource), 0)[rows].tolist()
+        wanted = sum(
+            sorted(pod.shape.requests.get(resource, 0) for pod in unit.pods)[: max(unit.min_pods, 1)]
+        )
+        one = blocked.shape.requests.get(resource, 0)
+        alike = sum(pod.shape is blocked.shape for pod in unit.pods) - (
+            len(unit.pods) - max(unit.min_pods, 1)
+        )
+        for scope, needs, has in (
+            ("on one node", one, max(free)),
+            ("in total", wanted, sum(free)),
+            (
+                "in pieces large enough for a pod",
+                one * alike,
+                sum(room - room % one for room in free) if one else 0,
+            ),
+        ):
+            if needs > has:
+                amounts = {"needs": needs, "free": has, "short": needs - has}
+                found.append(
+                    {"resource": resource, "scope": scope}
+                    | {name: format_amount(resource, value) for name, value in amounts.items()}
+                )
+                break
+    return found

@@ -1,0 +1,156 @@
+"""Filter and Score for one pod: the cached ranking of its shape, plus the plugins that read the cluster."""
+
+import numpy as np
+
+from muster_core.model.pod import Pod
+from muster_core.model.shape import Shape
+from scheduler.cache.columns import Ints, Mask
+from scheduler.cache.snapshot import Snapshot
+from scheduler.framework.interface import ALL_ROWS, Filter, Nodes, Reads, Score
+from scheduler.framework.profile import Profile
+from scheduler.framework.ranking import INFEASIBLE, RUN_FOR_LOOKAHEAD, Ranking
+
+_MAX_CACHED_CELLS = 12_000_000  # shapes times rows
+_MAX_CACHED_SHAPES = 4096
+_MAX_LABEL_SETS = 64
+
+
+class Evaluator:
+    """Wherever a method takes `rows`, None means all of them."""
+
+    def __init__(self, profile: Profile, snapshot: Snapshot, *, batching: bool) -> None:
+        self.profile = profile
+        self.snapshot = snapshot
+        # Without batching, nothing is kept from one pod to the next.
+        self._max_shapes = _MAX_CACHED_SHAPES if batching else 0
+        self._rankings: dict[Shape, Ranking] = {}
+        self.reused = 0
+        self.computed = 0
+
+    def ranking(self, pod: Pod) -> Ranking:
+        ranking = self._rankings.get(pod.shape)
+        if ranking is not None and ranking.epoch == self.snapshot.epoch:
+            if ranking.cursor != len(self.snapshot.touched):
+                ranking.refresh()
+            self.reused += 1
+            return ranking
+        if ranking is not None:
+            self._rankings.clear()
+        ranking = Ranking(pod, self.profile, self.snapshot)
+        self.computed += 1
+        if limit := min(self._max_shapes, _MAX_CACHED_CELLS // max(self.snapshot.size, 1)):
+            if len(self._rankings) >= limit:
+                del self._rankings[next(iter(self._rankings))]
+            self._rankings[pod.shape] = ranking
+        return ranking
+
+    def best_row(self, pod: Pod, rows: Ints | None = None) -> int | None:
+        """The feasible node with the top score; among equals, the first."""
+        ranking = self.ranking(pod)
+        filters, scorers = self._cluster_plugins(pod, ranking)
+        rank = ranking.rank if rows is None else ranking.rank[rows]
+        if not len(rank):
+            return None
+        if scorers or ranking.node_scores:
+            feasible, totals = self._totals(pod, ranking, rows, filters, scorers)
+            return int(feasible[totals.argmax()]) if len(feasible) else None
+        if filters:
+            rank = np.where(self._rejected(pod, rows, filters), INFEASIBLE, rank)
+        index = int(rank.argmax())
+        if rank.item(index) == INFEASIBLE:
+            return None
+        return index if rows is None else int(rows[index])
+
+    def ranked_rows(self, pod: Pod, rows: Ints | None = None) -> tuple[Ints, Ints]:
+        """Every feasible row, and its score but for a constant."""
+        ranking = self.ranking(pod)
+        return self._totals(pod, ranking, rows, *self._cluster_plugins(pod, ranking))
+
+    def fits_on(self, pod: Pod, row: int) -> bool:
+        ranking = self.ranking(pod)
+        if ranking.rank.item(row) == INFEASIBLE:
+            return False
+        filters, _ = self._cluster_plugins(pod, ranking)
+        return not filters or not self._rejected(pod, np.array([row]), filters)[0]
+
+    def capacity(self, pod: Pod, rows: Ints | None = None) -> Ints:
+        """An upper bound on how many such pods each row takes. Exact unless `cluster_filters` has any."""
+        ranking = self.ranking(pod)
+        capacity = ranking.capacity() if rows is None else ranking.capacity()[rows]
+        for plugin in self._cluster_plugins(pod, ranking)[0]:
+            if (
+                bound := plugin.capacity(pod, Nodes(self.snapshot, ALL_ROWS if rows is None else rows))
+            ) is not None:
+                capacity = np.minimum(capacity, bound)
+        return capacity
+
+    def cluster_filters(self, pod: Pod) -> list[Filter]:
+        return self._cluster_plugins(pod, self.ranking(pod))[0]
+
+    def expect(self, pod: Pod, count: int) -> None:
+        """A hint that this many such pods are about to be placed, right after a node was chosen."""
+        if count > RUN_FOR_LOOKAHEAD and (ranking := self._rankings.get(pod.shape)) is not None:
+            ranking.look_ahead()
+
+    def place(self, pod: Pod, row: int) -> None:
+        """Adds the pod to the snapshot's trial."""
+        self.snapshot.add(pod, row)
+        if (ranking := self._rankings.get(pod.shape)) is not None:
+            ranking.placed(row)
+
+    def place_as_given(self, assigned: list[tuple[Pod, int]]) -> bool:
+        """Places each pod on its row, putting off those that wait for another. Undoes nothing on failure."""
+        while assigned:
+            refused = []
+            for pod, row in assigned:
+                if self.fits_on(pod, row):
+                    self.place(pod, row)
+                else:
+                    refused.append((pod, row))
+            if len(refused) == len(assigned):
+                return False
+            assigned = refused
+        return True
+
+    def _cluster_plugins(self, pod: Pod, ranking: Ranking) -> tuple[list[Filter], list[tuple[Score, int]]]:
+        snapshot = self.snapshot
+        labels = pod.label_key if self.profile.has_users_plugins else snapshot.label_view(pod)
+        found = ranking.cluster_plugins.get(labels)
+        if found is None or found[0] != snapshot.rules_epoch:
+            if len(ranking.cluster_plugins) >= _MAX_LABEL_SETS:
+                ranking.cluster_plugins.clear()
+            found = ranking.cluster_plugins[labels] = (
+                snapshot.rules_epoch,
+                self.profile.filters_reading(Reads.CLUSTER, pod, snapshot),
+                self.profile.scorers_reading(Reads.CLUSTER, pod, snapshot),
+            )
+        return found[1], found[2]
+
+    def _rejected(self, pod: Pod, rows: Ints | None, filters: list[Filter]) -> Mask:
+        nodes = Nodes(self.snapshot, ALL_ROWS if rows is None else rows)
+        rejected = np.zeros(self.snapshot.size if rows is None else len(rows), bool)
+        for plugin in filters:
+            for rejection in plugin.filter(pod, nodes):
+                rejected |= rejection.nodes
+        return rejected
+
+    def _totals(
+        self,
+        pod: Pod,
+        ranking: Ranking,
+        rows: Ints | None,
+        filters: list[Filter],
+        scorers: list[tuple[Score, int]],
+    ) -> tuple[Ints, Ints]:
+        passed = (ranking.rank if rows is None else ranking.rank[rows]) != INFEASIBLE
+        if filters:
+            passed &= ~self._rejected(pod, rows, filters)
+        feasible = np.flatnonzero(passed) if rows is None else rows[passed]
+        totals = ranking.rank[feasible]
+        if len(feasible) > 1:
+            for plugin, weight, raw in ranking.node_scores:
+                totals = totals + weight * plugin.normalize(raw[feasible])
+            nodes = Nodes(self.snapshot, feasible)
+            for plugin, weight in scorers:
+                totals = totals + weight * plugin.normalize(plugin.score(pod, nodes))
+        return feasible, totals

@@ -1,0 +1,97 @@
+"""A session's side of the queue protocol: it takes leases, and reports how each one ended."""
+
+import asyncio
+
+from muster_core.rpc import methods
+from muster_core.rpc.clock import Signal
+from muster_core.rpc.generated.queue_pb2 import Failure, LeaseRequest, LeaseResponse, ReportRequest
+from muster_core.rpc.retry import call_with_retries
+from muster_core.rpc.transport import QUEUE, Context
+from scheduler.cycle.outcome import Decision, Miss
+
+LEASE_PODS = 1024
+
+
+class SessionExpired(Exception):
+    """The queue presumed this session dead, and has given its work to others."""
+
+
+class QueueClient:
+    def __init__(self, context: Context, session: str) -> None:
+        self._context = context
+        self._session = session
+        self._sequence = 0
+        self._scheduled: list[int] = []
+        self._failures: list[Failure] = []
+        self._version = 0
+        self._news = Signal()
+        self.room_freed = False  # to go with the next report
+        self.leases = 0
+
+    async def lease(self) -> LeaseResponse:
+        """Failures ride along, so the queue knows of them before it picks the next entries."""
+        self._sequence += 1
+        request = LeaseRequest(report=self._take_report(), sequence=self._sequence, max_pods=LEASE_PODS)
+        grant = await call_with_retries(
+            self._context.transport, QUEUE, methods.LEASE, request, timeout_s=None
+        )
+        if grant.expired:
+            raise SessionExpired
+        self.leases += len(grant.entries)
+        self._news.notify()
+        return grant
+
+    def end(self, decision: Decision, miss: Miss | None, version: int) -> None:
+        """The queue waits to see `version`, so it must be that of a write which the queue watches."""
+        if not (self._scheduled or self._failures):
+            self._news.notify()
+        if miss is None:
+            self._scheduled += decision.leases
+        else:
+            self._failures += [
+                Failure(
+                    lease=lease,
+                    result=miss.result,
+                    snapshot_version=decision.version,
+                    wake_on=miss.wake_on,
+                    plugins=miss.plugins,
+                    message=miss.message,
+                    retry_after_s=miss.retry_after_s,
+                    never_fits=miss.never_fits,
+                    costly=miss.costly,
+                )
+                for lease in decision.leases
+            ]
+        if version > self._version:
+            self._version = version
+        self.leases -= len(decision.leases)
+
+    async def run(self) -> None:
+        """Carries what ends while a lease call waits, and shows that a session with leases is alive."""
+        clock, interval_s = asyncio.get_running_loop().time, self._context.config.queue.lease_timeout / 4
+        due_s = 0.0
+        while True:
+            unreported = self._scheduled or self._failures
+            if not (unreported or self.leases):
+                await self._news.wait()
+                due_s = clock() + interval_s
+            elif not unreported and clock() < due_s:
+                await self._news.wait(due_s - clock())
+            else:
+                answer = await call_with_retries(
+                    self._context.transport, QUEUE, methods.REPORT, self._take_report()
+                )
+                if answer.expired:
+                    raise SessionExpired
+                due_s = clock() + interval_s
+
+    def _take_report(self) -> ReportRequest:
+        report = ReportRequest(
+            session=self._session,
+            scheduled=self._scheduled,
+            failures=self._failures,
+            version=self._version,
+            room_freed=self.room_freed,
+        )
+        self._scheduled, self._failures, self.room_freed = [], [], False
+        return report

@@ -1,0 +1,186 @@
+import asyncio
+
+import pytest
+
+from muster_core.model.ranges import Ranges
+from muster_core.model.resources import JOBS, POD_GROUPS, PODS, WORKLOADS
+from muster_core.rpc import operations
+from tests.apiserver_stub.samples import gang_of, job, priority_class
+from tests.support import bound, condition, node, pod, pod_group, pods, simulated, simulation
+
+INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+async def status_after(sim, seconds):
+    await asyncio.sleep(seconds)
+    return (await sim.client.get(JOBS, "j"))["status"]
+
+
+async def live(sim):
+    found = await pods(sim)
+    return {name: item for name, item in found.items() if item["status"]["phase"] in ("Pending", "Running")}
+
+
+async def end(sim, name, phase):
+    await sim.client.write([operations.set_status(PODS, f"default/{name}", {"phase": phase})])
+
+
+@pytest.mark.parametrize("mode", ["NonIndexed", "Indexed"])
+@pytest.mark.parametrize("disturbance", ["none", "restarts", "cleanup"])
+@simulated
+async def test_each_completion_runs_once_within_the_parallelism(mode, disturbance):
+    async with simulation() as sim:
+        await sim.client.create(
+            node("n", 8), job("j", pod("t", run_for="10s"), parallelism=3, completions=7, completionMode=mode)
+        )
+        seen = {}
+        for _ in range(20):
+            await asyncio.sleep(3)
+            seen |= await pods(sim)
+            assert len(await live(sim)) <= 3
+            if disturbance == "restarts":
+                await sim.restart("controllers")
+            elif disturbance == "cleanup":
+                done = (await pods(sim)).keys() - (await live(sim)).keys()
+                await asyncio.sleep(0.5)
+                await sim.client.delete(PODS, *sorted(done))
+        status = await status_after(sim, 1)
+        assert (len(seen), status["succeeded"], condition({"status": status}, "Complete")["status"]) == (
+            7,
+            7,
+            "True",
+        )
+        if mode == "Indexed":
+            assert status["completedIndexes"] == "0-6"
+            assert sorted(item["metadata"]["labels"][INDEX] for item in seen.values()) == list("0123456")
+
+
+@simulated
+async def test_failed_pods_are_replaced_up_to_the_backoff_limit():
+    async with simulation() as sim:
+        await sim.client.create(
+            node("n", 8), job("j", parallelism=2, completions=2, completionMode="Indexed", backoffLimit=2)
+        )
+        for _ in range(3):
+            assert (await status_after(sim, 10))["active"] == 2
+            (name,) = (name for name in await live(sim) if name.startswith("j-1-"))
+            await end(sim, name, "Failed")
+        status = await status_after(sim, 10)
+        assert (status["failed"], condition({"status": status}, "Failed")["reason"]) == (
+            3,
+            "BackoffLimitExceeded",
+        )
+        assert await live(sim) == {}
+
+
+@simulated
+async def test_a_deleted_pod_is_replaced_while_it_stops_and_is_no_failure():
+    async with simulation() as sim:
+        await sim.client.create(node("n", 2), job("j", pod("t", stop_takes="20s"), backoffLimit=0))
+        await asyncio.sleep(5)
+        await sim.client.delete(PODS, *await pods(sim))
+        assert (await status_after(sim, 5)).items() >= {"active": 1, "terminating": 1}.items()
+        status = await status_after(sim, 60)
+        assert (status["active"], status.get("failed"), len(await pods(sim))) == (1, None, 1)
+
+
+@simulated
+async def test_suspending_and_scaling():
+    async with simulation() as sim:
+        await sim.client.create(node("n", 2), job("j", pod("t"), parallelism=4, suspend=True))
+        for spec, count in (
+            ({}, 0),
+            ({"suspend": False}, 4),
+            ({"parallelism": 2}, 2),
+            ({"suspend": True}, 0),
+        ):
+            before = await bound(sim)
+            await sim.client.patch(JOBS, "j", {"spec": spec})
+            status = await status_after(sim, 5)
+            assert (len(await pods(sim)), "startTime" in status) == (count, count > 0)
+            assert condition({"status": status}, "Suspended")["status"] == str(count == 0)
+            if count == 2:
+                assert await bound(sim) == before  # The waiting pods went first.
+
+
+@simulated
+async def test_a_work_queue_ends_once_one_pod_has_succeeded_and_the_rest_have_ended():
+    async with simulation() as sim:
+        await sim.client.create(node("n", 2), job("j", parallelism=2))
+        await asyncio.sleep(5)
+        first, second = await pods(sim)
+        await end(sim, first, "Succeeded")
+        assert "completionTime" not in await status_after(sim, 5)
+        await end(sim, second, "Failed")
+        assert "completionTime" in await status_after(sim, 5)
+        assert len(await pods(sim)) == 2
+
+
+@simulated
+async def test_deadline_then_time_to_live():
+    async with simulation() as sim:
+        await sim.client.create(job("j", activeDeadlineSeconds=30, ttlSecondsAfterFinished=30))
+        assert "conditions" not in await status_after(sim, 25)
+        assert condition({"status": await status_after(sim, 10)}, "Failed")["reason"] == "DeadlineExceeded"
+        await asyncio.sleep(30)
+        assert await sim.client.list(JOBS) == await sim.client.list(PODS) == []
+
+
+@simulated
+async def test_a_refused_pod_is_reported_and_tried_again():
+    async with simulation() as sim:
+        await sim.client.create(job("j", pod("t", priorityClassName="late")))
+        refusal = condition({"status": await status_after(sim, 5)}, "muster/FailedCreate")
+        assert "no PriorityClass with name late" in refusal["message"]
+        await sim.client.create(priority_class("late", 1))
+        status = await status_after(sim, 70)
+        assert (status["active"], status.get("conditions")) == (1, None)
+
+
+@pytest.mark.parametrize("through", ["template", "scheduling"])
+@simulated
+async def test_a_job_is_a_gang(through):
+    if through == "template":
+        objects = [pod_group("g", 3), job("j", pod("t", group="g"), parallelism=3)]
+    else:
+        gang = job(
+            "j",
+            pod("t", priorityClassName="high"),
+            parallelism=3,
+            scheduling={"schedulingPolicy": {"gang": {}}},
+        )
+        objects = [priority_class("high", 5), gang]
+    async with simulation() as sim:
+        await sim.client.create(node("a", 2), *objects)
+        await asyncio.sleep(20)
+        assert (len(await pods(sim)), await bound(sim)) == (3, {})
+        await sim.client.create(node("b"))
+        await asyncio.sleep(20)
+        assert len(await bound(sim)) == 3
+
+
+@simulated
+async def test_the_group_follows_min_count_and_goes_with_the_job():
+    async with simulation() as sim:
+        await sim.client.create(
+            node("n", 2), job("j", pod("t"), parallelism=3, scheduling={"schedulingPolicy": gang_of(3)})
+        )
+        await asyncio.sleep(5)
+        await sim.client.patch(JOBS, "j", {"spec": {"scheduling": {"schedulingPolicy": gang_of(2)}}})
+        await asyncio.sleep(20)
+        assert len(await bound(sim)) == 2
+        (workload,) = await sim.client.list(WORKLOADS)
+        assert workload["spec"]["podGroupTemplates"][0]["schedulingPolicy"] == gang_of(2)
+        await sim.client.delete(JOBS, "j")
+        await asyncio.sleep(5)
+        assert [await sim.client.list(resource) for resource in (WORKLOADS, POD_GROUPS, PODS)] == [[]] * 3
+
+
+def test_ranges():
+    ranges = Ranges("1,3-5,9-2,x", [2, 8])
+    assert (str(ranges), ranges.end, ranges.count_below(4)) == ("1-5,8", 9, 3)
+    assert (
+        list(ranges.missing_below(10))
+        == [number for number in range(10) if number not in ranges]
+        == [0, 6, 7, 9]
+    )

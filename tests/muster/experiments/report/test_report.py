@@ -1,0 +1,73 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from muster.experiments.report import comparison_report, run_report
+from muster.experiments.results.comparison import Column, Comparison
+from muster.experiments.scenario.loading import load_scenario, parse_scenario
+from muster.experiments.scenario.measuring import measure
+from muster.experiments.scenario.runner import simulate
+from muster.experiments.traces.loading import load_site, load_trace
+from muster.experiments.traces.replay import Replay, replay
+from muster_core.config import ClusterConfig
+from tests.support import ROOT
+
+MARKUP = "</svg><img src=x>$\\bad$"
+
+
+def show(page, tmp_path, html):
+    (path := tmp_path / "report.html").write_text(html, encoding="utf-8")
+    page.goto(path.as_uri())
+    assert page.requested == [path.as_uri()]
+
+
+def in_thread(work):
+    """Playwright's loop occupies this thread."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+def test_report_draws_its_charts_offline_and_marks_faults(page, tmp_path):
+    def run():
+        late = {
+            "gangs": [{"name": "late", "size": 1, "at": 1, "requests": {"nvidia.com/gpu": 8}, "runFor": 1}]
+        }
+        scenario = load_scenario(ROOT / "examples/faults/rack-failure.yaml", changes=late)
+        return measure(scenario, simulate(scenario))
+
+    show(page, tmp_path, run_report(in_thread(run)))
+    charts = page.locator("section > svg").all()
+    assert len(charts) == 3 and all(chart.bounding_box()["height"] > 100 for chart in charts)
+    assert "lose-nodes gpu-rack-0" in charts[0].text_content()
+    assert "train" in charts[2].text_content()
+    assert "no violations" in page.inner_text("dl")
+
+
+def test_names_stay_text_in_both_reports(page, tmp_path):
+    (path := tmp_path / "jobs.csv").write_text(
+        f"name,class,submit,runtime\n{MARKUP},{MARKUP},0,5\nb,_b,1,5\n"
+    )
+    trace = load_trace(path)
+    run = in_thread(lambda: replay(Replay(trace=trace, site=load_site("1", trace, ClusterConfig()))))
+    comparison = Comparison(MARKUP, [Column(MARKUP, {}, [run]), Column("other", {}, [run])])
+    for html in (run_report(run), comparison_report(comparison)):
+        page.requested.clear()
+        show(page, tmp_path, html)
+        assert page.locator("img").count() == 0
+        assert MARKUP in page.inner_text("table")
+        assert page.locator("svg text", has_text=MARKUP).count() >= 2
+
+
+def test_run_without_any_job_still_has_a_report():
+    def run():
+        scenario = parse_scenario({"name": "idle"}, "test")
+        return measure(scenario, simulate(scenario))
+
+    assert "0 of 0" in run_report(in_thread(run))
+
+
+def test_run_in_which_nothing_waited_has_no_chart_of_waits():
+    def run():
+        scenario = parse_scenario({"gangs": [{"name": "g", "size": 2}]}, "test")
+        return measure(scenario, simulate(scenario))
+
+    html = run_report(in_thread(run))
+    assert "Gang timeline" in html and "How long jobs waited" not in html

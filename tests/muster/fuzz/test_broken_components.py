@@ -1,0 +1,56 @@
+"""The generator and the checker together notice a real component that has been broken on purpose."""
+
+import pytest
+
+from apiserver_stub.commit import committer as commit
+from apiserver_stub.commit.committer import Committer
+from apiserver_stub.storage.store import Store
+from muster.fuzz.generate import generate
+from muster.fuzz.trial import run_trial
+from muster_core.model.state import ClusterState
+from scheduler.cache.topology import Topology
+from scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from scheduler.plugins.pod_topology_spread import PodTopologySpread
+from scheduler.plugins.taint_toleration import TaintToleration
+from scheduler.queue.hints import Happenings, RecentHappenings
+from scheduler.queue.nominations import Nominations
+from scheduler.queue.watchdog import Watchdog
+
+
+def stub(owner, name, result=None):
+    return lambda monkeypatch: monkeypatch.setattr(owner, name, lambda *args, **kwargs: result)
+
+
+def answer_before_writing(monkeypatch):
+    async def durable(self):
+        pass
+
+    monkeypatch.setattr(Store, "durable", durable)
+
+
+def take_racks_by_name_alone(monkeypatch):
+    monkeypatch.setattr(Topology, "level", lambda self, key: ((key, True),))
+
+
+# name: (the invariant that must break, a seed near which to look, the damage)
+SABOTAGE = {
+    "commits skip the check for room": ("room", 17, stub(Committer, "_check_room")),
+    "commits ignore rivals' pod rules": ("anti-affinity", 5, stub(commit, "_check_pod_rules")),
+    "writes are acknowledged early": ("acknowledged-writes", 26, answer_before_writing),
+    "taints are ignored": ("node-rules", 8, stub(TaintToleration, "filters", False)),
+    "pod affinity is ignored": ("pod-affinity", 8, stub(InterPodAffinity, "filters", False)),
+    "spreading is ignored": ("spreading", 0, stub(PodTopologySpread, "filters", False)),
+    "racks are taken by name alone": ("topology", 13, take_racks_by_name_alone),
+    "disruption modes are ignored": ("whole-disruption", 0, stub(ClusterState, "disruption_unit", "")),
+    "nothing is rolled back": ("partial-gang", 3, stub(Watchdog, "_unsettled", [])),
+    "nominations never expire": ("held-room", 31, stub(Nominations, "pod_changed")),
+    "no event wakes an entry": ("progress", 0, stub(Happenings, "could_help", False)),
+    "events during an attempt are lost": ("progress", 13, stub(RecentHappenings, "could_help", False)),
+}
+
+
+@pytest.mark.parametrize("name", SABOTAGE)
+def test_the_fuzzer_notices(name, monkeypatch):
+    invariant, first_seed, damage = SABOTAGE[name]
+    damage(monkeypatch)
+    assert any(run_trial(generate(seed)).failure == invariant for seed in range(first_seed, first_seed + 300))

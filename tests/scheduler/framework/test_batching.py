@@ -1,0 +1,113 @@
+"""The per-shape cache and the incremental counters must never change a decision."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from muster_core.model import resources
+from muster_core.model.node import ZONE
+from tests.scheduler.bench import Workbench, placed
+from tests.scheduler.placement.test_topology import HOSTNAME, near
+from tests.support import gang, node, pod
+
+APP_X = {"matchLabels": {"app": "x"}}
+
+
+def spread(when):
+    return [{"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": when, "labelSelector": APP_X}]
+
+
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+RULES = [
+    {},
+    {},
+    {"nodeSelector": {ZONE: "z0"}},
+    {"tolerations": [{"operator": "Exists"}]},
+    {"affinity": near("x", HOSTNAME, "podAntiAffinity")},
+    {"affinity": near("x", ZONE)},
+    {
+        "affinity": {
+            "podAffinity": {
+                PREFERRED: [{"weight": 9, "podAffinityTerm": {"topologyKey": ZONE, "labelSelector": APP_X}}]
+            }
+        }
+    },
+    {"topologySpreadConstraints": spread("DoNotSchedule")},
+    {"topologySpreadConstraints": spread("ScheduleAnyway")},
+]
+nodes = st.tuples(
+    st.integers(0, 8), st.integers(2, 32), st.integers(0, 2), st.sampled_from(["", "", "PreferNoSchedule"])
+)
+shapes = st.tuples(
+    st.integers(0, 1), st.sampled_from([0, 0.1, 1, 3]), st.sampled_from(RULES), st.sampled_from("xy")
+)
+steps = st.tuples(
+    st.sampled_from(["pods", "pods", "gang", "rack gang", "delete", "node"]),
+    st.integers(0, 99),
+    st.integers(1, 12),
+)
+
+
+def make_node(index, spec):
+    gpus, cpu, zone, effect = spec
+    taints = {"taints": [{"key": "t", "effect": effect}]} if effect else {}
+    return node(f"n{index}", gpus, cpu=cpu, labels={ZONE: f"z{zone}"}, **taints)
+
+
+def decisions(batching, strategy, node_specs, shape_specs, script):
+    args = [{"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": strategy}}}]
+    document = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "profiles": [{"pluginConfig": args}],
+    }
+    bench = Workbench(
+        *(make_node(*item) for item in enumerate(node_specs)),
+        featureGates={"OpportunisticBatching": batching},
+        scheduling={"configuration": document},
+    )
+    found = []
+    for number, (action, pick, count) in enumerate(script):
+        gpus, cpu, rules, app = shape_specs[pick % len(shape_specs)]
+        options = {"gpus": gpus, "cpu": cpu, **rules}
+        if not batching:
+            bench.cache.snapshot.forget_counters()
+        if action == "delete":
+            for key in list(bench.cache.assumed)[pick % 3 :: 3]:
+                bench.remove(resources.PODS, key)
+        elif action == "node":
+            bench.add(make_node(pick % 10, node_specs[count % len(node_specs)]))
+        elif action == "pods":
+            for index in range(count):
+                bench.add(pod(f"p{number}-{index}", labels={"app": app, "index": str(index)}, **options))
+                found.append(placed(bench.attempt_pod(f"p{number}-{index}")))
+        else:
+            bench.add(
+                *gang(
+                    f"g{number}",
+                    count,
+                    topology=ZONE if action == "rack gang" else None,
+                    labels={"app": app},
+                    **options,
+                )
+            )
+            found.append(placed(bench.attempt_group(f"g{number}")))
+    assert batching or bench.placer.evaluator.reused == 0
+    return found
+
+
+@settings(max_examples=120, deadline=None, derandomize=True, database=None)
+@given(
+    st.sampled_from(["LeastAllocated", "MostAllocated"]),
+    st.lists(nodes, min_size=2, max_size=8),
+    st.lists(shapes, min_size=1, max_size=3),
+    st.lists(steps, min_size=3, max_size=10),
+)
+def test_batching_changes_no_placement(strategy, node_specs, shape_specs, script):
+    case = (strategy, node_specs, shape_specs, script)
+    assert decisions(True, *case) == decisions(False, *case)
+
+
+def test_equal_pods_reuse_one_ranking():
+    bench = Workbench(*(node(f"n{index}", 8) for index in range(20)), *gang("g", 100))
+    assert len(placed(bench.attempt_group("g"))) == 100
+    assert bench.placer.evaluator.computed == 1
