@@ -26,7 +26,7 @@ KUEUE_LABEL = "kueue.x-k8s.io/pod-group-name"
 KUEUE_GROUPS = "kueue"
 
 
-class Hold(NamedTuple):
+class NominationReason(NamedTuple):
     """Why a pod has a nominated node."""
 
     reservation: bool  # otherwise it waits for victims
@@ -100,10 +100,10 @@ class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
         limits = (self.duration_s(EXPECTED_RUNTIME), _decode_details(self.data).spec.activeDeadlineSeconds)
         return min((limit for limit in limits if limit is not None), default=None)
 
-    def hold(self) -> Hold:
+    def nomination_reason(self) -> NominationReason:
         condition = self.condition(ROOM_HELD) or {}
         since, start = condition.get("lastTransitionTime"), condition.get("lastProbeTime")
-        return Hold(
+        return NominationReason(
             condition.get("reason") == "Reservation",
             parse_time(since or self.created),
             parse_time(start) if start else 0.0,

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import msgspec
 
 from muster_core.model import resources
-from muster_core.model.pod import Hold, Pod, next_pod
+from muster_core.model.pod import NominationReason, Pod, next_pod
 from muster_core.model.state import ClusterState
 from muster_core.rpc.informer import Change, with_progress
 from scheduler.cache.columns import RUNNING, TERMINATING
@@ -29,7 +29,9 @@ class Cache:
         self.group_changes = 0  # and those of budgets: either may change who can be evicted
         # The overlays, by pod key. Each goes when the pod's uid does.
         self.assumed: dict[str, str] = {}  # the node
-        self._promised: dict[str, tuple[str, Hold]] = {}  # a nomination on its way; node "" clears one
+        self._promised: dict[
+            str, tuple[str, NominationReason]
+        ] = {}  # a nomination on its way; node "" clears one
         self._doomed: dict[str, None] = {}  # an eviction on its way
 
     def apply(self, changes: list[Change], version: int, progress: Sequence[str] = ()) -> None:
@@ -75,7 +77,7 @@ class Cache:
             if key in self.holds.entry_of:
                 self.holds.drop(key)
 
-    def promise(self, pods: list[Pod], nodes: list[str], hold: Hold, victims: list[Pod]) -> None:
+    def promise(self, pods: list[Pod], nodes: list[str], hold: NominationReason, victims: list[Pod]) -> None:
         self._promised.update((pod.key, (node, hold)) for pod, node in zip(pods, nodes, strict=True))
         self._doomed.update((victim.key, None) for victim in victims)
         self._sync_all([pod.key for pod in pods + victims])
@@ -114,6 +116,6 @@ class Cache:
             return
         self.snapshot.settle(key, None, "")
         if pod is not None and pod.waiting and (pod.nominated_node or key in self._promised):
-            node, hold = self._promised.get(key) or (pod.nominated_node, pod.hold())
+            node, hold = self._promised.get(key) or (pod.nominated_node, pod.nomination_reason())
             if node:
                 self.holds.add(self._generation.entry_of(pod, self.state), pod, node, hold)

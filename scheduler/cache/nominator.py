@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from muster_core.model.pod import Hold, Pod
+from muster_core.model.pod import NominationReason, Pod
 from scheduler.cache.columns import HELD
 from scheduler.cache.snapshot import Snapshot
 
@@ -12,7 +12,7 @@ class Claim:
     """One entry's nominated nodes."""
 
     priority: int
-    hold: Hold
+    hold: NominationReason
     pods: dict[str, tuple[Pod, str]] = field(default_factory=dict)  # by key, with the node
     active: bool = False
 
@@ -35,7 +35,7 @@ class Holds:
             self.reservations -= claim.hold.reservation
         self._arranged_for = None
 
-    def add(self, entry: str, pod: Pod, node: str, hold: Hold) -> None:
+    def add(self, entry: str, pod: Pod, node: str, hold: NominationReason) -> None:
         claim = self.claims.get(entry)
         if claim is None:
             claim = self.claims[entry] = Claim(pod.shape.priority, hold)

@@ -8,7 +8,7 @@ import numpy as np
 
 from muster_core.config import ClusterConfig
 from muster_core.model.group import NARROWEST
-from muster_core.model.pod import Hold, Pod
+from muster_core.model.pod import NominationReason, Pod
 from muster_core.model.state import NO_MEMBERS
 from muster_core.rpc.generated.apiserver_pb2 import Victim
 from muster_core.rpc.generated.queue_pb2 import Failure
@@ -278,14 +278,20 @@ class Cycle:
                     waiting = f"pod group preemption: waiting for {len(found.victims)} pod(s) to leave."
                     miss.message = f"{until_victims_leave(miss.message)} {waiting}"
                 return self._hold(
-                    unit, profile, miss, found.placement, Hold(False, now_s, 0.0), victims, found.whole
+                    unit,
+                    profile,
+                    miss,
+                    found.placement,
+                    NominationReason(False, now_s, 0.0),
+                    victims,
+                    found.whole,
                 )
             miss.message += f" {found}"
         placer.renew_budget()
         if reserving and unit.need:
             if (reservation := plan_reservation(unit, placer, now_s)) is not None:
                 miss.message += " It reserves room as that frees up."
-                hold = Hold(True, now_s, reservation.expected_start_s)
+                hold = NominationReason(True, now_s, reservation.expected_start_s)
                 return self._hold(unit, profile, miss, reservation.placement, hold, [], True)
             miss.never_fits = True
         if reserved:
@@ -315,7 +321,7 @@ class Cycle:
 
     def _wait(self, unit: Unit, profile: Profile, miss: Miss) -> Decision:
         """The entry goes back to the queue, and lets go of any room that it holds."""
-        return self._hold(unit, profile, miss, [], Hold(False, 0.0, 0.0), [], False)
+        return self._hold(unit, profile, miss, [], NominationReason(False, 0.0, 0.0), [], False)
 
     def _hold(
         self,
@@ -323,7 +329,7 @@ class Cycle:
         profile: Profile,
         miss: Miss,
         placement: list[Resident],
-        hold: Hold,
+        hold: NominationReason,
         victims: list[Pod],
         whole: bool,
     ) -> Decision:

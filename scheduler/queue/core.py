@@ -104,7 +104,7 @@ class SchedulingQueue:
             self._arrivals += 1
             age = (first.created if len(pods) == 1 else min([pod.created for pod in pods]), self._arrivals)
             entry = self.entries[key] = Entry(key, key.startswith(POD_PREFIX), age, now_s, now_s, pods)
-            if first.nominated_node and first.hold().reservation:
+            if first.nominated_node and first.nomination_reason().reservation:
                 self.reserving.resume(entry)
         else:
             self.metrics.book(entry, now_s)

@@ -15,7 +15,7 @@ class Nominations:
         self._deadlines: Lane[str] = Lane()  # of pod keys
 
     def pod_changed(self, key: str, pod: Pod | None) -> None:
-        hold = pod.hold() if pod is not None and pod.waiting and pod.nominated_node else None
+        hold = pod.nomination_reason() if pod is not None and pod.waiting and pod.nominated_node else None
         if hold is None or hold.reservation:
             self._deadlines.discard(key)
         else:

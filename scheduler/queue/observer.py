@@ -117,7 +117,10 @@ class Observer:
             )
             # A reservation that expects a later start admits more backfill.
             moved_on = (
-                old.nominated_node and pod is not None and pod.nominated_node and old.hold() != pod.hold()
+                old.nominated_node
+                and pod is not None
+                and pod.nominated_node
+                and old.nomination_reason() != pod.nomination_reason()
             )
             if (was_placed and (not placed or relabelled)) or released or moved_on:
                 happenings.left.append(old)
