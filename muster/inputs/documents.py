@@ -16,7 +16,7 @@ import msgspec
 import yaml
 
 from muster_core.config import Duration
-from muster_core.model.errors import BadInput
+from muster_core.model.errors import BadInput, did_you_mean
 from muster_core.model.parsing import brief, parse_documents, plain_scalar
 from muster_core.model.times import parse_duration
 
@@ -98,8 +98,8 @@ def load_document(path: str | Path) -> Any:
 def nearest(word: str, choices: Iterable[str]) -> str:
     """The end of an error about `word`: the likeliest choice, and what else there is when none is close."""
     by_lower = {choice.lower(): choice for choice in choices}
-    if close := difflib.get_close_matches(word[:100].lower(), by_lower, n=1):
-        return f'did you mean "{by_lower[close[0]]}"?'
+    if hint := did_you_mean(word, by_lower.values()):
+        return hint
     ranked = difflib.get_close_matches(word[:100].lower(), by_lower, n=20, cutoff=0)
     return f"valid ones, nearest first: {', '.join(by_lower[name] for name in ranked) or 'none'}"
 

@@ -1,5 +1,7 @@
 """Errors that name their cause, in Kubernetes' terms."""
 
+import difflib
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -19,6 +21,13 @@ class ApiError(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ApiError, (self.code, self.reason, self.message, self.details)
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """`did you mean "pods"?` for the likeliest of `known`, whatever its case; empty when none is close."""
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word[:100].lower(), by_lower, n=1)
+    return f'did you mean "{by_lower[close[0]]}"?' if close else ""
 
 
 def bad_request(message: str) -> ApiError:
