@@ -197,7 +197,7 @@ class Collector:
         pod.nominated, pod.preempting_s = node, None
         if node:
             self.usage.change(node, wanted=pod.amount)
-            if not decode_pod(data).hold().reservation:
+            if not decode_pod(data).nomination_reason().reservation:
                 pod.preempting_s = time_s
                 # In the log, a plan's nominations follow its evictions directly.
                 if pod.attempt is not None:

@@ -65,7 +65,7 @@ def read_all(server):
                 to_version(RESOURCES[resource], stored.manifest, version)
             if resource == resources.PODS:
                 pod = decode_pod(stored.data)
-                pod.hold(), pod.expected_runtime_s(), server.ledger.state.group(pod.group)
+                pod.nomination_reason(), pod.expected_runtime_s(), server.ledger.state.group(pod.group)
     table(resources.EVENTS, [(manifest, None) for manifest in server.events.manifests()], {}, 0)
     for budget in server.ledger.state.budgets.values():
         budget.tally(server.ledger.state.pods.values())
