@@ -74,8 +74,8 @@ def components(state):
 
 
 def cluster_processes(state):
-    keeper = min(StateDir(state).holders(), key=lambda holder: holder.pid != os.getsid(holder.pid))
-    return [keeper, *keeper.children(recursive=True)]
+    reaper = min(StateDir(state).holders(), key=lambda holder: holder.pid != os.getsid(holder.pid))
+    return [reaper, *reaper.children(recursive=True)]
 
 
 def alive(processes):

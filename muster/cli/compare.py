@@ -13,7 +13,7 @@ import msgspec
 import typer
 
 from muster.cli import results
-from muster.cli.attend import attend, warn_if_long
+from muster.cli.interactive import run_interactively, warn_if_long
 from muster.cli.options import Json, parse_seeds
 from muster.cli.replay import load_replay
 from muster.cli.terminal import print_json, print_table, printable, progress
@@ -84,7 +84,7 @@ def compare(
     with progress(f"Comparing {comparison.name}") as say:
         for seed, (column, play) in product(chosen, zip(comparison.columns, players, strict=True)):
             column.runs.append(play(seed, partial(_say, say, f"{column.name}, seed {seed}")))
-    _hand_over(comparison, as_json, report)
+    _write_comparison(comparison, as_json, report)
     sys.exit(0 if all(run.ok for run in comparison.runs) else 1)
 
 
@@ -115,13 +115,13 @@ def _say(say: Callable[[str], None], prefix: str, text: str) -> None:
 
 
 def _play(scenario: Scenario, real: bool, seed: int, say: Callable[[str], None]) -> Run:
-    result = attend(scenario, seed, say, sim=not real)
+    result = run_interactively(scenario, seed, say, sim=not real)
     if result.interrupted:
         raise KeyboardInterrupt
     return measure(scenario, result)
 
 
-def _hand_over(comparison: Comparison, as_json: bool, report: Path | None) -> None:
+def _write_comparison(comparison: Comparison, as_json: bool, report: Path | None) -> None:
     if report is not None:
         from muster.experiments.report import comparison_report  # matplotlib is slow to import
 

@@ -131,7 +131,7 @@ async def _inject(fault: Fault, state: Path) -> None:
             print(f"It lasts until `{cluster.state.command(f'fault heal {active.id}')}`.")
             return
         async with asyncio.TaskGroup() as tasks:
-            both = [tasks.create_task(injector.see_through(active)), tasks.create_task(stop.wait())]
+            both = [tasks.create_task(injector.heal_when_due(active)), tasks.create_task(stop.wait())]
             await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
             for task in both:
                 task.cancel()

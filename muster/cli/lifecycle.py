@@ -64,7 +64,7 @@ async def _up(
         with progress("Starting the cluster"):
             await launcher.start_detached(config, str(state), ray_address)
         async with launcher.connect(str(state)) as cluster:
-            await _introduce(cluster, origin, f"`{state.command('down')}`")
+            await _print_ready(cluster, origin, f"`{state.command('down')}`")
         return
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
@@ -75,7 +75,7 @@ async def _up(
             with progress("Starting the cluster"):
                 starting = launcher.launch(config, str(state), ray_address=ray_address)
                 cluster = await stack.enter_async_context(starting)
-            await _introduce(cluster, origin, "Ctrl-C")
+            await _print_ready(cluster, origin, "Ctrl-C")
             await cluster.wait_stopped()
             if not state.stop_file.exists():
                 raise ClusterFailed(f"the cluster ended unexpectedly; see {state.log('supervisor')}")
@@ -84,7 +84,7 @@ async def _up(
     print(f"Stopped. The data stays in {state}.")
 
 
-async def _introduce(cluster: Cluster, origin: str, how_to_stop: str) -> None:
+async def _print_ready(cluster: Cluster, origin: str, how_to_stop: str) -> None:
     from muster.web import page_address  # aiohttp is slow to import, and `status` needs none of it
 
     state = cluster.state

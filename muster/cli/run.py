@@ -10,7 +10,7 @@ import typer
 
 from muster.checker.history import save_history
 from muster.cli import results
-from muster.cli.attend import attend, warn_if_long
+from muster.cli.interactive import run_interactively, warn_if_long
 from muster.cli.options import Json
 from muster.cli.terminal import print_json, print_table, printable, progress
 from muster.experiments.load.policies import policy_settings
@@ -79,7 +79,7 @@ def run(
     search = None if find_rate is None else RateSearch(scenario, find_rate)
     if not sim:
         warn_if_long(scenario, "--sim runs it in virtual time")
-    play = partial(attend, sim=sim, state=state, command=command)
+    play = partial(run_interactively, sim=sim, state=state, command=command)
     with progress(f"Running {scenario.name}") as say:
         if search is None:
             result = play(scenario, seed, say)

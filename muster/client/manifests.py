@@ -133,7 +133,7 @@ async def apply_items(client: Client, items: list[Item]) -> list[tuple[str, str]
     """One transaction. Returns (display name, outcome) for each object; a refusal raises BadInput."""
     exported = [item for item in items if item.metadata.get("uid") or item.metadata.get("resourceVersion")]
     for item in exported:
-        _cut_ties(item.metadata)
+        _drop_old_references(item.metadata)
     classes = {item["metadata"]["name"]: item for item in await client.list(resources.PRIORITY_CLASSES)}
     namespaces = await client.list_json(resources.NAMESPACES)
     items = [*_missing_namespaces(items, namespaces), *_missing_classes(items, classes), *items]
@@ -162,7 +162,7 @@ def _operation(item: Item) -> Operation:
     return operation
 
 
-def _cut_ties(metadata: Manifest) -> None:
+def _drop_old_references(metadata: Manifest) -> None:
     """Drops what only the old cluster could honour. Objects get new uids here, so owners would seem gone."""
     metadata.pop("managedFields", None)
     metadata.pop("finalizers", None)

@@ -87,8 +87,8 @@ class Injector:
         self.marks: list[FaultMark] = []  # of the faults that this injector has healed
 
     async def run(self, fault: Fault, nodes: Sequence[Manifest] | None = None) -> None:
-        """Sees a fault through: returns once it has ended, or somebody has healed it."""
-        await self.see_through(await self.inject(fault, nodes))
+        """Injects a fault, and returns once it has ended, or somebody has healed it."""
+        await self.heal_when_due(await self.inject(fault, nodes))
 
     async def inject(self, fault: Fault, nodes: Sequence[Manifest] | None = None) -> ActiveFault:
         """Starts a fault, which then lasts until `heal`. `nodes` saves asking the API server for them."""
@@ -110,15 +110,15 @@ class Injector:
             active = ActiveFault(id=table.last_id, since_s=now_s(), fault=fault, nodes=struck)
             table.active.append(active)
         if isinstance(fault, faults.Kill | faults.Pause) and not fault.point:
-            for name in self._victims(active, table):
+            for name in self._targets(active, table):
                 await self._signal(name, signal.SIGKILL if isinstance(fault, faults.Kill) else signal.SIGSTOP)
         await self._announce()
         return active
 
-    async def see_through(self, active: ActiveFault) -> None:
+    async def heal_when_due(self, active: ActiveFault) -> None:
         fault, since_s = active.fault, active.since_s
         if isinstance(fault, faults.Restart):
-            for name in self._victims(active, self._table.read()):
+            for name in self._targets(active, self._table.read()):
                 await self._signal(name, signal.SIGKILL)
                 await self._wait_ready(name)
         elif isinstance(fault, ProcessFault) and fault.point:
@@ -166,7 +166,7 @@ class Injector:
         struck = [
             active
             for active in healed
-            if self._victims(active, before) or not isinstance(active.fault, ProcessFault)
+            if self._targets(active, before) or not isinstance(active.fault, ProcessFault)
         ]
         first_mark = len(self.marks)
         self.marks += [_mark(active, before.fired.get(active.id), None) for active in struck]
@@ -177,13 +177,13 @@ class Injector:
         if healed:
             await self._announce()
         for index, active in enumerate(struck, first_mark):
-            await self._mend(active, before)
+            await self._wait_recovered(active, before)
             self.marks[index] = _mark(active, before.fired.get(active.id), now_s())
         return healed
 
-    async def _mend(self, active: ActiveFault, before: Faults) -> None:
+    async def _wait_recovered(self, active: ActiveFault, before: Faults) -> None:
         if isinstance(active.fault, faults.Kill):
-            for name in self._victims(active, before):
+            for name in self._targets(active, before):
                 await self._wait_ready(name)
         elif isinstance(active.fault, faults.DrainNodes) and not await self._uncordon(active):
             with self._table.edit() as table:
@@ -205,7 +205,7 @@ class Injector:
         patches = [operations.patch(resources.NODES, name, changes) for name in sorted(nodes)]
         return all(error.code == 404 for error in (await self._cluster.client.try_write(patches)).values())
 
-    def _victims(self, active: ActiveFault, table: Faults) -> list[str]:
+    def _targets(self, active: ActiveFault, table: Faults) -> list[str]:
         fault, firing = active.fault, table.fired.get(active.id)
         if not isinstance(fault, ProcessFault):
             return []
@@ -215,7 +215,7 @@ class Injector:
 
     def _paused(self, table: Faults) -> list[str]:
         pauses = (active for active in table.active if isinstance(active.fault, faults.Pause))
-        return [name for active in pauses for name in self._victims(active, table)]
+        return [name for active in pauses for name in self._targets(active, table)]
 
     def _is_active(self, active: ActiveFault) -> bool:
         return any(other.id == active.id for other in self._table.read().active)

@@ -27,8 +27,8 @@ from muster_core.rpc.transport import Transport, Unavailable
 
 _BROKEN_POLL_S = 1.0  # a long poll has no timeout: this is when its connection is found dead
 _DUPLICATE_WITHIN_S = 0.05
-_STRAY_TIMEOUT_S = 5.0
-_MAX_STRAYS = 256
+_LATE_CALL_TIMEOUT_S = 5.0
+_MAX_LATE_CALLS = 256
 
 
 class FaultyTransport:
@@ -41,7 +41,7 @@ class FaultyTransport:
         self._active: list[ActiveFault] = []
         self._expired: set[int] = set()
         self._changed = Signal()
-        self._strays: dict[asyncio.Task[None], None] = {}
+        self._late_calls: dict[asyncio.Task[None], None] = {}
         self._closed = False
 
     def set_faults(self, faults: list[ActiveFault]) -> None:
@@ -52,8 +52,8 @@ class FaultyTransport:
     def close(self) -> None:
         """Nothing leaves this end any more."""
         self._closed = True
-        for stray in list(self._strays):
-            stray.cancel()
+        for call in list(self._late_calls):
+            call.cancel()
 
     async def call(
         self, target: str, method: Method[Request, Response], request: Request, timeout_s: float | None
@@ -85,15 +85,15 @@ class FaultyTransport:
                 await self._hang(active, target, timeout_s)
             elif isinstance(fault, WatchFault) and method is methods.WATCH:
                 self._break_watch(active)
-            elif self._strikes(fault, target):
+            elif self._applies_to(fault, target):
                 if isinstance(fault, Loss) and self._random.random() < fault.rate:
                     await self._hang(active, target, timeout_s or _BROKEN_POLL_S)
                 elif isinstance(fault, Delay):
                     delay_s += fault.delay + fault.jitter * self._random.random()
                 elif isinstance(fault, Duplicate) and self._random.random() < fault.rate:
-                    self._stray(target, method, request, self._random.random() * _DUPLICATE_WITHIN_S)
+                    self._send_late(target, method, request, self._random.random() * _DUPLICATE_WITHIN_S)
         if timeout_s is not None and delay_s >= timeout_s:
-            self._stray(target, method, request, delay_s)
+            self._send_late(target, method, request, delay_s)
             await asyncio.sleep(timeout_s)
             raise Unavailable(f"{target} did not answer in time")
         if delay_s:
@@ -105,7 +105,7 @@ class FaultyTransport:
             fault = active.fault
             if isinstance(fault, Partition) and _blocks(fault, target, self._name):
                 await self._hang(active, target, timeout_s)
-            elif isinstance(fault, LoseReplies) and self._strikes(fault, target):
+            elif isinstance(fault, LoseReplies) and self._applies_to(fault, target):
                 if self._random.random() < fault.rate:
                     await self._hang(active, target, timeout_s or _BROKEN_POLL_S)
             elif isinstance(fault, LagWatch) and method is methods.WATCH:
@@ -113,7 +113,7 @@ class FaultyTransport:
             elif isinstance(fault, WatchFault) and method is methods.WATCH:
                 self._break_watch(active)
 
-    def _strikes(self, fault: object, target: str) -> bool:
+    def _applies_to(self, fault: object, target: str) -> bool:
         return (
             isinstance(fault, LinkFault) and names(fault.source, self._name) and names(fault.target, target)
         )
@@ -134,19 +134,19 @@ class FaultyTransport:
         while active in self._active and (deadline_s is None or now_s() < deadline_s):
             await self._changed.wait(None if deadline_s is None else deadline_s - now_s())
 
-    def _stray(self, target: str, method: Method[Any, Any], request: Any, after_s: float) -> None:
+    def _send_late(self, target: str, method: Method[Any, Any], request: Any, after_s: float) -> None:
         """Sends a request that nobody waits for."""
 
         async def deliver() -> None:
             await asyncio.sleep(after_s)
             with suppress(Unavailable, ApiError):
-                await self._inner.call(target, method, copy, _STRAY_TIMEOUT_S)
+                await self._inner.call(target, method, copy, _LATE_CALL_TIMEOUT_S)
 
-        if len(self._strays) < _MAX_STRAYS and not self._closed:
+        if len(self._late_calls) < _MAX_LATE_CALLS and not self._closed:
             copy = method.request.FromString(request.SerializeToString())
             task = asyncio.create_task(deliver())
-            self._strays[task] = None
-            task.add_done_callback(self._strays.pop)
+            self._late_calls[task] = None
+            task.add_done_callback(self._late_calls.pop)
 
 
 def _blocks(partition: Partition, sender: str, receiver: str) -> bool:

@@ -7,8 +7,8 @@ from itertools import count
 
 from muster.client.client import Client
 from muster.experiments.load.gangs import group_manifest, pod_manifests
-from muster.experiments.load.glance import glance
 from muster.experiments.load.job import Job, Submission
+from muster.experiments.load.pod_summary import pod_summary
 from muster_core.model import resources
 from muster_core.model.errors import ApiError
 from muster_core.model.resources import Manifest
@@ -107,7 +107,7 @@ class Driver:
         for (resource, key, data, deleted), moved in with_progress(changes, progress):
             if resource != resources.PODS or (attempt := self._attempts.get(key)) is None:
                 continue
-            node, phase, _, terminating = glance(data, moved)
+            node, phase, _, terminating = pod_summary(data, moved)
             if phase == "Succeeded":
                 self._retire(attempt, [key], keep=True)
             elif deleted or terminating or phase == "Failed":

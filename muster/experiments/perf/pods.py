@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from muster.experiments.load.glance import glance
+from muster.experiments.load.pod_summary import pod_summary
 from muster_core.rpc.clock import Signal, now_s
 from muster_core.rpc.informer import Change
 
@@ -32,7 +32,7 @@ _details = msgspec.json.Decoder(_Details).decode
 
 
 @dataclass
-class Tally:
+class NamespacePods:
     """One namespace. The counts only grow: a deleted pod was still seen, bound or started."""
 
     pods: dict[str, bytes] = field(default_factory=dict)
@@ -62,34 +62,34 @@ def _matches(data: bytes, selector: Mapping[str, str]) -> bool:
 
 class PodTracker:
     def __init__(self) -> None:
-        self.namespaces: defaultdict[str, Tally] = defaultdict(Tally)
+        self.namespaces: defaultdict[str, NamespacePods] = defaultdict(NamespacePods)
         self.changed = Signal()
         self.synced = False
 
     def on_changes(self, changes: list[Change]) -> None:
         time_s, namespaces = now_s(), self.namespaces
         for _, key, data, deleted in changes:
-            tally = namespaces[key.partition("/")[0]]
-            if key not in tally.pods:
-                tally.seen += 1
-                tally.unbound[key] = tally.unstarted[key] = None
+            namespace = namespaces[key.partition("/")[0]]
+            if key not in namespace.pods:
+                namespace.seen += 1
+                namespace.unbound[key] = namespace.unstarted[key] = None
             bound, started = not data, False
             if data:
-                tally.pods[key] = data
-                if key in tally.unstarted and b'"nodeName"' in data:
-                    node, phase, _, _ = glance(data)
+                namespace.pods[key] = data
+                if key in namespace.unstarted and b'"nodeName"' in data:
+                    node, phase, _, _ = pod_summary(data)
                     bound, started = bool(node), bool(node) and phase not in ("", "Pending")
-            if bound and key in tally.unbound:
-                del tally.unbound[key]
-                tally.bound += 1
-                tally.last_bind_s = time_s
+            if bound and key in namespace.unbound:
+                del namespace.unbound[key]
+                namespace.bound += 1
+                namespace.last_bind_s = time_s
             if started:
-                del tally.unstarted[key]
-                tally.started += 1
-                tally.last_start_s = time_s
+                del namespace.unstarted[key]
+                namespace.started += 1
+                namespace.last_start_s = time_s
             if deleted:
-                del tally.pods[key]
-                tally.unbound.pop(key, None)
-                tally.unstarted.pop(key, None)
+                del namespace.pods[key]
+                namespace.unbound.pop(key, None)
+                namespace.unstarted.pop(key, None)
         self.synced = True
         self.changed.notify()

@@ -223,8 +223,8 @@ class Runner:
         await self._ensure_namespace(opcode.namespace)
         if opcode.collect_metrics:
             await self._backend.settle()
-        tally = self._pods.namespaces[opcode.namespace]
-        bound, started = tally.bound, tally.started
+        pods_seen = self._pods.namespaces[opcode.namespace]
+        bound, started = pods_seen.bound, pods_seen.started
         self._created[opcode.namespace] += count
         cpu_before_s, start_s = self._cpu_s(), now_s()
         await self._send(template.resource, opcode.namespace, count, template.bodies)
@@ -232,21 +232,21 @@ class Runner:
             return
         pods = f"of {count:,} {'measured ' if opcode.collect_metrics else ''}pods in {opcode.namespace}"
         await self._until(
-            lambda: tally.bound >= bound + count, lambda: f"{tally.bound - bound:,} {pods} are bound"
+            lambda: pods_seen.bound >= bound + count, lambda: f"{pods_seen.bound - bound:,} {pods} are bound"
         )
         result = self._result
         if opcode.collect_metrics:
             result.pods += count
-            result.seconds += tally.last_bind_s - start_s
+            result.seconds += pods_seen.last_bind_s - start_s
             for name, used_s in self._cpu_s().items():
                 result.cpu_s[name] = result.cpu_s.get(name, 0.0) + used_s - cpu_before_s.get(name, 0.0)
         if self._kubelets:
             await self._until(
-                lambda: tally.started >= started + count or not tally.unstarted,
-                lambda: f"{tally.started - started:,} {pods} have started",
+                lambda: pods_seen.started >= started + count or not pods_seen.unstarted,
+                lambda: f"{pods_seen.started - started:,} {pods} have started",
             )
             if opcode.collect_metrics:
-                result.running_seconds += tally.last_start_s - start_s
+                result.running_seconds += pods_seen.last_start_s - start_s
 
     async def _barrier(self, opcode: opcodes.Barrier) -> None:
         for namespace in opcode.namespaces or list(self._created):
@@ -258,16 +258,16 @@ class Runner:
             )
 
     def _has_passed(self, namespace: str, opcode: opcodes.Barrier) -> bool:
-        tally = self._pods.namespaces[namespace]
-        waiting = tally.waiting(
+        pods_seen = self._pods.namespaces[namespace]
+        waiting = pods_seen.waiting(
             opcode.label_selector, until_attempted=opcode.stage_requirement == "Attempted"
         )
-        return tally.seen >= self._created[namespace] and not any(waiting)
+        return pods_seen.seen >= self._created[namespace] and not any(waiting)
 
     async def _delete_pods(self, opcode: opcodes.DeletePods) -> None:
-        tally = self._pods.namespaces[opcode.namespace]
-        await self._until(lambda: tally.seen >= self._created[opcode.namespace], lambda: "listing pods")
-        work = self._delete(tally.matching(opcode.label_selector), opcode.delete_pods_per_second)
+        pods_seen = self._pods.namespaces[opcode.namespace]
+        await self._until(lambda: pods_seen.seen >= self._created[opcode.namespace], lambda: "listing pods")
+        work = self._delete(pods_seen.matching(opcode.label_selector), opcode.delete_pods_per_second)
         if opcode.skip_wait_to_completion:
             self._in_background(work)
         else:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from muster.experiments.load.glance import glance
 from muster.experiments.load.job import Submission
+from muster.experiments.load.pod_summary import pod_summary
 from muster.experiments.results.usage import Usage
 from muster_core.model import resources
 from muster_core.model.group import group_name, kueue_group
@@ -133,10 +133,10 @@ class Collector:
         pod = self._pods.get(key)
         if pod is None:
             new = decode_pod(data)
-            pod = self._pods[key] = self._meet(new, time_s)
+            pod = self._pods[key] = self._add_pod(new, time_s)
             node, phase, nominated, terminating = new.node, new.phase, new.nominated_node, bool(new.deletion)
         else:
-            node, phase, nominated, terminating = glance(data, progress)
+            node, phase, nominated, terminating = pod_summary(data, progress)
         finished = phase in ("Succeeded", "Failed")
         if not pod.ended:
             ending = deleted or terminating or finished
@@ -152,7 +152,7 @@ class Collector:
         if deleted:
             del self._pods[key]
 
-    def _meet(self, pod: Pod, time_s: float) -> _Pod:
+    def _add_pod(self, pod: Pod, time_s: float) -> _Pod:
         amount = pod.shape.requests.get(self.resource, 0)
         if not pod.waiting:
             return _Pod(None, amount, time_s)

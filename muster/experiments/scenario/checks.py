@@ -32,7 +32,7 @@ def check_scenario(scenario: Scenario) -> None:
     _check_jobs(scenario)
     _check_times(scenario)
     _check_expectations(scenario.expect, "expect")
-    run_virtual(_rehearse(scenario))
+    run_virtual(_dry_run(scenario))
 
 
 def _check_gangs(scenario: Scenario) -> None:
@@ -97,7 +97,7 @@ def _check_expectations(expectations: list[Expectation], field: str) -> None:
                 )
 
 
-async def _rehearse(scenario: Scenario) -> None:
+async def _dry_run(scenario: Scenario) -> None:
     """Makes the scenario's writes on an API server of its own, to see which would be refused."""
     config = ClusterConfig(node_pools=scenario.cluster.node_pools, node_agents=0, schedulers=0)
     # The gangs of one entry differ only in their names, of which the last is the longest.

@@ -88,9 +88,9 @@ class Player:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._feed())
             faults = await self._follow_timeline(tasks)
-            await self._play_out(faults)
+            await self._wait_until_healing(faults)
             self.stage = "healing"
-            self._note_unstruck()
+            self._note_unfired()
             await self.injector.heal()
         if self._scenario.jobs:
             await self._driver.wait_arrived()
@@ -109,20 +109,20 @@ class Player:
                 await self._driver.run(self.start_s)
 
     async def _follow_timeline(self, tasks: asyncio.TaskGroup) -> dict[int, asyncio.Task[None]]:
-        """Returns the task that sees each fault through, by its id."""
+        """Returns the task that will heal each fault, by its id."""
         faults = {}
         for step in sorted(self._scenario.timeline, key=lambda step: step.at):
             self._reach_step(step.at)
             await self._sleep_until(step.at)
             self._expect(step.expect, f"at {step.at:g}s")
             if step.heal and (ids := [active.id for active in self._table.read().active]):
-                self._note_unstruck()
+                self._note_unfired()
                 tasks.create_task(self.injector.heal(*ids))
                 await asyncio.sleep(0)
             if step.fault is not None:
                 active = await self.injector.inject(step.fault, self._nodes(step.fault, step.at))
                 self._injected.append(active)
-                faults[active.id] = tasks.create_task(self.injector.see_through(active))
+                faults[active.id] = tasks.create_task(self.injector.heal_when_due(active))
         self._reach_step(math.inf)
         return faults
 
@@ -173,7 +173,7 @@ class Player:
         if len(self.refusals) < _MAX_REFUSALS:
             self.refusals.append(f"{field}: {message}")
 
-    async def _play_out(self, faults: dict[int, asyncio.Task[None]]) -> None:
+    async def _wait_until_healing(self, faults: dict[int, asyncio.Task[None]]) -> None:
         """Returns when it is time to heal whatever is still active."""
         scenario = self._scenario
         if scenario.duration is not None:
@@ -186,7 +186,7 @@ class Player:
         await self._finish_timed(faults)
         if self._table.read().active:
             await self._wait_quiet(_OPEN_FAULTS_S)
-        return await self._finish_timed(faults)  # One that lay in wait may have struck meanwhile.
+        return await self._finish_timed(faults)  # A crash point may have been reached meanwhile.
 
     async def _wait_quiet(self, longest_s: float) -> None:
         since_s = now_s()
@@ -198,13 +198,13 @@ class Player:
 
     async def _finish_timed(self, faults: dict[int, asyncio.Task[None]]) -> None:
         for active in self._injected:
-            if ends_by_itself(active.fault) and not _lies_in_wait(active, self._table.read()):
+            if ends_by_itself(active.fault) and not _awaits_crash_point(active, self._table.read()):
                 await asyncio.wait([faults[active.id]])
 
-    def _note_unstruck(self) -> None:
+    def _note_unfired(self) -> None:
         table = self._table.read()
         for active in table.active:
-            if isinstance(fault := active.fault, ProcessFault) and _lies_in_wait(active, table):
+            if isinstance(fault := active.fault, ProcessFault) and _awaits_crash_point(active, table):
                 self.notes.append(
                     f"the {fault.kind} never struck: {target_of(fault)} did not reach {fault.point}"
                 )
@@ -278,6 +278,6 @@ class Player:
             await asyncio.sleep(delay_s)
 
 
-def _lies_in_wait(active: ActiveFault, table: Faults) -> bool:
+def _awaits_crash_point(active: ActiveFault, table: Faults) -> bool:
     waits = isinstance(active.fault, ProcessFault) and bool(active.fault.point)
     return waits and active in table.active and active.id not in table.fired

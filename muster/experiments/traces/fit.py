@@ -14,12 +14,12 @@ from muster_core.model.quantity import amounts
 _Kind = tuple[str | None, str | None, tuple[tuple[str, int], ...]]
 
 
-class Room:
+class FreeCapacity:
     """What the nodes have, less what the pods that are there from the start never give up."""
 
-    def __init__(self, nodes: Iterable[Node], residents: Iterable[Pod]) -> None:
+    def __init__(self, nodes: Iterable[Node], bound_pods: Iterable[Pod]) -> None:
         self._nodes = [node for node in nodes if not node.unschedulable]
-        self._residents = [pod for pod in residents if pod.holds_room]
+        self._bound_pods = [pod for pod in bound_pods if pod.holds_room]
         self._kinds: dict[tuple[str, int], Counter[_Kind]] = {}
         self._most: dict[str, int] = {}
 
@@ -32,7 +32,7 @@ class Room:
     def _most_pods(self, gang: Gangs) -> int:
         wanted = {name: amount for name, amount in amounts(gang.requests).items() if amount} | {"pods": 1}
         models, domains = models_of(gang), Counter[str]()
-        priority = (gang.priority or 0) if self._residents else 0
+        priority = (gang.priority or 0) if self._bound_pods else 0
         for (domain, model, free), count in self._node_kinds(gang.required_topology, priority).items():
             if domain is not None and (not models or model in models):
                 room = dict(free)
@@ -44,7 +44,7 @@ class Room:
     def _node_kinds(self, topology: str, priority: int) -> Counter[_Kind]:
         if (topology, priority) not in self._kinds:
             free = {node.name: Counter(node.allocatable) for node in self._nodes}
-            for pod in self._residents:
+            for pod in self._bound_pods:
                 if pod.node in free and pod.shape.priority >= priority:
                     free[pod.node].subtract(pod.shape.requests)
             self._kinds[topology, priority] = Counter(

@@ -24,7 +24,7 @@ from muster.experiments.load.overrides import overridden
 from muster.experiments.load.policies import BACKFILL, policy_settings
 from muster.experiments.results.collector import Collector
 from muster.experiments.results.summary import Run, summarise
-from muster.experiments.traces.fit import Room
+from muster.experiments.traces.fit import FreeCapacity
 from muster.experiments.traces.loading import Site
 from muster.experiments.traces.trace import GPU, Notes, Trace
 from muster.inputs.cluster_config import parse_config
@@ -122,7 +122,7 @@ async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[
     )
 
 
-async def _build_site(sim: Simulation, site: Site) -> Room:
+async def _build_site(sim: Simulation, site: Site) -> FreeCapacity:
     if site.dump:
         items = deepcopy(site.dump)
         # Pods that were waiting have no run time, and are no part of the trace.
@@ -130,7 +130,7 @@ async def _build_site(sim: Simulation, site: Site) -> Room:
     else:
         await sim.client.create(*site.nodes)
     nodes, pods = [await sim.client.list_json(name) for name in (resources.NODES, resources.PODS)]
-    return Room(
+    return FreeCapacity(
         [parse_node(msgspec.json.decode(data)) for data in nodes.values()], map(decode_pod, pods.values())
     )
 
@@ -140,7 +140,7 @@ def _waits(manifest: dict[str, Any]) -> bool:
     return manifest["kind"] == "Pod" and isinstance(spec, dict) and not spec.get("nodeName")
 
 
-def _prepare(plan: Replay, room: Room, notes: Notes) -> list[Job]:
+def _prepare(plan: Replay, room: FreeCapacity, notes: Notes) -> list[Job]:
     """In order of arrival from time 0, without those that can never start."""
     ordered = sorted(plan.trace.jobs, key=lambda job: job.at_s)
     first_s, jobs = ordered[0].at_s, []

@@ -1,8 +1,8 @@
 """Starts, finds and stops clusters of real processes.
 
-    caller -> keeper -> supervisor -> Ray -> one actor a component
+    caller -> reaper -> supervisor -> Ray -> one actor a component
 
-The keeper and the supervisor each clean up after the other's death. Ray is imported only by the supervisor
+The reaper and the supervisor each clean up after the other's death. Ray is imported only by the supervisor
 and the actors, so that commands which talk to a running cluster start quickly.
 """
 

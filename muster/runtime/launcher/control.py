@@ -1,4 +1,4 @@
-"""Starts a cluster's keeper, and stops it."""
+"""Starts a cluster's reaper, and stops it."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ from muster.faults.table import FileFaultTable
 from muster.inputs.documents import to_plain
 from muster.runtime.errors import ClusterFailed
 from muster.runtime.launcher.cluster import Cluster, connect
-from muster.runtime.launcher.orders import Orders, Outcome
+from muster.runtime.launcher.messages import StartRequest, StartResult
 from muster.runtime.launcher.ports import hold_rest_port
 from muster.runtime.launcher.state import StateDir, write_private
 from muster_core.config import ClusterConfig
@@ -38,9 +38,9 @@ async def launch(
     Without `state_dir` it uses a temporary one. Raises BadInput or ClusterFailed.
     """
     state = StateDir(tempfile.mkdtemp(prefix="muster-") if state_dir is None else state_dir)
-    orders = Orders(to_plain(config), ray_address, temporary=state_dir is None)
-    with _keeper(state, orders) as leash:
-        await _wait_until_ready(state, leash)
+    request = StartRequest(to_plain(config), ray_address, temporary=state_dir is None)
+    with _running_reaper(state, request) as connection:
+        await _wait_until_ready(state, connection)
         async with connect(str(state)) as cluster:
             yield cluster
 
@@ -50,10 +50,10 @@ async def start_detached(
 ) -> None:
     """Returns once the cluster is ready. It then runs until `stop`."""
     state = StateDir(state_dir)
-    with _keeper(state, Orders(to_plain(config), ray_address, temporary=False)) as leash:
-        await _wait_until_ready(state, leash)
-        leash.send(b"\n")
-        leash.close()
+    with _running_reaper(state, StartRequest(to_plain(config), ray_address, temporary=False)) as connection:
+        await _wait_until_ready(state, connection)
+        connection.send(b"\n")  # Tells the reaper to let the cluster outlive this connection.
+        connection.close()
 
 
 def stop(state_dir: Path | str) -> bool:
@@ -86,36 +86,36 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 @contextmanager
-def _keeper(state: StateDir, orders: Orders) -> Iterator[socket.socket]:
-    """Gives this end of the leash. The keeper stops the cluster when that closes with nothing sent."""
-    leash, other_end = socket.socketpair()
-    with leash:
+def _running_reaper(state: StateDir, request: StartRequest) -> Iterator[socket.socket]:
+    """Gives a connection to the reaper, which stops the cluster when it closes with nothing sent."""
+    connection, other_end = socket.socketpair()
+    with connection:
         with other_end:
-            keeper = _spawn(state, orders, other_end)
+            reaper = _spawn(state, request, other_end)
         try:
-            yield leash
+            yield connection
         finally:
-            if leash.fileno() >= 0:
-                leash.close()
-                keeper.send_signal(signal.SIGCONT)
-                keeper.wait()
-                if keeper.returncode < 0:  # It was killed, and the supervisor is doing its work.
+            if connection.fileno() >= 0:
+                connection.close()
+                reaper.send_signal(signal.SIGCONT)
+                reaper.wait()
+                if reaper.returncode < 0:  # It was killed, and the supervisor is doing its work.
                     stop(state.path)
 
 
-def _spawn(state: StateDir, orders: Orders, leash: socket.socket) -> subprocess.Popen[bytes]:
+def _spawn(state: StateDir, request: StartRequest, connection: socket.socket) -> subprocess.Popen[bytes]:
     lock = state.lock()
     try:
-        hold_rest_port(orders.config["apiServer"]["port"]).close()
+        hold_rest_port(request.config["apiServer"]["port"]).close()
         state.prepare()
         FileFaultTable(state.path).clear()
-        write_private(state.ray_home / "orders.json", msgspec.json.encode(orders), durable=False)
+        write_private(state.start_request_file, msgspec.json.encode(request), durable=False)
         with state.log("supervisor").open("wb") as log:
             return subprocess.Popen(
-                [sys.executable, "-m", "muster.runtime.launcher.keeper", str(state.path), str(lock)],
+                [sys.executable, "-m", "muster.runtime.launcher.reaper", str(state.path), str(lock)],
                 cwd=state.ray_home,  # where no file of the user's can shadow a module
                 env=_environment(),
-                stdin=leash.fileno(),
+                stdin=connection.fileno(),
                 stdout=log,
                 stderr=log,
                 pass_fds=[lock],
@@ -133,13 +133,13 @@ def _environment() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": os.pathsep.join(paths), "PYTHONUSERBASE": site.getuserbase()}
 
 
-async def _wait_until_ready(state: StateDir, leash: socket.socket) -> None:
-    leash.setblocking(False)
+async def _wait_until_ready(state: StateDir, connection: socket.socket) -> None:
+    connection.setblocking(False)
     answer = b""
     while not answer.endswith(b"\n"):
-        if not (chunk := await asyncio.get_running_loop().sock_recv(leash, 65536)):
+        if not (chunk := await asyncio.get_running_loop().sock_recv(connection, 65536)):
             raise ClusterFailed(f"the cluster stopped while it was starting; see {state.log('supervisor')}")
         answer += chunk
-    outcome = msgspec.json.decode(answer, type=Outcome)
-    if outcome.error:
-        raise (BadInput if outcome.bad_input else ClusterFailed)(outcome.error)
+    result = msgspec.json.decode(answer, type=StartResult)
+    if result.error:
+        raise (BadInput if result.bad_input else ClusterFailed)(result.error)

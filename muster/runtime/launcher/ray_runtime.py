@@ -181,7 +181,7 @@ class RayRuntime:
         return handle
 
     def end_remote_actors(self) -> None:
-        """Leaves a shared Ray cluster as it was. A private one ends with the keeper's session."""
+        """Leaves a shared Ray cluster as it was. A private one ends with the reaper's session."""
         if self._shared:
             import ray
 

@@ -82,11 +82,11 @@ class StateDir:
         self.ca_file = self.path / "ca.crt"
         self.logs = self.path / "logs"
         self.ray_home = self.path / "ray"
+        self.start_request_file = self.ray_home / "orders.json"
         self.running_file = self.path / "running.json"
         self.stop_file = self.path / "stopped"  # the last cluster was asked to stop
-        self.keep_file = (
-            self.path / "keep"
-        )  # a temporary directory stays, because an error points to its logs
+        # A temporary directory that has this file stays, because an error points to its logs.
+        self.keep_file = self.path / "keep"
         self._ca_key_file = self.path / "ca.key"
         self._saved_file = self.path / "state.json"
         self._lock_file = self.path / "lock"
@@ -133,7 +133,7 @@ class StateDir:
             raise BadInput(f"--state {self}: cannot be read: {error.strerror}") from None
 
     def holders(self) -> list[psutil.Process]:
-        """Those of the keeper and the supervisor that live. Each adds a line to the lock file."""
+        """Those of the reaper and the supervisor that live. Each adds a line to the lock file."""
         lines = self._lock_file.read_bytes().split(b"\n")[:-1]
         return [found for line in lines if (found := msgspec.json.decode(line, type=Process).find())]
 

@@ -14,7 +14,7 @@ from muster.inputs.cluster_config import node_manifests
 from muster.inputs.documents import convert
 from muster.runtime.errors import ClusterFailed
 from muster.runtime.launcher.assignment import Assignment
-from muster.runtime.launcher.orders import Orders, Outcome
+from muster.runtime.launcher.messages import StartRequest, StartResult
 from muster.runtime.launcher.ports import LOOPBACK, hold_rest_port
 from muster.runtime.launcher.ray_runtime import Actor, RayRuntime
 from muster.runtime.launcher.state import Member, Running, StateDir, write_private
@@ -32,14 +32,14 @@ log = logging.getLogger(__name__)
 
 
 def supervise(
-    state: StateDir, orders: Orders, scratch: Path, caller: socket.socket, keeper: socket.socket
+    state: StateDir, request: StartRequest, scratch: Path, caller: socket.socket, reaper: socket.socket
 ) -> None:
-    """Returns when the cluster should end: on a signal, a failure, or the death of the keeper."""
+    """Returns when the cluster should end: on a signal, a failure, or the death of the reaper."""
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
     runtime = RayRuntime(state, scratch)
     try:
-        runtime.start(orders.ray_address)
-        asyncio.run(_Supervisor(state, orders, runtime).run(caller, keeper))
+        runtime.start(request.ray_address)
+        asyncio.run(_Supervisor(state, request, runtime).run(caller, reaper))
     except asyncio.CancelledError:
         log.info("stopping")
     except Exception as error:
@@ -47,32 +47,32 @@ def supervise(
         cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
         known = isinstance(cause, BadInput | ClusterFailed)
         message = str(cause) if known else f"{cause!r:.300}; see {state.log('supervisor')}"
-        if orders.temporary and not isinstance(cause, BadInput):
+        if request.temporary and not isinstance(cause, BadInput):
             state.keep_file.touch()
-        _report(caller, Outcome(message, bad_input=isinstance(cause, BadInput)))
+        _report(caller, StartResult(message, bad_input=isinstance(cause, BadInput)))
     runtime.end_remote_actors()
 
 
-def _report(caller: socket.socket, outcome: Outcome) -> None:
+def _report(caller: socket.socket, result: StartResult) -> None:
     with suppress(OSError):  # The caller may be gone.
-        caller.sendall(msgspec.json.encode(outcome) + b"\n")
+        caller.sendall(msgspec.json.encode(result) + b"\n")
 
 
 class _Supervisor:
-    def __init__(self, state: StateDir, orders: Orders, runtime: RayRuntime) -> None:
+    def __init__(self, state: StateDir, request: StartRequest, runtime: RayRuntime) -> None:
         self._state = state
         self._runtime = runtime
-        self._config = convert(orders.config, ClusterConfig, "the cluster's settings")
+        self._config = convert(request.config, ClusterConfig, "the cluster's settings")
         self._rest_port = hold_rest_port(self._config.api_server.port)
         url = f"https://{LOOPBACK}:{self._rest_port.getsockname()[1]}"
-        self._running = Running(orders.config, url, {})
+        self._running = Running(request.config, url, {})
         self._ready = False
 
-    async def run(self, caller: socket.socket, keeper: socket.socket) -> None:
+    async def run(self, caller: socket.socket, reaper: socket.socket) -> None:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         assert task is not None
         loop.add_signal_handler(signal.SIGTERM, task.cancel)
-        loop.add_reader(keeper, task.cancel)
+        loop.add_reader(reaper, task.cancel)
         state, members = self._state, self._running.members
         members |= await self._runtime.place(component_names(self._config))
         addresses = {name: (member.host, member.port) for name, member in members.items()}
@@ -99,7 +99,7 @@ class _Supervisor:
             self._ready = True
             self._publish()
             log.info("ready at %s", self._running.url)
-            _report(caller, Outcome())
+            _report(caller, StartResult())
 
     async def _follow(self, name: str, member: Member, actor: Actor) -> None:
         """Ray restarts the actor. Each new process is put on record, and then set to work."""

@@ -69,7 +69,7 @@ async def test_f4_gang_left_partly_bound_by_a_crash_is_completed_or_released(see
     async with simulation(seed, featureGates=PER_POD, scheduling={"partialGangTimeout": "30s"}) as sim:
         await sim.client.create(*slots(4))
         crash = await sim.faults.inject(Kill(target="scheduler", point="between-binds", duration=down_s))
-        healing = asyncio.create_task(sim.faults.see_through(crash))
+        healing = asyncio.create_task(sim.faults.heal_when_due(crash))
         await sim.client.create(*gang("first", 4))
         await asyncio.sleep(0.5)
         assert 0 < len(await bound(sim, "first")) < 4
@@ -89,7 +89,7 @@ async def test_members_at_permit_lose_their_room_with_their_scheduler(seed, gate
     async with simulation(seed, featureGates=gates, schedulers=2, queue={"leaseTimeout": 5}) as sim:
         await sim.client.create(*slots(2))
         trap = await sim.faults.inject(kind(target="scheduler", point="permit-wait", duration=60))
-        healing = asyncio.create_task(sim.faults.see_through(trap))
+        healing = asyncio.create_task(sim.faults.heal_when_due(trap))
         await sim.client.create(pod("lone", run_for=1))
         await asyncio.sleep(5)
         assert not sim.fault_table.read().fired  # A lone pod does not wait at Permit.

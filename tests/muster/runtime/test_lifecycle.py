@@ -86,7 +86,7 @@ def test_up_reopens_the_data_under_other_gates(state, tmp_path):
         ("command", signal.SIGINT, 0),
         ("command", signal.SIGTERM, 0),
         ("command", signal.SIGKILL, -signal.SIGKILL),
-        ("keeper", signal.SIGKILL, 1),
+        ("reaper", signal.SIGKILL, 1),
         ("supervisor", signal.SIGKILL, 1),
     ],
 )
@@ -96,7 +96,7 @@ def test_no_signal_leaves_a_process_behind(state, smallest, target, number, stat
         processes = cluster_processes(state)
         os.kill(components(state)["controllers"]["pid"], signal.SIGSTOP)
         os.kill(
-            {"command": up.pid, "keeper": processes[0].pid, "supervisor": processes[1].pid}[target], number
+            {"command": up.pid, "reaper": processes[0].pid, "supervisor": processes[1].pid}[target], number
         )
         assert up.wait() == status
     eventually(lambda: not StateDir(state).is_locked())

@@ -20,7 +20,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from muster.runtime.launcher.orders import Orders
+from muster.runtime.launcher.messages import StartRequest
 from muster.runtime.launcher.state import Process, StateDir
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -31,8 +31,8 @@ _CHECK_DIRECTORY_S = 1.0
 
 
 def main(state: StateDir, lock: int) -> None:
-    orders = msgspec.json.decode((state.ray_home / "orders.json").read_bytes(), type=Orders)
-    leash = socket.socket(fileno=os.dup(0))
+    request = msgspec.json.decode(state.start_request_file.read_bytes(), type=StartRequest)
+    caller = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.set_inheritable(lock, False)
     if sys.platform == "linux":  # adopt orphans, which a container's first process may never reap
@@ -41,28 +41,28 @@ def main(state: StateDir, lock: int) -> None:
     short_enough = len(tempfile.gettempdir()) <= _MAX_TEMP_PATH
     scratch = Path(tempfile.mkdtemp(prefix="ray-", dir=None if short_enough else "/tmp"))
     # Each end of this pair becomes readable when the process at the other end is gone.
-    keeper_end, supervisor_end = socket.socketpair()
+    reaper_end, supervisor_end = socket.socketpair()
     supervisor = os.fork()
     os.write(lock, msgspec.json.encode(Process.current()) + b"\n")
     if supervisor:
         supervisor_end.close()
-        _wait_for_the_end(leash, keeper_end, lock)
-        if orders.ray_address:  # other machines' actors are out of this session's reach
+        _wait_for_the_end(caller, reaper_end, lock)
+        if request.ray_address:  # other machines' actors are out of this session's reach
             os.kill(supervisor, signal.SIGTERM)
             os.kill(supervisor, signal.SIGCONT)
-            select.select([keeper_end], [], [], _LEAVE_RAY_S)
+            select.select([reaper_end], [], [], _LEAVE_RAY_S)
     else:
-        keeper_end.close()
+        reaper_end.close()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
         from muster.runtime.launcher.supervisor import supervise
 
-        supervise(state, orders, scratch, leash, supervisor_end)
-        # Not getppid: a dying keeper's files are closed before its children get a new parent.
+        supervise(state, request, scratch, caller, supervisor_end)
+        # Not getppid: a dying reaper's files are closed before its children get a new parent.
         if not select.select([supervisor_end], [], [], 0)[0]:
-            os._exit(0)  # The keeper lives, and cleans up.
+            os._exit(0)  # The reaper lives, and cleans up.
     _end_session()
     shutil.rmtree(scratch, ignore_errors=True)
-    if orders.temporary and not state.keep_file.exists():
+    if request.temporary and not state.keep_file.exists():
         shutil.rmtree(state.path, ignore_errors=True)
     elif state.database.exists():
         # So that a copy of the one file holds everything. If this fails, the next start reads the log.
@@ -71,20 +71,20 @@ def main(state: StateDir, lock: int) -> None:
     os._exit(0)
 
 
-def _wait_for_the_end(leash: socket.socket, supervisor: socket.socket, lock: int) -> None:
+def _wait_for_the_end(caller: socket.socket, supervisor: socket.socket, lock: int) -> None:
     signalled, wakeup = socket.socketpair()
     wakeup.setblocking(False)
     signal.set_wakeup_fd(wakeup.detach())
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-    watched = [signalled, supervisor, leash]
+    watched = [signalled, supervisor, caller]
     with suppress(ConnectionError):
         # Once the state directory is removed, `down` can no longer find the cluster.
         while os.fstat(lock).st_nlink:
             ready = select.select(watched, [], [], _CHECK_DIRECTORY_S)[0]
-            if ready == [leash] and leash.recv(1):
-                watched.remove(leash)  # The caller detaches.
+            if ready == [caller] and caller.recv(1):
+                watched.remove(caller)  # The caller detaches.
             elif ready:
                 return
 

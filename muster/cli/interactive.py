@@ -26,7 +26,7 @@ def warn_if_long(scenario: Scenario, way_out: str) -> None:
         print(f"note: on real processes a run takes {length} or more; {way_out}", file=sys.stderr)
 
 
-def attend(
+def run_interactively(
     scenario: Scenario,
     seed: int | None,
     say: Callable[[str], None],
@@ -39,15 +39,15 @@ def attend(
     handlers = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
     try:
         if sim:
-            return run_virtual(_attend(run_simulated(scenario, seed, controls), controls, say))
+            return run_virtual(_with_progress(run_simulated(scenario, seed, controls), controls, say))
         work = run_real(scenario, seed, controls, state_dir=state, scheduler_command=command)
-        return asyncio.run(_attend(work, controls, say))
+        return asyncio.run(_with_progress(work, controls, say))
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
 
 
-async def _attend(work: Awaitable[Result], controls: Controls, say: Callable[[str], None]) -> Result:
+async def _with_progress(work: Awaitable[Result], controls: Controls, say: Callable[[str], None]) -> Result:
     """Shows progress, and turns the first Ctrl-C into an orderly end."""
     loop = asyncio.get_running_loop()
 

@@ -5,14 +5,14 @@ from typing import Any
 import msgspec
 
 
-class Orders(msgspec.Struct, frozen=True):
+class StartRequest(msgspec.Struct, frozen=True):
     config: dict[str, Any]
     ray_address: str | None
     temporary: bool  # remove the state directory at the end
 
 
-class Outcome(msgspec.Struct, frozen=True):
-    """Of the start. No error means ready."""
+class StartResult(msgspec.Struct, frozen=True):
+    """No error means that the cluster is ready."""
 
     error: str = ""
     bad_input: bool = False

@@ -25,7 +25,7 @@ class _Pod(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(_Pod).decode
 
 
-def glance(data: bytes, progress: str = "") -> tuple[str, str, str, bool]:
+def pod_summary(data: bytes, progress: str = "") -> tuple[str, str, str, bool]:
     """The node, the phase, the nominated node, and whether the pod is terminating.
 
     With a watch's `progress` the last is False: such a write is never the one that says so first.
