@@ -76,7 +76,7 @@ class PodTracker:
             bound, started = not data, False
             if data:
                 namespace.pods[key] = data
-                if key in namespace.unstarted and b'"nodeName"' in data:
+                if key in namespace.unstarted:
                     node, phase, _, _ = pod_summary(data)
                     bound, started = bool(node), bool(node) and phase not in ("", "Pending")
             if bound and key in namespace.unbound:

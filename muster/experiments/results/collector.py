@@ -236,7 +236,7 @@ class Collector:
         pod.ended, attempt = True, pod.attempt
         ran_s = time_s - pod.bound_s if pod.node else 0.0
         run_s = attempt.submission.job.gang.run_for if attempt and attempt.submission else None
-        disruption = decode_pod(data).condition("DisruptionTarget") if b"DisruptionTarget" in data else None
+        disruption = decode_pod(data).condition("DisruptionTarget")
         # Without kubelets a pod that has had its time is deleted, and never says that it succeeded.
         had_its_time = pod.node and run_s is not None and ran_s >= run_s - _TOLERANCE_S
         if disruption and pod.node and phase != "Succeeded":

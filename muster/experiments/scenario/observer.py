@@ -56,7 +56,7 @@ class Observer:
 
     def has_stopping_pods(self) -> bool:
         found = self.informer.objects[resources.PODS].values()
-        return any(decode_pod(data).holds_room for data in found if b'"deletionTimestamp"' in data)
+        return any(pod.deletion and pod.holds_room for pod in map(decode_pod, found))
 
     def longest_run_s(self) -> float | None:
         """Of the running pods that will end by themselves."""
