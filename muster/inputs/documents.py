@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import webencodings
 import yaml
 
 from muster_core.config import Duration
@@ -28,6 +29,7 @@ __all__ = [
     "load_documents",
     "nearest",
     "parse_documents",
+    "read_bytes",
     "read_text",
     "source_name",
     "to_plain",
@@ -52,7 +54,7 @@ _KINDS = {
 _type_info: Callable[[type], msgspec.inspect.Type] = lru_cache(msgspec.inspect.type_info)
 
 
-def _read_bytes(path: str | Path) -> bytes:
+def read_bytes(path: str | Path) -> bytes:
     """Of a file, or of standard input for "-", unpacked if it is gzipped."""
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else open(path, "rb") as file:
@@ -67,15 +69,12 @@ def _read_bytes(path: str | Path) -> bytes:
     return data
 
 
-def read_text(path: str | Path, otherwise: str | None = None) -> str:
-    """UTF-8, or UTF-16 with its byte order mark; failing that, in the encoding `otherwise`."""
-    data = _read_bytes(path)
+def read_text(path: str | Path) -> str:
+    """UTF-8, or the UTF-16 that a byte order mark announces."""
     try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return webencodings.decode(read_bytes(path), "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
-        if otherwise is None:
-            raise BadInput(f"{source_name(path)}: is not UTF-8 text (byte {error.start})") from None
-        return data.decode(otherwise, errors="replace")
+        raise BadInput(f"{source_name(path)}: is not UTF-8 text (byte {error.start})") from None
 
 
 def source_name(path: str | Path) -> str:

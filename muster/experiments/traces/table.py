@@ -10,9 +10,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from muster.inputs.documents import brief, read_text
+from bs4 import UnicodeDammit
+
+from muster.inputs.documents import brief, read_bytes
 from muster_core.model.errors import BadInput
 
+# Without a byte order mark, the first of these that decodes the whole file. Excel's plain "CSV" is
+# windows-1252. Latin-1 decodes anything, so statistical detection, which misreads short files, never runs.
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 50
 _EMPTY = ("", "na", "n/a", "null", "none", "nan", "-")
@@ -23,7 +28,7 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(\1\d{3})*(?:(
 
 def read_lines(path: Path) -> str:
     """With "\\n" for every line end."""
-    text = read_text(path, otherwise="cp1252")  # what Excel's plain "CSV" is
+    text = UnicodeDammit(read_bytes(path), user_encodings=_ENCODINGS).unicode_markup or ""
     if "\0" in text:
         raise BadInput(f"{path}: is not a text file; save a spreadsheet as CSV")
     return text.replace("\r\n", "\n").replace("\r", "\n")

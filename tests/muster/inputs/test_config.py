@@ -78,6 +78,12 @@ def test_files_load_as_editors_save_them(tmp_path, encoding):
     assert load_documents(tmp_path / "a.gz") == [{"a": "é"}, {"b": 1}]
 
 
+def test_yaml_in_a_legacy_encoding_is_refused(tmp_path):
+    (tmp_path / "a").write_bytes("a: é\n".encode("cp1252"))
+    with pytest.raises(BadInput, match=r"is not UTF-8 text \(byte 3\)"):
+        load_documents(tmp_path / "a")
+
+
 def test_yaml_becomes_plain_json_data():
     text = "base: &base {a: [1], b: 2}\nmore: {<<: *base, b: 3}\n"
     text += "80: 2026-01-01T00:00:00Z\non: [010, 1e3, '1', 1:30]"

@@ -7,6 +7,7 @@ import pytest
 from muster.experiments.results.files import jobs_csv
 from muster.experiments.traces.loading import load_site, load_trace
 from muster.experiments.traces.replay import Replay, replay
+from muster.experiments.traces.table import read_lines
 from muster.inputs.documents import dump_yaml
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput
@@ -126,6 +127,17 @@ def test_dump_supplies_nodes_and_the_pods_on_them(save):
 )
 def test_files_as_people_save_them(save, content):
     assert load_trace(save(content)).jobs == load_trace(save(JOBS)).jobs
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["é", "5 €", "„Fuß“"])  # In cp1252, the end of the last is valid UTF-8.
+def test_a_short_table_keeps_its_letters_in_each_encoding(save, name, encoding):
+    text = f"name,submit,runtime\n{name},0,1\n"
+    assert read_lines(save(text.encode(encoding))) == text
+
+
+def test_a_table_opens_even_with_bytes_that_cp1252_lacks(save):
+    assert len(load_trace(save(b"name,submit,runtime,user\na,0,1,\x81\x8d\n")).jobs) == 1
 
 
 @pytest.mark.parametrize(
