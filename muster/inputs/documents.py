@@ -3,7 +3,6 @@
 import difflib
 import gzip
 import io
-import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable
@@ -16,6 +15,7 @@ import msgspec
 import webencodings
 import yaml
 
+from muster.inputs.msgspec_errors import read_error
 from muster_core.config import Duration
 from muster_core.model.errors import BadInput, did_you_mean
 from muster_core.model.parsing import brief, parse_documents, plain_scalar
@@ -41,16 +41,6 @@ MAX_FILE_BYTES = 256 * 2**20
 
 _GZIP = b"\x1f\x8b"
 _COLLECTIONS = (msgspec.inspect.StructType, msgspec.inspect.CollectionType, msgspec.inspect.DictType)
-# msgspec's words for what a file holds: ours, and the type that has it.
-_KINDS = {
-    "object": ("mapping", dict),
-    "array": ("list", list),
-    "str": ("text", str),
-    "int": ("integer", int),
-    "float": ("number", float),
-    "bool": ("boolean", bool),
-    "null": ("null", type(None)),
-}
 _type_info: Callable[[type], msgspec.inspect.Type] = lru_cache(msgspec.inspect.type_info)
 
 
@@ -109,21 +99,37 @@ def convert(data: Any, kind: type[T], source: str) -> T:
     try:
         return msgspec.convert(data, kind, dec_hook=_decode_duration)
     except msgspec.ValidationError as error:
-        problem, _, path = str(error).partition(" - at `$")
-    path = path.removesuffix("`")
-    value, info = _locate(data, _type_info(kind), path)
-    if path.endswith("[...]") and (key := _key_at_fault(value, problem)) is not None:
-        path, value = f"{path.removesuffix('[...]')}.{key}", value[key]
-    where = f"{source}: {path.lstrip('.')}" if path else source
-    if unknown := re.fullmatch("Object contains unknown field `(.*)`", problem, re.DOTALL):
+        problem = read_error(error)
+    value, info = _locate(data, _type_info(kind), problem.path)
+    path = list(problem.path)
+    if path and path[-1] is None and isinstance(value, dict):
+        # msgspec stops at the first value of a wrong type, which tells the key.
+        key = next((key for key, item in value.items() if type(item) is problem.wrong_type), None)
+        if key is not None:
+            path[-1], value = key, value[key]
+    where = f"{source}: {_show_path(path)}" if path else source
+    if problem.unknown_key is not None:
         keys = [field.encode_name for struct in _structs(info, value) for field in struct.fields]
-        raise BadInput(f"{where}: unknown key {brief(unknown[1])}; {nearest(unknown[1], keys)}")
-    if missing := re.fullmatch("Object missing required field `(.*)`", problem):
-        raise BadInput(f'{where}: the key "{missing[1]}" is required')
-    if problem.startswith(("Invalid enum value", "Invalid value")):
+        raise BadInput(
+            f"{where}: unknown key {brief(problem.unknown_key)}; {nearest(problem.unknown_key, keys)}"
+        )
+    if problem.missing_key is not None:
+        raise BadInput(f'{where}: the key "{problem.missing_key}" is required')
+    why = problem.message
+    if problem.not_a_choice:
         choices = [str(choice) for option in _options(info) for choice in getattr(option, "values", ())]
-        problem = f"expected one of {', '.join(choices)}" if choices else "not a known value"
-    raise BadInput(f"{where}: invalid value {brief(value)}: {_in_yaml_words(problem)}")
+        why = f"expected one of {', '.join(choices)}" if choices else "not a known value"
+    raise BadInput(f"{where}: invalid value {brief(value)}: {why}")
+
+
+def _show_path(path: Iterable[str | int | None]) -> str:
+    text = ""
+    for step in path:
+        if step is None:
+            text += "[...]"
+        else:
+            text += f"[{step}]" if isinstance(step, int) else f".{step}"
+    return text.lstrip(".")
 
 
 def _without_empty_sections(value: Any, info: Any) -> Any:
@@ -140,24 +146,6 @@ def _without_empty_sections(value: Any, info: Any) -> Any:
         for key, item in value.items()
         if not (item is None and isinstance(types.get(key), _COLLECTIONS))
     }
-
-
-def _key_at_fault(mapping: Any, problem: str) -> str | None:
-    """msgspec does not name it, but it stops at the first value of a wrong type."""
-    got = re.search(r", got `(\w+)`$", problem)
-    if not (got and got[1] in _KINDS and isinstance(mapping, dict)):
-        return None
-    return next((key for key, value in mapping.items() if type(value) is _KINDS[got[1]][1]), None)
-
-
-def _in_yaml_words(problem: str) -> str:
-    def translate(kinds: re.Match[str]) -> str:
-        return " or ".join(_KINDS[one][0] if one in _KINDS else one for one in kinds[1].split(" | "))
-
-    if re.fullmatch("Expected `str`, got `(int|float|bool)`", problem):
-        return "expected text, so put it in quotes"
-    problem = re.sub("`([^`]*)`", translate, problem)
-    return problem[:1].lower() + problem[1:]
 
 
 def _decode_duration(kind: type, value: Any) -> Duration:
@@ -186,16 +174,16 @@ def _structs(info: Any, value: Any) -> list[msgspec.inspect.StructType]:
     ]
 
 
-def _locate(value: Any, info: Any, path: str) -> tuple[Any, Any]:
-    """The value and the type at one of msgspec's paths, which hide a mapping's key behind "[...]"."""
-    for name, index in re.findall(r"\.([^.\[]+)|\[(\d+|\.\.\.)\]", path):
-        if name and isinstance(value, dict):
+def _locate(value: Any, info: Any, path: Iterable[str | int | None]) -> tuple[Any, Any]:
+    """The value and the type at a Problem's path. At a key with no name, the whole mapping is the value."""
+    for step in path:
+        if isinstance(step, str) and isinstance(value, dict):
             fields = (field for struct in _structs(info, value) for field in struct.fields)
-            info = next((field.type for field in fields if field.encode_name == name), None)
-            value = value.get(name)
-        elif index.isdigit() and isinstance(value, list | tuple):
+            info = next((field.type for field in fields if field.encode_name == step), None)
+            value = value.get(step)
+        elif isinstance(step, int) and isinstance(value, list | tuple):
             info = next((one.item_type for one in _options(info) if hasattr(one, "item_type")), None)
-            value = value[int(index)]
+            value = value[step]
         else:
             return value, next((one.value_type for one in _options(info) if hasattr(one, "value_type")), None)
     return value, info
