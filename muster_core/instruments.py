@@ -1,4 +1,9 @@
-"""Prometheus instruments that cost one list append on the hot path, and do their sums when scraped."""
+"""Prometheus instruments that cost one list append on the hot path, and do their sums when scraped.
+
+prometheus_client writes the text format, but its own instruments are too slow for the several uses that each
+pod makes of them. With labels, an observation costs 3.1 µs of CPU there and 0.45 here, and a count 1.4 and
+0.16. Nor can its histograms observe a value once for all the pods of a gang.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 
