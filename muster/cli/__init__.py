@@ -74,25 +74,11 @@ def _dispatch(arguments: list[str]) -> None:
 
 
 def _run(name: str, arguments: list[str]) -> NoReturn:
-    import typer
-
+    from muster.cli.typer_app import run_command
     from muster_core.rpc.transport import Unavailable
 
     app = import_module(f"{__name__}.{_COMMANDS[name][0]}").app
-    app._add_completion, app.rich_markup_mode = False, None
-    command = typer.main.get_command(app)
-    # A module may hold several top-level commands, one command, or the subcommands of one.
-    command = getattr(command, "commands", {}).get(name, command)
-    if hasattr(command, "commands") and not arguments:
-        arguments = ["--help"]
     try:
-        with command.make_context(f"muster {name}", arguments, help_option_names=["-h", "--help"]) as context:
-            command.invoke(context)
-    except typer.Exit as end:
-        sys.exit(end.exit_code)
-    except typer.TyperException as error:
-        path = getattr(getattr(error, "ctx", None), "command_path", f"muster {name}")
-        raise BadInput(f"{error.format_message().rstrip('.')}; see `{path} --help`") from None
+        sys.exit(run_command(app, name, arguments))
     except Unavailable as error:
         raise ClusterFailed(f"{error}; `muster status` shows which components answer") from None
-    sys.exit(0)

@@ -10,8 +10,9 @@ from muster.checker import Verdict, check
 from muster.checker.history import Record, load_history
 from muster.cli.options import Json
 from muster.cli.terminal import print_json, printable, progress
+from muster.cli.typer_app import new_app
 
-app = typer.Typer()
+app = new_app()
 
 _REPORT_EVERY = 20_000
 

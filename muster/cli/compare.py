@@ -17,6 +17,7 @@ from muster.cli.interactive import run_interactively, warn_if_long
 from muster.cli.options import Json, parse_seeds
 from muster.cli.replay import load_replay
 from muster.cli.terminal import print_json, print_table, printable, progress
+from muster.cli.typer_app import new_app
 from muster.experiments.load.overrides import parse_assignment
 from muster.experiments.load.policies import policy_settings
 from muster.experiments.results.comparison import Column, Comparison
@@ -28,7 +29,7 @@ from muster.experiments.scenario.measuring import measure
 from muster.experiments.traces.replay import Replay, replay, settings_of
 from muster_core.model.errors import BadInput
 
-app = typer.Typer()
+app = new_app()
 
 MAX_COLUMNS = 16
 MAX_SEEDS = 100

@@ -8,10 +8,11 @@ import typer
 
 from muster.cli.options import DEFAULT_STATE, Json, Namespace, State
 from muster.cli.terminal import print_json, printable
+from muster.cli.typer_app import new_app
 from muster.client.explain import explain, in_words
 from muster.runtime.launcher import connect
 
-app = typer.Typer()
+app = new_app()
 
 
 @app.command("explain")

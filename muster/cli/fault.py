@@ -11,6 +11,7 @@ import typer
 
 from muster.cli.options import DEFAULT_STATE, Json, State
 from muster.cli.terminal import print_json, print_table
+from muster.cli.typer_app import new_app
 from muster.faults.injector import Injector, ends_by_itself, target_of
 from muster.faults.table import FileFaultTable
 from muster.faults.validation import KINDS, check_fault, check_kind
@@ -22,7 +23,7 @@ from muster_core.model.times import format_time
 from muster_core.rpc import faults
 from muster_core.rpc.faults import Fault, NodeFault, ProcessFault
 
-app = typer.Typer(help="Inject, list and heal faults on a running cluster.")
+app = new_app(help="Inject, list and heal faults on a running cluster.")
 
 
 @app.command()

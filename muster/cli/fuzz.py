@@ -9,10 +9,11 @@ import typer
 
 from muster.cli.options import Json, parse_seeds
 from muster.cli.terminal import print_json, print_table, printable, progress
+from muster.cli.typer_app import new_app
 from muster.fuzz.search import Failure, Findings, save_failure, search
 from muster_core.model.errors import BadInput
 
-app = typer.Typer()
+app = new_app()
 
 _MAX_JOBS = 256
 

@@ -12,6 +12,7 @@ import typer
 
 from muster.cli.options import DEFAULT_STATE, Json, State
 from muster.cli.terminal import print_json, print_table, progress
+from muster.cli.typer_app import new_app
 from muster.inputs.cluster_config import load_config, parse_config
 from muster.inputs.documents import to_plain
 from muster.runtime import launcher
@@ -20,7 +21,7 @@ from muster.runtime.launcher import Cluster, StateDir
 from muster_core.config import ClusterConfig
 from muster_core.rpc.transport import APISERVER
 
-app = typer.Typer()
+app = new_app()
 
 _DEFAULT_CONFIG = Path("cluster.yaml")
 

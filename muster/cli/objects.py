@@ -11,6 +11,7 @@ import typer
 from muster.cli.options import DEFAULT_STATE, Json, Namespace, State
 from muster.cli.rest import RestClient
 from muster.cli.terminal import print_json, print_table, progress
+from muster.cli.typer_app import new_app
 from muster.client.manifests import Item, apply_items, display_name, read_items, resource_named
 from muster.inputs.documents import brief, dump_yaml
 from muster.runtime.launcher import connect
@@ -18,7 +19,7 @@ from muster_core.model import resources
 from muster_core.model.errors import ApiError, BadInput
 from muster_core.model.resources import Manifest, Resource
 
-app = typer.Typer()
+app = new_app()
 
 _Targets = Annotated[list[str] | None, typer.Argument(metavar="KIND[,KIND] [NAME]... | KIND/NAME...")]
 _Selector = Annotated[str, typer.Option("--selector", "-l", help="Only objects with these labels.")]

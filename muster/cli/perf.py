@@ -15,6 +15,7 @@ import typer
 
 from muster.cli.options import Json
 from muster.cli.terminal import print_json, progress
+from muster.cli.typer_app import new_app
 from muster.experiments.perf.backend import MusterBackend
 from muster.experiments.perf.runner import Runner
 from muster.experiments.perf.workload import load_workload, workload_names
@@ -26,7 +27,7 @@ from muster.runtime.launcher import StateDir, launch
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput
 
-app = typer.Typer()
+app = new_app()
 
 
 @app.command()

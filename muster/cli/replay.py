@@ -10,12 +10,13 @@ import typer
 from muster.cli import results
 from muster.cli.options import Json
 from muster.cli.terminal import print_json, printable, progress
+from muster.cli.typer_app import new_app
 from muster.experiments.results.text import headline
 from muster.experiments.traces import replay as replaying
 from muster.experiments.traces.loading import load_site, load_trace
 from muster.inputs.cluster_config import load_config
 
-app = typer.Typer()
+app = new_app()
 
 
 @app.command()

@@ -13,6 +13,7 @@ from muster.cli import results
 from muster.cli.interactive import run_interactively, warn_if_long
 from muster.cli.options import Json
 from muster.cli.terminal import print_json, print_table, printable, progress
+from muster.cli.typer_app import new_app
 from muster.experiments.load.policies import policy_settings
 from muster.experiments.results import text
 from muster.experiments.results.summary import Run
@@ -25,7 +26,7 @@ from muster.experiments.scenario.runner import Result
 from muster.inputs.documents import brief, nearest
 from muster_core.model.errors import BadInput
 
-app = typer.Typer()
+app = new_app()
 
 
 @app.command()

@@ -22,7 +22,7 @@ from muster.kube.rest import connect
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput
 
-app = typer.Typer()
+app = new_app()
 
 _LEASE = re.compile(r"[a-z0-9][-a-z0-9]{0,62}/[a-z0-9][-a-z0-9.]{0,252}")
 
