@@ -2,13 +2,12 @@
 
 import asyncio
 import signal
-from collections import deque
 from contextlib import AsyncExitStack
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from random import Random
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -40,19 +39,10 @@ class _Process:
 _PROCESS: ContextVar[_Process | None] = ContextVar("process", default=None)
 
 
-class _PausingQueue(deque[Any]):
-    """Stands in for the loop's queue of ready callbacks, and parks those of paused processes.
-
-    Every task and timer inherits the context of the process that made it, so none escapes.
-    """
-
-    def popleft(self) -> Any:
-        handle = super().popleft()
-        process = handle._context.get(_PROCESS)
-        if process is None or process.parked is None:
-            return handle
-        process.parked.append(handle)
-        return asyncio.Handle(lambda: None, (), handle._loop)
+def _parked_if_paused(context: Context) -> list[asyncio.Handle] | None:
+    """Every task and timer inherits the context of the process that made it, so none escapes a pause."""
+    process = context.get(_PROCESS)
+    return None if process is None else process.parked
 
 
 def without_heartbeats(config: ClusterConfig) -> ClusterConfig:
@@ -75,9 +65,10 @@ class Simulation:
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        self._loop: Any = asyncio.get_running_loop()
-        if not isinstance(self._loop, VirtualLoop):
-            raise RuntimeError("a Simulation needs wire.virtual_loop.run_virtual")
+        loop = asyncio.get_running_loop()
+        if not isinstance(loop, VirtualLoop):
+            raise RuntimeError("a Simulation needs muster_core.rpc.virtual_loop.run_virtual")
+        self._loop = loop
         tasks = await self._stack.enter_async_context(asyncio.TaskGroup())
         self._stack.callback(self._stop_all)
         self._supervisors = [
@@ -140,15 +131,15 @@ class Simulation:
         process = self._processes[name]
         if process.host is not None and process.parked is None:
             process.parked = []
-            self._loop._ready = _PausingQueue(self._loop._ready)
+            self._loop.set_parking_rule(_parked_if_paused)
 
     def resume(self, name: str) -> None:
         process = self._processes[name]
         if process.parked is not None:
             parked, process.parked = process.parked, None
-            self._loop._ready.extend(parked)
+            self._loop.unpark(parked)
             if all(other.parked is None for other in self._processes.values()):
-                self._loop._ready = deque(self._loop._ready)
+                self._loop.set_parking_rule(None)
 
     async def send_signal(self, name: str, number: signal.Signals) -> None:
         self._deliver(name, number)
