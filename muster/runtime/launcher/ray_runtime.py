@@ -1,7 +1,6 @@
-"""Every use of Ray. It is imported late, because it reads its settings from the environment as it loads."""
+"""Starts Ray and the actors. Ray is imported late, because it reads the environment as it loads."""
 
 import asyncio
-import logging
 import os
 import secrets
 import socket
@@ -13,13 +12,13 @@ from typing import Any
 from muster.inputs.documents import brief
 from muster.runtime.errors import ClusterFailed
 from muster.runtime.launcher.assignment import Assignment
-from muster.runtime.launcher.ports import LOOPBACK, PortHolder
+from muster.runtime.launcher.ports import PortHolder
+from muster.runtime.launcher.ray_internals import connect_driver, start_head
 from muster.runtime.launcher.state import Member, Process, StateDir
 from muster.runtime.launcher.worker import Worker
 from muster_core.model.errors import BadInput
 from muster_core.rpc.transport import APISERVER
 
-_OBJECT_STORE_BYTES = 80 * 2**20  # Ray's minimum; nothing is stored there
 _CONNECT_TIMEOUT_S = 5.0
 
 _ONE_BLAS_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
@@ -78,7 +77,7 @@ class RayRuntime:
         self._scratch = scratch
         self._shared = False
         self._here = ""
-        self._head: Any = None
+        self._head: object = None
         self._ports = PortHolder()
         self._handles: list[Any] = []
         self._nodes: dict[str, str] = {}  # Ray's node id, by component
@@ -99,26 +98,7 @@ class RayRuntime:
         os.environ.update(
             _ALWAYS | _PRIVATE, HOME=str(self._state.ray_home), RAY_AUTH_TOKEN=secrets.token_hex(32)
         )
-        import ray
-        from ray._private.node import Node
-        from ray._private.parameter import RayParams
-
-        # ray.init() would also start an autoscaler, a log monitor and, even with the dashboard off, the
-        # dashboard's process: three interpreters that do nothing here.
-        head: Any = type("Head", (Node,), {"start_api_server": lambda *args, **kwargs: None})
-        parameters: Any = RayParams
-        settings = parameters(
-            node_ip_address=LOOPBACK,
-            num_cpus=0,
-            num_gpus=0,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            include_dashboard=False,
-            include_log_monitor=False,
-            no_monitor=True,
-            temp_dir=str(self._scratch),
-        )
-        self._head = head(settings, head=True, shutdown_at_exit=False, spawn_reaper=False)
-        self._init(ray, self._head.gcs_address, LOOPBACK, _temp_dir=str(self._scratch))
+        self._head = start_head(self._scratch)
 
     def _join(self, address: str) -> None:
         own_host = _own_host_towards(address)
@@ -126,19 +106,13 @@ class RayRuntime:
         import ray
 
         try:
-            self._init(ray, address, own_host)
+            connect_driver(address, own_host)
         except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
             why = str(error).strip().partition("\n")[0][:200]
             raise BadInput(
                 f"--ray-address {address}: cannot join ({why}); run this on a machine of that Ray cluster"
             ) from error
         self._shared = True
-
-    @staticmethod
-    def _init(ray: Any, address: str, own_host: str, **more: str) -> None:
-        ray.init(
-            address, _node_ip_address=own_host, log_to_driver=False, logging_level=logging.WARNING, **more
-        )
 
     async def place(self, names: list[str]) -> dict[str, Member]:
         """The API server stays with the state directory. The rest are dealt over all of Ray's nodes."""
