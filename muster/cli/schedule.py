@@ -14,6 +14,7 @@ from typing import Annotated
 import typer
 import uvloop
 
+from muster.cli.typer_app import new_app
 from muster.inputs.cluster_config import load_config
 from muster.inputs.documents import brief, load_document
 from muster.kube import second_scheduler

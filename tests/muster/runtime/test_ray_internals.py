@@ -4,6 +4,7 @@ Nothing here starts Ray.
 """
 
 import inspect
+import sys
 from unittest import mock
 
 import pytest
@@ -12,7 +13,8 @@ from muster.runtime.launcher.ray_internals import start_head
 
 
 @pytest.fixture
-def ray():
+def ray(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])  # Ray adds to it, and later clusters would inherit that.
     import ray._private.node
 
     return ray
