@@ -3,7 +3,6 @@
 Admission describes only the fields that Muster reads. The rest come from the official Python client's models.
 """
 
-import difflib
 import importlib
 from collections.abc import Iterator
 from functools import cache
@@ -14,6 +13,7 @@ from apiserver_stub.rest.catalog import Endpoint
 from muster_core.model import resources
 from muster_core.model.admission.kinds import schema_of
 from muster_core.model.admission.schema import MAX_PROBLEMS, Cached, Field, List, Object
+from muster_core.model.errors import did_you_mean
 from muster_core.model.resources import Manifest
 
 # By name, the fields inside each field or inside its list's items. Nothing is checked below an empty one.
@@ -50,8 +50,8 @@ def complaints(known: Known, manifest: Manifest, before: Manifest) -> list[str]:
 
 
 def _complaint(path: str, siblings: Known) -> str:
-    close = difflib.get_close_matches(path.rpartition(".")[2][:100], siblings, n=1)
-    return f'unknown field "{path[:200]}"' + (f' (did you mean "{close[0]}"?)' if close else "")
+    hint = did_you_mean(path.rpartition(".")[2], siblings)
+    return f'unknown field "{path[:200]}"' + (f" ({hint})" if hint else "")
 
 
 def _unknown(known: Known, value: Any, path: str) -> Iterator[tuple[str, Known]]:
