@@ -30,7 +30,10 @@ def replay(
     policy: results.Policy = None,
     config: results.Config = None,
     changes: results.Changes = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Decides between equally good nodes.")] = 0,
+    seed: Annotated[
+        int,
+        typer.Option(metavar="N", help="Seeds the objects' UIDs. Placements and waits do not depend on it."),
+    ] = 0,
     check: results.Check = False,
     as_json: Json = False,
     csv: results.JobsCsv = None,
