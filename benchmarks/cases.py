@@ -1,4 +1,4 @@
-"""What `make bench` runs, and the targets that the runs are held against."""
+"""What `make bench` runs, and the rows of the table that it prints."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -90,15 +90,13 @@ class Figure:
 
 @dataclass(frozen=True)
 class Row:
-    """Judges `figure` divided by `baseline`, or without a baseline the figure itself."""
+    """Shows `figure` and, where there is a `baseline`, that and the ratio of the two."""
 
     name: str
     comparison: str
     title: str
     figure: Figure
     baseline: Figure | None
-    target: float
-    at_most: bool = False
 
     @property
     def figures(self) -> list[Figure]:
@@ -111,27 +109,25 @@ SAME_SERVER = "Both on the same kube-apiserver and etcd: `muster schedule` again
 ITSELF = "Muster against its own SchedulingBasic"
 
 
-def _against_kubernetes(case: str, title: str, target: float) -> Row:
-    return Row(case, WHOLE, title, Figure(Side.MUSTER, case), Figure(Side.KUBERNETES, case), target)
+def _against_kubernetes(case: str, title: str) -> Row:
+    return Row(case, WHOLE, title, Figure(Side.MUSTER, case), Figure(Side.KUBERNETES, case))
 
 
-def _against_itself(case: str, title: str, target: float, metric: Metric = RATE) -> Row:
-    return Row(case, ITSELF, title, Figure(Side.MUSTER, case, metric), Figure(Side.MUSTER, "basic"), target)
+def _against_itself(case: str, title: str, metric: Metric = RATE) -> Row:
+    return Row(case, ITSELF, title, Figure(Side.MUSTER, case, metric), Figure(Side.MUSTER, "basic"))
 
 
 ROWS = [
-    _against_kubernetes("basic", "SchedulingBasic, create to bound", 50),
-    _against_kubernetes("spreading", "Topology spreading", 25),
-    _against_kubernetes("anti-affinity", "Pod anti-affinity", 25),
-    _against_kubernetes("shapes", "1,000 shapes, interleaved", 10),
+    _against_kubernetes("basic", "SchedulingBasic, create to bound"),
+    _against_kubernetes("spreading", "Topology spreading"),
+    _against_kubernetes("anti-affinity", "Pod anti-affinity"),
+    _against_kubernetes("shapes", "1,000 shapes, interleaved"),
     Row(
         "idle",
         WHOLE,
         "Idle cluster, create to bound: a gang of 8 against one pod",
         Figure(Side.MUSTER, "idle-gang", _latency_ms(8)),
         Figure(Side.KUBERNETES, "idle-pod", _latency_ms(1)),
-        1,
-        at_most=True,
     ),
     Row(
         "cpu",
@@ -139,8 +135,6 @@ ROWS = [
         "CPU a pod in SchedulingBasic",
         Figure(Side.MUSTER, "basic", _CPU),
         Figure(Side.KUBERNETES, "basic", _CPU),
-        1 / 40,
-        at_most=True,
     ),
     Row(
         "same-server",
@@ -148,20 +142,17 @@ ROWS = [
         "SchedulingBasic, create to bound",
         Figure(Side.MIXED, "basic"),
         Figure(Side.KUBERNETES, "basic"),
-        1.5,
     ),
-    _against_itself("gangs-3", "3,000 gangs of 3", 0.9),
-    _against_itself("gangs-1000", "9 gangs of 1,000", 0.9),
-    _against_itself("agents", "With node agents, create to Running", 0.5, _START_RATE),
-    _against_itself("backlog", "Behind 20,000 unschedulable pods", 0.8),
-    _against_itself("large", "50,000 nodes, 100,000 pods", 0.5),
+    _against_itself("gangs-3", "3,000 gangs of 3"),
+    _against_itself("gangs-1000", "9 gangs of 1,000"),
+    _against_itself("agents", "With node agents, create to Running", _START_RATE),
+    _against_itself("backlog", "Behind 20,000 unschedulable pods"),
+    _against_itself("large", "50,000 nodes, 100,000 pods"),
     Row(
         "memory",
         ITSELF,
         "50,000 nodes, 100,000 pods: memory of all processes at the end",
         Figure(Side.MUSTER, "large", _MEMORY),
         None,
-        4,
-        at_most=True,
     ),
 ]

@@ -1,4 +1,4 @@
-"""The results as Markdown: each comparison, with every row beside its target."""
+"""The results as Markdown: a table of medians for each comparison, and one of the runs behind them."""
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -11,12 +11,10 @@ from benchmarks.results import Results
 def render(results: Results, rows: Sequence[Row]) -> str:
     lines = [f"Medians, on {results.machine}."]
     if results.scale != 1:
-        lines.append(
-            f"Nodes and pods are scaled by {results.scale:g}. The targets are meant for the full size."
-        )
+        lines.append(f"Nodes and pods are scaled by {results.scale:g}.")
     for comparison, group in groupby(rows, lambda row: row.comparison):
-        header = ["Workload", "Muster", "Against", "Ratio", "Target", "Result"]
-        lines += ["", f"### {comparison}", "", *_table(header, (_judged(results, row) for row in group))]
+        header = ["Workload", "Muster", "Against", "Ratio"]
+        lines += ["", f"### {comparison}", "", *_table(header, (_compared(results, row) for row in group))]
     header = ["Side and case", "Runs", "Pods/s, least to most", "CPU a pod in µs, by process"]
     wanted = dict.fromkeys(Figure(figure.side, figure.case) for row in rows for figure in row.figures)
     details = [_details(results, figure) for figure in wanted if results.of(figure.side, figure.case)]
@@ -27,20 +25,17 @@ def _table(header: list[str], rows: Iterable[list[str]]) -> list[str]:
     return [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows)]
 
 
-def _judged(results: Results, row: Row) -> list[str]:
-    def shown(figure: Figure | None) -> str:
-        value = figure and results.median(figure)
-        return "" if figure is None or value is None else figure.metric.form.format(value)
+def _compared(results: Results, row: Row) -> list[str]:
+    value = results.median(row.figure)
+    if row.baseline is None:
+        return [row.title, _shown(row.figure, value), "", ""]
+    baseline = results.median(row.baseline)
+    ratio = _ratio(value / baseline) if value is not None and baseline else ""
+    return [row.title, _shown(row.figure, value), _shown(row.baseline, baseline), ratio]
 
-    value, baseline = results.median(row.figure), results.median(row.baseline) if row.baseline else 1.0
-    target = _ratio(row.target) if row.baseline else row.figure.metric.form.format(row.target)
-    ratio, verdict = "", "not measured"
-    if value is not None and baseline:
-        ratio = _ratio(value / baseline) if row.baseline else ""
-        met = value / baseline <= row.target if row.at_most else value / baseline >= row.target
-        verdict = "met" if met else "**missed**"
-    limit = "at most" if row.at_most else "at least"
-    return [row.title, shown(row.figure), shown(row.baseline), ratio, f"{limit} {target}", verdict]
+
+def _shown(figure: Figure, value: float | None) -> str:
+    return "not measured" if value is None else figure.metric.form.format(value)
 
 
 def _ratio(ratio: float) -> str:

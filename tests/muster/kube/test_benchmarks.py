@@ -1,4 +1,4 @@
-"""The benchmark's workloads run, and its table judges what was measured."""
+"""The benchmark's workloads run, and its table shows what was measured."""
 
 import pytest
 
@@ -31,13 +31,14 @@ def results_with(runs):
     return Results(machine=this_machine(), scale=1, runs=runs)
 
 
-def test_rows_are_judged_on_medians_in_the_direction_of_their_target():
+def test_rows_compare_medians_and_say_what_was_not_measured():
     ours = [Run(1000, seconds, {"scheduler": 0.06, "queue": 0.04}) for seconds in (0.01, 0.08, 9)]
     runs = {"muster/basic": ours, "kubernetes/basic": [Run(1000, 5, {"scheduler": 3})]}
     table = render(results_with(runs), ROWS)
-    assert "| 12,500 pods/s | 200 pods/s | 62.5 | at least 50 | met |" in table
-    assert "| 100 µs | 3,000 µs | 1/30 | at most 1/40 | **missed** |" in table
-    assert table.count("not measured") == len(ROWS) - 2
+    assert "| 12,500 pods/s | 200 pods/s | 62.5 |\n" in table
+    assert "| 100 µs | 3,000 µs | 1/30 |\n" in table
+    assert "| 3,000 gangs of 3 | not measured | 12,500 pods/s |  |\n" in table
+    assert sum("not measured" in line for line in table.splitlines()) == len(ROWS) - 2
 
 
 def test_runs_are_kept_but_never_mixed_with_those_of_another_scale(tmp_path):
