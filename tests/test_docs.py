@@ -3,6 +3,8 @@
 import asyncio
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -10,7 +12,7 @@ import yaml
 from muster.cli.fault import parse_fault
 from muster.client.manifests import apply_items, read_items
 from muster.experiments.scenario.format import Scenario
-from muster.experiments.scenario.loading import parse_scenario
+from muster.experiments.scenario.loading import load_scenario, parse_scenario
 from muster.experiments.scenario.runner import Controls, run_simulated, simulate
 from muster.inputs.cluster_config import parse_config
 from muster_core.rpc.virtual_loop import run_virtual
@@ -62,6 +64,55 @@ def test_the_manuals_scenario_passes_and_its_fragments_load():
         assert parse_scenario(yaml.safe_load(fragment), "the manual") != Scenario(name="the manual")
 
 
+@pytest.mark.parametrize("page", ["topology.md", "reservations.md"])
+def test_a_pages_scenario_does_what_the_page_says(page):
+    (text,) = blocks(page, "yaml")
+    result = simulate(parse_scenario(yaml.safe_load(text), page))
+    assert result.ok and not result.refusals
+
+
+def test_the_preemption_walkthrough_passes():
+    result = simulate(load_scenario(ROOT / "examples/preemption/walkthrough/scenario.yaml"))
+    assert result.ok and not result.refusals
+
+
+@simulated
+async def test_the_preemption_walkthrough_shows_the_nodes_and_conditions_that_a_user_gets():
+    folder = ROOT / "examples/preemption/walkthrough"
+    async with simulation(**yaml.safe_load((folder / "cluster.yaml").read_text())) as sim:
+        for name in ("running.yaml", "urgent.yaml"):
+            await apply_items(sim.client, read_items([folder / name]))
+            await asyncio.sleep(1)
+        pods = {pod["metadata"]["name"]: pod for pod in await sim.client.list("pods")}
+    _, _, *rows = map(str.split, blocks("preemption.md", "console")[0].splitlines())
+    assert {row[0]: row[6:8] for row in rows} == {
+        name: [pod["spec"].get("nodeName", "<none>"), pod["status"].get("nominatedNodeName", "<none>")]
+        for name, pod in pods.items()
+    }
+    reasons = {
+        (name, condition["type"]): condition.get("reason")
+        for name, pod in pods.items()
+        for condition in pod["status"]["conditions"]
+    }
+    assert reasons["batch", "DisruptionTarget"] == "PreemptionByScheduler"
+    assert reasons["urgent-0", "muster/RoomHeld"] == "Preemption"
+
+
+@simulated
+async def test_the_manuals_coscheduling_gang_is_bound(tmp_path):
+    (tmp_path / "gang.yaml").write_text(*blocks("dialects.md", "yaml"))
+    async with simulation(nodePools=None) as sim:
+        await apply_items(sim.client, read_items([tmp_path / "gang.yaml"]))
+        await asyncio.sleep(1)
+        assert len(await bound(sim)) == 2
+
+
+@pytest.mark.cluster
+def test_the_manuals_program_starts_a_cluster():
+    (program,) = [text for text in blocks("getting-started.md", "python") if "launch(" in text]
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=120) == "2\n"
+
+
 def test_the_manuals_profile_loads():
     (profile,) = map(yaml.safe_load, blocks("plugins.md", "yaml"))
     assert (
@@ -70,7 +121,7 @@ def test_the_manuals_profile_loads():
 
 
 def test_the_manuals_job_list_replays(tmp_path):
-    (tmp_path / "jobs.csv").write_text(*blocks("load-testing.md", "csv"))
+    (tmp_path / "jobs.csv").write_text(*blocks("traces.md", "csv"))
     found = json.loads(succeeds("replay", tmp_path / "jobs.csv", "--json"))
     assert (found["jobs"], found["pods"], found["notes"]) == (2, 17, [])
     assert found["mean_wait_s"] == pytest.approx((6 * 3600 - 90) / 2, abs=0.1)
