@@ -154,7 +154,7 @@ def test_paths_are_relative_to_the_file_that_holds_them(tmp_path):
     (tmp_path / "sub").mkdir()
     (tmp_path / "cluster.yaml").write_text("scheduling: {configuration: sub/scheduler.yaml}")
     (tmp_path / "sub" / "mine.py").write_text(
-        "from muster.plugins import Plugin\nclass Mine(Plugin): name = 'Mine'"
+        "from muster.plugins import Filter\nclass Mine(Filter): name = 'Mine'; filter = lambda *_: ()"
     )
     (tmp_path / "sub" / "scheduler.yaml").write_text(SCHEDULER.replace("PLUGIN", "mine.py:Mine"))
     (profile,) = load_config(tmp_path / "cluster.yaml").scheduling.configuration["profiles"]
