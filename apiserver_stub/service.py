@@ -7,14 +7,14 @@ import msgspec
 
 from apiserver_stub.commit.committer import Committer
 from apiserver_stub.registry.bodies import decode_manifest
-from apiserver_stub.registry.events import Events
-from apiserver_stub.registry.ledger import Ledger
 from apiserver_stub.registry.registry import Registry
 from apiserver_stub.registry.status import status_changes
 from apiserver_stub.storage.disk import Disk
+from apiserver_stub.storage.index import StoreIndex
 from apiserver_stub.storage.store import Origin, Store
 from apiserver_stub.storage.stored import Stored
 from apiserver_stub.storage.watches import Watches
+from muster_core.commit.recheck import Cluster
 from muster_core.model import errors, resources
 from muster_core.model.errors import ApiError
 from muster_core.model.resources import RESOURCES, key_of, shard_of
@@ -40,25 +40,21 @@ class ApiServer:
     def __init__(self, context: Context, disk: Disk) -> None:
         config = context.config
         self._context = context
-        self.ledger = Ledger()
-        self.events = Events()
+        self.index = StoreIndex()
         self.store = Store(
             disk,
-            self.ledger.observe,
+            self.index.observe,
             window=config.api_server.watch_window,
             history=config.api_server.history,
         )
-        self.ledger.complete_after = self.store.version
-        self.registry = Registry(
-            self.store, self.ledger, self.events, context.random, kubelets=config.node_agents > 0
-        )
+        self.index.complete_after = self.store.version
+        self.events = self.store.events
+        self.registry = Registry(self.store, self.index, context.random, kubelets=config.node_agents > 0)
         self.committer = Committer(
             self.store,
-            self.ledger,
             self.registry,
-            self.events,
+            Cluster(self.index, config.feature_gates),
             lambda writer, verb, resource, key: self.intercept(writer, verb, resource, key),
-            gates=config.feature_gates,
         )
         # Called with (writer, verb, resource, key) before each operation; a fault raises ApiError from it.
         self.intercept: Callable[[str, str, str, str], None] = lambda writer, verb, resource, key: None
@@ -94,7 +90,7 @@ class ApiServer:
         store, response = self.store, pb.WriteResponse()
         origin = Origin(request.writer or "client", now_s())
         atomic, return_objects = request.atomic, request.return_objects
-        mark = store.begin(origin)
+        store.begin(origin)
         for index, operation in enumerate(request.operations[:]):
             if not atomic:
                 store.begin(origin)
@@ -107,7 +103,7 @@ class ApiServer:
                 )
                 data, outcome = b"", ""
                 if atomic:
-                    store.undo(mark)
+                    store.rollback()
                     del response.objects[:], response.outcomes[:]
                     break
             if return_objects:
@@ -152,7 +148,7 @@ class ApiServer:
         return pb.CommitResponse(refusals=refusals, version=self._relevant_version(SCHEDULING_RESOURCES))
 
     async def _fence(self, request: pb.FenceRequest) -> pb.FenceResponse:
-        self.committer.fence(request.session)
+        self.committer.fenced.add(request.session)
         return pb.FenceResponse()
 
     async def _list(self, request: pb.ListRequest) -> pb.Changes:
@@ -187,7 +183,7 @@ class ApiServer:
 
     def _select(self, selection: pb.Selection) -> list[_Listed]:
         found: list[_Listed] = []
-        pods, shard, shards = self.ledger.state.pods, selection.shard, selection.shards
+        pods, shard, shards = self.index.state.pods, selection.shard, selection.shards
         for resource in selection.resources:
             if resource == resources.EVENTS:
                 found += [

@@ -2,7 +2,7 @@
 
     python -m benchmarks.steady [--seconds 300] [--pods-per-s 500]
 
-Memory rises at first, while the watch window, the event ring and the commit ledger fill. The last of them
+Memory rises at first, while the watch window, the event ring and the recent placements fill. The last of them
 holds 100,000 binds.
 """
 

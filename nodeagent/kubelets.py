@@ -6,8 +6,9 @@ from typing import Protocol
 import msgspec
 
 from muster_core.model import resources
+from muster_core.model.json_search import mentioning
 from muster_core.model.node import parse_node
-from muster_core.model.pod import RUN_FOR, STOP_TAKES, Pod, next_pod
+from muster_core.model.pod import RUN_FOR, STOP_TAKES, Pod, Progress, next_pod
 from muster_core.model.times import format_time, parse_time
 from muster_core.rpc import operations
 from muster_core.rpc.faults import CrashPods, RefusePods, SlowStop
@@ -18,6 +19,7 @@ from nodeagent import status
 from nodeagent.faults import NodeFaults
 
 _RESEND_AFTER_S = 5.0
+_mentions_deadline = mentioning("activeDeadlineSeconds")
 
 
 class Outbox(Protocol):
@@ -29,11 +31,11 @@ class Outbox(Protocol):
 class _Worker:
     """A bound pod that has not ended, as far as the API server knows."""
 
-    __slots__ = ("deleted_s", "end", "holding", "pod", "removing", "started_s")
+    __slots__ = ("counted", "deleted_s", "end", "pod", "removing", "started_s")
 
     def __init__(self, pod: Pod) -> None:
         self.pod = pod
-        self.holding = False  # whether its requests count against the node
+        self.counted = False  # whether its requests count against the node
         self.started_s: float | None = None
         self.deleted_s: float | None = None
         self.end: bytes | None = None  # its final status, once decided
@@ -86,7 +88,7 @@ class Kubelets:
         deadlines = (self._timers.next_s(), self._resends.next_s(), self._next_flap_s)
         return min((deadline for deadline in deadlines if deadline is not None), default=None)
 
-    def on_changes(self, changes: list[Change], now_s: float, progress: Sequence[str] = ()) -> None:
+    def on_changes(self, changes: list[Change], now_s: float, progress: Sequence[Progress] = ()) -> None:
         # Whatever frees or already holds room is counted before any pod is admitted: a list has no order.
         touched: list[_Worker] = []
         nodes: list[str] = []
@@ -165,7 +167,7 @@ class Kubelets:
         for worker in sorted(host.workers.values(), key=lambda worker: worker.started_s is None):
             self._sync(worker, now_s)
 
-    def _set_pod(self, key: str, data: bytes | None, progress: str, now_s: float) -> _Worker | None:
+    def _set_pod(self, key: str, data: bytes | None, progress: Progress, now_s: float) -> _Worker | None:
         worker = self._workers.get(key)
         pod = None if data is None else next_pod(worker.pod if worker else None, data, progress)
         gone = pod is None or not pod.node or (pod.finished and not pod.deletion)
@@ -176,29 +178,29 @@ class Kubelets:
             return None
         if worker is None:
             worker = self._workers[key] = self._host(pod.node).workers[key] = _Worker(pod)
-        elif worker.holding and pod.shape is not worker.pod.shape:
-            self._hold(worker, False)
+        elif worker.counted and pod.shape is not worker.pod.shape:
+            self._count_requests(worker, False)
         worker.pod = pod
         if pod.phase == "Running" and worker.started_s is None:
             # Timestamps are rounded down to the second. Rounding up here keeps a timer from firing early.
             worker.started_s = min(parse_time(pod.started) + 1, now_s) if pod.started else now_s
         ended = worker.end is not None or worker.removing or pod.finished
-        self._hold(worker, worker.started_s is not None and not ended)
+        self._count_requests(worker, worker.started_s is not None and not ended)
         return worker
 
     def _forget(self, worker: _Worker) -> None:
         pod = worker.pod
-        self._hold(worker, False)
+        self._count_requests(worker, False)
         host = self._hosts[pod.node]
         del self._workers[pod.key], host.workers[pod.key]
         self._drop_if_unused(pod.node, host)
         self._timers.cancel(pod.key)
         self._outbox.withdraw(pod.key)
 
-    def _hold(self, worker: _Worker, holding: bool) -> None:
-        if worker.holding != holding:
-            worker.holding = holding
-            used, sign = self._hosts[worker.pod.node].used, 1 if holding else -1
+    def _count_requests(self, worker: _Worker, counted: bool) -> None:
+        if worker.counted != counted:
+            worker.counted = counted
+            used, sign = self._hosts[worker.pod.node].used, 1 if counted else -1
             for resource, amount in worker.pod.shape.requests.items():
                 used[resource] = used.get(resource, 0) + sign * amount
 
@@ -229,7 +231,7 @@ class Kubelets:
                     f" requested: {amount}, used: {taken}, capacity: {capacity}"
                 )
                 return self._end(worker, "Failed", f"OutOf{resource}", message)
-        self._hold(worker, True)
+        self._count_requests(worker, True)
         return self._report(worker)
 
     def _run(self, worker: _Worker, started_s: float, now_s: float) -> None:
@@ -237,7 +239,7 @@ class Kubelets:
         if self._faults.of_pods and any(self._faults.striking(CrashPods, pod)):
             return self._end(worker, "Failed", "Error", "The pod crashed: injected fault")
         lasts_s = run_for_s = pod.duration_s(RUN_FOR)
-        if b'"activeDeadlineSeconds"' in pod.data:
+        if _mentions_deadline(pod.data):
             limit_s = _decode_limits(pod.data).spec.activeDeadlineSeconds
             if limit_s is not None and (run_for_s is None or limit_s < run_for_s):
                 lasts_s = limit_s
@@ -254,7 +256,7 @@ class Kubelets:
         pod = worker.pod
         metadata = _decode_limits(pod.data).metadata
         grace_s = metadata.deletionGracePeriodSeconds or 0
-        if worker.holding:
+        if worker.counted:
             if worker.deleted_s is None:
                 worker.deleted_s = min(parse_time(pod.deletion) - grace_s + 1, now_s)
             takes_s = [min(pod.duration_s(STOP_TAKES) or 0, grace_s)]
@@ -268,7 +270,7 @@ class Kubelets:
                 self._end(worker, "Failed", "Terminated", "The pod was deleted")
         elif not worker.removing:
             worker.removing = True
-            self._hold(worker, False)
+            self._count_requests(worker, False)
             self._outbox.submit(
                 pod.key, operations.delete(resources.PODS, pod.key, pod.uid, grace_period_s=0)
             )
@@ -277,7 +279,7 @@ class Kubelets:
     def _end(self, worker: _Worker, phase: str, reason: str = "", message: str = "") -> None:
         assert worker.started_s is not None
         worker.end = status.ended(phase, worker.pod.started or format_time(worker.started_s), reason, message)
-        self._hold(worker, False)
+        self._count_requests(worker, False)
         self._timers.cancel(worker.pod.key)
         self._report(worker)
 

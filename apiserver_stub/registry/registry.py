@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from random import Random
 
-from apiserver_stub.registry.admission_cache import Lookalikes, traits_of
+from apiserver_stub.registry.admission_cache import AdmissionCache, split_new_pod
 from apiserver_stub.registry.bodies import decode_manifest
-from apiserver_stub.registry.events import Events
-from apiserver_stub.registry.ledger import Ledger
 from apiserver_stub.registry.status import PodStatuses, merge_status, revised
+from apiserver_stub.storage.index import StoreIndex
+from apiserver_stub.storage.pod_json import as_deleted, with_status
 from apiserver_stub.storage.store import Store
-from apiserver_stub.storage.stored import Stored, advanced, removed
+from apiserver_stub.storage.stored import Stored
 from muster_core.model import errors, resources
 from muster_core.model.admission import admit_create, admit_status, admit_update, to_storage
 from muster_core.model.admission.meta import generated_name
+from muster_core.model.json_search import mentioning
 from muster_core.model.patch import merge_patch
-from muster_core.model.pod import progress_of
+from muster_core.model.pod import GROUP_STATUS, progress_of
 from muster_core.model.resources import NAMESPACES, PODS, PRIORITY_CLASSES, RESOURCES, Manifest
 from muster_core.model.state import GROUP_RESOURCES
 from muster_core.model.times import format_time
@@ -25,33 +26,32 @@ _LASTING_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease
 _SERVER_FIELDS = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "generation")
 _NAME_LETTERS = bytes(b"bcdfghjklmnpqrstvwxz2456789"[byte % 27] for byte in range(256))
 _NAME_ATTEMPTS = 8
+_mentions_finalizers = mentioning("finalizers")
 
 
 class Registry:
-    def __init__(
-        self, store: Store, ledger: Ledger, events: Events, random: Random, *, kubelets: bool
-    ) -> None:
+    def __init__(self, store: Store, index: StoreIndex, random: Random, *, kubelets: bool) -> None:
         self._store = store
-        self._ledger = ledger
-        self._events = events
+        self._index = index
+        self._events = store.events
         self._random = random
         self._kubelets = kubelets
         self._last_status: tuple[object, Manifest] = (None, {})
         self._pod_statuses = PodStatuses()
-        self._lookalikes = Lookalikes()
+        self._admission_cache = AdmissionCache()
         self._admitted_under = 0
-        self._dry = False
-        self._holdouts: dict[str, list[tuple[str, str]]] = {}  # by terminating namespace: what was last in it
+        # By terminating namespace: what was in it when we last looked.
+        self._remaining: dict[str, list[tuple[str, str]]] = {}
+        store.after_undo.append(self._remaining.clear)
 
     @contextmanager
     def dry_run(self) -> Iterator[None]:
         """Takes back whatever the block writes. The block must not await."""
-        mark, self._dry = self._store.version, True
+        self._store.begin(self._store.origin)
         try:
             yield
         finally:
-            self._dry = False
-            self._store.undo(mark)
+            self._store.rollback()
 
     def get(self, resource: str, key: str, uid: str = "") -> Stored:
         stored = self._find(resource, key)
@@ -108,22 +108,24 @@ class Registry:
         return self._put(resource, key, manifest, "create")
 
     def create_pod(self, body: bytes) -> Stored:
-        """`create` for a pod's JSON. Pods mostly come in their like, and all but the first are copied."""
-        store, lookalikes = self._store, self._lookalikes
-        if self._admitted_under != self._ledger.admission_changes:
-            self._admitted_under = self._ledger.admission_changes
-            lookalikes.clear()
-        traits = traits_of(body)
-        model = None if traits is None else lookalikes.models.get(traits.looks)
-        if traits is None or model is None:
+        """`create` for a pod's JSON, through the admission cache."""
+        store, cache = self._store, self._admission_cache
+        if self._admitted_under != self._index.admission_changes:
+            self._admitted_under = self._index.admission_changes
+            cache.clear()
+        new = split_new_pod(body)
+        admitted = None if new is None else cache.entries.get(new.cache_key)
+        if new is None or admitted is None:
             stored = self.create(PODS, decode_manifest(body))
-            if traits is not None:
-                lookalikes.remember(traits, stored)
+            if new is not None:
+                cache.remember(new, stored)
             return stored
-        name = traits.name or (model.stem and self._new_name(model.stem))
-        if not name or model.prefix + name in store.objects[PODS]:
+        template = admitted.template
+        name = new.name or (admitted.generate_name and self._new_name(admitted.generate_name))
+        if not name or f"{template.namespace}/{name}" in store.objects[PODS]:
             return self.create(PODS, decode_manifest(body))
-        stored = model.copy(traits, name, self._new_uid(), store.timestamp, store.version + 1)
+        uid, version = self._new_uid(), store.version + 1
+        stored = template.copy(name, new.labels, new.group_name, uid, store.timestamp, version)
         assert stored.pod is not None
         store.append(PODS, stored.pod.key, None, stored, "create", stored.pod.node)
         return stored
@@ -185,7 +187,7 @@ class Registry:
         status = self._last_status[1]
         if status == old:
             return stored
-        progress = "status" if resource in GROUP_RESOURCES else ""
+        progress = GROUP_STATUS if resource in GROUP_RESOURCES else ""
         return self._store.put(resource, key, revised(manifest, status=status), "status", progress=progress)
 
     def set_pod_status(self, key: str, changes: bytes, uid: str = "", *, if_unbound: bool = False) -> Stored:
@@ -204,7 +206,7 @@ class Registry:
             self._check_phase(pod.key, status.phase)
         if failure is not None:
             self._events.record(store.origin.time_s, PODS, pod.key, pod.uid, "FailedScheduling", failure)
-        stored = advanced(old, store.version + 1, status, node)
+        stored = with_status(old, store.version + 1, status, node)
         assert stored.pod is not None
         progress = progress_of(stored.pod, status.scheduled_at if node else "")
         store.append(PODS, pod.key, old, stored, verb, stored.pod.node, progress)
@@ -229,9 +231,9 @@ class Registry:
         store, stored = self._store, self.get(resource, key, uid)
         grace_s = self._grace_period_s(stored, grace_period_s) if stored.pod else 0
         if stored.pod and not (
-            grace_s or cause or finalizer or stored.pod.deletion or b'"finalizers"' in stored.data
+            grace_s or cause or finalizer or stored.pod.deletion or _mentions_finalizers(stored.data)
         ):
-            last = removed(stored, store.version + 1, store.timestamp)
+            last = as_deleted(stored, store.version + 1, store.timestamp)
             store.append(PODS, key, stored, last, verb, stored.pod.node, deleted=True)
             self._left(stored.pod.shape.namespace)
             return last
@@ -258,7 +260,7 @@ class Registry:
     ) -> Stored:
         """Deletes a pod unless a disruption budget forbids it."""
         self.get(PODS, key, uid)
-        state = self._ledger.state
+        state = self._index.state
         pod = state.pods[key]
         if pod.holds_room and not pod.deletion:
             for name, budget in state.budgets.items():
@@ -286,7 +288,7 @@ class Registry:
         self, resource: str, key: str, manifest: Manifest, verb: str, *, deleted: bool = False
     ) -> Stored:
         if resource == resources.EVENTS:
-            return self._events.put(key, manifest, deleted=deleted, keep=not self._dry)
+            return self._events.put(key, manifest, deleted=deleted)
         stored = self._store.put(resource, key, manifest, verb, deleted=deleted)
         if deleted and (namespace := manifest["metadata"].get("namespace")):
             self._left(namespace)
@@ -312,12 +314,12 @@ class Registry:
 
     def _is_empty(self, namespace: str) -> bool:
         """Asked after each removal from a terminating namespace, so it avoids searching every time."""
-        holdouts = self._holdouts.pop(namespace, [])
-        while holdouts and holdouts[-1][1] not in self._store.objects[holdouts[-1][0]]:
-            holdouts.pop()
-        if holdouts := holdouts or self._contents(namespace):
-            self._holdouts[namespace] = holdouts
-        return not holdouts
+        remaining = self._remaining.pop(namespace, [])
+        while remaining and remaining[-1][1] not in self._store.objects[remaining[-1][0]]:
+            remaining.pop()
+        if remaining := remaining or self._contents(namespace):
+            self._remaining[namespace] = remaining
+        return not remaining
 
     def _contents(self, namespace: str) -> list[tuple[str, str]]:
         prefix, stored = f"{namespace}/", self._store.objects.items()
@@ -325,13 +327,13 @@ class Registry:
 
     def _check_phase(self, key: str, phase: str) -> None:
         """A pod that has ended gave up its room, so it can never run again."""
-        pod = self._ledger.state.pods[key]
+        pod = self._index.state.pods[key]
         if pod.finished and phase != pod.phase:
             raise errors.conflict(PODS, pod.name, f"the pod has already {pod.phase.lower()}")
 
     def _grace_period_s(self, stored: Stored, requested_s: int | None) -> int:
         pod = stored.pod
-        if not (self._kubelets and pod and pod.holds_room and pod.node in self._ledger.state.nodes):
+        if not (self._kubelets and pod and pod.holds_room and pod.node in self._index.state.nodes):
             return 0  # No kubelet would ever confirm the deletion.
         if requested_s is None:
             requested_s = stored.manifest["spec"].get("terminationGracePeriodSeconds")

@@ -5,7 +5,7 @@ from functools import lru_cache
 import msgspec
 
 from apiserver_stub.registry.bodies import decode_manifest
-from apiserver_stub.storage.stored import PodStatus
+from apiserver_stub.storage.pod_json import PodStatus
 from muster_core.model import errors
 from muster_core.model.admission import admit_status
 from muster_core.model.pod import Pod

@@ -5,7 +5,7 @@ from typing import Any
 import jsonpatch
 import msgspec
 
-from apiserver_stub.registry.bodies import MAX_BODY_BYTES, decode_json, decode_manifest, too_large
+from apiserver_stub.registry.bodies import MAX_BODY_BYTES, decode_json, decode_manifest
 from apiserver_stub.rest.catalog import Endpoint
 from apiserver_stub.rest.request import unsupported_type
 from muster_core.model import errors
@@ -70,7 +70,7 @@ def _json_patch(current: Manifest, operations: Any) -> Any:
             if operation.get("op") == "copy":  # Each copy can double the object.
                 copied_bytes += len(_encode(jsonpatch.JsonPointer(operation["from"]).resolve(document)))
                 if copied_bytes > MAX_BODY_BYTES:
-                    raise too_large()
+                    raise errors.too_large(MAX_BODY_BYTES)
             document = jsonpatch.JsonPatch([operation]).apply(document, in_place=True)
         except (
             jsonpatch.JsonPatchException,

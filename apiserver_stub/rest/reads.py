@@ -5,11 +5,11 @@ import secrets
 from aiohttp import web
 from msgspec import Raw
 
-from apiserver_stub.registry.events import Events
 from apiserver_stub.rest.request import Call, reply
 from apiserver_stub.rest.selection import Selection
 from apiserver_stub.rest.tables import table
 from apiserver_stub.service import ApiServer
+from apiserver_stub.storage.events import Events
 from apiserver_stub.storage.store import Store
 from apiserver_stub.storage.stored import Stored
 from muster_core.model import errors, resources

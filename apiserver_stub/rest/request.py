@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from apiserver_stub.registry.bodies import MAX_BODY_BYTES, decode_manifest, too_large
+from apiserver_stub.registry.bodies import MAX_BODY_BYTES, decode_manifest
 from apiserver_stub.rest import protobuf
 from apiserver_stub.rest.catalog import ENDPOINTS, Endpoint
 from muster_core.model import errors, resources
@@ -110,11 +110,11 @@ class Call:
 
     async def data(self) -> bytes:
         if (self.request.content_length or 0) > MAX_BODY_BYTES:
-            raise too_large()
+            raise errors.too_large(MAX_BODY_BYTES)
         try:
             return await self.request.read()
         except web.HTTPRequestEntityTooLarge:
-            raise too_large() from None
+            raise errors.too_large(MAX_BODY_BYTES) from None
         except (web.RequestPayloadError, ConnectionError):
             raise errors.bad_request("the body could not be read") from None
 

@@ -10,8 +10,7 @@ from apiserver_stub.rest.reads import as_object, as_table, log_of, select
 from apiserver_stub.rest.request import JSON, Call, failure
 from apiserver_stub.rest.selection import Selection
 from apiserver_stub.service import ApiServer
-from apiserver_stub.storage.store import Change
-from apiserver_stub.storage.stored import Stored
+from apiserver_stub.storage.stored import Change, Stored
 from muster_core.model import errors
 from muster_core.model.errors import ApiError
 from muster_core.model.resources import Manifest
@@ -87,8 +86,6 @@ class Watch:
                 self._version = changes[-1].version
                 mine = (item for item in changes if item.resource == resource and item.key.startswith(prefix))
                 if lines := b"".join(map(self._change, mine)):
-                    if self._log is self._server.events:
-                        await self._server.store.durable()  # for the write that the event tells of
                     await self._response.write(lines)
                 await asyncio.sleep(0)
             else:

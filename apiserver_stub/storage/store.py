@@ -1,7 +1,8 @@
 """The objects, and one ordered log of the writes to them.
 
 A write takes effect in memory at once, so that the next request sees it, and reaches the disk with
-the next batch. Nobody outside may learn of it before that: answer only after `durable`.
+the next batch. Nobody outside may learn of it before that: answer only after `durable`. Until then
+it can be taken back, and whatever follows from it goes too: its events, and what the observer noted.
 """
 
 import asyncio
@@ -11,8 +12,12 @@ from typing import Any
 import msgspec
 
 from apiserver_stub.storage.disk import Batch, Disk, Row
-from apiserver_stub.storage.stored import Stored, stored_pod
+from apiserver_stub.storage.events import Events
+from apiserver_stub.storage.pod_json import stored_pod
+from apiserver_stub.storage.stored import Change, Stored
+from muster_core.commit.index import Undo
 from muster_core.model import errors
+from muster_core.model.pod import Progress
 from muster_core.model.resources import NODES, PODS, RESOURCES, Manifest, key_of
 from muster_core.model.times import format_time
 from muster_core.rpc.clock import Signal
@@ -28,22 +33,11 @@ class Origin(msgspec.Struct, frozen=True, gc=False):
     plan: tuple[str, int] | None = None  # the entry and its snapshot version
 
 
-class Change(msgspec.Struct, frozen=True, gc=False):
-    version: int
-    transaction: int  # the version of its first write
-    resource: str
-    key: str
-    data: bytes  # for a deletion, the last state
-    previous: bytes | None  # None for a creation
-    deleted: bool
-    node: str  # of a bound pod, or the node itself
-    progress: str = ""  # see Changes in proto/apiserver.proto
-    binding: bool = False  # and nothing else, so that `progress` tells all
-
-
-# resource, key, the object now (None if gone), the writer ("" for an undo or a reload), its progress
-Observer = Callable[[str, str, Stored | None, str, str], None]
-_Unwritten = tuple[Change, Stored | None, int, str, Origin]  # with the old object, the row id and the verb
+# Told of each write: the resource, the key, the object now (None if gone), the writer, the progress.
+# A write is taken back by telling of the old object with no writer, and then calling the write's Undo.
+Observer = Callable[[str, str, Stored | None, str, Progress], Undo | None]
+# A write on its way to the disk, with the old object, the row id and the verb.
+_Unwritten = tuple[Change, Stored | None, int, str, Origin, Undo | None]
 
 
 class Store:
@@ -69,17 +63,21 @@ class Store:
         self._dirty = Signal()
         self._waiters: list[asyncio.Future[None]] = []  # for the unwritten changes
         self._writing: list[asyncio.Future[None]] | None = None  # for the batch on its way to disk
-        self._transaction = 0
+        self.events = Events(self._dirty.notify)
+        self._batched_events = 0  # the last event that is durable, or goes with the batch on its way
+        self.after_undo: list[Callable[[], None]] = []  # for caches that may rest on an undone write
+        self._transaction = self.version + 1
+        self._events_before = 0  # the last event before the transaction
         self.origin = Origin("", 0.0)
         self.timestamp = format_time(0.0)  # of the origin
 
-    def begin(self, origin: Origin) -> int:
-        """Starts a transaction, which lasts until the next. Returns a mark for `undo`."""
+    def begin(self, origin: Origin) -> None:
+        """Starts a transaction, which lasts until the next."""
         if origin.time_s != self.origin.time_s:
             self.timestamp = format_time(origin.time_s)
         self.origin = origin
         self._transaction = self.version + 1
-        return self.version
+        self._events_before = self.events.version
 
     def put(
         self,
@@ -89,7 +87,7 @@ class Store:
         verb: str,
         *,
         deleted: bool = False,
-        progress: str = "",
+        progress: Progress = "",
     ) -> Stored:
         """Writes an object or its deletion. `manifest` and its metadata must be the caller's own copies."""
         version, old = self.version + 1, self.objects[resource].get(key)
@@ -112,7 +110,7 @@ class Store:
         stored: Stored,
         verb: str,
         node: str,
-        progress: str = "",
+        progress: Progress = "",
         deleted: bool = False,
     ) -> None:
         """Writes what already has the next version. `old` is the object that it replaces."""
@@ -124,24 +122,21 @@ class Store:
         )
         if not self._unwritten:
             self._dirty.notify()
-        self._unwritten.append((change, old, stored.id, verb, origin))
         if deleted:
             del self.objects[resource][key]
-            self._observer(resource, key, None, origin.writer, "")
+            undo = self._observer(resource, key, None, origin.writer, "")
         else:
             self.objects[resource][key] = stored
-            self._observer(resource, key, stored, origin.writer, progress)
+            undo = self._observer(resource, key, stored, origin.writer, progress)
+        self._unwritten.append((change, old, stored.id, verb, origin, undo))
 
-    def undo(self, mark: int) -> None:
-        """Takes back the writes after `mark`. Nothing may have been awaited since `begin`."""
-        while self.version > mark:
-            change, old, *_ = self._unwritten.pop()
-            self.version = change.version - 1
-            self._restore(change.resource, change.key, old)
+    def rollback(self) -> None:
+        """Takes back the transaction's writes and events. Nothing may have been awaited since `begin`."""
+        self._undo(self._transaction - 1, self._events_before)
 
     async def durable(self) -> None:
         """Waits until every write so far is on disk. Raises ApiError if they were lost instead."""
-        waiters = self._waiters if self._unwritten else self._writing
+        waiters = self._waiters if self._has_news() else self._writing
         if waiters is not None:
             waiter = asyncio.get_running_loop().create_future()
             waiters.append(waiter)
@@ -166,17 +161,20 @@ class Store:
     async def run(self) -> None:
         """Writes whatever has gathered while the previous batch was being written."""
         while True:
-            while not self._unwritten:
+            while not self._has_news():
                 await self._dirty.wait()
             batch, self._unwritten = self._unwritten, []
             waiters, self._waiters = self._waiters, []
             self._writing = waiters
+            self._batched_events = self.events.version
             try:
-                await self._disk.write(self._to_batch(batch))
+                if batch:
+                    await self._disk.write(self._to_batch(batch))
             except OSError as error:
                 # Later writes may rest on the lost ones, so they go too.
                 self._unwritten[:0] = batch
-                self.undo(self.durable_version)
+                self._batched_events = self.events.durable_version
+                self._undo(self.durable_version, self.events.durable_version)
                 for waiter in waiters + self._waiters:
                     if not waiter.done():
                         waiter.set_exception(
@@ -184,11 +182,30 @@ class Store:
                         )
                 self._waiters = []
             else:
-                self._publish([item[0] for item in batch])
+                if batch:
+                    self._publish([item[0] for item in batch])
+                self.events.publish(self._batched_events)
                 for waiter in waiters:
                     if not waiter.done():
                         waiter.set_result(None)
             self._writing = None
+
+    def _has_news(self) -> bool:
+        return bool(self._unwritten) or self.events.version > self._batched_events
+
+    def _undo(self, version: int, last_event: int) -> None:
+        """Goes back to these versions of the objects and of the events."""
+        self.events.undo(last_event)
+        if self.version <= version:
+            return
+        while self.version > version:
+            change, old, *_, undo = self._unwritten.pop()
+            self.version = change.version - 1
+            self._restore(change.resource, change.key, old)
+            if undo is not None:
+                undo()
+        for forget in self.after_undo:
+            forget()
 
     def _restore(self, resource: str, key: str, stored: Stored | None) -> None:
         if stored is None:
@@ -198,7 +215,7 @@ class Store:
         self._observer(resource, key, stored, "", "")
 
     def _to_batch(self, unwritten: list[_Unwritten]) -> Batch:
-        last = {row_id: change for change, _, row_id, _, _ in unwritten}
+        last = {row_id: change for change, _, row_id, _, _, _ in unwritten}
         rows: list[Row] = [
             (row, change.resource, change.data) for row, change in last.items() if not change.deleted
         ]

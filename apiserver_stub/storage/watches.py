@@ -1,6 +1,7 @@
 """Answers to the Watch RPC. A watcher brings its own version, so nothing is kept for it."""
 
-from apiserver_stub.storage.store import Change, Store
+from apiserver_stub.storage.store import Store
+from apiserver_stub.storage.stored import Change
 from muster_core.model.resources import PODS, shard_of
 from muster_core.rpc.generated.apiserver_pb2 import Changes, WatchRequest
 
@@ -35,11 +36,11 @@ class Watches:
         return self._last[1]
 
 
-def _page(changes: list[Change], version: int, brief: bool, with_progress: bool) -> Changes:
+def _page(changes: list[Change], version: int, omit_bound_pods: bool, with_progress: bool) -> Changes:
     return Changes(
         resources=[change.resource for change in changes],
         keys=[change.key for change in changes],
-        objects=[b"" if brief and change.binding else change.data for change in changes],
+        objects=[b"" if omit_bound_pods and change.binding else change.data for change in changes],
         deleted=[change.deleted for change in changes],
         progress=[change.progress for change in changes] if with_progress else (),
         version=version,

@@ -11,6 +11,7 @@ from muster.controllers.controller import Controller
 from muster.controllers.view import View
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
+from muster_core.model.json_search import mentioning
 from muster_core.model.resources import BY_KIND, RESOURCES, Manifest
 from muster_core.rpc import operations
 from muster_core.rpc.generated.apiserver_pb2 import Operation
@@ -43,6 +44,9 @@ class _Link(NamedTuple):
 
 
 _decode = msgspec.json.Decoder(_Object).decode
+_mentions_owners = mentioning("ownerReferences")
+_mentions_deletion = mentioning("deletionTimestamp")
+_mentions_finalizers = mentioning("finalizers")
 
 
 class GarbageCollector(Controller):
@@ -56,14 +60,14 @@ class GarbageCollector(Controller):
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
         for _, key, data, deleted in changes:
             name = f"{resource}/{key}"
-            if name in self._links or b'"ownerReferences"' in data:
+            if name in self._links or _mentions_owners(data):
                 self._relink(name, [] if deleted else _links(_decode(data).metadata))
             if name in self._dependents:
                 metadata = _decode(data).metadata
                 for uid, dependents in self._dependents[name].items():
                     if deleted or metadata.deletionTimestamp or uid != metadata.uid:
                         self.marked.update(dict.fromkeys(dependents))
-            if not deleted and b'"deletionTimestamp"' in data and b'"finalizers"' in data:
+            if not deleted and _mentions_deletion(data) and _mentions_finalizers(data):
                 self.mark(name)
 
     def _relink(self, name: str, links: list[_Link]) -> None:
@@ -91,11 +95,11 @@ class GarbageCollector(Controller):
         if metadata is None:
             return []
         resource, _, object_key = key.partition("/")
-        kept, doomed = self._sort_owners(metadata)
-        if doomed and not kept and not metadata.deletionTimestamp:
+        kept, deleting = self._sort_owners(metadata)
+        if deleting and not kept and not metadata.deletionTimestamp:
             return [operations.delete(resource, object_key, metadata.uid)]
         changes: Manifest = {}
-        if len(kept) + doomed < len(metadata.ownerReferences) or (kept and doomed):
+        if len(kept) + deleting < len(metadata.ownerReferences) or (kept and deleting):
             changes["ownerReferences"] = kept or None
         dependents = self._dependents.get(key, {}).get(metadata.uid, {})
         done = [
@@ -112,16 +116,16 @@ class GarbageCollector(Controller):
         return [operations.patch(resource, object_key, {"metadata": changes}, metadata.uid)]
 
     def _sort_owners(self, metadata: _Metadata) -> tuple[list[Manifest], int]:
-        """The references that still hold, and how many owners want the object gone. The rest orphan it."""
-        kept, doomed = [], 0
+        """The references that still stand, and how many owners want the object gone. The rest orphan it."""
+        kept, deleting = [], 0
         for reference in metadata.ownerReferences:
             name = _owner_name(metadata, reference)
             owner = self._metadata(name) if name else None
             if name and (owner is None or owner.uid != reference["uid"] or owner.waits_for(FOREGROUND)):
-                doomed += 1
+                deleting += 1
             elif owner is None or not owner.waits_for(ORPHAN):
                 kept.append(reference)
-        return kept, doomed
+        return kept, deleting
 
     def _metadata(self, name: str) -> _Metadata | None:
         resource, _, key = name.partition("/")

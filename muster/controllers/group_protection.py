@@ -5,9 +5,12 @@ from muster.controllers.view import View
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
 from muster_core.model.admission import PROTECTION_FINALIZER
+from muster_core.model.json_search import mentioning
 from muster_core.rpc import operations
 from muster_core.rpc.generated.apiserver_pb2 import Operation
 from muster_core.rpc.informer import Change
+
+_mentions_deletion = mentioning("deletionTimestamp")
 
 
 class GroupProtection(Controller):
@@ -20,7 +23,7 @@ class GroupProtection(Controller):
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
         if resource == resources.POD_GROUPS:
             for _, key, data, _ in changes:
-                if b'"deletionTimestamp"' in data:
+                if _mentions_deletion(data):
                     self.mark(key)
         elif self._blocked:
             for _, key, _, _ in changes:

@@ -185,18 +185,18 @@ class Jobs(Controller):
             # It admits no pod, and one that waited would keep it from going and being made again.
             kept = [pod for pod in kept if pod.node]
             wanted = len(kept)
-        held, room = {_index(pod) for pod in kept}, wanted - len(kept)
+        taken, room = {_index(pod) for pod in kept}, wanted - len(kept)
 
         def needed(index: int | None) -> bool:
             return index is None or not (
-                index in held or index in tally.indexes or index >= spec["completions"]
+                index in taken or index in tally.indexes or index >= spec["completions"]
             )
 
         memory.asked = dict(islice((item for item in memory.asked.items() if needed(item[1])), room))
         if now_s < memory.not_before_s:
             self.mark_at(key_of(job), memory.not_before_s)
         else:
-            held.update(memory.asked.values())
+            taken.update(memory.asked.values())
             free = filter(needed, tally.indexes.missing_below(spec["completions"])) if tally.indexed else None
             for _ in range(min(room, _MAX_ASKED) - len(memory.asked)):
                 memory.asked[memory.next_serial] = None if free is None else next(free)

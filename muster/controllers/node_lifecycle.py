@@ -10,6 +10,7 @@ from muster.controllers.controller import Controller
 from muster.controllers.view import View
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
+from muster_core.model.json_search import mentioning
 from muster_core.model.pod import decode_pod
 from muster_core.model.resources import Manifest, shard_of
 from muster_core.model.times import format_time
@@ -34,6 +35,9 @@ _NODE_BACK = {
 }
 _POD_LOST = {"type": "Ready", "status": "False", "reason": "NodeNotReady"}
 _POD_BACK = {"type": "Ready", "status": "True", "reason": "NodeReady"}
+_mentions_not_ready = mentioning("NodeNotReady")
+_mentions_giving_up = mentioning(_GAVE_UP)
+_mentions_unreachable = mentioning(UNREACHABLE)
 
 
 class NodeLifecycle(Controller):
@@ -60,12 +64,13 @@ class NodeLifecycle(Controller):
 
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
         if resource == resources.PODS:
-            for data in [change[2] for change in changes if b'"NodeNotReady"' in change[2]]:
-                self.mark(decode_pod(data).node)
+            for _, _, data, _ in changes:
+                if _mentions_not_ready(data):
+                    self.mark(decode_pod(data).node)
             return
         for _, key, data, deleted in changes:
             if resource == resources.NODES:
-                if deleted or _GAVE_UP.encode() in data or UNREACHABLE.encode() in data or self._lost(key):
+                if deleted or _mentions_giving_up(data) or _mentions_unreachable(data) or self._lost(key):
                     self.mark(key)
             elif key == _OWN_LEASE and not deleted:
                 self._tick()
@@ -128,7 +133,7 @@ class NodeLifecycle(Controller):
 
     def _mark_nodes_of(self, agent: int) -> None:
         for name, data in self.view.objects[resources.NODES].items():
-            if shard_of(name, len(self._heard)) == agent and (_GAVE_UP.encode() in data or self._lost(name)):
+            if shard_of(name, len(self._heard)) == agent and (_mentions_giving_up(data) or self._lost(name)):
                 self.mark(name)
 
     def _expired(self, tick: int) -> bool:

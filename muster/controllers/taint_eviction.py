@@ -9,6 +9,7 @@ from muster.controllers.node_lifecycle import UNREACHABLE
 from muster.controllers.view import View
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
+from muster_core.model.json_search import mentioning
 from muster_core.model.pod import Pod, decode_pod
 from muster_core.model.selectors import Taint
 from muster_core.model.times import parse_time
@@ -17,6 +18,8 @@ from muster_core.rpc.generated.apiserver_pb2 import Operation
 from muster_core.rpc.informer import Change
 
 _TOLERATED_BY_DEFAULT = (UNREACHABLE, "node.kubernetes.io/not-ready")
+
+_mentions_no_execute = mentioning("NoExecute")
 
 
 class TaintEviction(Controller):
@@ -29,7 +32,7 @@ class TaintEviction(Controller):
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
         if resource == resources.NODES:
             for _, name, data, deleted in changes:
-                if name in self._tainted or b'"NoExecute"' in data:
+                if name in self._tainted or _mentions_no_execute(data):
                     self._set_taints(name, None if deleted else data, now_s)
         elif self._tainted:
             for _, _, data, _ in changes:

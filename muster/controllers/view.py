@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import msgspec
 
 from muster_core.model import resources
+from muster_core.model.json_search import mentioning
 from muster_core.model.pod import Pod, decode_pod
 from muster_core.model.resources import Manifest
 from muster_core.rpc.informer import Change
@@ -23,10 +24,11 @@ class _Owned(msgspec.Struct, gc=False):
 
 
 _decode_owned = msgspec.json.Decoder(_Owned).decode
+_mentions_owners = mentioning("ownerReferences")
 
 
 def owner_uids(data: bytes) -> list[str]:
-    if b'"ownerReferences"' not in data:
+    if not _mentions_owners(data):
         return []
     return [owner.uid for owner in _decode_owned(data).metadata.ownerReferences or ()]
 

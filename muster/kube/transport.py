@@ -1,4 +1,4 @@
-"""The Transport of a process that holds the queue and a scheduler, and whose API server is Kubernetes'."""
+"""The Transport of a process that runs the queue and a scheduler, and whose API server is Kubernetes'."""
 
 import asyncio
 from collections.abc import Callable

@@ -1,17 +1,18 @@
 """The cluster as its watches have shown it so far, in one ordered log with versions of our own."""
 
 import logging
-from collections import Counter, defaultdict, deque
+from collections import deque
 from itertools import islice
 
 import msgspec
 
 from muster.kube.reflector import Sighting
 from muster.kube.trimming import trim
+from muster_core.commit.index import ClusterIndex
 from muster_core.model import errors
 from muster_core.model.pod import Pod, decode_pod
 from muster_core.model.resources import PODS, RESOURCES
-from muster_core.model.state import SCHEDULING_RESOURCES, ClusterState
+from muster_core.model.state import SCHEDULING_RESOURCES
 from muster_core.rpc.clock import Signal
 from muster_core.rpc.informer import Change
 
@@ -26,11 +27,9 @@ class View:
         self.changed = Signal()
         self.objects: dict[str, dict[str, bytes]] = {resource: {} for resource in SCHEDULING_RESOURCES}
         self.api_versions: dict[str, str] = {}  # of the resources that have been listed
-        self.state = ClusterState()
-        self.used: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by node
-        # By "<resource>/<key>": the server's version, and ours of the last change that could spoil a plan.
-        self.resource_versions: dict[str, str] = {}
-        self.changed_at: dict[str, int] = {}
+        self.index = ClusterIndex()
+        self.state = self.index.state
+        self.resource_versions: dict[str, str] = {}  # the server's, by "<resource>/<key>"
         self.revision = 0  # the newest resourceVersion of a pod, which is etcd's revision and so only grows
 
     @property
@@ -75,30 +74,15 @@ class View:
         if data == old:
             return
         if resource == PODS:
-            spoils = self._set_pod(key, None if data is None else decode_pod(data))
+            self.index.set_pod(key, None if data is None else decode_pod(data), self.version + 1)
         else:
-            spoils = self.state.set_object(resource, key, None if data is None else _checked(data))
+            self.index.set_object(resource, key, None if data is None else _checked(data), self.version + 1)
         self.version += 1
         self._log.append((resource, key, data or objects[key], data is None))
         if data is None:
             del objects[key]
-            self.changed_at.pop(name, None)
         else:
             objects[key] = data
-            if spoils:
-                self.changed_at[name] = self.version
-
-    def _set_pod(self, key: str, pod: Pod | None) -> bool:
-        old = self.state.set_pod(key, pod)
-        if old is not None and old.holds_room:
-            self.used[old.node].subtract(old.shape.requests)
-            if not self.used[old.node]["pods"]:
-                del self.used[old.node]
-        if pod is not None and pod.holds_room:
-            self.used[pod.node].update(pod.shape.requests)
-        if old is None or pod is None:
-            return False
-        return old.shape is not pod.shape or old.label_key != pod.label_key
 
 
 def _checked(data: bytes) -> dict[str, object]:

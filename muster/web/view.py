@@ -6,11 +6,11 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from apiserver_stub.registry.ledger import EMPTY_NODE
 from apiserver_stub.service import ApiServer
 from muster.client.client import Client
 from muster.faults.injector import target_of
 from muster.faults.table import FaultTable
+from muster_core.commit.index import EMPTY_NODE
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
 from muster_core.model.errors import ApiError
@@ -75,7 +75,7 @@ class View:
     def _lay_out(self) -> None:
         if (version := str(self._server.store.last_durable[resources.NODES])) == self._version:
             return
-        nodes, levels = self._server.ledger.state.nodes.values(), self._config.topology.levels
+        nodes, levels = self._server.index.state.nodes.values(), self._config.topology.levels
         racks: dict[str, list[Node]] = {}
         for node in nodes:
             rack = next((node.labels[key] for key in reversed(levels) if key in node.labels), "no rack")
@@ -97,7 +97,7 @@ class View:
 
     def _occupancy(self) -> dict[str, Any]:
         """For each node its use, its pods, and the index of a gang that it holds, or -1."""
-        occupancy, rows = self._server.ledger.occupancy, []
+        occupancy, rows = self._server.index.occupancy, []
         gangs: dict[str, int] = {}
         for name, resource in self._nodes:
             one = occupancy.get(name, EMPTY_NODE)

@@ -51,6 +51,10 @@ def forbidden(resource: str, name: str, why: str) -> ApiError:
     return ApiError(403, "Forbidden", f'{resource} "{name}" is forbidden: {why}', _details(resource, name))
 
 
+def too_large(limit_bytes: int) -> ApiError:
+    return ApiError(413, "RequestEntityTooLarge", f"Request entity too large: limit is {limit_bytes}")
+
+
 def expired(message: str) -> ApiError:
     return ApiError(410, "Expired", message)
 

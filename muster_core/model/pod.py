@@ -1,12 +1,13 @@
 """The part of a Pod that components read, decoded from its JSON in a few microseconds."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 from msgspec import Raw
 
 from muster_core.model import resources
+from muster_core.model.json_search import mentioning
 from muster_core.model.resources import Manifest
 from muster_core.model.shape import Shape, compile_shape
 from muster_core.model.times import parse_duration, parse_time
@@ -15,15 +16,20 @@ RUN_FOR = "muster/run-for"
 STOP_TAKES = "muster/stop-takes"
 EXPECTED_RUNTIME = "muster/expected-runtime"
 BINDING = "muster/binding"
-# The condition that says why, and since when, a pod's nominated node is held for it.
+# The condition that says why, and since when, a pod has its nomination.
 ROOM_HELD = "muster/RoomHeld"
-# The changes to a pod's status that let go of its nominated node.
+# The changes to a pod's status that clear its nomination.
 RELEASED: Manifest = {"nominatedNodeName": None, "conditions": [{"type": ROOM_HELD, "status": None}]}
 
 COSCHEDULING_LABEL = "scheduling.x-k8s.io/pod-group"
 VOLCANO_ANNOTATIONS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 KUEUE_LABEL = "kueue.x-k8s.io/pod-group-name"
 KUEUE_GROUPS = "kueue"
+
+# What a watch says of a write that only bound a pod or changed a status, so that watchers need not decode
+# the object. Empty if anything may have changed. Only `progress_of` and `progress_fields` know the format.
+Progress: TypeAlias = str
+GROUP_STATUS: Progress = "status"  # of a write to a group's status alone
 
 
 class NominationReason(NamedTuple):
@@ -81,7 +87,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
         return manifest
 
     def condition(self, kind: str) -> Manifest | None:
-        if b'"conditions"' not in self.data:
+        if not _mentions_conditions(self.data):
             return None
         conditions = _decode_details(self.data).status.conditions or ()
         return next((item for item in conditions if item.get("type") == kind), None)
@@ -151,6 +157,8 @@ _decode_details = msgspec.json.Decoder(_Details).decode
 _decode_any = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 _replace = msgspec.structs.replace
+_mentions_conditions = mentioning("conditions")
+_mentions_group_label = mentioning("pod-group", whole=False)  # in COSCHEDULING_LABEL and KUEUE_LABEL
 _NONE: dict[str, str] = {}
 
 
@@ -177,19 +185,23 @@ def decode_pod(data: bytes) -> Pod:
     )
 
 
-def progress_of(pod: Pod, bound_at: str = "") -> str:
-    """All that a binding or a status write can change in a Pod. It spares each watcher a decoding."""
+def progress_of(pod: Pod, bound_at: str = "") -> Progress:
     return f"{pod.node}\n{pod.phase}\n{pod.nominated_node}\n{pod.started}\n{bound_at}"
 
 
-def next_pod(old: Pod | None, data: bytes, progress: str) -> Pod:
-    """The version after `old`. `progress` is from `progress_of`, or "" if anything may have changed.
+def progress_fields(progress: Progress) -> list[str]:
+    """The node, the phase, the nominated node, the start time and, for a binding, its time."""
+    return progress.split("\n")
 
-    With it, `data` may be empty.
+
+def next_pod(old: Pod | None, data: bytes, progress: Progress) -> Pod:
+    """The version after `old`. With a `progress`, `data` may be empty.
+
+    For a pod of 700 bytes that takes 0.9 µs of CPU time, against 4.0 to decode it.
     """
     if old is None or not progress:
         return decode_pod(data)
-    node, phase, nominated_node, started, bound_at = progress.split("\n")
+    node, phase, nominated_node, started, bound_at = progress_fields(progress)
     return _replace(
         old,
         node=node,
@@ -203,7 +215,7 @@ def next_pod(old: Pod | None, data: bytes, progress: str) -> Pod:
 
 def marked_group(namespace: str, label_key: bytes, annotations: dict[str, str]) -> str:
     """The group that a pod joins by a label or an annotation."""
-    if not (annotations or b"pod-group" in label_key):
+    if not (annotations or _mentions_group_label(label_key)):
         return ""
     labels = _strings(label_key)
     if name := labels.get(COSCHEDULING_LABEL):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
 
 from muster_core.model.errors import ApiError
+from muster_core.model.pod import Progress
 from muster_core.rpc import methods
 from muster_core.rpc.clock import Signal
 from muster_core.rpc.generated.apiserver_pb2 import ListRequest, Selection, WatchRequest
@@ -17,7 +18,7 @@ Change = tuple[str, str, bytes, bool]
 _LIST_TIMEOUT_S = 30.0
 
 
-def with_progress(changes: list[Change], progress: Sequence[str]) -> Iterator[tuple[Change, str]]:
+def with_progress(changes: list[Change], progress: Sequence[Progress]) -> Iterator[tuple[Change, Progress]]:
     return zip(changes, progress or repeat(""), strict=False)
 
 
@@ -51,7 +52,7 @@ class Informer:
         self._advanced = Signal()
         self.objects: dict[str, dict[str, bytes]] = {resource: {} for resource in resources}
         # For the batch being handed over: see `muster_core.model.pod.next_pod`. Empty if nothing is known.
-        self.progress: Sequence[str] = ()
+        self.progress: Sequence[Progress] = ()
         self.synced = False
         self.lists = 0  # after each, whatever came and went since the last change is unknown
         self.version = 0

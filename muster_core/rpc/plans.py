@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import msgspec
 
-from muster_core.model.errors import ApiError, bad_request
-from muster_core.model.pod import ROOM_HELD
+from muster_core.model.errors import bad_request
+from muster_core.model.pod import RELEASED, ROOM_HELD
 from muster_core.model.resources import Manifest
 from muster_core.model.times import format_time
 from muster_core.rpc.generated.apiserver_pb2 import CommitRequest, Particulars, Victim
@@ -32,8 +32,14 @@ class Plan(msgspec.Struct, gc=False):
     expected_start_s: float = 0.0
     note: str = ""
 
-    def held_condition(self, now: str) -> Manifest:
-        """For each pod that the plan nominates a node for."""
+    def nominations(self, now: str) -> list[Manifest]:
+        """For each pod, the changes to its status that set or clear its nomination."""
+        conditions = [self._nomination_condition(now)]
+        return [
+            {"nominatedNodeName": node, "conditions": conditions} if node else RELEASED for node in self.nodes
+        ]
+
+    def _nomination_condition(self, now: str) -> Manifest:
         names = [victim.pod for victim in self.victims]
         more = f" and {len(names) - 5} more" if len(names) > 5 else ""
         reason, message = (
@@ -50,10 +56,6 @@ class Plan(msgspec.Struct, gc=False):
             "lastTransitionTime": now,
             "lastProbeTime": format_time(self.expected_start_s) if self.expected_start_s else None,
         }
-
-
-def stale(why: str) -> ApiError:
-    return ApiError(409, "Conflict", f"the plan is out of date: {why}")
 
 
 def to_request(session: str, plans: Sequence[Plan]) -> CommitRequest:

@@ -24,7 +24,7 @@ SPREAD = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedu
 # Fields that look like the places where a stored pod's JSON is spliced.
 DECOYS = {"resourceVersion": "3", "spec": {"a": 1}, "status": {"phase": "Failed"}}
 
-LOOKS = st.fixed_dictionaries(
+SHARED = st.fixed_dictionaries(
     {
         "metadata": st.fixed_dictionaries(
             {"generateName": st.sampled_from(["web-", "", "Web_"])},
@@ -47,7 +47,7 @@ LOOKS = st.fixed_dictionaries(
         ),
     }
 )
-TRAITS = st.fixed_dictionaries(
+OWN_PARTS = st.fixed_dictionaries(
     {},
     optional={
         "name": st.sampled_from(["a", "b", "c", "d", "3", "", "Bad", 7, None]),
@@ -83,11 +83,11 @@ def new_server():
     return server
 
 
-def body_of(looks, traits):
-    own = {key: value for key, value in traits.items() if key != "schedulingGroup"}
-    group = {key: value for key, value in traits.items() if key == "schedulingGroup"}
-    spec = looks["spec"] | {"containers": CONTAINERS} | group
-    return json.dumps({"metadata": looks["metadata"] | own, "spec": spec}).encode()
+def body_of(shared, parts):
+    own = {key: value for key, value in parts.items() if key != "schedulingGroup"}
+    group = {key: value for key, value in parts.items() if key == "schedulingGroup"}
+    spec = shared["spec"] | {"containers": CONTAINERS} | group
+    return json.dumps({"metadata": shared["metadata"] | own, "spec": spec}).encode()
 
 
 def outcome(write, *arguments):
@@ -100,24 +100,24 @@ def outcome(write, *arguments):
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
-@given(LOOKS, st.lists(TRAITS | TRAITS | st.sampled_from(list(OTHER_WRITES)), min_size=3, max_size=10))
-def test_a_copied_pod_is_the_pod_that_admission_would_make(looks, steps):
+@given(SHARED, st.lists(OWN_PARTS | OWN_PARTS | st.sampled_from(list(OTHER_WRITES)), min_size=3, max_size=10))
+def test_a_copied_pod_is_the_pod_that_admission_would_make(shared, steps):
     quick, ordinary = new_server().registry, new_server().registry
     for step in steps:
         if isinstance(step, str):
             assert outcome(OTHER_WRITES[step], quick) == outcome(OTHER_WRITES[step], ordinary)
         else:
-            body = body_of(looks, step)
+            body = body_of(shared, step)
             assert outcome(quick.create_pod, body) == outcome(ordinary.create, PODS, decode_manifest(body))
 
 
-def test_admission_runs_once_for_pods_that_look_alike(monkeypatch):
+def test_admission_runs_once_for_pods_that_differ_only_in_name_labels_and_group(monkeypatch):
     registry, admitted = new_server().registry, []
     create = registry.create
     monkeypatch.setattr(registry, "create", lambda *arguments: admitted.append(1) or create(*arguments))
     for name in "abc":
-        traits = {"name": name, "labels": {"index": name}, "schedulingGroup": {"podGroupName": name}}
-        registry.create_pod(body_of({"metadata": {}, "spec": {}}, traits))
+        parts = {"name": name, "labels": {"index": name}, "schedulingGroup": {"podGroupName": name}}
+        registry.create_pod(body_of({"metadata": {}, "spec": {}}, parts))
     assert len(admitted) == 1
 
 

@@ -142,7 +142,7 @@ async def test_an_atomic_write_leaves_nothing_when_one_part_is_refused():
         version = server.store.version
         response = await client.write_atomically([operations.create(pod(name)) for name in "aba"])
         assert [refusal.index for refusal in response.refusals] == [2]
-        assert (server.store.version, server.ledger.state.pods) == (version, {})
+        assert (server.store.version, server.index.state.pods) == (version, {})
 
 
 @simulated

@@ -7,11 +7,11 @@ from random import Random
 
 import pytest
 
-from apiserver_stub.registry import events
 from apiserver_stub.rest import OPEN_PATHS, protobuf
 from apiserver_stub.rest.catalog import ENDPOINTS, discovery_documents
 from apiserver_stub.rest.openapi import openapi_documents
 from apiserver_stub.rest.unknown_fields import complaints, known_fields
+from apiserver_stub.storage import events
 from muster_core.model.errors import ApiError
 from tests.apiserver_stub.samples import TIME, everything, gang_of, made, path_of, resource_of, workload
 from tests.apiserver_stub.served import JSON_PATCH, MERGE, STRATEGIC, Served

@@ -2,11 +2,10 @@
 
 import pytest
 
-from apiserver_stub.commit import committer as commit
-from apiserver_stub.commit.committer import Committer
 from apiserver_stub.storage.store import Store
 from muster.fuzz.generate import generate
 from muster.fuzz.trial import run_trial
+from muster_core.commit import recheck
 from muster_core.model.state import ClusterState
 from scheduler.cache.topology import Topology
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
@@ -19,6 +18,11 @@ from scheduler.queue.watchdog import Watchdog
 
 def stub(owner, name, result=None):
     return lambda monkeypatch: monkeypatch.setattr(owner, name, lambda *args, **kwargs: result)
+
+
+def skip_the_check_for_room(monkeypatch):
+    others = [check for check in recheck.BIND_CHECKS if check is not recheck.check_room]
+    monkeypatch.setattr(recheck, "BIND_CHECKS", others)
 
 
 def answer_before_writing(monkeypatch):
@@ -34,8 +38,8 @@ def take_racks_by_name_alone(monkeypatch):
 
 # name: (the invariant that must break, a seed near which to look, the damage)
 SABOTAGE = {
-    "commits skip the check for room": ("room", 17, stub(Committer, "_check_room")),
-    "commits ignore rivals' pod rules": ("anti-affinity", 5, stub(commit, "_check_pod_rules")),
+    "commits skip the check for room": ("room", 17, skip_the_check_for_room),
+    "commits ignore rivals' pod rules": ("anti-affinity", 5, stub(recheck, "shares_a_pod_rule", False)),
     "writes are acknowledged early": ("acknowledged-writes", 26, answer_before_writing),
     "taints are ignored": ("node-rules", 8, stub(TaintToleration, "filters", False)),
     "pod affinity is ignored": ("pod-affinity", 8, stub(InterPodAffinity, "filters", False)),

@@ -65,10 +65,10 @@ def read_all(server):
                 to_version(RESOURCES[resource], stored.manifest, version)
             if resource == resources.PODS:
                 pod = decode_pod(stored.data)
-                pod.nomination_reason(), pod.expected_runtime_s(), server.ledger.state.group(pod.group)
+                pod.nomination_reason(), pod.expected_runtime_s(), server.index.state.group(pod.group)
     table(resources.EVENTS, [(manifest, None) for manifest in server.events.manifests()], {}, 0)
-    for budget in server.ledger.state.budgets.values():
-        budget.tally(server.ledger.state.pods.values())
+    for budget in server.index.state.budgets.values():
+        budget.tally(server.index.state.pods.values())
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample["metadata"]["name"])

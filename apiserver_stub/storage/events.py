@@ -1,16 +1,17 @@
 """Events: a bounded ring in memory, numbered apart from the store and lost on a restart.
 
 Muster's own are recorded as tuples, and turned into manifests only when somebody reads them.
+An event shares the fate of the store's writes around it: the store publishes it once they are durable,
+or undoes it with them.
 """
 
 from collections import deque
+from collections.abc import Callable
 from itertools import islice
 
 import msgspec
 
-from apiserver_stub.registry.bodies import too_large
-from apiserver_stub.storage.store import Change
-from apiserver_stub.storage.stored import Stored
+from apiserver_stub.storage.stored import Change, Stored
 from muster_core.model import errors
 from muster_core.model.resources import EVENTS, RESOURCES, Manifest, key_of
 from muster_core.model.times import format_time
@@ -32,34 +33,51 @@ class Event(msgspec.Struct, frozen=True, gc=False):
 
 
 class Events:
-    def __init__(self) -> None:
+    def __init__(self, on_event: Callable[[], None]) -> None:
+        self._on_event = on_event
         self.version = 0
+        self.durable_version = 0  # Watchers see nothing newer.
         self.published = Signal()
-        self._ring: deque[Event | Change] = deque(maxlen=MAX_EVENTS)  # a Change is a client's write
+        self._ring: deque[Event | Change] = deque()  # a Change is a client's write
         self._written: dict[str, Change] = {}  # the last write by key, oldest first
 
     def record(self, time_s: float, resource: str, key: str, uid: str, reason: str, detail: str) -> None:
         self.version += 1
         self._ring.append(Event(self.version, time_s, resource, key, uid, reason, detail))
-        self.published.notify()
+        self._on_event()
 
-    def put(self, key: str, manifest: Manifest, *, deleted: bool = False, keep: bool = True) -> Stored:
-        """A client's write. Without `keep`, it is only checked."""
+    def put(self, key: str, manifest: Manifest, *, deleted: bool = False) -> Stored:
+        """A client's write."""
         version, old = self.version + 1, self.get(key)
         manifest["metadata"]["resourceVersion"] = str(version)
         data = msgspec.json.encode(manifest)
         if len(data) > MAX_EVENT_BYTES and not deleted:
-            raise too_large(MAX_EVENT_BYTES)
-        if keep:
-            change = Change(version, version, EVENTS, key, data, old.data if old else None, deleted, "")
-            self.version = version
-            self._ring.append(change)
-            self._written.pop(key, None)
-            self._written[key] = change
-            if len(self._written) > MAX_EVENTS:
-                del self._written[next(iter(self._written))]
-            self.published.notify()
+            raise errors.too_large(MAX_EVENT_BYTES)
+        change = Change(version, version, EVENTS, key, data, old.data if old else None, deleted, "")
+        self.version = version
+        self._ring.append(change)
+        self._written.pop(key, None)
+        self._written[key] = change
+        if len(self._written) > MAX_EVENTS:
+            del self._written[next(iter(self._written))]
+        self._on_event()
         return Stored(version, version, manifest, data)
+
+    def publish(self, version: int) -> None:
+        """Shows watchers the events up to `version`. Only now do old ones make way for them."""
+        if version > self.durable_version:
+            self.durable_version = version
+            for _ in range(version - self._forgotten - MAX_EVENTS):
+                self._ring.popleft()
+            self.published.notify()
+
+    def undo(self, version: int) -> None:
+        """Takes back the events after `version`, which were not published."""
+        undone = [self._ring.pop() for _ in range(self.version - version)]
+        self.version = version
+        if any(isinstance(item, Change) for item in undone):
+            writes = {item.key: item for item in self._ring if isinstance(item, Change)}
+            self._written = dict(sorted(writes.items(), key=lambda write: write[1].version))
 
     def get(self, key: str) -> Stored | None:
         change = self._written.get(key)
@@ -84,10 +102,10 @@ class Events:
         return [stored.manifest for stored in self.objects().values()]
 
     def changes_after(self, version: int, limit: int) -> list[Change]:
-        if not self._forgotten <= version <= self.version:
+        if not self._forgotten <= version <= self.durable_version:
             raise errors.expired(f"too old resource version: {version} ({self._forgotten})")
-        start = version - self._forgotten
-        return [_as_change(item) for item in islice(self._ring, start, start + limit)]
+        start, count = version - self._forgotten, min(limit, self.durable_version - version)
+        return [_as_change(item) for item in islice(self._ring, start, start + count)]
 
     @property
     def _forgotten(self) -> int:

@@ -1,0 +1,108 @@
+"""The cluster as the recheck reads it: what is on each node, and what changed at which version."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from muster_core.model import resources
+from muster_core.model.pod import Pod
+from muster_core.model.resources import Manifest
+from muster_core.model.state import GROUP_RESOURCES, ClusterState
+
+_MAX_RECENT_PLACEMENTS = 100_000
+
+Undo = Callable[[], None]
+
+
+class Occupancy:
+    __slots__ = ("pods", "used")
+
+    def __init__(self) -> None:
+        self.pods: dict[str, Pod] = {}
+        self.used: dict[str, int] = {}
+
+
+EMPTY_NODE = Occupancy()
+
+
+class ClusterIndex:
+    """To take back a write, set the old object again with no writer, then call the write's `Undo`, if any."""
+
+    def __init__(self) -> None:
+        self.state = ClusterState()
+        self.occupancy: dict[str, Occupancy] = {}  # by node name
+        # The version at which a node, group or pod last changed in a way that could spoil a plan.
+        self.node_changed_at: dict[str, int] = {}
+        self.group_changed_at: dict[str, int] = {}
+        self.pod_changed_at: dict[str, int] = {}
+        self.complete_after = 0  # placements are known for every version after this
+        # A pod was bound, nominated, or relabelled while bound: the version, the writer and the pod.
+        self._placements: deque[tuple[int, str, Pod]] = deque()
+
+    def set_object(self, resource: str, key: str, manifest: Manifest | None, version: int) -> Undo | None:
+        """Stores or, given None, removes anything but a pod."""
+        if not self.state.set_object(resource, key, manifest):
+            return None
+        changed_at = None if manifest is None else version
+        if resource == resources.NODES:
+            return _note(self.node_changed_at, key, changed_at)
+        if resource in GROUP_RESOURCES:
+            return _note(self.group_changed_at, f"{resource}/{key}", changed_at)
+        return None
+
+    def set_pod(self, key: str, pod: Pod | None, version: int, writer: str = "") -> Undo | None:
+        """Stores or, given None, removes a pod. Only a known writer's placement is remembered."""
+        old = self.state.set_pod(key, pod)
+        if old is not None and old.node and old.holds_room:
+            self._count(old, -1)
+        if not writer and self._placements and self._placements[-1][2] is old:
+            self._placements.pop()  # The write that placed it is being undone.
+        if pod is None:
+            return _note(self.pod_changed_at, key, None) if key in self.pod_changed_at else None
+        changed = old is not None and (old.shape is not pod.shape or old.label_key != pod.label_key)
+        if pod.node or pod.nominated_node:
+            if pod.holds_room:
+                self._count(pod, 1)
+            moved = old is None or old.node != pod.node or old.nominated_node != pod.nominated_node
+            if writer and (moved or changed):
+                self._placements.append((version, writer, pod))
+                if len(self._placements) > _MAX_RECENT_PLACEMENTS:
+                    self.complete_after = self._placements.popleft()[0]
+        return _note(self.pod_changed_at, key, version) if changed else None
+
+    def placed_after(self, version: int, but_by: str) -> list[Pod]:
+        """The pods that were bound or nominated after a version, by any writer but one."""
+        found = []
+        for placed_at, writer, pod in reversed(self._placements):
+            if placed_at <= version:
+                break
+            if writer != but_by:
+                found.append(pod)
+        return found
+
+    def _count(self, pod: Pod, sign: int) -> None:
+        occupancy = self.occupancy.get(pod.node)
+        if occupancy is None:
+            occupancy = self.occupancy[pod.node] = Occupancy()
+        used = occupancy.used
+        for resource, amount in pod.shape.requests.items():
+            used[resource] = used.get(resource, 0) + sign * amount
+        if sign > 0:
+            occupancy.pods[pod.key] = pod
+        else:
+            del occupancy.pods[pod.key]
+            if not occupancy.pods:
+                del self.occupancy[pod.node]
+
+
+def _note(changed_at: dict[str, int], key: str, version: int | None) -> Undo:
+    undo = partial(_set, changed_at, key, changed_at.get(key))
+    _set(changed_at, key, version)
+    return undo
+
+
+def _set(changed_at: dict[str, int], key: str, version: int | None) -> None:
+    if version is None:
+        changed_at.pop(key, None)
+    else:
+        changed_at[key] = version
