@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -24,6 +25,9 @@ _EMPTY = ("", "na", "n/a", "null", "none", "nan", "-")
 _SUMS = ("total", "totals", "subtotal", "grand total", "sum")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(\1\d{3})*(?:(?!\1)[.,]\d+)?", re.ASCII)
+
+# For an empty file, UnicodeDammit would warn that it has replaced characters.
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
 def read_lines(path: Path) -> str:

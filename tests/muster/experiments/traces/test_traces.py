@@ -136,6 +136,11 @@ def test_a_short_table_keeps_its_letters_in_each_encoding(save, name, encoding):
     assert read_lines(save(text.encode(encoding))) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_an_empty_table_is_read_without_a_warning(save, caplog, encoding):
+    assert (read_lines(save("".encode(encoding))), caplog.messages) == ("", [])
+
+
 def test_a_table_opens_even_with_bytes_that_cp1252_lacks(save):
     assert len(load_trace(save(b"name,submit,runtime,user\na,0,1,\x81\x8d\n")).jobs) == 1
 
