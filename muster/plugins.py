@@ -1,16 +1,20 @@
 """Everything that a scheduler plugin needs to import. docs/plugins.md is the guide."""
 
+from muster_core.model.node import Node
 from muster_core.model.pod import Pod
-from scheduler.cache.columns import Ints
-from scheduler.framework.interface import (
+from scheduler.cache.columns import Ints, PlacedPod
+from scheduler.framework import (
     Bind,
     Candidates,
+    ClusterEvents,
     Filter,
+    NamedNodes,
     Nodes,
     Permit,
     PlacementGenerate,
     PlacementScore,
     PostFilter,
+    Preemption,
     PreEnqueue,
     PreFilter,
     QueuedEntry,
@@ -19,27 +23,34 @@ from scheduler.framework.interface import (
     Rejection,
     Reserve,
     Score,
+    TrackPods,
+    Wake,
 )
-from scheduler.framework.wake import Wake
 
 __all__ = [
     "Bind",
     "Candidates",
+    "ClusterEvents",
     "Filter",
     "Ints",
+    "NamedNodes",
+    "Node",
     "Nodes",
     "Permit",
+    "PlacedPod",
     "PlacementGenerate",
     "PlacementScore",
     "Pod",
     "PostFilter",
     "PreEnqueue",
     "PreFilter",
+    "Preemption",
     "QueueSort",
     "QueuedEntry",
     "Reads",
     "Rejection",
     "Reserve",
     "Score",
+    "TrackPods",
     "Wake",
 ]

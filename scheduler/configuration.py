@@ -1,6 +1,5 @@
 """Builds the profiles from the feature gates and a KubeSchedulerConfiguration."""
 
-import difflib
 import importlib
 import importlib.util
 from importlib.metadata import entry_points
@@ -9,14 +8,15 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from muster_core.config import ClusterConfig, Section
-from muster_core.model.errors import BadInput
-from scheduler.framework import interface as framework
-from scheduler.framework.interface import Plugin
+from muster_core.model.errors import BadInput, did_you_mean
+from muster_core.model.resources import RESOURCES
+from muster_core.model.state import SCHEDULING_RESOURCES
+from scheduler import framework
+from scheduler.framework import Plugin
+from scheduler.framework.node_plugins import NodePlugins
 from scheduler.framework.profile import Profile
-from scheduler.framework.wake import Wake
+from scheduler.gates import choose_parts
 from scheduler.plugins.balanced_allocation import BalancedAllocation
-from scheduler.plugins.default_binder import AtomicBinder, PerPodBinder
-from scheduler.plugins.default_preemption import DelayedPreemption, EagerPreemption
 from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.plugins.node_affinity import NodeAffinity
@@ -44,6 +44,7 @@ _WEIGHTS = {"TaintToleration": 3, "NodeAffinity": 2, "PodTopologySpread": 2, "In
 _POINTS: dict[str, type[Plugin]] = {
     "preEnqueue": framework.PreEnqueue,
     "queueSort": framework.QueueSort,
+    "trackPods": framework.TrackPods,
     "preFilter": framework.PreFilter,
     "filter": framework.Filter,
     "postFilter": framework.PostFilter,
@@ -120,21 +121,36 @@ def load_profiles(config: ClusterConfig) -> dict[str, Profile]:
     return dict.fromkeys(config.scheduling.names, first) | profiles
 
 
-def _defaults(config: ClusterConfig) -> list[type[Plugin]]:
-    gates = config.feature_gates
+def watched_resources(profiles: dict[str, Profile]) -> list[str]:
+    """What the queue and the schedulers watch. What a pod refers to comes before the pod."""
+    more = [name for profile in profiles.values() for plugin in profile.plugins for name in plugin.watches]
     return [
-        *(
-            SchedulingGates,
-            _ORDERS[config.queue.order],
-            Unmodelled,
-            NodeUnschedulable,
-            NodeName,
-            TaintToleration,
-        ),
-        *(NodeAffinity, NodePorts, NodeResourcesFit, PodTopologySpread, InterPodAffinity),
-        DelayedPreemption if gates.delayed_preemption else EagerPreemption,
-        *(BalancedAllocation, ImageLocality, TopologyPlacement, TightestFit),
-        AtomicBinder if gates.atomic_gang_bind else PerPodBinder,
+        *(name for name in dict.fromkeys(more) if name not in SCHEDULING_RESOURCES),
+        *SCHEDULING_RESOURCES,
+    ]
+
+
+def _defaults(config: ClusterConfig) -> list[type[Plugin]]:
+    """The plugins that run unless a profile disables them, in order. A new built-in plugin joins here."""
+    parts = choose_parts(config.feature_gates)
+    return [
+        SchedulingGates,
+        _ORDERS[config.queue.order],
+        Unmodelled,
+        NodeUnschedulable,
+        NodeName,
+        TaintToleration,
+        NodeAffinity,
+        NodePorts,
+        NodeResourcesFit,
+        PodTopologySpread,
+        InterPodAffinity,
+        parts.preemption,
+        BalancedAllocation,
+        ImageLocality,
+        TopologyPlacement,
+        TightestFit,
+        parts.binder,
     ]
 
 
@@ -191,23 +207,33 @@ def _build(profile: _Profile, config: ClusterConfig) -> Profile:
         raise BadInput(
             f"{where}: the NodeResourcesFit filter cannot be disabled: the API server rechecks room"
         )
-    usual = [plugin for plugin in defaults if issubclass(plugin, framework.Filter)]
+    enabled = list({id(plugin): plugin for found in only.values() for plugin in found}.values())
+    for plugin in enabled:
+        _check_watches(plugin, where)
     return Profile(
         name=profile.scheduler_name,
+        plugins=enabled,
         pre_enqueue=only["preEnqueue"],
         queue_sort=only["queueSort"][-1],
-        pre_filters=only["preFilter"],
-        filters=only["filter"],
+        node_plugins=NodePlugins(only["preFilter"], only["filter"], at["score"]),
+        placement_generators=only["placementGenerate"],
+        placement_scorers=at["placementScore"],
         post_filters=only["postFilter"],
-        scorers=at["score"],
         reserve=only["reserve"],
         permit=only["permit"],
         binder=only["bind"][-1],
-        placement_generators=only["placementGenerate"],
-        placement_scorers=at["placementScore"],
-        has_users_plugins=len(classes) > len(built_in),
-        always_wake_on=Wake(0) if [type(plugin) for plugin in only["filter"]] == usual else Wake.ANYTHING,
     )
+
+
+def _check_watches(plugin: Plugin, where: str) -> None:
+    known = [name for name in RESOURCES if name not in SCHEDULING_RESOURCES]
+    for name in plugin.watches:
+        if name in SCHEDULING_RESOURCES:
+            raise BadInput(f"{where}: {plugin.name} need not watch {name}: they are in `snapshot.state`")
+        if name not in known:
+            raise BadInput(
+                f"{where}: {plugin.name} watches the unknown resource {name!r}{_hint(name, known)}"
+            )
 
 
 def _merge(weights: dict[str, int], changes: _PluginSet | None) -> dict[str, int]:
@@ -244,4 +270,5 @@ def _import_plugin(name: str, where: str, known: list[str]) -> type[Plugin]:
 
 
 def _hint(word: str, known: list[str]) -> str:
-    return "".join(f" (did you mean {match!r}?)" for match in difflib.get_close_matches(word, known, 1))
+    hint = did_you_mean(word, known)
+    return f" ({hint})" if hint else ""

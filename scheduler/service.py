@@ -5,20 +5,18 @@ import logging
 from typing import Any
 
 from muster_core.model.errors import ApiError
-from muster_core.model.state import SCHEDULING_RESOURCES
 from muster_core.rpc.clock import now_s, stopwatch
 from muster_core.rpc.informer import Change, Informer
 from muster_core.rpc.transport import Context, Handlers, Unavailable
 from muster_core.rpc.writer import Writer
-from scheduler.cache.cache import Cache
-from scheduler.cache.columns import HELD
+from scheduler.cache.columns import NOMINATED
 from scheduler.conditions import Conditions
-from scheduler.configuration import load_profiles
-from scheduler.cycle.cycle import Cycle
-from scheduler.cycle.explain import explain_entry
+from scheduler.configuration import load_profiles, watched_resources
+from scheduler.cycle.explain import explain_unit
 from scheduler.cycle.metrics import SchedulerMetrics
-from scheduler.entries import Generation
-from scheduler.queue.client import SessionExpired
+from scheduler.cycle.scheduler import Scheduler
+from scheduler.gates import choose_parts
+from scheduler.queue_client import SessionExpired
 from scheduler.session import Session
 
 _PAUSE_BETWEEN_SESSIONS_S = 0.1
@@ -28,10 +26,14 @@ log = logging.getLogger(__name__)
 class SchedulerService:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._cache = Cache(Generation.of(context.config.feature_gates))
+        self._parts = choose_parts(context.config.feature_gates)
+        profiles = load_profiles(context.config)
         self._metrics = SchedulerMetrics(stopwatch())
-        self._cycle = Cycle(context.config, self._cache, load_profiles(context.config), self._metrics)
-        self._informer = Informer(context.transport, SCHEDULING_RESOURCES, self._on_changes, brief=True)
+        self._scheduler = Scheduler(context.config, self._parts, profiles, self._metrics)
+        self._cache = self._scheduler.cache
+        self._informer = Informer(
+            context.transport, watched_resources(profiles), self._on_changes, brief=True
+        )
         self._writer = Writer(context)
         self._session: Session | None = None
 
@@ -53,12 +55,16 @@ class SchedulerService:
                     "version": cache.version,
                 }
             case "cache":
-                residents = cache.snapshot.residents.items()
-                return {key: cache.snapshot.names[item.row] for key, item in residents if item.role != HELD}
+                placed = cache.snapshot.placed.items()
+                return {
+                    key: cache.snapshot.names[item.row] for key, item in placed if item.presence != NOMINATED
+                }
             case "metrics":
-                return self._metrics.render(cache, list(dict.fromkeys(self._cycle.placers.values())))
+                return self._metrics.render(
+                    cache, list(dict.fromkeys(cycle.placer for cycle in self._scheduler.cycles.values()))
+                )
             case "explain":
-                return explain_entry(argument, cache, self._cycle, now_s())
+                return explain_unit(argument, self._scheduler, now_s())
         return None
 
     async def run(self) -> None:
@@ -69,7 +75,11 @@ class SchedulerService:
             conditions = Conditions(self._informer, self._writer)
             while True:
                 self._session = Session(
-                    self._context, self._informer, self._cache, self._cycle, conditions, self._metrics
+                    self._context,
+                    self._informer,
+                    self._scheduler,
+                    conditions,
+                    self._parts.max_committing_pods,
                 )
                 try:
                     await self._session.run()
@@ -81,4 +91,4 @@ class SchedulerService:
     def _on_changes(self, changes: list[Change]) -> None:
         self._cache.apply(changes, self._informer.version, self._informer.progress)
         if self._session is not None:
-            self._session.cluster_changed()
+            self._session.binding.cluster_changed()

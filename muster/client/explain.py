@@ -19,7 +19,7 @@ from muster_core.model.pod import Pod, decode_pod
 from muster_core.model.resources import RESOURCES
 from muster_core.model.state import GROUP_RESOURCES, NO_MEMBERS, ClusterState, Members
 from muster_core.rpc.transport import QUEUE, Transport, Unavailable
-from scheduler.entries import Generation
+from scheduler.gates import choose_parts
 
 _OWNERS = (resources.JOBS, resources.POD_GROUP_SETS)
 _MAX_LISTED = 20
@@ -92,7 +92,7 @@ async def explain(transport: Transport, config: ClusterConfig, target: str, name
         found |= _membership(seen, group)
     if waiting := next((pod for pod in pods if pod.waiting), None):
         found["message"] = (waiting.condition("PodScheduled") or {}).get("message", "")
-        entry = Generation.of(config.feature_gates).entry_of(waiting, seen.state)
+        entry = choose_parts(config.feature_gates).grouping.unit_key(waiting, seen.state)
         for component in ("scheduler-0", QUEUE) if config.schedulers else ():
             try:
                 answer = await client.inspect(component, "explain", entry) or {}

@@ -9,15 +9,12 @@ from muster_core.model.node import Node
 from muster_core.model.requests import effective_requests, scoring_requests
 from muster_core.model.resources import Manifest
 from muster_core.model.selectors import (
-    UNSCHEDULABLE_TAINT,
     NodeTerm,
     Selector,
     Toleration,
     equality_selector,
     label_selector,
     matches,
-    repels,
-    tolerated,
 )
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -99,15 +96,6 @@ class Shape:
     def selects_node(self, node: Node) -> bool:
         return matches(self.node_selector, node.labels) and (
             self.node_terms is None or any(term.accepts(node.name, node.labels) for term in self.node_terms)
-        )
-
-    def could_use(self, node: Node) -> bool:
-        """Whether the pod could be scheduled on the node if nothing else ran there."""
-        return (
-            all(node.allocatable.get(name, 0) >= value for name, value in self.requests.items())
-            and not (node.unschedulable and not tolerated(UNSCHEDULABLE_TAINT, self.tolerations))
-            and not repels(node.taints, self.tolerations)
-            and self.selects_node(node)
         )
 
     def cares_about(self, labels: Mapping[str, str]) -> bool:

@@ -89,6 +89,7 @@ class ClusterState:
         self.budgets: dict[str, Budget] = {}
         self.members: dict[str, Members] = {}
         self.children: dict[str, dict[str, None]] = {}  # ordered sets of group keys
+        self.objects: dict[str, dict[str, Manifest]] = {}  # of any other resource, by resource and key
         self._groups: dict[str, Group] = {}
         self._group_sources: dict[str, object] = {}
         self._workloads: dict[str, dict[str, Group]] = {}
@@ -137,7 +138,7 @@ class ClusterState:
                 labels = (manifest.get("spec") or {}).get("selector") if manifest else None
                 selectors = self.services.setdefault(key.partition("/")[0], {})
                 return _replace(selectors, key, equality_selector(labels) if labels else None)
-        return False
+        return _replace(self.objects.setdefault(resource, {}), key, manifest)
 
     def _set_group(self, resource: str, key: str, manifest: Manifest | None) -> bool:
         source = None

@@ -1,11 +1,12 @@
-"""Kubernetes 1.35's gang Permit: members hold their room until enough of them have some."""
+"""Kubernetes 1.35's gang Permit: members keep their room until enough of them have some."""
 
 from dataclasses import dataclass, field
 
 from muster_core.model.pod import Pod
 from muster_core.model.state import NO_MEMBERS
+from scheduler.binding.attempt import Attempt
 from scheduler.cache.cache import Cache
-from scheduler.cycle.outcome import Decision
+from scheduler.cycle.outcome import Bind
 
 MAX_PERMIT_WAIT_S = 900.0
 
@@ -15,16 +16,20 @@ class _Gang:
     uid: str
     since_s: float
     deadline_s: float
-    members: list[Decision] = field(default_factory=list)
+    members: list[Attempt[Bind]] = field(default_factory=list)
 
 
 @dataclass
 class Verdicts:
-    allowed: list[tuple[Decision, float]] = field(default_factory=list)  # a gang's one plan, and its wait
-    rejected: list[tuple[Decision, str, float]] = field(default_factory=list)  # a member, why, and its wait
+    allowed: list[tuple[Attempt[Bind], float]] = field(
+        default_factory=list
+    )  # a gang's one plan, and its wait
+    rejected: list[tuple[Attempt[Bind], str, float]] = field(
+        default_factory=list
+    )  # a member, why, and its wait
 
 
-class WaitingRoom:
+class WaitingPods:
     def __init__(self, cache: Cache, timeout_s: float) -> None:
         self._cache = cache
         self._timeout_s = timeout_s
@@ -36,8 +41,8 @@ class WaitingRoom:
     def next_deadline_s(self) -> float | None:
         return min((gang.deadline_s for gang in self._gangs.values()), default=None)
 
-    def enter(self, decision: Decision, now_s: float) -> Verdicts:
-        key, verdicts = decision.pods[0].group, Verdicts()
+    def enter(self, attempt: Attempt[Bind], now_s: float) -> Verdicts:
+        key, verdicts = attempt.outcome.pods[0].group, Verdicts()
         if key not in self._gangs:
             group = self._cache.state.group(key)
             timeout_s = (
@@ -46,7 +51,7 @@ class WaitingRoom:
             self._gangs[key] = _Gang(
                 group.uid if group else "", now_s, now_s + (timeout_s or self._timeout_s)
             )
-        self._gangs[key].members.append(decision)
+        self._gangs[key].members.append(attempt)
         self._judge(key, now_s, verdicts)
         return verdicts
 
@@ -57,7 +62,9 @@ class WaitingRoom:
             if pod.group in self._gangs and not pod.node:
                 self._reject(pod.group, "preempted while waiting on permit", now_s, verdicts)
         for key, gang in list(self._gangs.items()):
-            gone = [member for member in gang.members if member.pods[0].key not in self._cache.assumed]
+            gone = [
+                member for member in gang.members if member.outcome.pods[0].key not in self._cache.assumed
+            ]
             if gone:
                 gang.members = [member for member in gang.members if member not in gone]
                 verdicts.rejected += [
@@ -88,16 +95,15 @@ class WaitingRoom:
         verdicts.rejected += [(member, why, now_s - gang.since_s) for member in gang.members]
 
 
-def _merged(key: str, members: list[Decision]) -> Decision:
-    first = members[0]
-    assert first.plan is not None
+def _merged(key: str, members: list[Attempt[Bind]]) -> Attempt[Bind]:
+    """One plan for the whole gang."""
+    first = members[0].outcome
     for member in members[1:]:
-        assert member.plan is not None
-        first.plan.pods.extend(member.plan.pods)
-        first.plan.uids.extend(member.plan.uids)
-        first.plan.nodes.extend(member.plan.nodes)
-        first.plan.dependent |= member.plan.dependent
+        plan = member.outcome.plan
+        first.plan.pods.extend(plan.pods)
+        first.plan.uids.extend(plan.uids)
+        first.plan.nodes.extend(plan.nodes)
+        first.plan.dependent |= plan.dependent
     first.plan.entry, first.plan.whole = key, True
-    first.pods = [member.pods[0] for member in members]
-    first.leases = tuple(lease for member in members for lease in member.leases)
-    return first
+    first.pods = [member.outcome.pods[0] for member in members]
+    return Attempt(first, tuple(lease for member in members for lease in member.leases), members[0].started_s)

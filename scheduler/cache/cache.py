@@ -2,7 +2,7 @@
 
 waiting --assume--> assumed --the watch shows it bound--> bound --deleted--> terminating --> gone
    ^                   |                                    |                     ^
-   +------forget-------+                                    +--------doom---------+
+   +------forget-------+                                    +--chosen as victim---+
 """
 
 from collections.abc import Sequence
@@ -10,32 +10,29 @@ from collections.abc import Sequence
 import msgspec
 
 from muster_core.model import resources
-from muster_core.model.pod import NominationReason, Pod, next_pod
-from muster_core.model.state import ClusterState
+from muster_core.model.pod import NominationReason, Pod
+from muster_core.model.state import SCHEDULING_RESOURCES, ClusterState
 from muster_core.rpc.informer import Change, with_progress
 from scheduler.cache.columns import RUNNING, TERMINATING
-from scheduler.cache.nominator import Holds
+from scheduler.cache.grouping import Grouping
+from scheduler.cache.nominator import Nominator
 from scheduler.cache.snapshot import Snapshot
-from scheduler.entries import Generation
 
 
 class Cache:
-    def __init__(self, generation: Generation) -> None:
-        self._generation = generation
+    def __init__(self, grouping: Grouping) -> None:
+        self.grouping = grouping
         self.state = ClusterState()
         self.snapshot = Snapshot(self.state)
-        self.holds = Holds(self.snapshot)
+        self.nominator = Nominator(self.snapshot)
         self.version = 0
         self.group_changes = 0  # and those of budgets: either may change who can be evicted
         # The overlays, by pod key. Each goes when the pod's uid does.
         self.assumed: dict[str, str] = {}  # the node
-        self._promised: dict[
-            str, tuple[str, NominationReason]
-        ] = {}  # a nomination on its way; node "" clears one
-        self._doomed: dict[str, None] = {}  # an eviction on its way
+        self._victims: dict[str, None] = {}  # whose eviction is on its way
 
     def apply(self, changes: list[Change], version: int, progress: Sequence[str] = ()) -> None:
-        state, pods, snapshot = self.state, self.state.pods, self.snapshot
+        state, pods, snapshot, next_pod = self.state, self.state.pods, self.snapshot, self.grouping.next_pod
         for (resource, key, data, deleted), moved in with_progress(changes, progress):
             if resource == resources.PODS:
                 pod = None if deleted else next_pod(pods.get(key), data, moved)
@@ -43,7 +40,7 @@ class Cache:
                 if old is None and pod is not None and not pod.node and not pod.nominated_node:
                     continue  # New and waiting: it is nowhere yet.
                 if pod is None or old is None or old.uid != pod.uid:
-                    self._doomed.pop(key, None)
+                    self._victims.pop(key, None)
                     self._drop_placement(key)
                 elif pod.node or not pod.waiting:
                     self._drop_placement(key)
@@ -64,58 +61,63 @@ class Cache:
             self.snapshot.forget_counters()
             for selector in state.services.get(key.partition("/")[0], {}).values():
                 self.snapshot.read_labels(selector)
-        else:
+        elif resource in SCHEDULING_RESOURCES:
             self.group_changes += 1
             if had_trees or state.children:
-                self._sync_all(list(self.holds.entry_of))  # A tree may have a new root.
+                self._sync_all(list(self.nominator.unit_of))  # A tree may have a new root.
+        else:
+            self.snapshot.forget_counters()  # A plugin watches it, and may count by it.
 
     def assume(self, keys: list[str], nodes: list[str]) -> None:
         """Keeps the trial that is in the snapshot, which placed these pods."""
         self.snapshot.keep()
         for index, key in enumerate(keys):
             self.assumed[key] = nodes[index]
-            if key in self.holds.entry_of:
-                self.holds.drop(key)
+            if key in self.nominator.unit_of:
+                self.nominator.remove(key)
 
-    def promise(self, pods: list[Pod], nodes: list[str], hold: NominationReason, victims: list[Pod]) -> None:
-        self._promised.update((pod.key, (node, hold)) for pod, node in zip(pods, nodes, strict=True))
-        self._doomed.update((victim.key, None) for victim in victims)
+    def assume_nominated(
+        self, pods: list[Pod], nodes: list[str], reason: NominationReason, victims: list[Pod]
+    ) -> None:
+        """The node "" clears a pod's nomination."""
+        for pod, node in zip(pods, nodes, strict=True):
+            self.nominator.assumed[pod.key] = (node, reason)
+        self._victims.update((victim.key, None) for victim in victims)
         self._sync_all([pod.key for pod in pods + victims])
 
     def forget(self, pods: list[Pod]) -> None:
-        """Takes back what was assumed, promised or doomed about these pods. Safe to repeat."""
+        """Takes back whatever was assumed about these pods. Safe to repeat."""
         keys = [
             pod.key
             for pod in pods
             if (now := self.state.pods.get(pod.key)) is not None and now.uid == pod.uid
         ]
         for key in keys:
-            self._doomed.pop(key, None)
+            self._victims.pop(key, None)
             self._drop_placement(key)
         self._sync_all(keys)
 
     def forget_all(self) -> None:
-        self.forget([self.state.pods[key] for key in (*self.assumed, *self._promised, *self._doomed)])
+        keys = (*self.assumed, *self.nominator.assumed, *self._victims)
+        self.forget([self.state.pods[key] for key in keys])
 
     def _drop_placement(self, key: str) -> None:
         self.assumed.pop(key, None)
-        self._promised.pop(key, None)
+        self.nominator.assumed.pop(key, None)
 
     def _sync_all(self, keys: list[str]) -> None:
         for key in keys:
             self._sync(key, self.state.pods[key])
 
     def _sync(self, key: str, pod: Pod | None) -> None:
-        """Makes the snapshot and the holds agree with a pod's state and overlays."""
-        if key in self.holds.entry_of:
-            self.holds.drop(key)
+        """Makes the snapshot and the nominator agree with a pod's state and overlays."""
+        if key in self.nominator.unit_of:
+            self.nominator.remove(key)
         node = "" if pod is None or pod.finished else pod.node or self.assumed.get(key, "")
         if pod is not None and node:
-            leaving = pod.deletion or key in self._doomed
+            leaving = pod.deletion or key in self._victims
             self.snapshot.settle(key, pod, node, TERMINATING if leaving else RUNNING)
             return
         self.snapshot.settle(key, None, "")
-        if pod is not None and pod.waiting and (pod.nominated_node or key in self._promised):
-            node, hold = self._promised.get(key) or (pod.nominated_node, pod.nomination_reason())
-            if node:
-                self.holds.add(self._generation.entry_of(pod, self.state), pod, node, hold)
+        if pod is not None and pod.waiting and (pod.nominated_node or key in self.nominator.assumed):
+            self.nominator.add(self.grouping.unit_key(pod, self.state), pod)

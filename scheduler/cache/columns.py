@@ -1,8 +1,8 @@
-"""What the snapshot is made of: its residents, their kinds, and columns with one element a row."""
+"""What the snapshot is made of: the placed pods, their kinds, and columns with one element a row."""
 
 from collections.abc import Callable, Hashable, Iterable
 from enum import IntEnum
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
@@ -19,37 +19,43 @@ SCORING_CPU = "scoring cpu"
 SCORING_MEMORY = "scoring memory"
 
 
-class Role(IntEnum):
+class Presence(IntEnum):
     RUNNING = 0  # bound or assumed
     TERMINATING = 1
-    HELD = 2  # not there yet: the node is nominated
+    NOMINATED = 2  # not there yet: the node is nominated
 
 
 # Python 3.11 takes as long to find a member on its enum as to call a function.
-RUNNING, TERMINATING, HELD = Role
+RUNNING, TERMINATING, NOMINATED = Presence
 
 
-class Kind:
-    """The pods in the snapshot that have one shape, one role, and agree on the labels that rules read."""
+class PodKind:
+    """The pods in the snapshot that have one shape, one presence, and agree on the labels that rules read."""
 
-    __slots__ = ("amounts", "counters", "key", "labels", "role", "rows", "shape")
+    __slots__ = ("amounts", "counters", "key", "labels", "presence", "rows", "shape")
 
-    def __init__(self, key: "KindKey", labels: dict[str, str]) -> None:
+    def __init__(self, key: "PodKindKey", labels: dict[str, str]) -> None:
         self.key = key
-        self.shape, _, self.role = key
+        self.shape, _, self.presence = key
         self.labels = labels
         self.amounts = amounts_of(self.shape)
         self.rows: dict[int, int] = {}
         self.counters: dict[Counter, int] = {}  # with this kind's weight in each
 
 
-KindKey = tuple[Shape, tuple[str | None, ...], Role]
+PodKindKey = tuple[Shape, tuple[str | None, ...], Presence]
 
 
-class Resident(msgspec.Struct, frozen=True, gc=False):
+class PlacedPod(msgspec.Struct, frozen=True, gc=False):
     pod: Pod
     row: int
-    role: Role
+    presence: Presence = RUNNING
+
+
+class Tracker(Protocol):
+    def add_pod(self, pod: Pod, node: str) -> None: ...
+
+    def remove_pod(self, pod: Pod, node: str) -> None: ...
 
 
 class Domains:
@@ -89,7 +95,7 @@ class Counter:
 
     __slots__ = ("by_domains", "per_node", "weigh")
 
-    def __init__(self, weigh: Callable[[Kind], int], size: int) -> None:
+    def __init__(self, weigh: Callable[[PodKind], int], size: int) -> None:
         self.weigh = weigh
         self.per_node: Ints = np.zeros(size, np.int64)
         self.by_domains: dict[Domains, Ints] = {}

@@ -1,79 +1,96 @@
-"""Room that is held for nominated pods. It is in the snapshot only while it binds the entry being tried."""
+"""The one owner of nominations: the nodes that are kept for a unit's pods while they wait.
+
+A unit is nominated for its victims' room (preemption), or for room that will free up (a reservation).
+The nomination is stored in its pods' status, so it outlives any process. The Nominator overlays that with
+the changes that this scheduler has decided and not yet seen stored, and shows the result to the snapshot.
+"""
 
 from dataclasses import dataclass, field
 
 from muster_core.model.pod import NominationReason, Pod
-from scheduler.cache.columns import HELD
+from scheduler.cache.columns import NOMINATED
 from scheduler.cache.snapshot import Snapshot
 
 
+def expires_at_s(reason: NominationReason, timeout_s: float) -> float:
+    """When a preemptor stops waiting for its victims."""
+    return reason.since_s + timeout_s
+
+
 @dataclass
-class Claim:
-    """One entry's nominated nodes."""
-
+class Nomination:
     priority: int
-    hold: NominationReason
+    reason: NominationReason
     pods: dict[str, tuple[Pod, str]] = field(default_factory=dict)  # by key, with the node
-    active: bool = False
+    in_snapshot: bool = False
+
+    @property
+    def nodes(self) -> list[str]:
+        return [node for _, node in self.pods.values()]
 
 
-class Holds:
+class Nominator:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self.claims: dict[str, Claim] = {}  # by entry
-        self.entry_of: dict[str, str] = {}  # by pod key
+        self.nominations: dict[str, Nomination] = {}  # by unit key
+        self.unit_of: dict[str, str] = {}  # by pod key
+        self.assumed: dict[str, tuple[str, NominationReason]] = {}  # by pod key; the node "" clears one
         self.reservations = 0
-        self._arranged_for: object = None
+        self._shown_for: object = None
 
-    def drop(self, key: str) -> None:
-        entry = self.entry_of.pop(key)
-        claim = self.claims[entry]
-        self._activate(claim, False)
-        del claim.pods[key]
-        if not claim.pods:
-            del self.claims[entry]
-            self.reservations -= claim.hold.reservation
-        self._arranged_for = None
-
-    def add(self, entry: str, pod: Pod, node: str, hold: NominationReason) -> None:
-        claim = self.claims.get(entry)
-        if claim is None:
-            claim = self.claims[entry] = Claim(pod.shape.priority, hold)
+    def add(self, unit_key: str, pod: Pod) -> None:
+        """Takes in a waiting pod's nomination: the assumed one, or else the stored one."""
+        node, reason = self.assumed.get(pod.key) or (pod.nominated_node, pod.nomination_reason())
+        if not node:
+            return
+        nomination = self.nominations.get(unit_key)
+        if nomination is None:
+            nomination = self.nominations[unit_key] = Nomination(pod.shape.priority, reason)
         else:
-            self._activate(claim, False)
-            self.reservations -= claim.hold.reservation
-        claim.hold = hold
-        self.reservations += hold.reservation
-        claim.pods[pod.key] = (pod, node)
-        self.entry_of[pod.key] = entry
-        self._arranged_for = None
+            self._show(nomination, False)
+            self.reservations -= nomination.reason.reservation
+        nomination.reason = reason
+        self.reservations += reason.reservation
+        nomination.pods[pod.key] = (pod, node)
+        self.unit_of[pod.key] = unit_key
+        self._shown_for = None
 
-    def arrange(self, entry: str, priority: int, ends_at_s: float | None, *, polite: bool = False) -> bool:
-        """Puts in the snapshot the room that this entry may not use. Returns whether any is reserved.
+    def remove(self, pod_key: str) -> None:
+        unit_key = self.unit_of.pop(pod_key)
+        nomination = self.nominations[unit_key]
+        self._show(nomination, False)
+        del nomination.pods[pod_key]
+        if not nomination.pods:
+            del self.nominations[unit_key]
+            self.reservations -= nomination.reason.reservation
+        self._shown_for = None
 
-        That is what is held for equal and higher priorities or, when `polite`, for any. A reservation
-        yields to work that `ends_at_s` no later than its gang could start.
+    def show_to(
+        self, unit_key: str, priority: int, ends_at_s: float | None, *, all_preemptors: bool = False
+    ) -> bool:
+        """Puts in the snapshot the nominated pods whose room this unit may not use.
+
+        Those are the pods of equal or higher priority, and with `all_preemptors` any that wait for victims.
+        A reservation yields to work that `ends_at_s` no later than its gang could start.
+        Returns whether a reservation is among them.
         """
-        situation = (entry if entry in self.claims else "", priority, ends_at_s, polite)
-        if situation != self._arranged_for:
-            self._arranged_for = situation
-            for owner, claim in self.claims.items():
-                binding = owner != entry and (
-                    claim.priority >= priority or (polite and not claim.hold.reservation)
-                )
-                if (
-                    claim.hold.reservation
-                    and ends_at_s is not None
-                    and ends_at_s <= claim.hold.expected_start_s
-                ):
-                    binding = False
-                self._activate(claim, binding)
+        viewer = (unit_key if unit_key in self.nominations else "", priority, ends_at_s, all_preemptors)
+        if viewer != self._shown_for:
+            self._shown_for = viewer
+            for owner, nomination in self.nominations.items():
+                reason = nomination.reason
+                in_the_way = nomination.priority >= priority
+                if not reason.reservation:
+                    in_the_way |= all_preemptors
+                elif ends_at_s is not None and ends_at_s <= reason.expected_start_s:
+                    in_the_way = False
+                self._show(nomination, in_the_way and owner != unit_key)
         return self.reservations > 0 and any(
-            claim.active and claim.hold.reservation for claim in self.claims.values()
+            item.in_snapshot and item.reason.reservation for item in self.nominations.values()
         )
 
-    def _activate(self, claim: Claim, active: bool) -> None:
-        if claim.active != active:
-            claim.active = active
-            for key, (pod, node) in claim.pods.items():
-                self._snapshot.settle(key, pod if active else None, node, HELD)
+    def _show(self, nomination: Nomination, shown: bool) -> None:
+        if nomination.in_snapshot != shown:
+            nomination.in_snapshot = shown
+            for key, (pod, node) in nomination.pods.items():
+                self._snapshot.settle(key, pod if shown else None, node, NOMINATED)

@@ -12,20 +12,22 @@ import numpy as np
 
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
+from muster_core.model.resources import Manifest
 from muster_core.model.selectors import Selector
 from muster_core.model.shape import PodTerm, Shape
 from muster_core.model.state import ClusterState
 from scheduler.cache.columns import (
-    HELD,
+    NOMINATED,
     RUNNING,
     Counter,
     Domains,
     Ints,
-    Kind,
-    KindKey,
     Mask,
-    Resident,
-    Role,
+    PlacedPod,
+    PodKind,
+    PodKindKey,
+    Presence,
+    Tracker,
     terms_of,
 )
 
@@ -42,25 +44,30 @@ class Snapshot:
         self.nodes: list[Node | None] = []
         self.names: list[str] = []
         self.row_of: dict[str, int] = {}
-        self.residents: dict[str, Resident] = {}  # by pod key
-        self.on_node: list[dict[str, Resident]] = []
-        self.terms: dict[tuple[str, int, PodTerm], int] = {}  # of residents: see `terms_of`
-        self.priorities: dict[int, int] = {}  # of residents that are not held, with how many kinds have each
+        self.placed: dict[str, PlacedPod] = {}  # by pod key
+        self.on_node: list[dict[str, PlacedPod]] = []
+        self.terms: dict[tuple[str, int, PodTerm], int] = {}  # of placed pods: see `terms_of`
+        self.priorities: dict[int, int] = {}  # of bound and assumed pods, with how many kinds have each
         self.touched = array("q")  # rows whose pods changed since `epoch` began
         self.epoch = 0  # moves on when a node changes or `touched` starts again
         self.rules_epoch = 0  # moves on when `terms`, a namespace or a service changes
+        self.trackers: list[Tracker] = []  # told of every pod that comes or goes
         self._unused: list[int] = []
         self._label_keys: tuple[str, ...] = ()  # that some selector reads
-        self._kinds: dict[KindKey, Kind] = {}
+        self._kinds: dict[PodKindKey, PodKind] = {}
         self._requested: dict[str, Ints] = {}
         self._requested_cells: dict[str, Any] = {}  # the same memory, quicker to change one cell of
         self._counters: dict[Hashable, Counter] = {}
         self._memos: dict[Hashable, Any] = {}
-        self._undo: list[tuple[Resident, bool]] = []  # True: it was added
+        self._undo: list[tuple[PlacedPod, bool]] = []  # True: it was added
 
     @property
     def size(self) -> int:
         return len(self.nodes)
+
+    def objects(self, resource: str) -> dict[str, Manifest]:
+        """By key, for a resource that a plugin `watches`."""
+        return self.state.objects.get(resource, {})
 
     # Nodes
 
@@ -130,9 +137,11 @@ class Snapshot:
             self._label_keys += tuple(dict.fromkeys(fresh))
             self.forget_counters()
             self._kinds, self.terms, self.priorities = {}, {}, {}
-            for resident in self.residents.values():
-                pod, row, role = resident.pod, resident.row, resident.role
-                kind = self._kinds.get((pod.shape, self.label_view(pod), role)) or self._new_kind(pod, role)
+            for item in self.placed.values():
+                pod, row, presence = item.pod, item.row, item.presence
+                kind = self._kinds.get((pod.shape, self.label_view(pod), presence)) or self._new_kind(
+                    pod, presence
+                )
                 kind.rows[row] = kind.rows.get(row, 0) + 1
 
     def read_labels_of(self, shape: Shape) -> None:
@@ -141,8 +150,8 @@ class Snapshot:
         for constraint in shape.spread:
             self.read_labels(constraint.selector)
 
-    def counter(self, key: Hashable, weigh: Callable[[Kind], int]) -> Counter:
-        """Counts residents by `weigh`, which must give the same answers for the same key.
+    def counter(self, key: Hashable, weigh: Callable[[PodKind], int]) -> Counter:
+        """Counts placed pods by `weigh`, which must give the same answers for the same key.
 
         It may read the labels that pods' rules and services read, and those given to `read_labels`.
         """
@@ -166,25 +175,25 @@ class Snapshot:
         for kind in self._kinds.values():
             kind.counters.clear()
 
-    def add(self, pod: Pod, row: int, role: Role = RUNNING) -> None:
-        resident = Resident(pod, row, role)
-        self._undo.append((resident, True))
-        self._count(resident, 1)
+    def add(self, pod: Pod, row: int, presence: Presence = RUNNING) -> None:
+        item = PlacedPod(pod, row, presence)
+        self._undo.append((item, True))
+        self._count(item, 1)
 
-    def remove(self, key: str) -> Resident:
-        resident = self.residents[key]
-        self._undo.append((resident, False))
-        self._count(resident, -1)
-        return resident
+    def remove(self, key: str) -> PlacedPod:
+        item = self.placed[key]
+        self._undo.append((item, False))
+        self._count(item, -1)
+        return item
 
-    def settle(self, key: str, pod: Pod | None, node: str, role: Role = RUNNING) -> None:
-        """Outside any trial: makes `pod` a resident of `node`, or of none given None."""
-        old = self.residents.get(key)
-        new = None if pod is None else Resident(pod, self.row_for(node), role)
-        if old is not None and new is not None and old.row == new.row and old.role is role:
+    def settle(self, key: str, pod: Pod | None, node: str, presence: Presence = RUNNING) -> None:
+        """Outside any trial: puts `pod` on `node`, or takes it off given None."""
+        old = self.placed.get(key)
+        new = None if pod is None else PlacedPod(pod, self.row_for(node), presence)
+        if old is not None and new is not None and old.row == new.row and old.presence is presence:
             was, now = old.pod, new.pod
-            if was.shape is now.shape and was.label_key == now.label_key:
-                self.residents[key] = self.on_node[new.row][key] = new  # Nothing that is counted changed.
+            if was.shape is now.shape and was.label_key == now.label_key and not self.trackers:
+                self.placed[key] = self.on_node[new.row][key] = new  # Nothing that is counted changed.
                 return
         if old is not None:
             self._count(old, -1)
@@ -194,11 +203,11 @@ class Snapshot:
             self._release_if_unused(old.row)
 
     def renew(self, pod: Pod) -> bool:
-        """Swaps in a resident's next version, which has the same shape and labels. False if it has moved."""
-        old = self.residents.get(pod.key)
-        if old is None or old.role is HELD or self.names[old.row] != pod.node:
+        """Swaps in a pod's next version, which has the same shape and labels. False if it has moved."""
+        old = self.placed.get(pod.key)
+        if old is None or old.presence is NOMINATED or self.names[old.row] != pod.node:
             return False
-        self.residents[pod.key] = self.on_node[old.row][pod.key] = Resident(pod, old.row, old.role)
+        self.placed[pod.key] = self.on_node[old.row][pod.key] = PlacedPod(pod, old.row, old.presence)
         return True
 
     # Trials
@@ -208,22 +217,22 @@ class Snapshot:
 
     def rollback(self, mark: int) -> None:
         while len(self._undo) > mark:
-            resident, added = self._undo.pop()
-            self._count(resident, -1 if added else 1)
+            item, added = self._undo.pop()
+            self._count(item, -1 if added else 1)
 
-    def added_since(self, mark: int) -> list[Resident]:
-        return [resident for resident, added in self._undo[mark:] if added]
+    def added_since(self, mark: int) -> list[PlacedPod]:
+        return [item for item, added in self._undo[mark:] if added]
 
     def keep(self) -> None:
         """Makes the trial permanent."""
         self._undo.clear()
 
-    def _count(self, resident: Resident, sign: int) -> None:
-        pod, row, role = resident.pod, resident.row, resident.role
-        kind = self._kinds.get((pod.shape, self.label_view(pod) if self._label_keys else (), role))
+    def _count(self, item: PlacedPod, sign: int) -> None:
+        pod, row, presence = item.pod, item.row, item.presence
+        kind = self._kinds.get((pod.shape, self.label_view(pod) if self._label_keys else (), presence))
         if kind is None:
             self.read_labels_of(pod.shape)
-            kind = self._new_kind(pod, role)
+            kind = self._new_kind(pod, presence)
         cells = self._requested_cells
         for resource, amount in kind.amounts.items():
             if resource in cells:
@@ -232,9 +241,9 @@ class Snapshot:
             for counter, weight in kind.counters.items():
                 counter.add(row, sign * weight)
         if sign > 0:
-            self.residents[pod.key] = self.on_node[row][pod.key] = resident
+            self.placed[pod.key] = self.on_node[row][pod.key] = item
         else:
-            del self.residents[pod.key], self.on_node[row][pod.key]
+            del self.placed[pod.key], self.on_node[row][pod.key]
         if count := kind.rows.get(row, 0) + sign:
             kind.rows[row] = count
         else:
@@ -242,13 +251,15 @@ class Snapshot:
             if not kind.rows:
                 del self._kinds[kind.key]
                 self._register(kind, -1)
+        for tracker in self.trackers:
+            (tracker.add_pod if sign > 0 else tracker.remove_pod)(pod, self.names[row])
         self.touched.append(row)
         if len(self.touched) > 100_000:
             self.touched = array("q")
             self.epoch += 1
 
-    def _new_kind(self, pod: Pod, role: Role) -> Kind:
-        kind = Kind((pod.shape, self.label_view(pod), role), pod.labels)
+    def _new_kind(self, pod: Pod, presence: Presence) -> PodKind:
+        kind = PodKind((pod.shape, self.label_view(pod), presence), pod.labels)
         self._kinds[kind.key] = kind
         for counter in self._counters.values():
             if weight := int(counter.weigh(kind)):
@@ -256,8 +267,8 @@ class Snapshot:
         self._register(kind, 1)
         return kind
 
-    def _register(self, kind: Kind, sign: int) -> None:
-        if kind.role != HELD:
+    def _register(self, kind: PodKind, sign: int) -> None:
+        if kind.presence != NOMINATED:
             _reference(self.priorities, kind.shape.priority, sign)
         for term in terms_of(kind.shape):
             self.rules_epoch += _reference(self.terms, term, sign)
@@ -286,7 +297,7 @@ class Snapshot:
             counter.by_domains.clear()
 
 
-def _spread(column: Ints, kind: Kind, weight: int) -> None:
+def _spread(column: Ints, kind: PodKind, weight: int) -> None:
     column[list(kind.rows)] += np.fromiter(kind.rows.values(), np.int64) * weight
 
 

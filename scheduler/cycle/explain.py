@@ -1,4 +1,4 @@
-"""A dry run of one entry's cycle, for `muster explain`. It changes nothing."""
+"""A dry run of one unit's cycle, for `muster explain`. It changes nothing."""
 
 from typing import Any
 
@@ -7,40 +7,30 @@ import numpy as np
 from muster_core.model.pod import Pod
 from muster_core.model.quantity import format_amount
 from muster_core.model.times import format_time
-from scheduler.cache.cache import Cache
 from scheduler.cache.columns import Ints
-from scheduler.cycle.cycle import Cycle
-from scheduler.entries import waiting_pods
-from scheduler.framework.unit import Unit
+from scheduler.cache.grouping import waiting_pods
+from scheduler.cache.nominator import Nomination
+from scheduler.cycle.scheduler import Scheduler
+from scheduler.framework import Unit
 from scheduler.placement.diagnosis import shortfall
 from scheduler.placement.placer import Placer
 
 _MAX_LISTED = 20
 
 
-def explain_entry(entry: str, cache: Cache, cycle: Cycle, now_s: float) -> dict[str, Any]:
-    claims = sorted(cache.holds.claims.items(), key=lambda item: item[0] != entry)
+def explain_unit(unit_key: str, scheduler: Scheduler, now_s: float) -> dict[str, Any]:
+    cache = scheduler.cache
+    nominations = sorted(cache.nominator.nominations.items(), key=lambda item: item[0] != unit_key)
     found: dict[str, Any] = {
-        "holds": [
-            {
-                "entry": owner,
-                "reason": "Reservation" if claim.hold.reservation else "Preemption",
-                "pods": len(claim.pods),
-                "nodes": sorted({node for _, node in claim.pods.values()})[:_MAX_LISTED],
-                "expectedStart": format_time(claim.hold.expected_start_s)
-                if claim.hold.expected_start_s
-                else None,
-            }
-            for owner, claim in claims[:_MAX_LISTED]
-        ]
+        "holds": [_describe(*item) for item in nominations[:_MAX_LISTED]],
+        "assumed": sum(pod.key in cache.assumed for pod in waiting_pods(unit_key, cache.state)),
     }
-    pods = waiting_pods(entry, cache.state)
-    found["assumed"] = sum(pod.key in cache.assumed for pod in pods)
-    placer = cycle.placers.get(pods[0].shape.scheduler_name) if pods else None
-    unit = cycle.unit_for(entry, pods, placer.evaluator.profile) if placer else None
-    if placer is None or unit is None or not unit.pods or found["assumed"]:
+    schedulable = scheduler.find(unit_key)
+    if schedulable is None or not schedulable[0].pods:
         return found
-    cycle.arrange_holds(unit, now_s)
+    unit, cycle = schedulable
+    placer = cycle.placer
+    cycle.respect_nominations(unit, now_s)
     placer.renew_budget()
     closest = shortfall(unit, placer)
     found |= {
@@ -57,6 +47,17 @@ def explain_entry(entry: str, cache: Cache, cycle: Cycle, now_s: float) -> dict[
             "short": _short(closest.unit, closest.blocked, closest.rows, placer),
         }
     return found
+
+
+def _describe(unit_key: str, nomination: Nomination) -> dict[str, Any]:
+    start_s = nomination.reason.expected_start_s
+    return {
+        "entry": unit_key,
+        "reason": "Reservation" if nomination.reason.reservation else "Preemption",
+        "pods": len(nomination.pods),
+        "nodes": sorted(set(nomination.nodes))[:_MAX_LISTED],
+        "expectedStart": format_time(start_s) if start_s else None,
+    }
 
 
 def _short(unit: Unit, blocked: Pod, rows: Ints | None, placer: Placer) -> list[dict[str, str]]:

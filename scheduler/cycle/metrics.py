@@ -5,10 +5,9 @@ from collections.abc import Callable
 from muster_core.instruments import Count, Histogram, exposition, gauge
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.cache import Cache
-from scheduler.cycle.outcome import Decision, Miss
-from scheduler.entries import POD_PREFIX
-from scheduler.framework.interface import Preemption
-from scheduler.framework.unit import Unit
+from scheduler.cache.grouping import LONE_POD
+from scheduler.cycle.outcome import Nominate, Outcome, Status
+from scheduler.framework import Preemption, Unit
 from scheduler.placement.placer import Placer
 
 _SECONDS = (0.001, 2, 15)
@@ -82,23 +81,21 @@ class SchedulerMetrics:
         )
         self.conflicts = Count("muster_commit_conflicts_total", "Plans refused as out of date.")
 
-    def cycle_ended(self, decision: Decision, seconds: float) -> None:
-        (self.cycle_seconds if decision.entry.startswith(POD_PREFIX) else self.group_cycle_seconds).observe(
-            seconds
-        )
+    def cycle_ended(self, unit_key: str, seconds: float) -> None:
+        (self.cycle_seconds if unit_key.startswith(LONE_POD) else self.group_cycle_seconds).observe(seconds)
 
-    def attempt_ended(self, decision: Decision, miss: Miss | None) -> None:
-        if decision.profile is None or not decision.pods:
+    def attempt_ended(self, outcome: Outcome, status: Status | None, started_s: float) -> None:
+        if outcome.profile is None:
             return
-        seconds = self._clock() - decision.started_s
-        labels = ("scheduled" if miss is None else _RESULTS[miss.result], decision.profile.name)
-        if not decision.entry.startswith(POD_PREFIX):
+        seconds = self._clock() - started_s
+        labels = ("scheduled" if status is None else _RESULTS[status.result], outcome.profile.name)
+        if not outcome.unit_key.startswith(LONE_POD):
             self.group_attempt_seconds.observe(seconds, labels)
-        if miss is not None and miss.result == Failure.CONFLICT:
+        if status is not None and status.result == Failure.CONFLICT:
             self.conflicts.add()
-        elif miss is not None and miss.result == Failure.WAITING_ON_PREEMPTION:
+        elif status is not None and status.result == Failure.WAITING_ON_PREEMPTION:
             labels = ("unschedulable", labels[1])
-        self.attempt_seconds.observe(seconds, labels, len(decision.pods))
+        self.attempt_seconds.observe(seconds, labels, len(outcome.pods))
 
     def permit_ended(self, allowed: bool, seconds: float, pods: int) -> None:
         self.permit_seconds.observe(seconds, ("Success" if allowed else "Unschedulable",), pods)
@@ -120,17 +117,15 @@ class SchedulerMetrics:
             self.budget_violations.add((preemptor,), found.budget_violations)
         return found
 
-    def evictions_ended(self, decision: Decision, committed: bool, seconds: float) -> None:
-        if decision.victims:
-            self.execution_seconds.observe(
-                seconds, (_preemptor(decision.entry), "success" if committed else "error")
-            )
+    def evictions_ended(self, outcome: Nominate, committed: bool, seconds: float) -> None:
+        labels = (_preemptor(outcome.unit_key), "success" if committed else "error")
+        self.execution_seconds.observe(seconds, labels)
 
     def render(self, cache: Cache, placers: list[Placer]) -> str:
         self.attempts.values = self.attempt_seconds.counts()
         self.group_attempts.values = self.group_attempt_seconds.counts()
         for placer in placers:
-            evaluator, name = placer.evaluator, placer.evaluator.profile.name
+            evaluator, name = placer.evaluator, placer.profile.name
             self.placements.values[(name,)] = placer.generated
             self.evaluations.values |= {
                 ("feasible", name): placer.feasible,
@@ -142,7 +137,7 @@ class SchedulerMetrics:
             }
         sizes: dict[tuple[str, ...], float] = {
             ("nodes",): len(cache.state.nodes),
-            ("pods",): len(cache.snapshot.residents),
+            ("pods",): len(cache.snapshot.placed),
             ("assumed_pods",): len(cache.assumed),
         }
         return exposition(
@@ -150,11 +145,7 @@ class SchedulerMetrics:
         )
 
 
-def _preemptor(entry: str) -> str:
-    return (
-        "pod"
-        if entry.startswith(POD_PREFIX)
-        else "compositepodgroup"
-        if entry.startswith("composite")
-        else "podgroup"
-    )
+def _preemptor(unit_key: str) -> str:
+    if unit_key.startswith(LONE_POD):
+        return "pod"
+    return "compositepodgroup" if unit_key.startswith("composite") else "podgroup"

@@ -1,4 +1,4 @@
-"""What a cycle hands to the shell: a plan to commit, a failure to report, or both."""
+"""How a scheduling cycle ends: Bind, Nominate, Reserve or Fail."""
 
 from dataclasses import dataclass, field
 
@@ -7,13 +7,13 @@ import msgspec
 from muster_core.model.pod import Pod
 from muster_core.rpc.generated.queue_pb2 import Failure
 from muster_core.rpc.plans import Plan
+from scheduler.framework import Wake
 from scheduler.framework.profile import Profile
-from scheduler.framework.wake import Wake
 
 
 @dataclass(slots=True)
-class Miss:
-    """Why an entry goes back to the queue."""
+class Status:
+    """Why a unit goes back to the queue, and what should bring it out again."""
 
     result: Failure.Result.ValueType
     message: str = ""
@@ -24,13 +24,40 @@ class Miss:
     costly: bool = False
 
 
-class Decision(msgspec.Struct, eq=False, gc=False):
-    entry: str
+class _Outcome(msgspec.Struct, eq=False, gc=False):
+    unit_key: str
     version: int  # of the snapshot
     pods: list[Pod]  # those of the plan; without one, those that wait
-    profile: Profile | None = None
-    plan: Plan | None = None
-    victims: list[Pod] | None = None
-    miss: Miss | None = None  # with a plan: it holds or releases room, and the entry waits on
-    leases: tuple[int, ...] = ()
-    started_s: float = 0.0  # on `muster_core.rpc.clock.stopwatch`
+
+
+class Bind(_Outcome):
+    """The pods fit now, and are assumed on their nodes."""
+
+    profile: Profile
+    plan: Plan
+
+
+class Nominate(_Outcome):
+    """The pods will fit once the victims have left. The plan evicts those, and keeps their room."""
+
+    profile: Profile
+    plan: Plan
+    status: Status
+    victims: list[Pod]
+
+
+class Reserve(_Outcome):
+    """The pods will fit once others have ended. The plan keeps the room as it frees up."""
+
+    profile: Profile
+    plan: Plan | None  # None if the unit has just this reservation already
+    status: Status
+
+
+class Fail(_Outcome):
+    profile: Profile | None  # None if the unit was not even tried
+    plan: Plan | None  # clears the unit's nomination, if it has one
+    status: Status
+
+
+Outcome = Bind | Nominate | Reserve | Fail

@@ -5,22 +5,22 @@ from typing import NamedTuple
 
 from muster_core.model.pod import Pod
 from muster_core.model.times import parse_time
-from scheduler.cache.columns import HELD, Resident
-from scheduler.framework.unit import Unit
-from scheduler.placement.departures import shortest_prefix
+from scheduler.cache.columns import NOMINATED, PlacedPod
+from scheduler.framework import Unit
+from scheduler.placement.departures import fewest_departures
 from scheduler.placement.placer import Placer
 
 
 class Reservation(NamedTuple):
-    placement: list[Resident]
+    placement: list[PlacedPod]
     expected_start_s: float  # 0 when it waits for a pod of unknown run time
 
 
 def plan_reservation(unit: Unit, placer: Placer, now_s: float) -> Reservation | None:
     """Counts on the pods that end soonest, then on the oldest with no known end. None if it never fits."""
-    timed = [(_times(resident, now_s), resident) for resident in placer.evaluator.snapshot.residents.values()]
+    timed = [(_times(item, now_s), item) for item in placer.evaluator.snapshot.placed.values()]
     timed.sort(key=lambda item: (item[0], item[1].row))
-    found = shortest_prefix(unit, placer, [(resident,) for _, resident in timed])
+    found = fewest_departures(unit, placer, [(item,) for _, item in timed])
     if found is None:
         return None
     count, placement = found
@@ -38,10 +38,10 @@ def ends_at_s(pods: list[Pod], now_s: float) -> float | None:
     return now_s + longest
 
 
-def _times(resident: Resident, now_s: float) -> tuple[float, float]:
+def _times(item: PlacedPod, now_s: float) -> tuple[float, float]:
     """The expected end, and the start."""
-    pod = resident.pod
-    if resident.role == HELD:
+    pod = item.pod
+    if item.presence == NOMINATED:
         return math.inf, math.inf
     started = pod.started or pod.scheduled_at()
     start_s = parse_time(started) if started else now_s

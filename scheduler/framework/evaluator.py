@@ -6,23 +6,23 @@ from muster_core.model.pod import Pod
 from muster_core.model.shape import Shape
 from scheduler.cache.columns import Ints, Mask
 from scheduler.cache.snapshot import Snapshot
-from scheduler.framework.interface import ALL_ROWS, Filter, Nodes, Reads, Score
-from scheduler.framework.profile import Profile
+from scheduler.framework.interface import Filter, Reads, Score
+from scheduler.framework.node_plugins import NodePlugins
+from scheduler.framework.nodes import ALL_ROWS, Nodes
 from scheduler.framework.ranking import INFEASIBLE, RUN_FOR_LOOKAHEAD, Ranking
 
 _MAX_CACHED_CELLS = 12_000_000  # shapes times rows
-_MAX_CACHED_SHAPES = 4096
+_BEYOND_ONE_NODE = (Reads.PODS, Reads.CLUSTER)
 _MAX_LABEL_SETS = 64
 
 
 class Evaluator:
     """Wherever a method takes `rows`, None means all of them."""
 
-    def __init__(self, profile: Profile, snapshot: Snapshot, *, batching: bool) -> None:
-        self.profile = profile
+    def __init__(self, plugins: NodePlugins, snapshot: Snapshot, max_cached_shapes: int) -> None:
+        self.plugins = plugins
         self.snapshot = snapshot
-        # Without batching, nothing is kept from one pod to the next.
-        self._max_shapes = _MAX_CACHED_SHAPES if batching else 0
+        self._max_shapes = max_cached_shapes
         self._rankings: dict[Shape, Ranking] = {}
         self.reused = 0
         self.computed = 0
@@ -36,7 +36,7 @@ class Evaluator:
             return ranking
         if ranking is not None:
             self._rankings.clear()
-        ranking = Ranking(pod, self.profile, self.snapshot)
+        ranking = Ranking(pod, self.plugins, self.snapshot)
         self.computed += 1
         if limit := min(self._max_shapes, _MAX_CACHED_CELLS // max(self.snapshot.size, 1)):
             if len(self._rankings) >= limit:
@@ -85,6 +85,7 @@ class Evaluator:
         return capacity
 
     def cluster_filters(self, pod: Pod) -> list[Filter]:
+        """The filters that apply to the pod and read more than the node that they judge."""
         return self._cluster_plugins(pod, self.ranking(pod))[0]
 
     def expect(self, pod: Pod, count: int) -> None:
@@ -114,15 +115,15 @@ class Evaluator:
 
     def _cluster_plugins(self, pod: Pod, ranking: Ranking) -> tuple[list[Filter], list[tuple[Score, int]]]:
         snapshot = self.snapshot
-        labels = pod.label_key if self.profile.has_users_plugins else snapshot.label_view(pod)
+        labels = pod.label_key if self.plugins.read_anything else snapshot.label_view(pod)
         found = ranking.cluster_plugins.get(labels)
         if found is None or found[0] != snapshot.rules_epoch:
             if len(ranking.cluster_plugins) >= _MAX_LABEL_SETS:
                 ranking.cluster_plugins.clear()
             found = ranking.cluster_plugins[labels] = (
                 snapshot.rules_epoch,
-                self.profile.filters_reading(Reads.CLUSTER, pod, snapshot),
-                self.profile.scorers_reading(Reads.CLUSTER, pod, snapshot),
+                self.plugins.filters_reading(_BEYOND_ONE_NODE, pod, snapshot),
+                self.plugins.scorers_reading(_BEYOND_ONE_NODE, pod, snapshot),
             )
         return found[1], found[2]
 

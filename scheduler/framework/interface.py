@@ -1,82 +1,49 @@
-"""The extension points. A plugin subclasses one or more of them; docs/plugins.md is the guide."""
+"""The extension points for pods, in the order in which they run. docs/plugins.md is the guide.
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+A plugin subclasses one or more of them, or of those for whole units in unit_interface.py. The scheduler
+knows a plugin only by what it declares here. Every default is correct, and overriding it only saves work.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from enum import Enum
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
-import numpy as np
 
+from muster_core.model.node import Node
 from muster_core.model.pod import Pod
-from muster_core.model.shape import Shape
 from muster_core.rpc.generated.apiserver_pb2 import Refusal
 from muster_core.rpc.plans import Plan
-from scheduler.cache.columns import Domains, Ints, Mask, Resident, amounts_of
+from scheduler.cache.columns import Ints, Mask
 from scheduler.cache.snapshot import Snapshot
-from scheduler.framework.wake import Wake
-
-if TYPE_CHECKING:
-    from scheduler.framework.unit import Unit
-    from scheduler.placement.placer import Placer
+from scheduler.framework.events import ClusterEvents, Wake
+from scheduler.framework.nodes import Nodes
+from scheduler.framework.unit import Unit
 
 MAX_SCORE = 100
-ALL_ROWS = slice(None)
 
 
 class Reads(Enum):
-    """What a filter's or scorer's answer depends on, which decides how long it is reused."""
+    """What a plugin's answer depends on, which decides how long it is reused."""
 
     NODES = 1  # the pod's shape and the Node objects
     ROOM = 2  # those, and `Nodes.requested` of the one node. Such a score is not normalized.
-    CLUSTER = 3  # anything: asked again for every pod
-
-
-class Nodes:
-    """The nodes that a plugin is asked about. Every array in or out has one element for each."""
-
-    __slots__ = ("_allocatable", "_amounts", "_extra", "rows", "snapshot")
-
-    def __init__(
-        self, snapshot: Snapshot, rows: Ints | slice = ALL_ROWS, plus: tuple[Shape, Ints | int] | None = None
-    ) -> None:
-        """`plus` imagines that many more pods of a shape on each node."""
-        self.snapshot = snapshot
-        self.rows = rows
-        self._allocatable: dict[str, Ints] = {}  # Several plugins ask for the same few columns.
-        self._amounts, self._extra = (amounts_of(plus[0]), plus[1]) if plus else ({}, 0)
-
-    def allocatable(self, resource: str) -> Ints:
-        column = self._allocatable.get(resource)
-        if column is None:
-            column = self._allocatable[resource] = self.snapshot.allocatable(resource)[self.rows]
-        return column
-
-    def requested(self, resource: str) -> Ints:
-        column = self.snapshot.requested(resource)[self.rows]
-        amount = self._amounts.get(resource)
-        return column + amount * self._extra if amount else column
-
-    def map_label(self, key: str, judge: Callable[[str | None], Any]) -> Ints:
-        """Asks `judge` once for each value of a node label, and with None for nodes that lack it."""
-        return self.by_domain(self.snapshot.label(key), judge)
-
-    def by_domain(self, domains: Domains, judge: Callable[[Any], Any]) -> Ints:
-        return np.array([judge(name) for name in domains.names])[domains.codes[self.rows]]
-
-
-class Rejection(NamedTuple):
-    nodes: Mask  # True where the pod may not go
-    reason: str
-    resolvable: bool = False  # whether evicting pods could help
+    PODS = 4  # those, and the placed pods: their shapes, and the labels that some selector reads
+    CLUSTER = 3  # anything
 
 
 class Plugin:
     name: ClassVar[str]
     reads: ClassVar[Reads] = Reads.CLUSTER
+    watches: ClassVar[tuple[str, ...]] = ()  # more resources, whose objects it finds in `snapshot.objects`
     wake_on: ClassVar[Wake] = Wake.ANYTHING  # what could make it change its mind about a rejection
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         """`args` comes from the profile's pluginConfig. Raise ValueError to refuse it."""
+
+    def could_help(self, pod: Pod, events: ClusterEvents) -> bool:
+        """The queueing hint for Wake.PODS and Wake.OBJECTS. It runs in the queue's process."""
+        return True
 
 
 class QueuedEntry(msgspec.Struct, frozen=True, gc=False):
@@ -100,13 +67,41 @@ class QueueSort(Plugin):
         raise NotImplementedError
 
 
-class PreFilter(Plugin):
-    def pre_filter(self, pod: Pod, snapshot: Snapshot) -> str | None:
-        """A message rejects every node."""
+class TrackPods(Plugin):
+    """For a plugin with accounts of its own. It is told of trials too, and when they are undone."""
+
+    def add_pod(self, pod: Pod, node: str) -> None:
+        raise NotImplementedError
+
+    def remove_pod(self, pod: Pod, node: str) -> None:
         raise NotImplementedError
 
 
+class PreFilter(Plugin):
+    def pre_filter_unit(self, unit: Unit, snapshot: Snapshot) -> str | None:
+        """A message rejects the pod or the group as a whole."""
+        return None
+
+    def pre_filter(self, pod: Pod, snapshot: Snapshot) -> str | None:
+        """A message rejects every node."""
+        return None
+
+
+class Rejection(NamedTuple):
+    nodes: Mask  # True where the pod may not go
+    reason: str
+    resolvable: bool = False  # whether evicting pods could help
+
+
+class NamedNodes(NamedTuple):
+    names: set[str]
+    why_none: str  # the reason to give if there are none
+
+
 class Filter(Plugin):
+    # True if its verdict is just whether the pod's requests fit. Preemption then subtracts in its place.
+    checks_only_room: ClassVar[bool] = False
+
     def filters(self, pod: Pod, snapshot: Snapshot) -> bool:
         """False skips `filter` for every pod with this shape and labels."""
         return True
@@ -116,6 +111,21 @@ class Filter(Plugin):
 
     def capacity(self, pod: Pod, nodes: Nodes) -> Ints | None:
         """An upper bound on how many such pods each node takes, whatever else is placed meanwhile."""
+        return None
+
+    def could_block(self, other: Pod, pod: Pod) -> bool:
+        """False if its verdict on `pod` is the same with and without `other`, wherever that runs.
+
+        Preemption asks this to spare a victim without running the filters again.
+        """
+        return self.reads is not Reads.NODES
+
+    def could_use(self, pod: Pod, node: Node) -> bool:
+        """False if it would reject the node even when empty. Room that frees up there wakes nobody."""
+        return True
+
+    def named_nodes(self, pod: Pod) -> NamedNodes | None:
+        """The only nodes that can pass, if the pod names them. It makes the pod's message shorter."""
         return None
 
 
@@ -138,22 +148,6 @@ def scaled_to_max(scores: Ints) -> Ints:
     return scaled
 
 
-class Preemption(NamedTuple):
-    placement: list[Resident]
-    victims: list[Pod]
-    whole: bool = True  # whether the placement brings the unit to its minimum
-    budget_violations: int = 0
-
-
-class PostFilter(Plugin):
-    def post_filter(self, unit: "Unit", placer: "Placer", gone_by_s: float) -> Preemption | str:
-        """A way to make room, or why there is none. Leaves the snapshot as it found it.
-
-        A pod that should have terminated by `gone_by_s` is stuck, and frees nothing.
-        """
-        raise NotImplementedError
-
-
 class Reserve(Plugin):
     def reserve(self, pod: Pod, node: str) -> str | None:
         """Runs in the cycle. A message rejects the whole placement."""
@@ -173,28 +167,9 @@ Commit = Callable[[Plan], Awaitable[Refusal | None]]
 
 
 class Bind(Plugin):
+    # True if `bind` is just `await commit(plan)`. The scheduler then does that itself, without a task.
+    only_commits: ClassVar[bool] = False
+
     async def bind(self, plan: Plan, commit: Commit) -> Refusal | None:
         """Carries a plan out through one or more calls of `commit`."""
-        raise NotImplementedError
-
-
-class Candidates(NamedTuple):
-    """The domains of one topology level that might hold a group, as parallel arrays."""
-
-    codes: Ints
-    capacity: Ints  # how many of the group's pods each could take, at most
-    wanted: int  # how many pods wait
-
-
-class PlacementGenerate(Plugin):
-    def placements(
-        self, unit: "Unit", rows: Ints | None, wanted: int, placer: "Placer"
-    ) -> Iterator[Ints | None]:
-        """The subsets of `rows` to try for `wanted` of a group's pods, best first. None is every row."""
-        raise NotImplementedError
-
-
-class PlacementScore(Plugin):
-    def score_placements(self, candidates: Candidates) -> Ints:
-        """From 0 to 100 for each candidate; fractions count."""
         raise NotImplementedError

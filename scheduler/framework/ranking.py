@@ -7,8 +7,9 @@ import numpy as np
 from muster_core.model.pod import Pod
 from scheduler.cache.columns import Ints, Mask
 from scheduler.cache.snapshot import Snapshot
-from scheduler.framework.interface import ALL_ROWS, Filter, Nodes, Reads, Score
-from scheduler.framework.profile import Profile
+from scheduler.framework.interface import Filter, Reads, Score
+from scheduler.framework.node_plugins import NodePlugins
+from scheduler.framework.nodes import ALL_ROWS, Nodes
 
 INFEASIBLE = -1
 UNLIMITED = 2**30
@@ -25,30 +26,30 @@ class Ranking:
     together, when one of them is needed.
     """
 
-    def __init__(self, pod: Pod, profile: Profile, snapshot: Snapshot) -> None:
+    def __init__(self, pod: Pod, plugins: NodePlugins, snapshot: Snapshot) -> None:
         self._pod, self._snapshot = pod, snapshot
         snapshot.read_labels_of(pod.shape)
         self.epoch = snapshot.epoch
         everywhere = Nodes(snapshot)
         self.usable: Mask = snapshot.present  # by the filters that read only Node objects
-        for plugin in profile.filters_reading(Reads.NODES, pod, snapshot):
+        for plugin in plugins.filters_reading([Reads.NODES], pod, snapshot):
             for rejection in plugin.filter(pod, everywhere):
                 self.usable = self.usable & ~rejection.nodes
         # A score that is the same everywhere cannot change the order.
         self.node_scores = [
             (plugin, weight, raw)
-            for plugin, weight in profile.scorers_reading(Reads.NODES, pod, snapshot)
+            for plugin, weight in plugins.scorers_reading([Reads.NODES], pod, snapshot)
             if _varies(raw := plugin.score(pod, everywhere), self.usable)
         ]
-        self._filters = profile.filters_reading(Reads.ROOM, pod, snapshot)
-        self._scorers = profile.scorers_reading(Reads.ROOM, pod, snapshot)
+        self._filters = plugins.filters_reading([Reads.ROOM], pod, snapshot)
+        self._scorers = plugins.scorers_reading([Reads.ROOM], pod, snapshot)
         self.rank = self._compute(ALL_ROWS, 0)
         self._next: Ints | None = None
         self._capacity: Ints | None = None
         self._spent = array("q")
         self.cursor = len(snapshot.touched)  # how much of `touched` it has taken in
         self._streak = 0
-        # The CLUSTER plugins that apply, by labels, as of the snapshot's `rules_epoch`.
+        # The PODS and CLUSTER plugins that apply, by labels, as of the snapshot's `rules_epoch`.
         self.cluster_plugins: dict[object, tuple[int, list[Filter], list[tuple[Score, int]]]] = {}
 
     def refresh(self) -> None:

@@ -2,25 +2,24 @@
 
 from collections.abc import Sequence
 
-from scheduler.cache.columns import Resident
-from scheduler.framework.unit import Unit
-from scheduler.placement.placer import Placer
+from scheduler.cache.columns import PlacedPod
+from scheduler.framework import Handle, Unit
 
 
-def shortest_prefix(
-    unit: Unit, placer: Placer, leavers: Sequence[Sequence[Resident]]
-) -> tuple[int, list[Resident]] | None:
+def fewest_departures(
+    unit: Unit, placer: Handle, leavers: Sequence[Sequence[PlacedPod]]
+) -> tuple[int, list[PlacedPod]] | None:
     """The count of `leavers` and the placement, or None if all are not enough. Leaves the snapshot as it was.
 
-    Doubles, then bisects, so a short prefix costs little in a large cluster.
+    Doubles, then bisects, so a few departures cost little in a large cluster.
     """
     snapshot = placer.evaluator.snapshot
     marks = [snapshot.mark()]  # after 0, 1, 2... have left
 
-    def attempt(count: int) -> list[Resident] | None:
-        for residents in leavers[len(marks) - 1 : count]:
-            for resident in residents:
-                snapshot.remove(resident.pod.key)
+    def attempt(count: int) -> list[PlacedPod] | None:
+        for together in leavers[len(marks) - 1 : count]:
+            for item in together:
+                snapshot.remove(item.pod.key)
             marks.append(snapshot.mark())
         snapshot.rollback(marks[count])
         del marks[count + 1 :]

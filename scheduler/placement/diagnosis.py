@@ -1,4 +1,4 @@
-"""Why something does not fit: kube-scheduler's message for a pod, and the closest miss for a group."""
+"""Why something does not fit: kube-scheduler's message for a pod, and how close a group comes."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,12 +8,9 @@ import numpy as np
 from muster_core.model.pod import Pod
 from scheduler.cache.columns import Ints, Mask
 from scheduler.cache.topology import bound_on_pods, pinned_domain
+from scheduler.framework import ALL_ROWS, Nodes, Unit, Wake
 from scheduler.framework.evaluator import Evaluator
-from scheduler.framework.interface import ALL_ROWS, Nodes
-from scheduler.framework.unit import Unit
-from scheduler.framework.wake import Wake
 from scheduler.placement.placer import Placer
-from scheduler.plugins.node_affinity import NodeAffinity, named_nodes
 
 TOPOLOGY_PLUGIN = "TopologyPlacementGenerator"
 GANG_PLUGIN = "GangScheduling"
@@ -61,19 +58,20 @@ def diagnose(
     """`outside` holds what topology has ruled out already; `extra` imagines more such pods on each node."""
     snapshot = evaluator.snapshot
     found = Diagnosis(len(snapshot.state.nodes), snapshot.present, np.zeros(snapshot.size, bool))
-    for pre_filter in evaluator.profile.pre_filters:
+    for pre_filter in evaluator.plugins.pre_filters:
         if verdict := pre_filter.pre_filter(pod, snapshot):
             found.reject(pre_filter.name, [(snapshot.present, verdict)])
             found.verdict, found.wake_on = verdict, pre_filter.wake_on
             return found
     found.reject(TOPOLOGY_PLUGIN, outside or [])
-    if (names := named_nodes(pod.shape)) is not None:
-        others = np.ones(snapshot.size, bool)
-        others[[snapshot.row_of[name] for name in names if name in snapshot.row_of]] = False
-        found.reject(NodeAffinity.name, [(others, f"node(s) didn't satisfy plugin(s) [{NodeAffinity.name}]")])
-        found.verdict = "" if names else "pod affinity terms conflict"
+    for plugin in evaluator.plugins.filters:
+        if (named := plugin.named_nodes(pod)) is not None:
+            others = np.ones(snapshot.size, bool)
+            others[[snapshot.row_of[name] for name in named.names if name in snapshot.row_of]] = False
+            found.reject(plugin.name, [(others, f"node(s) didn't satisfy plugin(s) [{plugin.name}]")])
+            found.verdict = found.verdict if named.names else named.why_none
     nodes = Nodes(snapshot, ALL_ROWS, None if extra is None else (pod.shape, extra))
-    for plugin in evaluator.profile.filters:
+    for plugin in evaluator.plugins.filters:
         if plugin.filters(pod, snapshot):
             rejections, before = list(plugin.filter(pod, nodes)), found.remaining
             if found.reject(plugin.name, [(item.nodes, item.reason) for item in rejections]):

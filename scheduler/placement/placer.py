@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from muster_core.model.pod import Pod
-from scheduler.cache.columns import Ints, Resident
+from scheduler.cache.columns import Ints, PlacedPod
 from scheduler.cache.topology import Topology
+from scheduler.framework import Candidates, PlacementGenerate, Unit
 from scheduler.framework.evaluator import Evaluator
-from scheduler.framework.interface import PlacementGenerate
-from scheduler.framework.unit import Unit
+from scheduler.framework.profile import Profile
 from scheduler.placement.search import Outcome, Search
-from scheduler.plugins.topology_placement import TopologyPlacement
 
 # Above this, counting the room first is cheaper than a trial that fails.
 _COUNT_FIRST_ABOVE = 8
@@ -19,17 +20,15 @@ _MAX_CHILD_RETRIES = 200
 class Placer:
     """Wherever a method takes `rows`, None means all of them."""
 
-    def __init__(self, evaluator: Evaluator, topology: Topology, *, groups: bool) -> None:
+    def __init__(self, profile: Profile, evaluator: Evaluator, topology: Topology) -> None:
+        self.profile = profile
         self.evaluator = evaluator
         self.topology = topology
-        self.groups = groups  # whether pods' groups mean anything
         self.gave_up = False  # whether the last failure may have missed a placement
         self.generated = 0
         self.feasible = 0
         self.infeasible = 0
         self._snapshot = evaluator.snapshot
-        generators = evaluator.profile.placement_generators
-        self._only_by_topology = all(type(plugin) is TopologyPlacement for plugin in generators)
         self._search: Search | None = None
         self._retries_left = _MAX_CHILD_RETRIES
 
@@ -43,14 +42,16 @@ class Placer:
         It adds every further pod that fits too, unless `minimal`.
         """
         self.gave_up = False
+        if unit.group is None:
+            if (row := self.choose_row(unit.pods[0], rows)) is not None:
+                self.evaluator.place(unit.pods[0], row)
+            return row is not None
         unit = unit if unit.need else unit.needing(1)
-        if self._only_by_topology and not (
-            unit.children or unit.required_topology or unit.preferred_topology
-        ):
+        if not (unit.children or self._generators_for(unit)):
             return self._fill(unit, rows, unit.min_pods, minimal)  # There is one placement to try.
         return next(self._placements(unit, rows, minimal), False)
 
-    def try_out(self, unit: Unit, rows: Ints | None = None) -> list[Resident] | None:
+    def try_out(self, unit: Unit, rows: Ints | None = None) -> list[PlacedPod] | None:
         """A minimal placement, without leaving it in the snapshot."""
         mark = self._snapshot.mark()
         placement = self._snapshot.added_since(mark) if self.place(unit, rows, minimal=True) else None
@@ -126,11 +127,22 @@ class Placer:
                 return row
         return self.evaluator.best_row(pod, rows)
 
+    def score_placements(self, candidates: Candidates) -> Ints:
+        """The weighted sum of the PlacementScore plugins' scores."""
+        self.generated += len(candidates.codes)
+        scores = np.zeros(len(candidates.codes))
+        for plugin, weight in self.profile.placement_scorers:
+            scores += weight * plugin.score_placements(candidates)
+        return scores
+
+    def _generators_for(self, unit: Unit) -> list[PlacementGenerate]:
+        return [plugin for plugin in self.profile.placement_generators if plugin.narrows(unit)]
+
     def _placements(self, unit: Unit, rows: Ints | None, minimal: bool) -> Iterator[bool]:
         """Yields with a placement in the snapshot; going on takes it back and tries the next domain."""
         mark = self._snapshot.mark()
         constrained = bool(unit.required_topology or unit.preferred_topology)
-        generators = self.evaluator.profile.placement_generators if unit.group else []
+        generators = self._generators_for(unit)
         # A domain that holds every waiting pod beats a tighter one that holds only the minimum.
         everything = constrained and not minimal and len(unit.pods) > unit.min_pods
         for wanted in (len(unit.pods), unit.min_pods) if everything else (unit.min_pods,):

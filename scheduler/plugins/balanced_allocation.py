@@ -6,7 +6,7 @@ import numpy as np
 from muster_core.model.pod import Pod
 from scheduler.cache.columns import Ints
 from scheduler.cache.snapshot import Snapshot
-from scheduler.framework.interface import MAX_SCORE, Nodes, Reads, Score
+from scheduler.framework import MAX_SCORE, Nodes, Reads, Score
 from scheduler.plugins.node_resources_fit import DEFAULT_RESOURCES, counts_in_scores
 
 

@@ -5,7 +5,7 @@ import asyncio
 from muster_core.rpc.generated.apiserver_pb2 import Refusal
 from muster_core.rpc.plans import Plan
 from muster_core.rpc.retry import delay_s, is_transient_code
-from scheduler.framework.interface import Bind, Commit
+from scheduler.framework import Bind, Commit
 
 _ATTEMPTS_PER_POD = 4
 
@@ -14,6 +14,7 @@ class AtomicBinder(Bind):
     """The whole plan in one transaction."""
 
     name = "DefaultBinder"
+    only_commits = True
 
     async def bind(self, plan: Plan, commit: Commit) -> Refusal | None:
         return await commit(plan)

@@ -1,16 +1,10 @@
 """Delayed preemption, and 1.35's. The DelayedPreemption gate picks one."""
 
-from typing import TYPE_CHECKING
-
 from muster_core.model.pod import Pod
-from scheduler.framework.interface import PostFilter, Preemption
-from scheduler.framework.unit import Unit
+from scheduler.framework import Handle, PostFilter, Preemption, Reads, Unit
 from scheduler.preemption.for_group import preempt_for_group
 from scheduler.preemption.for_pod import preempt_for_pod
 from scheduler.preemption.victims import VictimFinder
-
-if TYPE_CHECKING:
-    from scheduler.placement.placer import Placer
 
 _NEVER = "not eligible due to preemptionPolicy=Never."
 
@@ -19,16 +13,17 @@ class DelayedPreemption(PostFilter):
     """Chooses victims only for a placement that brings the whole group to its minimum."""
 
     name = "DefaultPreemption"
+    reads = Reads.PODS
 
-    def post_filter(self, unit: Unit, placer: "Placer", gone_by_s: float) -> Preemption | str:
-        finder = VictimFinder(placer.evaluator.snapshot, unit, gone_by_s, groups=placer.groups)
+    def post_filter(self, unit: Unit, placer: Handle, gone_by_s: float) -> Preemption | str:
+        finder = VictimFinder(placer.evaluator.snapshot, unit, gone_by_s)
         if unit.group is None:
             found = preempt_for_pod(unit.pods[0], placer.evaluator, finder) if unit.may_preempt else _NEVER
             return f"preemption: {found}" if isinstance(found, str) else found
         found = self._for_group(unit, placer, finder) if unit.may_preempt else _NEVER
         return f"pod group preemption: {found}" if isinstance(found, str) else found
 
-    def _for_group(self, unit: Unit, placer: "Placer", finder: VictimFinder) -> Preemption | str:
+    def _for_group(self, unit: Unit, placer: Handle, finder: VictimFinder) -> Preemption | str:
         if not finder.any_lower():
             return "no pod has a lower priority."
         if not unit.optional:
@@ -43,7 +38,7 @@ class DelayedPreemption(PostFilter):
 class EagerPreemption(DelayedPreemption):
     """Each member evicts for itself, whether or not the others will fit."""
 
-    def _for_group(self, unit: Unit, placer: "Placer", finder: VictimFinder) -> Preemption | str:
+    def _for_group(self, unit: Unit, placer: Handle, finder: VictimFinder) -> Preemption | str:
         evaluator = placer.evaluator
         snapshot = evaluator.snapshot
         mark = snapshot.mark()

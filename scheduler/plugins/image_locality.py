@@ -3,7 +3,7 @@ import numpy as np
 from muster_core.model.pod import Pod
 from scheduler.cache.columns import Ints
 from scheduler.cache.snapshot import Snapshot
-from scheduler.framework.interface import MAX_SCORE, Nodes, Reads, Score
+from scheduler.framework import MAX_SCORE, Nodes, Reads, Score
 
 _MIN_BYTES = 23 * 2**20
 _MAX_BYTES_PER_CONTAINER = 1000 * 2**20

@@ -4,12 +4,12 @@ from typing import Any
 import numpy as np
 
 from muster_core.model.pod import Pod
+from muster_core.model.selectors import matches
 from muster_core.model.shape import PodTerm, Shape
-from scheduler.cache.columns import HELD, Counter, Ints, Mask, terms_of
+from scheduler.cache.columns import NOMINATED, Counter, Ints, Mask, terms_of
 from scheduler.cache.snapshot import Snapshot
-from scheduler.framework.interface import MAX_SCORE, Filter, Nodes, Rejection, Score
+from scheduler.framework import MAX_SCORE, ClusterEvents, Filter, Nodes, Reads, Rejection, Score, Wake
 from scheduler.framework.ranking import UNLIMITED
-from scheduler.framework.wake import Wake
 
 Term = tuple[str, int, PodTerm]
 
@@ -17,10 +17,11 @@ Term = tuple[str, int, PodTerm]
 class InterPodAffinity(Filter, Score):
     """The pod's affinity and anti-affinity to other pods, and theirs to it.
 
-    A pod that only holds a nominated node repels, but does not attract: it may never arrive.
+    A pod that is only nominated repels, but does not attract: it may never arrive.
     """
 
     name = "InterPodAffinity"
+    reads = Reads.PODS
     wake_on = Wake.ROOM | Wake.PODS
 
     def __init__(self, args: Mapping[str, Any]) -> None:
@@ -54,6 +55,17 @@ class InterPodAffinity(Filter, Score):
             capacity[mask] = 0
         return capacity
 
+    def could_block(self, other: Pod, pod: Pod) -> bool:
+        return bool(other.shape.anti_affinity) or _any_matches(
+            pod.shape.affinity + pod.shape.anti_affinity, other.labels
+        )
+
+    def could_help(self, pod: Pod, events: ClusterEvents) -> bool:
+        own = pod.shape.affinity + pod.shape.anti_affinity
+        if own and any(_any_matches(own, labels) for labels in events.moved_labels):
+            return True
+        return any(_any_matches(shape.anti_affinity, pod.labels) for shape in events.left_shapes)
+
     def scores(self, pod: Pod, snapshot: Snapshot) -> bool:
         if pod.shape.preferred_terms:
             return True
@@ -62,7 +74,7 @@ class InterPodAffinity(Filter, Score):
     def score(self, pod: Pod, nodes: Nodes) -> Ints:
         snapshot = nodes.snapshot
         parts = [
-            (weight, term, _selected((term,), snapshot, held=False))
+            (weight, term, _selected((term,), snapshot, nominated=False))
             for weight, term in pod.shape.preferred_terms
         ]
         for aimed in self._aimed_at(pod, snapshot):
@@ -90,7 +102,7 @@ class InterPodAffinity(Filter, Score):
     def _repulsions(self, pod: Pod, nodes: Nodes) -> Iterator[tuple[Mask, str]]:
         snapshot = nodes.snapshot
         own = [
-            _occupied(term, _selected((term,), snapshot, held=True), nodes)
+            _occupied(term, _selected((term,), snapshot, nominated=True), nodes)
             for term in pod.shape.anti_affinity
         ]
         theirs = [
@@ -106,7 +118,7 @@ class InterPodAffinity(Filter, Score):
                 yield masks[0] if len(masks) == 1 else np.logical_or.reduce(masks), reason
 
     def _aimed_at(self, pod: Pod, snapshot: Snapshot) -> list[Term]:
-        """The residents' terms that select this pod."""
+        """The placed pods' terms that select this pod."""
         key = (snapshot, snapshot.rules_epoch, pod.shape.namespace, snapshot.label_view(pod))
         if self._aimed[0] != key:
             self._aimed = (
@@ -116,26 +128,31 @@ class InterPodAffinity(Filter, Score):
         return self._aimed[1]
 
 
+def _any_matches(terms: tuple[PodTerm, ...], labels: Mapping[str, str]) -> bool:
+    """By labels alone, whatever the namespace."""
+    return any(matches(term.selector, labels) for term in terms)
+
+
 def _selects(term: PodTerm, shape: Shape, labels: Mapping[str, str], snapshot: Snapshot) -> bool:
     return term.selects(shape.namespace, labels, snapshot.state.namespace_labels.get(shape.namespace, {}))
 
 
-def _selected(terms: tuple[PodTerm, ...], snapshot: Snapshot, *, held: bool) -> Counter:
-    """The residents that all of the terms select."""
+def _selected(terms: tuple[PodTerm, ...], snapshot: Snapshot, *, nominated: bool) -> Counter:
+    """The placed pods that all of the terms select."""
     return snapshot.counter(
-        ("selected", terms, held),
+        ("selected", terms, nominated),
         lambda kind: (
-            (held or kind.role != HELD)
+            (nominated or kind.presence != NOMINATED)
             and all(_selects(term, kind.shape, kind.labels, snapshot) for term in terms)
         ),
     )
 
 
 def _owners(term: Term, snapshot: Snapshot) -> Counter:
-    held = term[0] == "anti-affinity"
+    nominated = term[0] == "anti-affinity"
     return snapshot.counter(
         ("owners", term),
-        lambda kind: terms_of(kind.shape).count(term) if held or kind.role != HELD else 0,
+        lambda kind: terms_of(kind.shape).count(term) if nominated or kind.presence != NOMINATED else 0,
     )
 
 
@@ -150,7 +167,7 @@ def _occupied(term: PodTerm, counter: Counter, nodes: Nodes) -> Mask:
 
 def _attracted(pod: Pod, nodes: Nodes) -> Mask:
     snapshot, terms = nodes.snapshot, pod.shape.affinity
-    counter = _selected(terms, snapshot, held=False)
+    counter = _selected(terms, snapshot, nominated=False)
     labels = [snapshot.label(term.topology_key) for term in terms]
     # The first of a set of pods that attract each other may go anywhere that has the labels.
     first = not any(counter.per_domain(label)[1:].any() for label in labels)

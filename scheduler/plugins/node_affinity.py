@@ -3,13 +3,13 @@ from typing import Any
 
 import numpy as np
 
+from muster_core.model.node import Node
 from muster_core.model.pod import Pod
 from muster_core.model.selectors import NodeTerm, Requirement
 from muster_core.model.shape import Shape, compile_shape
 from scheduler.cache.columns import Ints, Mask
 from scheduler.cache.snapshot import Snapshot
-from scheduler.framework.interface import Filter, Nodes, Reads, Rejection, Score, scaled_to_max
-from scheduler.framework.wake import Wake
+from scheduler.framework import Filter, NamedNodes, Nodes, Reads, Rejection, Score, Wake, scaled_to_max
 
 
 class NodeAffinity(Filter, Score):
@@ -29,6 +29,19 @@ class NodeAffinity(Filter, Score):
             )
         if pod.shape.node_selector or pod.shape.node_terms is not None:
             yield Rejection(~selected(pod.shape, nodes), "node(s) didn't match Pod's node affinity/selector")
+
+    def could_use(self, pod: Pod, node: Node) -> bool:
+        return pod.shape.selects_node(node)
+
+    def named_nodes(self, pod: Pod) -> NamedNodes | None:
+        """If every term names some. kube-scheduler filters no others."""
+        names: set[str] = set()
+        for term in pod.shape.node_terms or ():
+            lists = [set(field.values) for field in term.fields if field.operator == "In"]
+            if not lists:
+                return None
+            names |= set.intersection(*lists)
+        return NamedNodes(names, "pod affinity terms conflict") if pod.shape.node_terms else None
 
     def scores(self, pod: Pod, snapshot: Snapshot) -> bool:
         return bool(pod.shape.preferred_node_terms or self._added.preferred_node_terms)
@@ -53,19 +66,6 @@ def selected(shape: Shape, nodes: Nodes) -> Mask:
             any_term |= _term_mask(term, snapshot)
         mask &= any_term
     return mask[nodes.rows]
-
-
-def named_nodes(shape: Shape) -> set[str] | None:
-    """The only nodes that can match, if every term names some. kube-scheduler filters no others."""
-    if not shape.node_terms:
-        return None
-    names: set[str] = set()
-    for term in shape.node_terms:
-        lists = [set(field.values) for field in term.fields if field.operator == "In"]
-        if not lists:
-            return None
-        names |= set.intersection(*lists)
-    return names
 
 
 def _term_mask(term: NodeTerm, snapshot: Snapshot) -> Mask:

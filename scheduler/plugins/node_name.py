@@ -4,8 +4,7 @@ import numpy as np
 
 from muster_core.model.pod import Pod
 from scheduler.cache.snapshot import Snapshot
-from scheduler.framework.interface import Filter, Nodes, Reads, Rejection
-from scheduler.framework.wake import Wake
+from scheduler.framework import Filter, Nodes, Reads, Rejection, Wake
 
 
 class NodeName(Filter):

@@ -1,13 +1,9 @@
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from scheduler.cache.columns import Ints
 from scheduler.cache.topology import pinned_domain
-from scheduler.framework.interface import PlacementGenerate
-from scheduler.framework.unit import Unit
-
-if TYPE_CHECKING:
-    from scheduler.placement.placer import Placer
+from scheduler.framework import Handle, PlacementGenerate, Unit
 
 
 class NodePoolPlacement(PlacementGenerate):
@@ -18,9 +14,7 @@ class NodePoolPlacement(PlacementGenerate):
     def __init__(self, args: Mapping[str, Any]) -> None:
         self._key = str(args.get("labelKey", "pool"))
 
-    def placements(
-        self, unit: Unit, rows: Ints | None, wanted: int, placer: "Placer"
-    ) -> Iterator[Ints | None]:
+    def placements(self, unit: Unit, rows: Ints | None, wanted: int, placer: Handle) -> Iterator[Ints | None]:
         pools = placer.evaluator.snapshot.label(self._key)
         pinned = pinned_domain(pools, unit.bound_rows)
         codes = pools.codes if rows is None else pools.codes[rows]

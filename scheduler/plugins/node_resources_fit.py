@@ -3,10 +3,10 @@ from typing import Any
 
 import numpy as np
 
+from muster_core.model.node import Node
 from muster_core.model.pod import Pod
 from scheduler.cache.columns import SCORING_CPU, SCORING_MEMORY, Ints
-from scheduler.framework.interface import MAX_SCORE, Filter, Nodes, Reads, Rejection, Score
-from scheduler.framework.wake import Wake
+from scheduler.framework import MAX_SCORE, Filter, Nodes, Reads, Rejection, Score, Wake
 
 DEFAULT_RESOURCES = ({"name": "cpu"}, {"name": "memory"})
 _STRATEGIES = ("LeastAllocated", "MostAllocated", "RequestedToCapacityRatio")
@@ -18,6 +18,7 @@ class NodeResourcesFit(Filter, Score):
     name = "NodeResourcesFit"
     reads = Reads.ROOM
     wake_on = Wake.ROOM
+    checks_only_room = True
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         if args.get("ignoredResources") or args.get("ignoredResourceGroups"):
@@ -50,6 +51,9 @@ class NodeResourcesFit(Filter, Score):
         ]
         least: Ints = np.maximum(np.minimum.reduce(fits), 0)
         return least
+
+    def could_use(self, pod: Pod, node: Node) -> bool:
+        return all(node.allocatable.get(name, 0) >= amount for name, amount in pod.shape.requests.items())
 
     def score(self, pod: Pod, nodes: Nodes) -> Ints:
         shape = pod.shape

@@ -2,10 +2,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from muster_core.model.node import Node
 from muster_core.model.pod import Pod
 from muster_core.model.selectors import UNSCHEDULABLE_TAINT, tolerated
-from scheduler.framework.interface import Filter, Nodes, Reads, Rejection
-from scheduler.framework.wake import Wake
+from scheduler.framework import Filter, Nodes, Reads, Rejection, Wake
 
 
 class NodeUnschedulable(Filter):
@@ -14,6 +14,9 @@ class NodeUnschedulable(Filter):
     name = "NodeUnschedulable"
     reads = Reads.NODES
     wake_on = Wake.ROOM
+
+    def could_use(self, pod: Pod, node: Node) -> bool:
+        return not node.unschedulable or tolerated(UNSCHEDULABLE_TAINT, pod.shape.tolerations)
 
     def filter(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
         if not tolerated(UNSCHEDULABLE_TAINT, pod.shape.tolerations):

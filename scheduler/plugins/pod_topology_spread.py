@@ -10,8 +10,7 @@ from muster_core.model.selectors import matches
 from muster_core.model.shape import Shape, Spread
 from scheduler.cache.columns import RUNNING, Counter, Domains, Ints
 from scheduler.cache.snapshot import Snapshot
-from scheduler.framework.interface import MAX_SCORE, Filter, Nodes, Rejection, Score
-from scheduler.framework.wake import Wake
+from scheduler.framework import MAX_SCORE, ClusterEvents, Filter, Nodes, Reads, Rejection, Score, Wake
 from scheduler.plugins.node_affinity import selected
 from scheduler.plugins.taint_toleration import repelled
 
@@ -24,6 +23,7 @@ class PodTopologySpread(Filter, Score):
     """Keeps the number of matching pods even across the domains of a label."""
 
     name = "PodTopologySpread"
+    reads = Reads.PODS
     wake_on = Wake.ROOM | Wake.PODS
 
     def __init__(self, args: Mapping[str, Any]) -> None:
@@ -57,6 +57,18 @@ class PodTopologySpread(Filter, Score):
                 passed = passed & ~(missing | skewed)
             yield Rejection(missing, f"{_REASON} (missing required label)")
             yield Rejection(skewed, _REASON, resolvable=True)
+
+    def could_block(self, other: Pod, pod: Pod) -> bool:
+        return self._counts(pod, other.labels)
+
+    def could_help(self, pod: Pod, events: ClusterEvents) -> bool:
+        return any(self._counts(pod, labels) for labels in events.moved_labels)
+
+    def _counts(self, pod: Pod, labels: Mapping[str, str]) -> bool:
+        """Whether a pod with these labels may count in one of the pod's required constraints."""
+        if not pod.shape.spread:
+            return any(constraint.required for constraint in self._defaults)
+        return any(item.required and matches(item.selector, labels) for item in pod.shape.spread)
 
     def scores(self, pod: Pod, snapshot: Snapshot) -> bool:
         return bool(self._constraints(pod, snapshot, required=False))
@@ -110,7 +122,7 @@ def _matching(shape: Shape, constraint: Spread, snapshot: Snapshot) -> Counter:
     return snapshot.counter(
         ("spread", namespace, selector),
         lambda kind: (
-            kind.role == RUNNING and kind.shape.namespace == namespace and matches(selector, kind.labels)
+            kind.presence == RUNNING and kind.shape.namespace == namespace and matches(selector, kind.labels)
         ),
     )
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from scheduler.framework.interface import QueuedEntry, QueueSort
+from scheduler.framework import QueuedEntry, QueueSort
 
 
 class PrioritySort(QueueSort):

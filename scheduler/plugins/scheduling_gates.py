@@ -1,5 +1,5 @@
 from muster_core.model.pod import Pod
-from scheduler.framework.interface import PreEnqueue
+from scheduler.framework import PreEnqueue
 
 
 class SchedulingGates(PreEnqueue):

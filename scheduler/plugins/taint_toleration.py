@@ -2,13 +2,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from muster_core.model.node import Node
 from muster_core.model.pod import Pod
 from muster_core.model.selectors import repels, tolerated
 from muster_core.model.shape import Shape
 from scheduler.cache.columns import Domains, Ints, Mask
 from scheduler.cache.snapshot import Snapshot
-from scheduler.framework.interface import MAX_SCORE, Filter, Nodes, Reads, Rejection, Score, scaled_to_max
-from scheduler.framework.wake import Wake
+from scheduler.framework import MAX_SCORE, Filter, Nodes, Reads, Rejection, Score, Wake, scaled_to_max
 
 
 class TaintToleration(Filter, Score):
@@ -23,6 +23,9 @@ class TaintToleration(Filter, Score):
 
     def filter(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
         yield Rejection(repelled(pod.shape, nodes), "node(s) had untolerated taint(s)")
+
+    def could_use(self, pod: Pod, node: Node) -> bool:
+        return not repels(node.taints, pod.shape.tolerations)
 
     def scores(self, pod: Pod, snapshot: Snapshot) -> bool:
         return self.filters(pod, snapshot)

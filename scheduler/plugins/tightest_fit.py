@@ -1,7 +1,7 @@
 import numpy as np
 
 from scheduler.cache.columns import Ints
-from scheduler.framework.interface import MAX_SCORE, Candidates, PlacementScore
+from scheduler.framework import MAX_SCORE, Candidates, PlacementScore
 
 
 class TightestFit(PlacementScore):

@@ -1,15 +1,10 @@
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from scheduler.cache.columns import Domains, Ints
 from scheduler.cache.topology import Level, bound_on_pods, pinned_domain
-from scheduler.framework.interface import Candidates, PlacementGenerate
-from scheduler.framework.unit import Unit
-
-if TYPE_CHECKING:
-    from scheduler.placement.placer import Placer
+from scheduler.framework import Candidates, Handle, PlacementGenerate, Unit
 
 # Where only a trial can tell whether a domain fits, this many of a level are tried.
 MAX_TRIES_PER_LEVEL = 64
@@ -21,14 +16,12 @@ class TopologyPlacement(PlacementGenerate):
 
     name = "TopologyPlacementGenerator"
 
-    def placements(
-        self, unit: Unit, rows: Ints | None, wanted: int, placer: "Placer"
-    ) -> Iterator[Ints | None]:
+    def narrows(self, unit: Unit) -> bool:
+        return bool(unit.required_topology or unit.preferred_topology)
+
+    def placements(self, unit: Unit, rows: Ints | None, wanted: int, placer: Handle) -> Iterator[Ints | None]:
         topology = placer.topology
         levels = topology.levels_for(unit.required_topology, unit.preferred_topology)
-        if not levels:
-            yield rows
-            return
         for depth, level in enumerate(levels):
             domains = topology.domains(level)
             for code in self._ranked(unit, domains, rows, wanted, placer):
@@ -45,7 +38,7 @@ class TopologyPlacement(PlacementGenerate):
         domains: Domains,
         rows: Ints | None,
         wanted: int,
-        placer: "Placer",
+        placer: Handle,
     ) -> Iterator[int]:
         """The domains that could hold `wanted` pods, best first. All are counted in one pass."""
         could_take, capacity = bound_on_pods(domains, rows, placer.capacities(unit, rows))
@@ -55,18 +48,14 @@ class TopologyPlacement(PlacementGenerate):
             codes = codes[codes == pinned]
         if not len(codes):
             return
-        placer.generated += len(codes)
-        candidates = Candidates(codes, capacity[codes], len(unit.pods))
-        scores = np.zeros(len(codes))
-        for plugin, weight in placer.evaluator.profile.placement_scorers:
-            scores += weight * plugin.score_placements(candidates)
+        scores = placer.score_placements(Candidates(codes, capacity[codes], len(unit.pods)))
         best = int(scores.argmax())
         yield int(codes[best])  # Usually the only one that is asked for, so the rest are sorted later.
         tries = min(MAX_TRIES_PER_LEVEL, max(4, MAX_TRIAL_PODS_PER_LEVEL // wanted))
         yield from codes[np.argsort(-scores, kind="stable")[1:tries]].tolist()
         placer.gave_up |= len(codes) > tries
 
-    def _fewest(self, unit: Unit, rows: Ints, narrower: list[Level], wanted: int, placer: "Placer") -> Ints:
+    def _fewest(self, unit: Unit, rows: Ints, narrower: list[Level], wanted: int, placer: Handle) -> Ints:
         """As few of the narrower domains within `rows` as could hold the pods, level by level."""
         for level in reversed(narrower):
             domains = placer.topology.domains(level)
@@ -75,16 +64,16 @@ class TopologyPlacement(PlacementGenerate):
             size = np.sum([total for _, total in totals], axis=0)
             chosen = np.zeros(len(size), bool)
             chosen[domains.codes[unit.bound_rows]] = True
-            held = [int(total[chosen].sum()) for _, total in totals]
+            taken = [int(total[chosen].sum()) for _, total in totals]
             for _ in range(len(size)):
                 gains = np.sum(
                     [
                         np.minimum(count, has + total)
-                        for (count, total), has in zip(totals, held, strict=True)
+                        for (count, total), has in zip(totals, taken, strict=True)
                     ],
                     0,
                 )
-                now = sum(min(count, has) for (count, _), has in zip(totals, held, strict=True))
+                now = sum(min(count, has) for (count, _), has in zip(totals, taken, strict=True))
                 gains[chosen] = 0
                 if now >= wanted or gains.max() <= now:
                     break
@@ -92,6 +81,6 @@ class TopologyPlacement(PlacementGenerate):
                 enough = np.flatnonzero(gains >= wanted)
                 code = enough[size[enough].argmin()] if len(enough) else gains.argmax()
                 chosen[code] = True
-                held = [has + int(total[code]) for (_, total), has in zip(totals, held, strict=True)]
+                taken = [has + int(total[code]) for (_, total), has in zip(totals, taken, strict=True)]
             rows = rows[chosen[domains.codes[rows]]] if chosen.any() else rows
         return rows

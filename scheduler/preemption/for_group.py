@@ -12,12 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.cache.columns import Resident
-from scheduler.framework.interface import Preemption
-from scheduler.framework.unit import Unit
-from scheduler.placement.departures import shortest_prefix
+from scheduler.cache.columns import PlacedPod
+from scheduler.framework import Handle, Preemption, Unit
+from scheduler.placement.departures import fewest_departures
 from scheduler.placement.packing import OutOfSteps, Steps
-from scheduler.placement.placer import Placer
 from scheduler.preemption.victims import Cost, Victim, VictimFinder, pods_of, put_back, reprieve, take_out
 
 _MAX_VICTIMS_TO_BRANCH_ON = 28
@@ -27,10 +25,10 @@ _BRANCHING_STEPS = 6_000  # a trial placement costs 4 steps, and one for each po
 class _Choice(NamedTuple):
     cost: Cost
     victims: list[Victim]
-    placement: list[Resident]
+    placement: list[PlacedPod]
 
 
-def preempt_for_group(unit: Unit, placer: Placer, finder: VictimFinder) -> Preemption | str:
+def preempt_for_group(unit: Unit, placer: Handle, finder: VictimFinder) -> Preemption | str:
     snapshot = placer.evaluator.snapshot
     mark = snapshot.mark()
     victims = finder.on_rows(_relevant_rows(unit, placer))[::-1]
@@ -44,17 +42,17 @@ def preempt_for_group(unit: Unit, placer: Placer, finder: VictimFinder) -> Preem
     return Preemption(best.placement, pods_of(best.victims), budget_violations=best.cost.budget_violations)
 
 
-def _choose(unit: Unit, placer: Placer, finder: VictimFinder, victims: list[Victim]) -> _Choice | None:
+def _choose(unit: Unit, placer: Handle, finder: VictimFinder, victims: list[Victim]) -> _Choice | None:
     yields = _Yields(unit, placer)
     victims.sort(
-        key=lambda victim: (*_tier(victim), -yields.per_pod(victim), victim.standing, victim.residents[0].row)
+        key=lambda victim: (*_tier(victim), -yields.per_pod(victim), victim.standing, victim.placed[0].row)
     )
-    best = _cheapest_prefix(unit, placer, finder, victims)
+    best = _evict_in_order(unit, placer, finder, victims)
     if best is None or not best.victims:
         return best
     top = max(map(_tier, best.victims))
     victims = [victim for victim in victims if _tier(victim) <= top]
-    by_node = _cheapest_prefix(unit, placer, finder, yields.by_node(victims))
+    by_node = _evict_in_order(unit, placer, finder, yields.by_node(victims))
     if by_node is not None and by_node.cost < best.cost:
         best = by_node
     if len(victims) > _MAX_VICTIMS_TO_BRANCH_ON:
@@ -70,7 +68,7 @@ def _tier(victim: Victim) -> tuple[bool, int]:
     return victim.protected, victim.priority
 
 
-def _relevant_rows(unit: Unit, placer: Placer) -> list[int]:
+def _relevant_rows(unit: Unit, placer: Handle) -> list[int]:
     evaluator = placer.evaluator
     kinds = [kind[0] for kind in placer.kinds_of(unit.pods)]
     if any(evaluator.cluster_filters(pod) or pod.shape.has_pod_rules for pod in kinds):
@@ -85,10 +83,10 @@ def _relevant_rows(unit: Unit, placer: Placer) -> list[int]:
     return found
 
 
-def _cheapest_prefix(
-    unit: Unit, placer: Placer, finder: VictimFinder, victims: list[Victim]
+def _evict_in_order(
+    unit: Unit, placer: Handle, finder: VictimFinder, victims: list[Victim]
 ) -> _Choice | None:
-    found = shortest_prefix(unit, placer, [victim.residents for victim in victims])
+    found = fewest_departures(unit, placer, [victim.placed for victim in victims])
     if found is None:
         return None
     count, placement = found
@@ -102,14 +100,14 @@ def _cheapest_prefix(
 
 
 def _branch_and_bound(
-    unit: Unit, placer: Placer, finder: VictimFinder, victims: list[Victim], best: _Choice
+    unit: Unit, placer: Handle, finder: VictimFinder, victims: list[Victim], best: _Choice
 ) -> _Choice:
     """Starts with all of `victims` out, and decides for each whether it comes back."""
     snapshot, steps = placer.evaluator.snapshot, Steps(_BRANCHING_STEPS)
-    victims = sorted(victims, key=lambda victim: (-victim.pods, victim.residents[0].row))
+    victims = sorted(victims, key=lambda victim: (-victim.pods, victim.placed[0].row))
     rules = any(pod.shape.has_pod_rules for pod in unit.pods + pods_of(victims))
 
-    def branch(index: int, evicted: list[Victim], placement: list[Resident]) -> None:
+    def branch(index: int, evicted: list[Victim], placement: list[PlacedPod]) -> None:
         nonlocal best
         steps.spend()
         if index == len(victims):
@@ -117,8 +115,8 @@ def _branch_and_bound(
             return
         victim, mark = victims[index], snapshot.mark()
         put_back(snapshot, victim)
-        kept: list[Resident] | None = placement
-        if rules or not {item.row for item in placement}.isdisjoint(item.row for item in victim.residents):
+        kept: list[PlacedPod] | None = placement
+        if rules or not {item.row for item in placement}.isdisjoint(item.row for item in victim.placed):
             steps.spend(4 + len(placement))
             kept = placer.try_out(unit)
         if kept is not None:
@@ -141,7 +139,7 @@ def _branch_and_bound(
 class _Yields:
     """Estimates of how much room an eviction gives, measured in the group's hardest kind of pod."""
 
-    def __init__(self, unit: Unit, placer: Placer) -> None:
+    def __init__(self, unit: Unit, placer: Handle) -> None:
         self._unit, self._placer = unit, placer
         self._snapshot = snapshot = placer.evaluator.snapshot
         kind = placer.hardest_first(unit.pods, None)[0]
@@ -155,8 +153,8 @@ class _Yields:
     def per_pod(self, victim: Victim) -> float:
         """How much of what their nodes lack the victim's pods free, on average."""
         total = 0.0
-        for resident in victim.residents:
-            pod, row = resident.pod, resident.row
+        for item in victim.placed:
+            pod, row = item.pod, item.row
             lacking = [name for name, amount in self._requests.items() if self._free[name][row] < amount]
             shares = [
                 pod.shape.requests.get(name, 0) / self._requests[name] for name in lacking or self._requests
@@ -168,7 +166,7 @@ class _Yields:
         """The victims in runs that each open room on one node: cheapest domain first, then cheapest room."""
         on_row: dict[int, list[Victim]] = {}
         for victim in sorted(victims, key=lambda victim: -self.per_pod(victim)):
-            for row in dict.fromkeys(item.row for item in victim.residents):
+            for row in dict.fromkeys(item.row for item in victim.placed):
                 on_row.setdefault(row, []).append(victim)
         usable = self._placer.evaluator.ranking(self._pod).usable
         runs = sorted(
@@ -193,9 +191,9 @@ class _Yields:
         free = {name: column[row] for name, column in self._free.items()}
         slots = [max(0, min(free[name] // amount for name, amount in self._requests.items()))]
         for victim in victims:
-            for resident in victim.residents:
-                for name in free if resident.row == row else ():
-                    free[name] += resident.pod.shape.requests.get(name, 0)
+            for item in victim.placed:
+                for name in free if item.row == row else ():
+                    free[name] += item.pod.shape.requests.get(name, 0)
             slots.append(
                 max(0, min(self._wanted, *(free[name] // amount for name, amount in self._requests.items())))
             )

@@ -5,10 +5,10 @@ from operator import sub
 import numpy as np
 
 from muster_core.model.pod import Pod
-from scheduler.cache.columns import RUNNING, TERMINATING, Ints, Mask, Resident, Role
+from scheduler.cache.columns import RUNNING, TERMINATING, Ints, Mask, PlacedPod, Presence
 from scheduler.cache.snapshot import Snapshot
+from scheduler.framework import Preemption
 from scheduler.framework.evaluator import Evaluator
-from scheduler.framework.interface import Preemption
 from scheduler.placement.diagnosis import diagnose, unavailable
 from scheduler.preemption.victims import Victim, VictimFinder, pods_of, reprieve, take_out
 
@@ -26,8 +26,8 @@ def preempt_for_pod(
     if rows is not None:
         resolvable = resolvable & np.isin(np.arange(snapshot.size), rows)
     candidates: list[tuple[tuple[int, ...], str, int, list[Victim]]] = []
-    by_room = not (evaluator.cluster_filters(pod) or evaluator.profile.has_users_plugins)
-    for row in _promising_rows(pod, snapshot, resolvable)[:_MAX_TRIES] if finder.any_lower() else ():
+    by_room = not any(plugin.filters(pod, snapshot) for plugin in evaluator.plugins.blockable_filters)
+    for row in _promising_rows(pod, snapshot, resolvable)[:_MAX_TRIES]:
         if victims := _victims_on(row, pod, evaluator, finder, by_room=by_room):
             cost = finder.cost(victims)
             order = (
@@ -51,7 +51,7 @@ def preempt_for_pod(
     best = min(candidate[0] for candidate in candidates)
     # Among equals, the node whose most important victims have run for the shortest time.
     _, _, row, victims = max((item for item in candidates if item[0] == best), key=lambda item: item[1])
-    return Preemption([Resident(pod, row, RUNNING)], pods_of(victims), budget_violations=best[0])
+    return Preemption([PlacedPod(pod, row, RUNNING)], pods_of(victims), budget_violations=best[0])
 
 
 def _victims_on(
@@ -67,7 +67,7 @@ def _victims_on(
     mark = snapshot.mark()
     take_out(snapshot, victims)
     evicted = (
-        reprieve(evaluator, [Resident(pod, row, RUNNING)], victims) if evaluator.fits_on(pod, row) else []
+        reprieve(evaluator, [PlacedPod(pod, row, RUNNING)], victims) if evaluator.fits_on(pod, row) else []
     )
     snapshot.rollback(mark)
     return evicted
@@ -88,7 +88,9 @@ def _victims_by_room(row: int, pod: Pod, snapshot: Snapshot, victims: list[Victi
         for index, (name, amount) in enumerate(wanted.items())
     ]
     evicted = []
-    for victim, use in zip(victims, uses, strict=True) if min(spare) >= 0 else ():
+    if min(spare) < 0:
+        return []
+    for victim, use in zip(victims, uses, strict=True):
         left = list(map(sub, spare, use))
         if min(left) >= 0:
             spare = left
@@ -107,7 +109,9 @@ def _promising_rows(pod: Pod, snapshot: Snapshot, resolvable: Mask) -> list[int]
         enough, share = resolvable.copy(), np.zeros(snapshot.size)
         for resource, amount in pod.shape.requests.items():
             short = amount + snapshot.requested(resource) - snapshot.allocatable(resource)
-            leaving, running = (_used_by(snapshot, resource, tier, role) for role in (TERMINATING, RUNNING))
+            leaving, running = (
+                _used_by(snapshot, resource, tier, presence) for presence in (TERMINATING, RUNNING)
+            )
             enough &= short <= leaving + running
             share = np.maximum(share, (short - leaving) / np.maximum(running, 1))
         rows = np.flatnonzero(enough)
@@ -117,10 +121,12 @@ def _promising_rows(pod: Pod, snapshot: Snapshot, resolvable: Mask) -> list[int]
     return found
 
 
-def _used_by(snapshot: Snapshot, resource: str, tier: int, role: Role) -> Ints:
+def _used_by(snapshot: Snapshot, resource: str, tier: int, presence: Presence) -> Ints:
     return snapshot.counter(
-        ("used", resource, tier, role),
+        ("used", resource, tier, presence),
         lambda kind: (
-            kind.shape.requests.get(resource, 0) if kind.role == role and kind.shape.priority <= tier else 0
+            kind.shape.requests.get(resource, 0)
+            if kind.presence == presence and kind.shape.priority <= tier
+            else 0
         ),
     ).per_node

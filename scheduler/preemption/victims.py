@@ -8,10 +8,10 @@ from typing import NamedTuple
 from muster_core.model.pod import Pod
 from muster_core.model.state import NO_MEMBERS
 from muster_core.model.times import parse_time
-from scheduler.cache.columns import HELD, RUNNING, TERMINATING, Resident
+from scheduler.cache.columns import NOMINATED, RUNNING, TERMINATING, PlacedPod
 from scheduler.cache.snapshot import Snapshot
+from scheduler.framework import Unit
 from scheduler.framework.evaluator import Evaluator
-from scheduler.framework.unit import Unit
 
 LOWEST = -(2**62)
 _NOT_STARTED = "~"  # sorts after every timestamp
@@ -21,7 +21,7 @@ _NOT_STARTED = "~"  # sorts after every timestamp
 class Victim:
     """One pod, or every running member of a group that is disrupted whole."""
 
-    residents: list[Resident]
+    placed: list[PlacedPod]
     priority: int  # LOWEST for a pod that is leaving anyway
     pods: int  # how many would be evicted
     standing: int  # 0 spare member, 1 lone pod, 2 member that its gang needs, 3 whole group, 4 composite
@@ -29,12 +29,8 @@ class Victim:
     budgets: Counter[str] | None  # how many of its pods each disruption budget covers
     protected: bool = False  # evicting it would probably violate a budget
 
-    def here(self, row: int) -> list[Resident]:
-        return (
-            self.residents
-            if len(self.residents) == 1
-            else [item for item in self.residents if item.row == row]
-        )
+    def here(self, row: int) -> list[PlacedPod]:
+        return self.placed if len(self.placed) == 1 else [item for item in self.placed if item.row == row]
 
 
 class Cost(NamedTuple):
@@ -48,13 +44,13 @@ class Cost(NamedTuple):
 
 
 class VictimFinder:
-    def __init__(self, snapshot: Snapshot, unit: Unit, gone_by_s: float, *, groups: bool) -> None:
+    def __init__(self, snapshot: Snapshot, unit: Unit, gone_by_s: float) -> None:
         self._snapshot = snapshot
         self._state = snapshot.state
-        self._groups = groups
+
         self._gone_by_s = gone_by_s
         self.priority = unit.priority
-        self._units: dict[str, str] = {}
+        self._whole_groups: dict[str, str] = {}
         self._wholes: dict[str, Victim | None] = {}  # Such a victim is in the snapshot whole, or not at all.
         self._spare: dict[str, int] = {}
         self._allowed: dict[str, int] = {}
@@ -65,21 +61,21 @@ class VictimFinder:
     def on_rows(self, rows: Iterable[int]) -> list[Victim]:
         """The possible victims that have a pod on these rows, the most important first."""
         victims: list[Victim] = []
-        units: dict[str, None] = {}
+        whole_groups: dict[str, None] = {}
         for row in rows:
-            for resident in self._snapshot.on_node[row].values():
-                pod = resident.pod
-                if resident.role == HELD or pod.shape.priority >= self.priority:
+            for item in self._snapshot.on_node[row].values():
+                pod = item.pod
+                if item.presence == NOMINATED or pod.shape.priority >= self.priority:
                     continue
-                if resident.role == TERMINATING:
+                if item.presence == TERMINATING:
                     if not pod.deletion or parse_time(pod.deletion) > self._gone_by_s:
-                        victims.append(Victim([resident], LOWEST, 0, 0, "", None))
-                elif unit := self._unit_of(pod):
-                    units[unit] = None
+                        victims.append(Victim([item], LOWEST, 0, 0, "", None))
+                elif group := self._whole_group_of(pod):
+                    whole_groups[group] = None
                 else:
-                    standing = 1 if not self._in_gang(pod) else 0 if self._spare_in(pod.group) > 0 else 2
-                    victims.append(self._victim([resident], standing))
-        victims += filter(None, map(self._whole, units))
+                    standing = 1 if not pod.group else 0 if self._spare_in(pod.group) > 0 else 2
+                    victims.append(self._victim([item], standing))
+        victims += filter(None, map(self._whole, whole_groups))
         victims.sort(key=lambda victim: (-victim.priority, -victim.standing, -victim.pods, victim.started))
         return victims
 
@@ -102,23 +98,23 @@ class VictimFinder:
             if victim.budgets:
                 budgets += victim.budgets
             if victim.pods and victim.standing in (0, 2):
-                group = victim.residents[0].pod.group
+                group = victim.placed[0].pod.group
                 members[group] = members.get(group, 0) + 1
         violations = sum(max(0, count - self._allowed_by(key)) for key, count in budgets.items())
         needed = sum(max(0, count - self._spare_in(group)) for group, count in members.items())
         return Cost(violations, top, pods, needed, priority_sum)
 
-    def _whole(self, unit: str) -> Victim | None:
-        if unit not in self._wholes:
-            subtree, residents = self._state.subtree(unit), self._snapshot.residents
+    def _whole(self, group: str) -> Victim | None:
+        if group not in self._wholes:
+            subtree, placed = self._state.subtree(group), self._snapshot.placed
             members = (pod.key for key in subtree for pod in self._state.members.get(key, NO_MEMBERS))
-            found = [item for key in members if (item := residents.get(key)) and item.role == RUNNING]
+            found = [item for key in members if (item := placed.get(key)) and item.presence == RUNNING]
             evictable = all(item.pod.shape.priority < self.priority for item in found)
-            self._wholes[unit] = self._victim(found, 3 if len(subtree) == 1 else 4) if evictable else None
-        return self._wholes[unit]
+            self._wholes[group] = self._victim(found, 3 if len(subtree) == 1 else 4) if evictable else None
+        return self._wholes[group]
 
-    def _victim(self, residents: list[Resident], standing: int) -> Victim:
-        pods = [resident.pod for resident in residents]
+    def _victim(self, placed: list[PlacedPod], standing: int) -> Victim:
+        pods = [item.pod for item in placed]
         budgets = None
         if self._state.budgets:
             budgets = Counter(
@@ -126,7 +122,7 @@ class VictimFinder:
             )
         priority = max(pod.shape.priority for pod in pods)
         return Victim(
-            residents,
+            placed,
             priority,
             len(pods),
             standing,
@@ -134,15 +130,12 @@ class VictimFinder:
             budgets,
         )
 
-    def _unit_of(self, pod: Pod) -> str:
-        if not (pod.group and self._groups):
+    def _whole_group_of(self, pod: Pod) -> str:
+        if not pod.group:
             return ""
-        if pod.group not in self._units:
-            self._units[pod.group] = self._state.disruption_unit(pod.group)
-        return self._units[pod.group]
-
-    def _in_gang(self, pod: Pod) -> bool:
-        return bool(pod.group and self._groups)
+        if pod.group not in self._whole_groups:
+            self._whole_groups[pod.group] = self._state.disruption_unit(pod.group)
+        return self._whole_groups[pod.group]
 
     def _spare_in(self, key: str) -> int:
         if key not in self._spare:
@@ -160,20 +153,20 @@ class VictimFinder:
 
 def take_out(snapshot: Snapshot, victims: Iterable[Victim]) -> None:
     for victim in victims:
-        for resident in victim.residents:
-            snapshot.remove(resident.pod.key)
+        for item in victim.placed:
+            snapshot.remove(item.pod.key)
 
 
 def put_back(snapshot: Snapshot, victim: Victim) -> None:
-    for resident in victim.residents:
-        snapshot.add(resident.pod, resident.row, resident.role)
+    for item in victim.placed:
+        snapshot.add(item.pod, item.row, item.presence)
 
 
 def pods_of(victims: list[Victim]) -> list[Pod]:
-    return [resident.pod for victim in victims for resident in victim.residents]
+    return [item.pod for victim in victims for item in victim.placed]
 
 
-def reprieve(evaluator: Evaluator, placement: list[Resident], victims: list[Victim]) -> list[Victim]:
+def reprieve(evaluator: Evaluator, placement: list[PlacedPod], victims: list[Victim]) -> list[Victim]:
     """Puts back, in order, each victim that leaves the placement valid. Returns those that must go.
 
     The victims are out of the snapshot when it starts, and the placement is not in it.
@@ -182,11 +175,9 @@ def reprieve(evaluator: Evaluator, placement: list[Resident], victims: list[Vict
     demand: dict[int, Counter[str]] = {}
     for item in placement:
         demand.setdefault(item.row, Counter()).update(item.pod.shape.requests)
-    kinds = list({item.pod.shape: item.pod for item in placement}.values())
-    ports = any(pod.shape.host_ports for pod in kinds)
-    rules = [pod for pod in kinds if pod.shape.has_pod_rules]
-    # With a filter of the user's, only the filters themselves can tell what a victim changes.
-    opaque = evaluator.profile.has_users_plugins
+    kinds = list({(item.pod.shape, item.pod.label_key): item.pod for item in placement}.values())
+    if not evaluator.plugins.read_anything:
+        kinds = list({pod.shape: pod for pod in kinds}.values())
 
     def has_room(row: int) -> bool:
         return all(
@@ -194,18 +185,17 @@ def reprieve(evaluator: Evaluator, placement: list[Resident], victims: list[Vict
             for name, amount in demand[row].items()
         )
 
-    def interferes(pod: Pod, row: int) -> bool:
-        clashes = ports and pod.shape.host_ports and row in demand
-        return bool(
-            clashes or pod.shape.anti_affinity or any(other.shape.cares_about(pod.labels) for other in rules)
+    def could_block(other: Pod) -> bool:
+        return any(
+            plugin.could_block(other, pod) for plugin in evaluator.plugins.blockable_filters for pod in kinds
         )
 
     evicted = []
     for victim in victims:
         mark = snapshot.mark()
         put_back(snapshot, victim)
-        stays = all(has_room(item.row) for item in victim.residents if item.row in demand)
-        if stays and (opaque or any(interferes(item.pod, item.row) for item in victim.residents)):
+        stays = all(has_room(item.row) for item in victim.placed if item.row in demand)
+        if stays and any(could_block(item.pod) for item in victim.placed):
             before_trial = snapshot.mark()
             stays = evaluator.place_as_given([(item.pod, item.row) for item in placement])
             snapshot.rollback(before_trial)

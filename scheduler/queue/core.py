@@ -15,14 +15,23 @@ from muster_core.config import ClusterConfig
 from muster_core.model.pod import Pod
 from muster_core.model.state import ClusterState
 from muster_core.rpc.generated.queue_pb2 import Failure
-from scheduler.entries import POD_PREFIX, Generation, waiting_pods
-from scheduler.framework.interface import QueuedEntry
+from scheduler.cache.grouping import LONE_POD, Grouping, waiting_pods
+from scheduler.framework import ClusterEvents, QueuedEntry, Wake
 from scheduler.framework.profile import Profile
-from scheduler.framework.wake import Wake
-from scheduler.queue.entry import ACTIVE, BACKOFF, GATED, LEASED, UNSCHEDULABLE, Attempt, Cohort, Entry, State
-from scheduler.queue.gating import Gate, Gatekeeper
-from scheduler.queue.heap import Lane
-from scheduler.queue.hints import Happenings, RecentHappenings
+from scheduler.queue.entry import (
+    ACTIVE,
+    BACKOFF,
+    GATED,
+    LEASED,
+    UNSCHEDULABLE,
+    Attempt,
+    Entry,
+    EquivalenceClass,
+    State,
+)
+from scheduler.queue.gating import Gate, Gating
+from scheduler.queue.heap import Heap
+from scheduler.queue.hints import Hints, InFlightEvents
 from scheduler.queue.metrics import QueueMetrics
 from scheduler.queue.reserving import Reserving
 
@@ -35,22 +44,25 @@ _RESULT_NAMES = {number: name.lower() for name, number in Failure.Result.items()
 
 
 class SchedulingQueue:
-    def __init__(self, config: ClusterConfig, state: ClusterState, profiles: Mapping[str, Profile]) -> None:
+    def __init__(
+        self, config: ClusterConfig, state: ClusterState, profiles: Mapping[str, Profile], grouping: Grouping
+    ) -> None:
         self._settings, self._state, self._profiles = config.queue, state, profiles
-        self._generation = Generation.of(config.feature_gates)
-        self._gatekeeper = Gatekeeper(state, profiles)
+        self._grouping = grouping
+        self._hints = Hints(profiles)
+        self._gating = Gating(state, profiles)
         self._sort = next(iter(profiles.values())).queue_sort
         self.strict = config.queue.order == "fifo"  # Nothing passes an entry that waits.
         self.reserving = Reserving(None if self.strict else config.scheduling.reserve_after)
         self.metrics = QueueMetrics()
         self.entries: dict[str, Entry] = {}
         self.counts = dict.fromkeys(State, 0)
-        self._active: Lane[Entry] = Lane()
-        self._backoff: Lane[Entry] = Lane()  # those that an idle scheduler may take early
-        self._line: Lane[Entry] = Lane()  # in strict order: all that are neither gated nor leased
-        self._timers: Lane[Entry] = Lane()
-        self._cohorts: dict[Hashable, Cohort] = {}
-        self._recent = RecentHappenings()
+        self._active: Heap[Entry] = Heap()
+        self._backoff: Heap[Entry] = Heap()  # those that an idle scheduler may take early
+        self._line: Heap[Entry] = Heap()  # in strict order: all that are neither gated nor leased
+        self._timers: Heap[Entry] = Heap()
+        self._classes: dict[Hashable, EquivalenceClass] = {}
+        self._in_flight = InFlightEvents(self._hints)
         self._flush_at_s: float | None = None
         self._strict_window = 1
         self._arrivals = 0
@@ -58,7 +70,7 @@ class SchedulingQueue:
 
     # What the watch says
 
-    def update(self, changed: Mapping[str, bool], happenings: Happenings, now_s: float) -> None:
+    def update(self, changed: Mapping[str, bool], events: ClusterEvents, now_s: float) -> None:
         """`changed` has the entries whose pods or groups changed: True if that deserves a new attempt."""
         self._group_gates.clear()
         for key, retry in changed.items():
@@ -68,25 +80,28 @@ class SchedulingQueue:
             else:
                 self._reconsider(key, entry, retry, "PodUpdate" if entry else "PodAdd", now_s)
         if not self.counts[LEASED]:
-            self._recent.forget()
-        elif happenings:
-            self._recent.add(happenings)
-        if happenings:
-            event = "NodeUpdate" if happenings.nodes_changed else "AssignedPodUpdate"
-            asleep = (cohort for cohort in self._cohorts.values() if cohort.released is None)
-            helped = [cohort for cohort in asleep if happenings.could_help(cohort.kinds, cohort.wake_on)]
-            for cohort in helped:
-                self._wake(cohort, event, now_s, recheck_size=happenings.nodes_changed)
-            self._keep_order([cohort.released for cohort in helped if cohort.released], now_s)
+            self._in_flight.forget()
+        elif events:
+            self._in_flight.add(events)
+        if events:
+            event = "NodeUpdate" if events.nodes_changed else "AssignedPodUpdate"
+            asleep = (equals for equals in self._classes.values() if equals.released is None)
+            helped = [
+                equals for equals in asleep if self._hints.could_help(events, equals.kinds, equals.wake_on)
+            ]
+            for equals in helped:
+                self._wake(equals, event, now_s, recheck_size=events.nodes_changed)
+            self._keep_order([equals.released for equals in helped if equals.released], now_s)
         self._choose_reserver(now_s)
 
     def room_freed(self, now_s: float) -> None:
         """A scheduler forgot pods that it had assumed. No watch event says where."""
-        for entry in self.entries.values() if self.counts[LEASED] else ():
-            entry.changed |= entry.state is LEASED
-        for cohort in list(self._cohorts.values()):
-            if cohort.wake_on:
-                self._wake(cohort, "AssumedPodDelete", now_s)
+        if self.counts[LEASED]:
+            for entry in self.entries.values():
+                entry.changed |= entry.state is LEASED
+        for equals in list(self._classes.values()):
+            if equals.wake_on:
+                self._wake(equals, "AssumedPodDelete", now_s)
 
     def _reconsider(
         self, key: str, entry: Entry | None, retry: bool, event: str, now_s: float
@@ -103,7 +118,7 @@ class SchedulingQueue:
         if entry is None:
             self._arrivals += 1
             age = (first.created if len(pods) == 1 else min([pod.created for pod in pods]), self._arrivals)
-            entry = self.entries[key] = Entry(key, key.startswith(POD_PREFIX), age, now_s, now_s, pods)
+            entry = self.entries[key] = Entry(key, key.startswith(LONE_POD), age, now_s, now_s, pods)
             if first.nominated_node and first.nomination_reason().reservation:
                 self.reserving.resume(entry)
         else:
@@ -119,7 +134,7 @@ class SchedulingQueue:
             return None
         if retry or entry.state is None or entry.state is GATED:
             entry.running = entry.never_fits = False
-            if first.group and self._generation is not Generation.PLAIN:
+            if first.group:
                 self._weigh_gang(entry)
             entry.order = self._sort.sort_key(
                 QueuedEntry(first.shape.priority, len(pods), entry.running, entry.age)
@@ -130,7 +145,7 @@ class SchedulingQueue:
     def _is_ours(self, key: str, pods: list[Pod]) -> bool:
         for pod in pods:
             if pod.shape.scheduler_name in self._profiles:
-                return self._generation.entry_of(pods[0], self._state) == key
+                return self._grouping.unit_key(pods[0], self._state) == key
         return False
 
     def _weigh_gang(self, entry: Entry) -> None:
@@ -141,11 +156,11 @@ class SchedulingQueue:
 
     def _gate(self, entry: Entry) -> Gate | None:
         if not entry.lone:
-            return self._gatekeeper.for_group(entry.key)
-        gate, group = self._gatekeeper.for_pod(entry.pods[0]), entry.pods[0].group
-        if gate is None and group and self._generation is Generation.PERMIT:
+            return self._gating.for_group(entry.key)
+        gate, group = self._gating.for_pod(entry.pods[0]), entry.pods[0].group
+        if gate is None and group:  # A member that is scheduled by itself.
             if group not in self._group_gates:
-                self._group_gates[group] = self._gatekeeper.for_group(group)
+                self._group_gates[group] = self._gating.for_group(group)
             return self._group_gates[group]
         return gate
 
@@ -153,18 +168,18 @@ class SchedulingQueue:
 
     def lease(self, max_pods: int, now_s: float) -> list[Entry]:
         leased: list[Entry] = []
-        taken: dict[Cohort, int] = {}
-        lane = self._line if self.strict else self._active if self._active else self._backoff
-        while max_pods > 0 and (entry := lane.first()) is not None:
+        taken: dict[EquivalenceClass, int] = {}
+        heap = self._line if self.strict else self._active if self._active else self._backoff
+        while max_pods > 0 and (entry := heap.first()) is not None:
             if self.strict and not (entry in self._active or entry in self._backoff):
                 break
             if self.strict and len(leased) >= self._strict_window:
                 self._strict_window *= 2
                 break
-            if (cohort := entry.cohort) is not None:
-                taken[cohort] = taken.get(cohort, 0) + 1
-                if taken[cohort] > cohort.window:
-                    cohort.window *= 2
+            if (equals := entry.equals) is not None:
+                taken[equals] = taken.get(equals, 0) + 1
+                if taken[equals] > equals.window:
+                    equals.window *= 2
                     break  # Not skipped: those behind it must not overtake.
             self._move(entry, LEASED, "", now_s)
             entry.changed = False
@@ -214,7 +229,7 @@ class SchedulingQueue:
         wake_on = Wake(failure.wake_on)
         labelled = Wake.PODS in wake_on  # Otherwise no rule reads their labels.
         kinds = list({(pod.shape, labelled and pod.label_key): pod for pod in entry.pods}.values())
-        if changed or self._recent.could_help(failure.snapshot_version, kinds, wake_on):
+        if changed or self._in_flight.could_help(failure.snapshot_version, kinds, wake_on):
             if not (entry.raced or entry.costly):
                 entry.backoff_until_s = now_s  # It keeps its place in line, but not twice in a row.
             entry.never_fits, entry.raced = False, True
@@ -241,17 +256,17 @@ class SchedulingQueue:
     ) -> None:
         self._move(entry, UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
         signature = entry.key if retry_after_s else self._signature(entry, kinds, wake_on)
-        cohort = self._cohorts.get(signature)
-        if cohort is None:
-            cohort = self._cohorts[signature] = Cohort(signature, kinds, wake_on)
-        entry.cohort = cohort
-        cohort.members.push(entry, entry.order)
-        cohort.window = 1
-        if (released := cohort.released) is not None:  # It would fail alike.
-            cohort.released = released.cohort = None
+        equals = self._classes.get(signature)
+        if equals is None:
+            equals = self._classes[signature] = EquivalenceClass(signature, kinds, wake_on)
+        entry.equals = equals
+        equals.members.push(entry, entry.order)
+        equals.window = 1
+        if (released := equals.released) is not None:  # It would fail alike.
+            equals.released = released.equals = None
             self._move(released, UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
-            released.cohort = cohort
-            cohort.members.push(released, released.order)
+            released.equals = equals
+            equals.members.push(released, released.order)
         if retry_after_s:
             self._timers.push(entry, now_s + retry_after_s)
         if self._flush_at_s is None and self._settings.flush_after:
@@ -259,7 +274,9 @@ class SchedulingQueue:
 
     def _signature(self, entry: Entry, kinds: list[Pod], wake_on: Wake) -> Hashable:
         pod = kinds[0]
-        special = wake_on & (Wake.ANYTHING | Wake.HELD) or entry.never_fits or entry is self.reserving.entry
+        special = (
+            wake_on & (Wake.ANYTHING | Wake.RESERVED) or entry.never_fits or entry is self.reserving.entry
+        )
         if special or len(kinds) > 1 or pod.nominated_node:
             return entry.key
         kind = (pod.shape, Wake.PODS in wake_on and pod.label_key, wake_on)
@@ -270,13 +287,15 @@ class SchedulingQueue:
             return entry.key
         return kind, len(entry.pods), msgspec.structs.replace(group, key="", uid="", workload="")
 
-    def _wake(self, cohort: Cohort, event: str, now_s: float, *, recheck_size: bool = False) -> None:
-        if cohort.released is None and (entry := cohort.members.first()) is not None:
-            cohort.members.discard(entry)
-            entry.cohort = None
+    def _wake(
+        self, equals: EquivalenceClass, event: str, now_s: float, *, recheck_size: bool = False
+    ) -> None:
+        if equals.released is None and (entry := equals.members.first()) is not None:
+            equals.members.discard(entry)
+            entry.equals = None
             entry.never_fits &= not recheck_size
             self._release(entry, event, now_s)
-            entry.cohort, cohort.released = cohort, entry
+            entry.equals, equals.released = equals, entry
 
     def _keep_order(self, woken: list[Entry], now_s: float) -> None:
         """Room goes to the first in line among those that waited for it, even one that is backing off."""
@@ -289,13 +308,13 @@ class SchedulingQueue:
                 self._end_backoff(entry, now_s)
 
     def _end_backoff(self, entry: Entry, now_s: float) -> None:
-        # It stays its cohort's one released member.
-        cohort, entry.cohort = entry.cohort, None
+        # It stays its class's one released member.
+        equals, entry.equals = entry.equals, None
         self._move(entry, ACTIVE, "BackoffComplete", now_s)
-        entry.cohort = cohort
+        entry.equals = equals
 
     def _release(self, entry: Entry, event: str, now_s: float) -> None:
-        # Room that was freed or held for an entry must not go to others while it sits out a backoff.
+        # Room that was freed or nominated for an entry must not go to others while it sits out a backoff.
         urgent = entry is self.reserving.entry or entry.pods[0].nominated_node or entry.running
         ready = urgent or entry.backoff_until_s <= now_s
         self._move(entry, ACTIVE if ready else BACKOFF, event, now_s)
@@ -325,14 +344,14 @@ class SchedulingQueue:
                 # One that has evicted was first in line then. If it fell behind, it would evict for ever.
                 nominated = any(pod.nominated_node for pod in entry.pods)
                 self._line.push(entry, (not nominated, entry.order))
-        if (cohort := entry.cohort) is not None:
-            entry.cohort = None
-            cohort.members.discard(entry)
-            if cohort.released is entry:
-                cohort.released = None
-                self._wake(cohort, "CohortMemberLeft", now_s)
-            if cohort.released is None and not cohort.members:
-                del self._cohorts[cohort.signature]
+        if (equals := entry.equals) is not None:
+            entry.equals = None
+            equals.members.discard(entry)
+            if equals.released is entry:
+                equals.released = None
+                self._wake(equals, "CohortMemberLeft", now_s)
+            if equals.released is None and not equals.members:
+                del self._classes[equals.signature]
 
     def _choose_reserver(self, now_s: float) -> None:
         for entry in self.reserving.choose(now_s):
@@ -360,7 +379,7 @@ class SchedulingQueue:
                 self._move(entry, ACTIVE, "RetryTimeout", now_s)
         if self._flush_at_s is not None and self._flush_at_s <= now_s:
             self._flush_at_s = None
-            for cohort in list(self._cohorts.values()):
-                self._wake(cohort, "UnschedulableTimeout", now_s)
+            for equals in list(self._classes.values()):
+                self._wake(equals, "UnschedulableTimeout", now_s)
         self._choose_reserver(now_s)
         return gated

@@ -1,4 +1,4 @@
-"""A queue entry, and the cohorts in which unschedulable ones wait."""
+"""An entry is a unit's place in the queue. Unschedulable ones wait in equivalence classes."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from muster_core.model.pod import Pod
-from scheduler.framework.wake import Wake
-from scheduler.queue.heap import Lane
+from scheduler.framework import Wake
+from scheduler.queue.heap import Heap
 
 
 class State(StrEnum):
@@ -47,7 +47,7 @@ class Entry(msgspec.Struct, eq=False):
     may_skip_backoff: bool = True
     raced: bool = False  # its last attempt missed a helpful event
     costly: bool = False  # its last attempt used up a search's budget
-    cohort: "Cohort | None" = None
+    equals: "EquivalenceClass | None" = None  # while it is unschedulable, or their released member
     changed: bool = False  # while it was leased
     blocked_since_s: float | None = None
     never_fits: bool = False
@@ -58,16 +58,16 @@ class Entry(msgspec.Struct, eq=False):
 
 
 @dataclass(eq=False, slots=True)
-class Cohort:
+class EquivalenceClass:
     """Entries that failed alike, so that one's next failure speaks for all.
 
-    Waking a cohort releases only its first member; each that is leased releases the next, and one
-    that fails puts the cohort back to sleep. A backlog thus costs one attempt an event, not thousands.
+    Waking a class releases only its first member; each that is leased releases the next, and one
+    that fails puts the class back to sleep. A backlog thus costs one attempt an event, not thousands.
     """
 
     signature: Hashable
     kinds: list[Pod]
     wake_on: Wake
-    members: Lane[Entry] = field(default_factory=Lane)
-    released: Entry | None = None  # set while the cohort is awake
+    members: Heap[Entry] = field(default_factory=Heap)
+    released: Entry | None = None  # set while the class is awake
     window: int = 1  # how many of its members one lease may take

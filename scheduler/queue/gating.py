@@ -16,7 +16,7 @@ class Gate(NamedTuple):
     invalid: bool = False
 
 
-class Gatekeeper:
+class Gating:
     def __init__(self, state: ClusterState, profiles: Mapping[str, Profile]) -> None:
         self._state = state
         self._profiles = profiles

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T", bound=Hashable)
 
 
-class Lane(Generic[T]):
+class Heap(Generic[T]):
     def __init__(self) -> None:
         self._heap: list[tuple[Any, int, T]] = []
         self._tickets: dict[T, int] = {}  # A heap item with another ticket has been removed.
@@ -44,3 +44,11 @@ class Lane(Generic[T]):
 
     def first_order(self) -> Any:
         return None if self.first() is None else self._heap[0][0]
+
+    def pop_through(self, order: Any) -> list[T]:
+        """Takes out the items whose order is at most this."""
+        items = []
+        while (item := self.first()) is not None and self._heap[0][0] <= order:
+            self.discard(item)
+            items.append(item)
+        return items

@@ -1,64 +1,60 @@
-"""Queueing hints: whether what happened in the cluster could help those that wait."""
+"""Queueing hints: asks the plugins whether what happened in the cluster could help those that wait."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 
-from muster_core.model.node import Node
 from muster_core.model.pod import Pod
-from muster_core.model.selectors import matches
-from scheduler.framework.wake import Wake
+from scheduler.framework import ClusterEvents, Wake
+from scheduler.framework.profile import Profile
 
 _MAX_REMEMBERED = 256
 
 
-@dataclass
-class Happenings:
-    """One batch of watch events, reduced to what could help."""
+class Hints:
+    def __init__(self, profiles: Mapping[str, Profile]) -> None:
+        self._profiles = profiles
 
-    version: int = 0
-    room_on: dict[str, Node] = field(default_factory=dict)  # nodes that are new, changed or less full
-    nodes_changed: bool = False  # also by deletion
-    arrived: list[Pod] = field(default_factory=list)  # bound, or relabelled
-    left: list[Pod] = field(default_factory=list)
-    selectors_changed: bool = False  # a namespace's labels, or a service
-    everything: bool = False
-
-    def __bool__(self) -> bool:
-        return bool(self.room_on or self.arrived or self.left) or self._broad or self.everything
-
-    @property
-    def _broad(self) -> bool:
-        return self.nodes_changed or self.selectors_changed
-
-    def could_help(self, kinds: list[Pod], wake_on: Wake) -> bool:
-        if self.everything or wake_on & Wake.ANYTHING:
+    def could_help(self, events: ClusterEvents, kinds: list[Pod], wake_on: Wake) -> bool:
+        """`kinds` has one of each kind of pod that waits."""
+        if events.everything or wake_on & Wake.ANYTHING:
             return bool(wake_on)
-        if wake_on & Wake.ROOM and any(
-            pod.shape.could_use(node) for pod in kinds for node in self.room_on.values()
-        ):
+        if wake_on & Wake.PODS and (events.nodes_changed or events.selectors_changed):
             return True
-        if not wake_on & Wake.PODS:
+        return any(self._helps_pod(events, pod, wake_on) for pod in kinds)
+
+    def _helps_pod(self, events: ClusterEvents, pod: Pod, wake_on: Wake) -> bool:
+        profile = self._profiles.get(pod.shape.scheduler_name)
+        if profile is None:
+            return False  # Its group is refused whatever happens.
+        if wake_on & Wake.ROOM:
+            filters = profile.node_plugins.filters
+            for node in events.room_on.values():
+                if all(plugin.could_use(pod, node) for plugin in filters):
+                    return True
+        pods_moved = wake_on & Wake.PODS and (events.arrived or events.left)
+        if not (pods_moved or (wake_on & Wake.OBJECTS and events.objects)):
             return False
-        moved = {pod.label_key: pod.labels for pod in self.arrived + self.left}.values()
-        terms = [
-            term for shape in dict.fromkeys(pod.shape for pod in self.left) for term in shape.anti_affinity
-        ]
-        return self._broad or any(
-            any(map(pod.shape.cares_about, moved))
-            or any(matches(term.selector, pod.labels) for term in terms)
-            for pod in kinds
-        )
+        for plugin in profile.plugins:
+            its_objects = plugin.wake_on & Wake.OBJECTS and not events.objects.keys().isdisjoint(
+                plugin.watches
+            )
+            if (its_objects or (pods_moved and plugin.wake_on & Wake.PODS)) and plugin.could_help(
+                pod, events
+            ):
+                return True
+        return False
 
 
-class RecentHappenings:
+class InFlightEvents:
     """Kept for attempts that are under way: what their snapshot missed must still wake them."""
 
-    def __init__(self) -> None:
-        self._batches: deque[Happenings] = deque()
+    def __init__(self, hints: Hints) -> None:
+        self._hints = hints
+        self._batches: deque[ClusterEvents] = deque()
         self._complete_after = 0
 
-    def add(self, happenings: Happenings) -> None:
-        self._batches.append(happenings)
+    def add(self, events: ClusterEvents) -> None:
+        self._batches.append(events)
         if len(self._batches) > _MAX_REMEMBERED:
             self._complete_after = self._batches.popleft().version
 
@@ -70,6 +66,6 @@ class RecentHappenings:
         for batch in reversed(self._batches):
             if batch.version <= version:
                 return False
-            if batch.could_help(kinds, wake_on):
+            if self._hints.could_help(batch, kinds, wake_on):
                 return True
         return version < self._complete_after

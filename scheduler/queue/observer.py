@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import msgspec
 
 from muster_core.model import resources
-from muster_core.model.pod import Pod, next_pod
-from muster_core.model.state import GROUP_RESOURCES, NO_MEMBERS, ClusterState
+from muster_core.model.pod import Pod
+from muster_core.model.state import GROUP_RESOURCES, NO_MEMBERS, SCHEDULING_RESOURCES, ClusterState
 from muster_core.rpc.informer import Change, with_progress
-from scheduler.entries import POD_PREFIX, Generation
-from scheduler.queue.hints import Happenings
-from scheduler.queue.nominations import Nominations
+from scheduler.cache.grouping import LONE_POD, Grouping
+from scheduler.framework import ClusterEvents
+from scheduler.queue.cleanup import Cleanup
 from scheduler.queue.watchdog import Watchdog
 
 
@@ -21,66 +21,50 @@ class Observed:
     touched: dict[str, bool] = field(default_factory=dict)
     entries: dict[str, bool] = field(default_factory=dict)  # the same, as the entries that they belong to
     roots: dict[str, None] = field(default_factory=dict)  # of the groups, now and before
-    happenings: Happenings = field(default_factory=Happenings)
+    events: ClusterEvents = field(default_factory=ClusterEvents)
 
 
 class Observer:
-    def __init__(
-        self, state: ClusterState, generation: Generation, watchdog: Watchdog, nominations: Nominations
-    ) -> None:
+    def __init__(self, state: ClusterState, grouping: Grouping, watchdog: Watchdog, cleanup: Cleanup) -> None:
         self._state = state
-        self._generation = generation
-        self._groups_are_entries = generation is Generation.GROUP_CYCLE
+        self._grouping = grouping
         self._watchdog = watchdog
-        self._nominations = nominations
+        self._cleanup = cleanup
 
     def observe(self, changes: list[Change], version: int, progress: Sequence[str]) -> Observed:
         state, seen = self._state, Observed()
-        seen.happenings.version = version
+        seen.events.version = version
         for (resource, key, data, deleted), moved in with_progress(changes, progress):
             if resource == resources.PODS:
-                pod = None if deleted else next_pod(state.pods.get(key), data, moved)
+                pod = None if deleted else self._grouping.next_pod(state.pods.get(key), data, moved)
                 old = state.set_pod(key, pod)
                 if pod is not None and not pod.nominated_node and self._as_expected(old, pod, moved, seen):
                     continue
                 if (old is not None and old.nominated_node) or (pod is not None and pod.nominated_node):
-                    self._nominations.pod_changed(key, pod)
+                    self._cleanup.nomination_changed(key, pod)
                 if old is not None and pod is not None and (old.uid != pod.uid or old.group != pod.group):
                     self._pod_changed(old, None, seen)
                     old = None
                 self._pod_changed(old, pod, seen)
             elif not moved:  # Otherwise only a group's status was written.
                 self._object_changed(resource, key, None if deleted else msgspec.json.decode(data), seen)
-        if self._generation is Generation.PERMIT:  # Members age one by one, not by group.
-            seen.entries = {key: retry for key, retry in seen.touched.items() if key.startswith(POD_PREFIX)}
-        for key, retry in seen.touched.items():
-            if key.startswith(POD_PREFIX):
-                seen.entries[key] = retry
-                continue
-            root = state.root_of(key)
-            seen.roots[root] = None
-            if self._groups_are_entries:
-                # A group that has just found its parent is no longer an entry itself.
-                for entry in (key, root):
-                    seen.entries[entry] = retry or seen.entries.get(entry, False)
-            else:
-                for name in state.members.get(key, NO_MEMBERS).waiting:
-                    seen.entries.setdefault(POD_PREFIX + name, False)
+        seen.entries = self._grouping.units_of(seen.touched, state)
+        seen.roots = {state.root_of(key): None for key in seen.touched if not key.startswith(LONE_POD)}
         return seen
 
     def _as_expected(self, old: Pod | None, pod: Pod, moved: str, seen: Observed) -> bool:
         """`_pod_changed` in short, for the two changes that most pods have: they arrive, and are bound."""
-        if pod.group and not self._groups_are_entries:
+        if pod.group and self._grouping.is_lone(pod):
             return False
         if old is None and pod.waiting and not pod.group:
-            seen.touched[POD_PREFIX + pod.key] = True
+            seen.touched[LONE_POD + pod.key] = True
         elif old is None and pod.waiting:
             self._member_arrived(pod.group, seen)
         elif moved and old is not None and not (old.node or old.nominated_node) and pod.holds_room:
-            seen.happenings.arrived.append(pod)
+            seen.events.arrived.append(pod)
             if pod.group and pod.annotations:
                 self._watchdog.member_bound(pod)
-            seen.touched[pod.group or POD_PREFIX + pod.key] = True
+            seen.touched[pod.group or LONE_POD + pod.key] = True
         else:
             return False
         return True
@@ -108,7 +92,7 @@ class Observer:
             retry = retry or (old.annotations is not pod.annotations and old.annotations != pod.annotations)
             if not (retry or old.nominated_node or pod.nominated_node):
                 return  # Only its status moved on.
-        happenings = seen.happenings
+        events = seen.events
         if old is not None:
             released = old.nominated_node and (
                 pod is None
@@ -123,16 +107,16 @@ class Observer:
                 and old.nomination_reason() != pod.nomination_reason()
             )
             if (was_placed and (not placed or relabelled)) or released or moved_on:
-                happenings.left.append(old)
+                events.left.append(old)
                 if (node := self._state.nodes.get(old.node or old.nominated_node)) is not None:
-                    happenings.room_on[node.name] = node
+                    events.room_on[node.name] = node
         if pod is not None and placed and (relabelled or not was_placed):
-            happenings.arrived.append(pod)
-        if not either.group or not self._groups_are_entries:
+            events.arrived.append(pod)
+        if self._grouping.is_lone(either):
             if not (was_placed and (placed or pod is None)):
-                key = POD_PREFIX + either.key
+                key = LONE_POD + either.key
                 seen.touched[key] = retry or seen.touched.get(key, False)
-            if not either.group or self._generation is Generation.PLAIN:
+            if not either.group:
                 return
         if old is None:
             self._member_arrived(either.group, seen)
@@ -156,16 +140,16 @@ class Observer:
         if not state.set_object(resource, key, manifest):
             return
         if resource == resources.NODES:
-            seen.happenings.nodes_changed = True
+            seen.events.nodes_changed = True
             if manifest is not None:
-                seen.happenings.room_on[key] = state.nodes[key]
+                seen.events.room_on[key] = state.nodes[key]
         elif resource in (resources.NAMESPACES, resources.SERVICES):
-            seen.happenings.selectors_changed = True
-        elif self._generation is Generation.PLAIN:
-            pass
+            seen.events.selectors_changed = True
+        elif resource not in SCHEDULING_RESOURCES:
+            seen.events.objects.setdefault(resource, []).append(key)
         elif resource in GROUP_RESOURCES:
             seen.touched.update(dict.fromkeys([root_before, *state.subtree(group)], True))
             # A victim that had to go with its whole group may now go alone.
-            seen.happenings.everything |= manifest is None and bool(state.bound_under(group))
+            seen.events.everything |= manifest is None and bool(state.bound_under(group))
         elif resource == resources.WORKLOADS:
             seen.touched.update((name, True) for name in state.members if name.startswith(f"{group}/"))

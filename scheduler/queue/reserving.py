@@ -1,14 +1,14 @@
 """Which gang may reserve room: the first blocked one in queue order, once it has waited long enough."""
 
 from scheduler.queue.entry import Entry
-from scheduler.queue.heap import Lane
+from scheduler.queue.heap import Heap
 
 
 class Reserving:
     def __init__(self, after_s: float | None) -> None:
         """`after_s` None turns reservations off."""
         self._after_s = after_s
-        self._blocked: Lane[Entry] = Lane()
+        self._blocked: Heap[Entry] = Heap()
         self.entry: Entry | None = None
 
     def block(self, entry: Entry, now_s: float) -> None:

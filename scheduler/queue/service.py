@@ -2,29 +2,28 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any
 
-from muster_core.model import resources
 from muster_core.model.errors import ApiError
-from muster_core.model.pod import BINDING, RELEASED, Pod
-from muster_core.model.state import SCHEDULING_RESOURCES, ClusterState
+from muster_core.model.state import ClusterState
 from muster_core.model.times import format_time
-from muster_core.rpc import methods, operations
+from muster_core.rpc import methods
 from muster_core.rpc.clock import Signal, now_s
 from muster_core.rpc.generated import queue_pb2 as pb
-from muster_core.rpc.generated.apiserver_pb2 import FenceRequest
+from muster_core.rpc.generated.apiserver_pb2 import FenceRequest, Operation, Refusal
 from muster_core.rpc.informer import Change, Informer
 from muster_core.rpc.retry import call_with_retries
 from muster_core.rpc.transport import APISERVER, Context, Handlers, Unavailable
 from muster_core.rpc.writer import Writer
 from scheduler.conditions import Conditions
-from scheduler.configuration import load_profiles
-from scheduler.entries import Generation
+from scheduler.configuration import load_profiles, watched_resources
+from scheduler.gates import choose_parts
+from scheduler.queue.cleanup import Cleanup, Write
 from scheduler.queue.core import SchedulingQueue
 from scheduler.queue.entry import Entry, State
-from scheduler.queue.nominations import Nominations
 from scheduler.queue.observer import Observer
-from scheduler.queue.watchdog import SETTLED, Watchdog
+from scheduler.queue.watchdog import Watchdog
 
 _MAX_EXPIRED_SESSIONS = 4096
 _MAX_LISTED = 500
@@ -45,17 +44,19 @@ class QueueService:
         self._context = context
         self._state = ClusterState()
         self._profiles = load_profiles(config)
-        generation = Generation.of(config.feature_gates)
-        self._queue = SchedulingQueue(config, self._state, self._profiles)
-        self._watchdog = Watchdog(self._state, config.scheduling, trees=generation is Generation.GROUP_CYCLE)
-        self._nominations = Nominations(config.scheduling.preemption_timeout)
-        self._observer = Observer(self._state, generation, self._watchdog, self._nominations)
-        self._informer = Informer(context.transport, SCHEDULING_RESOURCES, self._on_changes, brief=True)
+        grouping = choose_parts(config.feature_gates).grouping
+        self._queue = SchedulingQueue(config, self._state, self._profiles, grouping)
+        watchdog = Watchdog(self._state, config.scheduling, grouping)
+        self._cleanup = Cleanup(self._state, watchdog, self._profiles, config.scheduling.preemption_timeout)
+        self._observer = Observer(self._state, grouping, watchdog, self._cleanup)
+        self._informer = Informer(
+            context.transport, watched_resources(self._profiles), self._on_changes, brief=True
+        )
         self._lists = 0
-        self._writer = Writer(context)
+        self._writer = Writer(context, self._on_refusal)
         self._conditions = Conditions(self._informer, self._writer)
         # Strict order, and members that must meet at one scheduler's Permit, allow one session at a time.
-        self._exclusive = self._queue.strict or generation is Generation.PERMIT
+        self._exclusive = self._queue.strict or grouping.needs_single_scheduler
         self._sessions: dict[str, _Session] = {}  # by scheduler name
         self._expired: dict[str, None] = {}
         self._to_fence: list[_Session] = []
@@ -121,15 +122,19 @@ class QueueService:
         seen = self._observer.observe(changes, self._informer.relevant_version, self._informer.progress)
         if relisted := self._lists != self._informer.lists:
             # An attempt may have failed on a pod that took its room and left again while the watch was down.
-            self._lists, seen.happenings.everything = self._informer.lists, True
-        self._queue.update(seen.entries, seen.happenings, now)
-        for root in seen.roots:
-            for pod in self._watchdog.review(root, now, relisted=relisted):
-                mark = {"metadata": {"annotations": {BINDING: SETTLED}}}
-                self._writer.submit(
-                    ("mark", pod.key), operations.patch(resources.PODS, pod.key, mark, pod.uid)
-                )
+            self._lists, seen.events.everything = self._informer.lists, True
+        self._queue.update(seen.entries, seen.events, now)
+        self._write(self._cleanup.groups_changed(seen.roots, now, relisted=relisted))
         self._changed()
+
+    def _write(self, writes: list[Write]) -> None:
+        for slot, operation in writes:
+            self._writer.submit(slot, operation)
+
+    def _on_refusal(self, operation: Operation, refusal: Refusal) -> None:
+        if refusal.code != HTTPStatus.NOT_FOUND:
+            self._cleanup.refused(operation, now_s())
+            self._changed()
 
     def _changed(self) -> None:
         if self._queue.counts[State.ACTIVE] or self._queue.counts[State.BACKOFF]:
@@ -231,9 +236,7 @@ class QueueService:
     def _next_deadline_s(self) -> float | None:
         timeout_s = self._context.config.queue.lease_timeout
         deadlines = [session.heard_s + timeout_s for session in self._sessions.values() if session.leases]
-        deadlines += filter(
-            None, (part.next_deadline_s() for part in (self._queue, self._watchdog, self._nominations))
-        )
+        deadlines += filter(None, (part.next_deadline_s() for part in (self._queue, self._cleanup)))
         return min(deadlines, default=None)
 
     async def _keep_time(self) -> None:
@@ -246,20 +249,8 @@ class QueueService:
                     self._expire(session)
             for entry in self._queue.tick(now):
                 self._tell_gated(entry)
-            for teardown in self._watchdog.due(now):
-                for pod in teardown.pods:
-                    delete = operations.delete(
-                        resources.PODS, pod.key, pod.uid, cause=teardown.cause, message=teardown.message
-                    )
-                    self._writer.submit(("delete", pod.key), delete)
-            for key in self._nominations.due(now):
-                self._clear_nomination(self._state.pods[key])
+            self._write(self._cleanup.due(now))
             self._changed()
-
-    def _clear_nomination(self, pod: Pod) -> None:
-        if pod.shape.scheduler_name in self._profiles:
-            clear = operations.set_status(resources.PODS, pod.key, RELEASED, pod.uid, if_unbound=True)
-            self._writer.submit(("nomination", pod.key), clear)
 
     def _tell_gated(self, entry: Entry) -> None:
         groups = [entry.pods[0].group] if entry.lone else self._state.subtree(entry.key)

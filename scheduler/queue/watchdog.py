@@ -5,9 +5,9 @@ from typing import NamedTuple
 from muster_core.config import SchedulingSettings
 from muster_core.model.group import ROLLBACK, group_name
 from muster_core.model.pod import BINDING, Pod
-from muster_core.model.resources import COMPOSITES
 from muster_core.model.state import NO_MEMBERS, ClusterState
-from scheduler.queue.heap import Lane
+from scheduler.cache.grouping import Grouping
+from scheduler.queue.heap import Heap
 
 RELEASE = "GangReleased"
 SETTLED = "settled"
@@ -28,15 +28,14 @@ class Watchdog:
     for them may be gone by the time that the queue restarts.
     """
 
-    def __init__(self, state: ClusterState, settings: SchedulingSettings, *, trees: bool) -> None:
-        """Without `trees`, composites promise nothing and are left alone."""
-        self._trees = trees
+    def __init__(self, state: ClusterState, settings: SchedulingSettings, grouping: Grouping) -> None:
+        self._grouping = grouping
         self._state = state
         self._settings = settings
         self._settled: dict[str, set[str]] = {}  # uids that were bound when the group was last whole
         self._lost: dict[str, None] = {}  # groups that lost a running member since they were last whole
         self._per_pod: dict[str, None] = {}  # groups with a member that was bound by itself
-        self._deadlines: Lane[tuple[str, str]] = Lane()  # of (group, cause)
+        self._deadlines: Heap[tuple[str, str]] = Heap()  # of (group, cause)
 
     def member_bound(self, pod: Pod) -> None:
         if BINDING in pod.annotations:
@@ -45,19 +44,25 @@ class Watchdog:
     def member_lost(self, group: str) -> None:
         self._lost[group] = None
 
-    def review(self, root: str, now_s: float, *, relisted: bool) -> list[Pod]:
-        """Returns the pods that should now be marked as settled."""
+    def review(self, root: str, now_s: float, *, relisted: bool = False, overdue: str = "") -> list[Pod]:
+        """Starts and stops the tree's timers. Returns the pods that should now be marked as settled.
+
+        `overdue` is the cause of a teardown that was refused: its time is up already.
+        """
         if not (relisted or self._lost or self._per_pod or self._deadlines):
             return []
         state = self._state
-        keys = state.subtree(root)
-        if not self._trees:
-            keys = [key for key in keys if not key.startswith(f"{COMPOSITES}/")]
-        survivors: dict[str, Pod] = {}
+        keys = self._grouping.guaranteed_groups(root, state)
         if not (
             relisted or self._deadlines or any(key in self._lost or key in self._per_pod for key in keys)
         ):
             return []
+        timeouts_s = {
+            ROLLBACK: self._settings.partial_gang_timeout,
+            RELEASE: self._settings.broken_gang_timeout,
+            overdue: 0.0,
+        }
+        survivors: dict[str, Pod] = {}
         for key in keys:
             group, bound, below = state.group(key), state.bound_under(key), state.subtree(key)
             whole = state.reaches_minimum(key)
@@ -72,19 +77,15 @@ class Watchdog:
                 self._settled.setdefault(key, set()).update(self._vouched_for(key))
             short = group is not None and bool(bound) and not whole
             lost = any(name in self._lost for name in below)
-            self._time(
-                key,
-                ROLLBACK,
-                short and bool(self._unsettled(key)),
-                now_s + self._settings.partial_gang_timeout,
-            )
+            self._time(key, ROLLBACK, short and bool(self._unsettled(key)), now_s + timeouts_s[ROLLBACK])
             broken = short and lost and bool(state.disruption_unit(key))
-            self._time(key, RELEASE, broken, now_s + self._settings.broken_gang_timeout)
+            self._time(key, RELEASE, broken, now_s + timeouts_s[RELEASE])
             if short and (settled := self._settled.get(key)):
                 survivors.update((pod.key, pod) for pod in bound if pod.uid in settled)
-        for key in keys if survivors else ():
-            for pod in () if state.reaches_minimum(key) else self._unsettled(key):
-                survivors.pop(pod.key, None)
+        for key in keys:
+            if survivors and not state.reaches_minimum(key):
+                for pod in self._unsettled(key):
+                    survivors.pop(pod.key, None)
         all_whole = state.reaches_minimum(root)
         for key in keys:
             if not state.bound_under(key):
@@ -102,9 +103,7 @@ class Watchdog:
 
     def due(self, now_s: float) -> list[Teardown]:
         found = []
-        while (item := self._deadlines.first()) is not None and self._deadlines.first_order() <= now_s:
-            self._deadlines.discard(item)
-            key, cause = item
+        for key, cause in self._deadlines.pop_through(now_s):
             if cause == ROLLBACK:
                 pods, why = self._unsettled(key), f"partly bound for {self._settings.partial_gang_timeout:g}s"
             else:

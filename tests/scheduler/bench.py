@@ -9,19 +9,20 @@ from muster.inputs.cluster_config import parse_config
 from muster_core.model import resources
 from muster_core.model.admission import admit_create
 from muster_core.model.resources import BY_KIND, key_of
-from scheduler.cache.cache import Cache
 from scheduler.configuration import load_profiles
-from scheduler.cycle.cycle import Cycle
 from scheduler.cycle.metrics import SchedulerMetrics
-from scheduler.entries import Generation
+from scheduler.cycle.outcome import Bind, Nominate
+from scheduler.cycle.scheduler import Scheduler
+from scheduler.gates import choose_parts
 
 
 class Workbench:
     def __init__(self, *manifests, **settings):
         config = parse_config({"nodePools": []} | settings, "test")
-        self.cache = Cache(Generation.of(config.feature_gates))
-        self.cycle = Cycle(config, self.cache, load_profiles(config), SchedulerMetrics(lambda: 0.0))
-        self.placer = self.cycle.placers["default-scheduler"]
+        parts, metrics = choose_parts(config.feature_gates), SchedulerMetrics(lambda: 0.0)
+        self.scheduler = Scheduler(config, parts, load_profiles(config), metrics)
+        self.cache = self.scheduler.cache
+        self.placer = self.scheduler.cycles["default-scheduler"].placer
         self._versions = itertools.count(1)
         self.add({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "default"}}, *manifests)
 
@@ -46,18 +47,18 @@ class Workbench:
         self.cache.apply([(resource, key, b"{}", True)], next(self._versions))
 
     def attempt_pod(self, name):
-        return self.cycle.attempt(f"pods/default/{name}", 0.0)
+        return self.scheduler.schedule(f"pods/default/{name}", 0.0)
 
     def attempt_group(self, name, resource=resources.POD_GROUPS):
-        return self.cycle.attempt(f"{resource}/default/{name}", 0.0)
+        return self.scheduler.schedule(f"{resource}/default/{name}", 0.0)
 
 
-def placed(decision):
-    """Node by pod name, if the decision binds anything."""
-    if decision.miss is not None:
+def placed(outcome):
+    """Node by pod name, if the outcome binds anything."""
+    if not isinstance(outcome, Bind):
         return {}
-    return {pod.name: node for pod, node in zip(decision.pods, decision.plan.nodes, strict=True)}
+    return {pod.name: node for pod, node in zip(outcome.pods, outcome.plan.nodes, strict=True)}
 
 
-def evicted(decision):
-    return sorted(pod.name for pod in decision.victims or ())
+def evicted(outcome):
+    return sorted(pod.name for pod in outcome.victims) if isinstance(outcome, Nominate) else []

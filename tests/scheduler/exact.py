@@ -131,9 +131,9 @@ def compare_placement(seed):
             )
         else:
             counts["wrongly said cannot fit"] += (
-                "cannot fit" in decision.miss.message and narrowest is not None
+                "cannot fit" in decision.status.message and narrowest is not None
             )
-            counts["gave up"] += "gave up" in decision.miss.message
+            counts["gave up"] += "gave up" in decision.status.message
     return counts
 
 

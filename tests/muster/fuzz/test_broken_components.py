@@ -11,8 +11,8 @@ from scheduler.cache.topology import Topology
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.plugins.pod_topology_spread import PodTopologySpread
 from scheduler.plugins.taint_toleration import TaintToleration
-from scheduler.queue.hints import Happenings, RecentHappenings
-from scheduler.queue.nominations import Nominations
+from scheduler.queue.cleanup import Cleanup
+from scheduler.queue.hints import Hints, InFlightEvents
 from scheduler.queue.watchdog import Watchdog
 
 
@@ -47,9 +47,9 @@ SABOTAGE = {
     "racks are taken by name alone": ("topology", 13, take_racks_by_name_alone),
     "disruption modes are ignored": ("whole-disruption", 0, stub(ClusterState, "disruption_unit", "")),
     "nothing is rolled back": ("partial-gang", 3, stub(Watchdog, "_unsettled", [])),
-    "nominations never expire": ("held-room", 31, stub(Nominations, "pod_changed")),
-    "no event wakes an entry": ("progress", 0, stub(Happenings, "could_help", False)),
-    "events during an attempt are lost": ("progress", 13, stub(RecentHappenings, "could_help", False)),
+    "nominations never expire": ("held-room", 31, stub(Cleanup, "nomination_changed")),
+    "no event wakes an entry": ("progress", 0, stub(Hints, "could_help", False)),
+    "events during an attempt are lost": ("progress", 13, stub(InFlightEvents, "could_help", False)),
 }
 
 

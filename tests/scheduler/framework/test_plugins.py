@@ -187,7 +187,7 @@ def test_the_default_constraints_spread_the_pods_of_a_service():
 @pytest.mark.parametrize(
     ("scheduling", "message"),
     [
-        (enabling("NodeAfinity"), "unknown plugin 'NodeAfinity' \\(did you mean 'NodeAffinity'"),
+        (enabling("NodeAfinity"), "unknown plugin 'NodeAfinity' \\(did you mean \"NodeAffinity\""),
         (enabling("NodeAffinity", "filtre"), "unknown extension point 'filtre'"),
         (enabling("no.such.module:Plugin"), "cannot load plugin"),
         (enabling("json:loads"), "not a plugin class"),

@@ -106,8 +106,8 @@ async def test_the_cortex_sample_lands_in_rack_2():
 
 
 def test_a_key_that_no_node_carries_is_named():
-    miss = Workbench(node("n"), *gang("g", 1, topology="example.com/row")).attempt_group("g").miss
-    assert 'no node carries the topology label "example.com/row"' in miss.message
+    status = Workbench(node("n"), *gang("g", 1, topology="example.com/row")).attempt_group("g").status
+    assert 'no node carries the topology label "example.com/row"' in status.message
     plan = Workbench(node("n"), *preferring("example.com/row", 1)).attempt_group("g").plan
     assert plan.note == 'no node carries the preferred topology label "example.com/row"'
 
@@ -126,7 +126,7 @@ def test_a_domain_for_all_members_beats_one_for_the_minimum():
 
 def test_equal_rack_names_in_two_blocks_are_two_racks():
     bench = Workbench(*racks({"a/r": [1], "b/r": [1]}), *gang("g", 2, topology=RACK))
-    assert "It cannot fit" in bench.attempt_group("g").miss.message
+    assert "It cannot fit" in bench.attempt_group("g").status.message
 
 
 def test_bound_members_pin_the_domain():
@@ -189,7 +189,7 @@ def test_a_composite_binds_its_minimum_of_groups_or_nothing():
         return bench.attempt_group("job", resources.COMPOSITES)
 
     assert len(placed(attempt(5))) == 4
-    assert "minGroupCount (2) cannot be satisfied" in attempt(3).miss.message
+    assert "minGroupCount (2) cannot be satisfied" in attempt(3).status.message
 
 
 def test_one_childs_spare_pods_do_not_starve_another():
@@ -251,15 +251,15 @@ def test_members_repel_each_other_within_one_cycle():
     apart = {"labels": {"app": "x"}, "affinity": near("x", relation="podAntiAffinity")}
     nodes = [node(f"n{index}", 8) for index in range(3)]
     assert len(set(placed(Workbench(*nodes, *gang("g", 3, **apart)).attempt_group("g")).values())) == 3
-    assert "It cannot fit" in Workbench(*nodes, *gang("g", 4, **apart)).attempt_group("g").miss.message
+    assert "It cannot fit" in Workbench(*nodes, *gang("g", 4, **apart)).attempt_group("g").status.message
 
 
 def test_a_search_that_runs_out_of_steps_says_so():
     # Even sizes cannot fill odd nodes, which no bound of the search knows.
     members = [pod(f"g-{index}", 0, cpu=2 * (20 + index), group="g") for index in range(24)]
     nodes = [node(f"n{index}", cpu=189 if index else 195) for index in range(8)]
-    miss = Workbench(*nodes, pod_group("g", 24), *members).attempt_group("g").miss
-    assert "The search gave up" in miss.message
+    status = Workbench(*nodes, pod_group("g", 24), *members).attempt_group("g").status
+    assert "The search gave up" in status.message
 
 
 @simulated

@@ -8,7 +8,7 @@ import pytest
 
 from muster_core.model import resources
 from muster_core.model.resources import key_of
-from scheduler.framework.interface import Nodes
+from scheduler.framework import Nodes
 from tests.scheduler.bench import Workbench
 
 
@@ -38,13 +38,13 @@ def test_feasible_nodes_scores_and_messages_match(index):
         assert sorted(names) == sorted(probe["feasible"]), key
         best = [name for name, total in zip(names, totals, strict=True) if total == totals.max()]
         assert sorted(best) == sorted(probe["best"]), key
-        for plugin, weight in evaluator.profile.scorers:
+        for plugin, weight in evaluator.plugins.scorers:
             if plugin.name in probe.get("scores", {}) and plugin.scores(pod, snapshot):
                 scores = weight * plugin.normalize(plugin.score(pod, Nodes(snapshot, rows)))
                 assert dict(zip(names, scores.tolist(), strict=True)) == probe["scores"][plugin.name], key
-        decision = bench.cycle.attempt(f"pods/{key}", 0.0)
+        decision = bench.scheduler.schedule(f"pods/{key}", 0.0)
         if probe["feasible"]:
             assert decision.plan.nodes[0] in probe["best"], key
         else:
-            assert decision.miss.message.split(". ")[0] == probe["message"].split(". ")[0], key
+            assert decision.status.message.split(". ")[0] == probe["message"].split(". ")[0], key
         bench.remove(resources.PODS, key)

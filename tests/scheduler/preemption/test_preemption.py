@@ -295,23 +295,23 @@ VICTIMS = {
 @pytest.mark.parametrize("as_gang", [False, True], ids=["pod", "gang"])
 @pytest.mark.parametrize("name", VICTIMS)
 def test_choice_of_victims(name, as_gang):
-    residents, gpus, expected = VICTIMS[name]
+    placed, gpus, expected = VICTIMS[name]
     preemptor = gang("p", 1, gpus=gpus, priority=10) if as_gang else [pod("p", gpus, priority=10)]
-    bench = Workbench(node("a", 2), node("b", 2), *residents, *preemptor)
+    bench = Workbench(node("a", 2), node("b", 2), *placed, *preemptor)
     assert evicted(bench.attempt_group("p") if as_gang else bench.attempt_pod("p")) == expected
 
 
 def test_among_equal_nodes_the_youngest_victim_goes():
-    residents = [
+    placed = [
         started(pod(name, nodeName=name), time)
         for name, time in (("a", "01:00"), ("b", "03:00"), ("c", "02:00"))
     ]
-    assert evicted(Workbench(*map(node, "abc"), *residents, pod("p", priority=1)).attempt_pod("p")) == ["b"]
+    assert evicted(Workbench(*map(node, "abc"), *placed, pod("p", priority=1)).attempt_pod("p")) == ["b"]
 
 
 def test_a_pod_that_never_preempts_says_so():
     bench = Workbench(*slots(1), *lows(["n0"]), pod("p", priority=10, preemptionPolicy="Never"))
-    assert bench.attempt_pod("p").miss.message == (
+    assert bench.attempt_pod("p").status.message == (
         "0/1 nodes are available: 1 Insufficient nvidia.com/gpu. "
         "preemption: not eligible due to preemptionPolicy=Never."
     )
@@ -319,10 +319,10 @@ def test_a_pod_that_never_preempts_says_so():
 
 def test_a_pod_in_the_way_of_anti_affinity_is_the_only_victim():
     nodes = racks({"a/x": [4, 4]})
-    residents = [pod("enemy", nodeName="a-x-1", labels={"app": "x"}), pod("bystander", nodeName="a-x-1")]
+    placed = [pod("enemy", nodeName="a-x-1", labels={"app": "x"}), pod("bystander", nodeName="a-x-1")]
     apart = near("x", RACK, "podAntiAffinity")
     assert evicted(
-        Workbench(*nodes, *residents, *gang("g", 2, priority=5, affinity=apart)).attempt_group("g")
+        Workbench(*nodes, *placed, *gang("g", 2, priority=5, affinity=apart)).attempt_group("g")
     ) == ["enemy"]
 
 

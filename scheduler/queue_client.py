@@ -7,7 +7,8 @@ from muster_core.rpc.clock import Signal
 from muster_core.rpc.generated.queue_pb2 import Failure, LeaseRequest, LeaseResponse, ReportRequest
 from muster_core.rpc.retry import call_with_retries
 from muster_core.rpc.transport import QUEUE, Context
-from scheduler.cycle.outcome import Decision, Miss
+from scheduler.binding.attempt import Attempt
+from scheduler.cycle.outcome import Outcome, Status
 
 LEASE_PODS = 1024
 
@@ -25,7 +26,7 @@ class QueueClient:
         self._failures: list[Failure] = []
         self._version = 0
         self._news = Signal()
-        self.room_freed = False  # to go with the next report
+        self._room_freed = False  # to go with the next report
         self.leases = 0
 
     async def lease(self) -> LeaseResponse:
@@ -41,30 +42,34 @@ class QueueClient:
         self._news.notify()
         return grant
 
-    def end(self, decision: Decision, miss: Miss | None, version: int) -> None:
+    def note_room_freed(self) -> None:
+        """Pods that were assumed have been forgotten, which no watch shows."""
+        self._room_freed = True
+
+    def end(self, attempt: Attempt[Outcome], status: Status | None, version: int) -> None:
         """The queue waits to see `version`, so it must be that of a write which the queue watches."""
         if not (self._scheduled or self._failures):
             self._news.notify()
-        if miss is None:
-            self._scheduled += decision.leases
+        if status is None:
+            self._scheduled += attempt.leases
         else:
             self._failures += [
                 Failure(
                     lease=lease,
-                    result=miss.result,
-                    snapshot_version=decision.version,
-                    wake_on=miss.wake_on,
-                    plugins=miss.plugins,
-                    message=miss.message,
-                    retry_after_s=miss.retry_after_s,
-                    never_fits=miss.never_fits,
-                    costly=miss.costly,
+                    result=status.result,
+                    snapshot_version=attempt.outcome.version,
+                    wake_on=status.wake_on,
+                    plugins=status.plugins,
+                    message=status.message,
+                    retry_after_s=status.retry_after_s,
+                    never_fits=status.never_fits,
+                    costly=status.costly,
                 )
-                for lease in decision.leases
+                for lease in attempt.leases
             ]
         if version > self._version:
             self._version = version
-        self.leases -= len(decision.leases)
+        self.leases -= len(attempt.leases)
 
     async def run(self) -> None:
         """Carries what ends while a lease call waits, and shows that a session with leases is alive."""
@@ -91,7 +96,7 @@ class QueueClient:
             scheduled=self._scheduled,
             failures=self._failures,
             version=self._version,
-            room_freed=self.room_freed,
+            room_freed=self._room_freed,
         )
-        self._scheduled, self._failures, self.room_freed = [], [], False
+        self._scheduled, self._failures, self._room_freed = [], [], False
         return report

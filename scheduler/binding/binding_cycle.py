@@ -1,0 +1,196 @@
+"""The binding cycle: sees a scheduling cycle's plan through Permit and Bind to the commit.
+
+It runs in tasks and callbacks, while the next scheduling cycles go on.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from muster_core.rpc.clock import Signal, now_s
+from muster_core.rpc.generated.apiserver_pb2 import Refusal
+from muster_core.rpc.generated.queue_pb2 import Failure
+from muster_core.rpc.informer import Informer
+from muster_core.rpc.plans import Plan
+from muster_core.rpc.transport import Context
+from scheduler.binding.attempt import Attempt
+from scheduler.binding.commit_pipeline import CommitPipeline
+from scheduler.binding.waiting_pods import MAX_PERMIT_WAIT_S, Verdicts, WaitingPods
+from scheduler.cache.grouping import LONE_POD
+from scheduler.cycle.outcome import Bind, Fail, Nominate, Outcome, Reserve, Status
+from scheduler.cycle.planner import forget
+from scheduler.cycle.scheduler import Scheduler
+from scheduler.placement.diagnosis import GANG_PLUGIN
+
+# Called with the status, which is None if the pods are bound, and the version that shows how it ended.
+Finish = Callable[[Attempt[Outcome], Status | None, int], None]
+
+
+class BindingCycle:
+    def __init__(
+        self,
+        context: Context,
+        informer: Informer,
+        scheduler: Scheduler,
+        pipeline: CommitPipeline,
+        tasks: asyncio.TaskGroup,
+        finish: Finish,
+        room_freed: Callable[[], None],
+    ) -> None:
+        self._context, self._informer, self._pipeline, self._tasks = context, informer, pipeline, tasks
+        self._cache, self._metrics = scheduler.cache, scheduler.metrics
+        self._finish, self._room_freed = finish, room_freed
+        self._waiting_pods = WaitingPods(self._cache, context.config.scheduling.permit_timeout)
+        self._reserved: dict[int, Bind] = {}  # the placements that Reserve plugins know of, by lease
+        self._committing_pods = 0
+        self._drained = Signal()
+        self._permit_changed = Signal()
+
+    async def drain_to(self, pods: int) -> None:
+        while self._committing_pods > pods:
+            await self._drained.wait()
+
+    def forget_all(self) -> None:
+        for bind in self._reserved.values():
+            forget(bind, self._cache)
+        self._cache.forget_all()
+
+    # Permit
+
+    def start(self, attempt: Attempt[Bind]) -> None:
+        profile = attempt.outcome.profile
+        if profile.reserve:
+            self._reserved[attempt.leases[0]] = attempt.outcome
+        if profile.permit:
+            self._tasks.create_task(self._run_permit_plugins(attempt))
+        else:
+            self._permitted(attempt)
+
+    async def _run_permit_plugins(self, attempt: Attempt[Bind]) -> None:
+        bind, started_s, plugin, why = attempt.outcome, now_s(), None, None
+        await self._context.checkpoint("permit-wait")
+        try:
+            async with asyncio.timeout(MAX_PERMIT_WAIT_S):
+                for plugin in bind.profile.permit:
+                    asked = [plugin.permit(*pair) for pair in zip(bind.pods, bind.plan.nodes, strict=True)]
+                    if why := next(filter(None, await asyncio.gather(*asked)), None):
+                        break
+        except TimeoutError:
+            why = f"rejected due to timeout after waiting {MAX_PERMIT_WAIT_S:g}s"
+        self._metrics.permit_ended(why is None, now_s() - started_s, len(bind.pods))
+        if why and plugin:
+            self._reject(attempt, why, plugin.name)
+        else:
+            self._permitted(attempt)
+
+    def _permitted(self, attempt: Attempt[Bind]) -> None:
+        bind = attempt.outcome
+        if bind.pods[0].group and bind.unit_key.startswith(LONE_POD):  # A member that was placed by itself.
+            self._act_on(self._waiting_pods.enter(attempt, now_s()))
+            self._permit_changed.notify()
+        else:
+            self._bind(attempt)
+
+    async def time_permits(self) -> None:
+        while True:
+            if (deadline_s := self._waiting_pods.next_deadline_s()) is None:
+                await self._permit_changed.wait()
+                continue
+            await self._context.checkpoint("permit-wait")
+            await self._permit_changed.wait(
+                min(deadline_s, self._waiting_pods.next_deadline_s() or 0) - now_s()
+            )
+            self._act_on(self._waiting_pods.review(now_s()))
+
+    def cluster_changed(self) -> None:
+        if len(self._waiting_pods):
+            self._act_on(self._waiting_pods.review(now_s()))
+
+    def _act_on(self, verdicts: Verdicts) -> None:
+        for attempt, waited_s in verdicts.allowed:
+            self._metrics.permit_ended(True, waited_s, len(attempt.outcome.pods))
+            self._bind(attempt)
+        for attempt, why, waited_s in verdicts.rejected:
+            self._metrics.permit_ended(False, waited_s, 1)
+            self._reject(attempt, why, GANG_PLUGIN)
+
+    def _reject(self, attempt: Attempt[Bind], why: str, plugin: str) -> None:
+        """After a backoff the unit tries again, whatever happens meanwhile."""
+        self._give_up(attempt.outcome)
+        self._end(attempt, Status(Failure.REJECTED, why, plugins=[plugin]), self._informer.relevant_version)
+
+    # Bind
+
+    def _bind(self, attempt: Attempt[Bind]) -> None:
+        bind = attempt.outcome
+        self._committing_pods += len(bind.pods)
+        if bind.profile.binder.only_commits:
+            self._pipeline.submit(bind.plan, partial(self._bound, attempt))
+        else:
+            self._tasks.create_task(self._run_binder(attempt))
+
+    async def _run_binder(self, attempt: Attempt[Bind]) -> None:
+        done = 0
+
+        async def commit(plan: Plan) -> Refusal | None:
+            nonlocal done
+            if done:
+                await self._context.checkpoint("between-binds")
+            refusal = await self._pipeline.commit(plan)
+            done += refusal is None
+            return refusal
+
+        refusal = await attempt.outcome.profile.binder.bind(attempt.outcome.plan, commit)
+        if refusal is not None and done:
+            await self._informer.reach(self._pipeline.version)  # Those that did bind must not be forgotten.
+        self._bound(attempt, refusal, self._pipeline.version)
+
+    def _bound(self, attempt: Attempt[Bind], refusal: Refusal | None, version: int) -> None:
+        self._committing_pods -= len(attempt.outcome.pods)
+        self._drained.notify()
+        if refusal is not None:
+            self._give_up(attempt.outcome)
+        self._end(attempt, None if refusal is None else _refused(refusal), version)
+
+    def _end(self, attempt: Attempt[Bind], status: Status | None, version: int) -> None:
+        if self._reserved:
+            for lease in attempt.leases:
+                self._reserved.pop(lease, None)
+        self._finish(attempt, status, version)
+
+    # Evictions and nominations
+
+    def start_nomination(self, attempt: Attempt[Nominate | Reserve | Fail], plan: Plan) -> None:
+        """For a plan that makes, moves or clears a nomination."""
+        outcome = attempt.outcome
+        if isinstance(outcome, Nominate) and outcome.victims and len(self._waiting_pods):
+            # A victim that only waits at Permit is turned out rather than evicted.
+            self._act_on(self._waiting_pods.review(now_s(), outcome.victims))
+            plan.victims = [victim for victim in plan.victims if victim.pod in self._cache.snapshot.placed]
+        # Sent at once: later plans count on its evictions, and must not overtake it.
+        self._tasks.create_task(self._await_nomination(attempt, self._pipeline.commit(plan)))
+
+    async def _await_nomination(
+        self, attempt: Attempt[Nominate | Reserve | Fail], answer: Awaitable[Refusal | None]
+    ) -> None:
+        outcome, started_s = attempt.outcome, now_s()
+        refusal = await answer
+        version = self._pipeline.version
+        if refusal is None:
+            await self._informer.reach(version)
+            forget(outcome, self._cache)  # The watch now says the same as was assumed.
+        else:
+            self._give_up(outcome)
+        if isinstance(outcome, Nominate) and outcome.victims:
+            self._metrics.evictions_ended(outcome, refusal is None, now_s() - started_s)
+        self._finish(attempt, outcome.status if refusal is None else _refused(refusal), version)
+
+    def _give_up(self, outcome: Outcome) -> None:
+        forget(outcome, self._cache)
+        self._room_freed()
+
+
+def _refused(refusal: Refusal) -> Status:
+    if refusal.reason == "Conflict":
+        return Status(Failure.CONFLICT, refusal.message)
+    return Status(Failure.ERROR, f'running Bind plugin "DefaultBinder": {refusal.message}')

@@ -1,0 +1,111 @@
+"""Turns what a cycle has decided into an outcome with a plan, and assumes that plan in the cache."""
+
+from muster_core.model.pod import NominationReason, Pod
+from muster_core.rpc.generated.apiserver_pb2 import Victim
+from muster_core.rpc.generated.queue_pb2 import Failure
+from muster_core.rpc.plans import Plan
+from scheduler.cache.cache import Cache
+from scheduler.cache.columns import RUNNING, PlacedPod
+from scheduler.cycle.outcome import Bind, Fail, Nominate, Outcome, Reserve, Status
+from scheduler.cycle.reservation import Reservation
+from scheduler.framework import Preemption, Unit
+from scheduler.framework.profile import Profile
+
+_NO_REASON = NominationReason(False, 0.0, 0.0)
+
+
+class Planner:
+    def __init__(self, cache: Cache, profile: Profile) -> None:
+        self._cache = cache
+        self._profile = profile
+
+    def bind(self, unit: Unit, note: str) -> Bind | Fail:
+        """Assumes the trial that is in the snapshot, and runs the Reserve plugins."""
+        snapshot, pods, nodes = self._cache.snapshot, [], []
+        for placed in snapshot.added_since(0):
+            pods.append(placed.pod)
+            nodes.append(snapshot.names[placed.row])
+        plan = self._plan(unit, pods, nodes)
+        plan.note = note
+        self._cache.assume(plan.pods, nodes)
+        bind = Bind(unit.key, plan.snapshot_version, pods, self._profile, plan)
+        for plugin in self._profile.reserve:
+            for pod, node in zip(pods, nodes, strict=True):
+                if message := plugin.reserve(pod, node):
+                    forget(bind, self._cache)
+                    return self.fail(
+                        unit, Status(Failure.UNSCHEDULABLE, message, plugin.wake_on, [plugin.name])
+                    )
+        return bind
+
+    def nominate(self, unit: Unit, status: Status, preemption: Preemption, now_s: float) -> Nominate:
+        snapshot = self._cache.snapshot
+        running = [
+            item for pod in preemption.victims if (item := snapshot.placed[pod.key]).presence is RUNNING
+        ]
+        victims = [item.pod for item in running]
+        reason = NominationReason(False, now_s, 0.0)
+        pods, plan = self._renominate(unit, preemption.placement, reason, victims)
+        plan.whole &= preemption.whole
+        plan.victims = [
+            Victim(pod=item.pod.key, uid=item.pod.uid, node=snapshot.names[item.row]) for item in running
+        ]
+        return Nominate(unit.key, plan.snapshot_version, pods, self._profile, plan, status, victims)
+
+    def reserve(self, unit: Unit, status: Status, reservation: Reservation, now_s: float) -> Reserve:
+        cache, start_s = self._cache, reservation.expected_start_s
+        old = cache.nominator.nominations.get(unit.key)
+        nodes = sorted(cache.snapshot.names[item.row] for item in reservation.placement)
+        if (
+            old
+            and old.reason.reservation
+            and (old.reason.expected_start_s, sorted(old.nodes)) == (start_s, nodes)
+        ):
+            return Reserve(unit.key, cache.version, unit.pods, self._profile, None, status)
+        pods, plan = self._renominate(unit, reservation.placement, NominationReason(True, now_s, start_s), [])
+        return Reserve(unit.key, cache.version, pods, self._profile, plan, status)
+
+    def fail(self, unit: Unit, status: Status) -> Fail:
+        """The unit goes back to the queue, and loses its nomination if it has one."""
+        if unit.key not in self._cache.nominator.nominations:
+            return self.keep_waiting(unit, status)
+        pods, plan = self._renominate(unit, [], _NO_REASON, [])
+        plan.whole = False
+        return Fail(unit.key, plan.snapshot_version, pods, self._profile, plan, status)
+
+    def keep_waiting(self, unit: Unit, status: Status) -> Fail:
+        """The unit goes back to the queue as it is."""
+        return Fail(unit.key, self._cache.version, unit.pods, self._profile, None, status)
+
+    def _renominate(
+        self, unit: Unit, placement: list[PlacedPod], reason: NominationReason, victims: list[Pod]
+    ) -> tuple[list[Pod], Plan]:
+        """Nominates the placement, and clears the nominations of the unit's other pods."""
+        cache = self._cache
+        old = cache.nominator.nominations.get(unit.key)
+        changes = {key: (pod, "") for key, (pod, _) in old.pods.items()} if old else {}
+        changes |= {item.pod.key: (item.pod, cache.snapshot.names[item.row]) for item in placement}
+        pods, nodes = [pod for pod, _ in changes.values()], [node for _, node in changes.values()]
+        cache.assume_nominated(pods, nodes, reason, victims)
+        plan = self._plan(unit, pods, nodes)
+        plan.action = Plan.RESERVE if reason.reservation else Plan.NOMINATE
+        plan.dependent = True  # Its victims and its room were judged with earlier plans in place.
+        plan.expected_start_s = reason.expected_start_s
+        return pods, plan
+
+    def _plan(self, unit: Unit, pods: list[Pod], nodes: list[str]) -> Plan:
+        keys, uids, dependent = [], [], False
+        for pod in pods:
+            keys.append(pod.key)
+            uids.append(pod.uid)
+            dependent |= pod.shape.has_pod_rules
+        return Plan(unit.key, self._cache.version, keys, uids, nodes, unit.group is not None, dependent)
+
+
+def forget(outcome: Outcome, cache: Cache) -> None:
+    """Takes back what the outcome's plan assumed. Safe to repeat."""
+    if isinstance(outcome, Bind):
+        for plugin in reversed(outcome.profile.reserve):
+            for pod, node in zip(outcome.pods, outcome.plan.nodes, strict=True):
+                plugin.unreserve(pod, node)
+    cache.forget(outcome.pods + outcome.victims if isinstance(outcome, Nominate) else outcome.pods)

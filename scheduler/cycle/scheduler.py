@@ -1,0 +1,59 @@
+"""A scheduler's synchronous core: the cache, and a cycle for each profile."""
+
+from collections.abc import Mapping
+
+from muster_core.config import ClusterConfig
+from muster_core.rpc.generated.queue_pb2 import Failure
+from scheduler.cache.cache import Cache
+from scheduler.cache.grouping import LONE_POD, waiting_pods
+from scheduler.cache.topology import Topology
+from scheduler.cycle.cycle import Cycle
+from scheduler.cycle.metrics import SchedulerMetrics
+from scheduler.cycle.outcome import Fail, Outcome, Status
+from scheduler.framework import TrackPods, Unit
+from scheduler.framework.evaluator import Evaluator
+from scheduler.framework.profile import Profile
+from scheduler.framework.unit import group_unit, lone_unit
+from scheduler.gates import Parts
+from scheduler.placement.placer import Placer
+
+
+class Scheduler:
+    def __init__(
+        self, config: ClusterConfig, parts: Parts, profiles: Mapping[str, Profile], metrics: SchedulerMetrics
+    ) -> None:
+        self.cache = Cache(parts.grouping)
+        self.metrics = metrics
+        snapshot = self.cache.snapshot
+        self._topology = Topology(snapshot, config.topology.levels)
+        cycles = {}
+        for profile in dict.fromkeys(profiles.values()):
+            snapshot.trackers += [plugin for plugin in profile.plugins if isinstance(plugin, TrackPods)]
+            evaluator = Evaluator(profile.node_plugins, snapshot, parts.max_cached_shapes)
+            placer = Placer(profile, evaluator, self._topology)
+            cycles[profile] = Cycle(config.scheduling, self.cache, placer, metrics)
+        self.cycles = {name: cycles[profile] for name, profile in profiles.items()}  # by scheduler name
+
+    def schedule(self, unit_key: str, now_s: float, *, may_reserve: bool = False) -> Outcome:
+        found = self.find(unit_key)
+        if found is None or not found[0].viable:
+            return Fail(unit_key, self.cache.version, [], None, None, Status(Failure.CONFLICT))
+        unit, cycle = found
+        return cycle.run(unit, now_s, may_reserve)
+
+    def find(self, unit_key: str) -> tuple[Unit, Cycle] | None:
+        """The unit as this cache has it, and its profile's cycle. None if the queue's picture differs."""
+        cache, cycle = self.cache, None
+        pods = waiting_pods(unit_key, cache.state)
+        for pod in pods:
+            if pod.key in cache.assumed:  # The queue has restarted while a plan is on its way.
+                return None
+            cycle = cycle or self.cycles.get(pod.shape.scheduler_name)
+        if cycle is None:
+            return None
+        if not unit_key.startswith(LONE_POD):
+            unit = group_unit(unit_key, cache.snapshot, self._topology, cycle.profile.gate)
+            return None if unit is None else (unit, cycle)
+        if not cache.grouping.is_lone(pods[0]) or cycle.profile.gate(pods[0]):
+            return None
+        return lone_unit(unit_key, pods[0]), cycle

@@ -1,0 +1,45 @@
+"""Cluster events, and which of them could help a unit that was found unschedulable."""
+
+from dataclasses import dataclass, field
+from enum import IntFlag
+from functools import cached_property
+
+from muster_core.model.node import Node
+from muster_core.model.pod import Pod
+from muster_core.model.shape import Shape
+
+
+class Wake(IntFlag):
+    ROOM = 1  # a node that the pod could use was added or changed, or room on it was freed
+    PODS = 2  # any node changed, or a bound pod came or went and the plugin's `could_help` says so
+    ANYTHING = 4  # any node, bound pod or watched object changed
+    RESERVED = 8  # it would fit but for a reservation, so its run time matters too
+    OBJECTS = 16  # an object that the plugin `watches` changed, and its `could_help` says so
+    HELD = RESERVED
+
+
+@dataclass
+class ClusterEvents:
+    """One batch of watch events, reduced to what could help."""
+
+    version: int = 0
+    room_on: dict[str, Node] = field(default_factory=dict)  # nodes that are new, changed or less full
+    nodes_changed: bool = False  # also by deletion
+    arrived: list[Pod] = field(default_factory=list)  # bound, or relabelled
+    left: list[Pod] = field(default_factory=list)
+    selectors_changed: bool = False  # a namespace's labels, or a service
+    objects: dict[str, list[str]] = field(default_factory=dict)  # that plugins watch: keys, by resource
+    everything: bool = False
+
+    def __bool__(self) -> bool:
+        pods_or_nodes = self.room_on or self.arrived or self.left or self.nodes_changed
+        return bool(pods_or_nodes or self.selectors_changed or self.objects or self.everything)
+
+    @cached_property
+    def moved_labels(self) -> list[dict[str, str]]:
+        """The distinct label sets of the pods that arrived or left."""
+        return list({pod.label_key: pod.labels for pod in self.arrived + self.left}.values())
+
+    @cached_property
+    def left_shapes(self) -> list[Shape]:
+        return list(dict.fromkeys(pod.shape for pod in self.left))

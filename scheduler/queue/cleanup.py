@@ -1,0 +1,92 @@
+"""The writes that no scheduling attempt comes to make: tearing gangs down, and clearing stale nominations.
+
+The queue makes them, so that they happen even while every scheduler is dead or cannot bind.
+"""
+
+from collections.abc import Container, Hashable, Iterable
+
+from muster_core.model.pod import BINDING, RELEASED, Pod
+from muster_core.model.resources import PODS
+from muster_core.model.state import ClusterState
+from muster_core.rpc import operations
+from muster_core.rpc.generated.apiserver_pb2 import Operation
+from scheduler.cache.nominator import expires_at_s
+from scheduler.queue.heap import Heap
+from scheduler.queue.watchdog import SETTLED, Watchdog
+
+Write = tuple[Hashable, Operation]  # with its slot in the Writer
+
+# A nomination's start is known to the second, and the unit's own attempt at the timeout should come first.
+_MARGIN_S = 2.0
+RETRY_AFTER_S = 2.0
+
+
+class Cleanup:
+    def __init__(
+        self,
+        state: ClusterState,
+        watchdog: Watchdog,
+        scheduler_names: Container[str],
+        preemption_timeout_s: float,
+    ) -> None:
+        self._state = state
+        self._watchdog = watchdog
+        self._scheduler_names = scheduler_names
+        self._preemption_timeout_s = preemption_timeout_s
+        self._expiries: Heap[str] = Heap()  # of nominations, by pod key
+        self._refused: Heap[tuple[str, str]] = Heap()  # a pod's key and, if it was to be deleted, the cause
+
+    def nomination_changed(self, key: str, pod: Pod | None) -> None:
+        """A preemptor that waits at Permit, cannot bind, or is stuck in line still gives its room back."""
+        reason = pod.nomination_reason() if pod is not None and pod.waiting and pod.nominated_node else None
+        if reason is None or reason.reservation:
+            self._expiries.discard(key)
+        else:
+            self._expiries.push(key, expires_at_s(reason, self._preemption_timeout_s) + _MARGIN_S)
+
+    def groups_changed(self, roots: Iterable[str], now_s: float, *, relisted: bool) -> list[Write]:
+        return _settle(
+            [pod for root in roots for pod in self._watchdog.review(root, now_s, relisted=relisted)]
+        )
+
+    def refused(self, operation: Operation, now_s: float) -> None:
+        """The write is decided afresh a little later, for it may no longer be needed."""
+        if operation.resource == PODS:
+            self._refused.push((operation.key, operation.cause), now_s + RETRY_AFTER_S)
+
+    def next_deadline_s(self) -> float | None:
+        deadlines = (
+            self._watchdog.next_deadline_s(),
+            self._expiries.first_order(),
+            self._refused.first_order(),
+        )
+        return min((deadline for deadline in deadlines if deadline is not None), default=None)
+
+    def due(self, now_s: float) -> list[Write]:
+        writes = self._reconsider_refused(now_s)
+        for pods, cause, message in self._watchdog.due(now_s):
+            for pod in pods:
+                delete = operations.delete(PODS, pod.key, pod.uid, cause=cause, message=message)
+                writes.append((("delete", pod.key), delete))
+        for key in self._expiries.pop_through(now_s):
+            pod = self._state.pods[key]
+            if pod.shape.scheduler_name in self._scheduler_names:
+                clear = operations.set_status(PODS, key, RELEASED, pod.uid, if_unbound=True)
+                writes.append((("nomination", key), clear))
+        return writes
+
+    def _reconsider_refused(self, now_s: float) -> list[Write]:
+        trees: dict[tuple[str, str], None] = {}
+        for key, cause in self._refused.pop_through(now_s):
+            if (pod := self._state.pods.get(key)) is not None:
+                self.nomination_changed(key, pod)
+                if pod.group:
+                    trees[self._state.root_of(pod.group), cause] = None
+        return _settle(
+            [pod for root, cause in trees for pod in self._watchdog.review(root, now_s, overdue=cause)]
+        )
+
+
+def _settle(pods: list[Pod]) -> list[Write]:
+    mark = {"metadata": {"annotations": {BINDING: SETTLED}}}
+    return [(("mark", pod.key), operations.patch(PODS, pod.key, mark, pod.uid)) for pod in pods]
