@@ -170,6 +170,7 @@ def record_surface(scratch):
     record("config", config_keys())
     for section, keys in observe.JSON_OUTPUTS.items():
         record(section, keys(scratch))
+    record("json-perf", observe.perf_keys(scratch))
     seen = observe.reopen(scratch)
     record("discovery", seen.discovery)
     record("metrics", seen.metrics | surface.metrics(seen.metrics_page))

@@ -4,11 +4,14 @@ import asyncio
 import gzip
 import json
 import shutil
+import sys
 import tarfile
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
-from muster.launcher import connect
+from muster.launcher import connect, launch
 
 from .. import surface
 from ..running import cluster_in, json_of, muster, settled
@@ -79,7 +82,6 @@ JSON_OUTPUTS = {
     "json-compare": compare_keys,
     "json-find-rate": find_rate_keys,
     "json-fuzz": fuzz_keys,
-    "json-perf": perf_keys,
 }
 
 
@@ -114,6 +116,7 @@ def reopen(scratch, wanted_metrics=frozenset()):
         seen.metrics = settled(
             lambda: seen.metrics | surface.metrics(cluster.text("/metrics")), wanted_metrics.issubset
         )
+        seen.perf = _perf_keys_on(cluster, scratch)
         seen.metrics_page = cluster.text("/metrics")
     return seen
 
@@ -141,6 +144,16 @@ def _preempt(cluster):
     cluster.apply([pod("urgent", spec), *native("urgent-gang", spec, **racked)])
     pods = settled(lambda: cluster.pods("urgent"), lambda pods: len(in_phase("Running", pods)) == 3)
     assert len(in_phase("Running", pods)) == 3, pods
+
+
+def _perf_keys_on(cluster, scratch):
+    """`muster perf` is lent this cluster in place of starting one, which would cost as much again."""
+    json_of("perf", FOLDER / "perf.yaml")  # imports the command
+    with ExitStack() as patches:
+        for name, module in list(sys.modules.items()):
+            if name.startswith("muster.") and vars(module).get("launch") is launch:
+                patches.enter_context(mock.patch.object(module, "launch", lambda *_: connect(cluster.state)))
+        return perf_keys(scratch)
 
 
 def _json_keys(cluster, seen):

@@ -105,5 +105,9 @@ def test_the_json_of_status_explain_get_and_fault_list_only_grows(seen):
     assert surface.lost(FOLDER, "json-cluster", seen.json) == []
 
 
+def test_the_json_of_perf_only_grows(seen):
+    assert surface.lost(FOLDER, "json-perf", seen.perf) == []
+
+
 def test_the_launcher_gives_the_handle_that_the_released_demo_uses(seen):
     assert seen.through_the_launcher == {"same state": True, "same address": True, "nodes": 7}

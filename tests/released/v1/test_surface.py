@@ -9,16 +9,12 @@ import muster
 from .. import surface
 from .observe import FOLDER, JSON_OUTPUTS
 
-NEEDS_A_CLUSTER = {"json-perf": pytest.mark.cluster}
-
 
 def test_commands_and_flags_only_grow():
     assert surface.lost(FOLDER, "commands", surface.commands()) == []
 
 
-@pytest.mark.parametrize(
-    "section", [pytest.param(one, marks=NEEDS_A_CLUSTER.get(one, ())) for one in JSON_OUTPUTS]
-)
+@pytest.mark.parametrize("section", JSON_OUTPUTS)
 def test_json_keys_only_grow(section, tmp_path):
     assert surface.lost(FOLDER, section, JSON_OUTPUTS[section](tmp_path)) == []
 
