@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import msgspec
 
 from muster.kube.pool import for_each
-from muster.kube.reflector import Reflector, Sighting
+from muster.kube.reflector import Reflector, WatchedObject
 from muster.kube.rest import Rest, path_of
 from muster_core.model.errors import ApiError
 from muster_core.model.resources import PODS, RESOURCES, Resource
@@ -51,7 +51,7 @@ class KubeBackend:
         await for_each(keys, delete_one, _REQUESTS_AT_ONCE)
 
     async def watch_pods(self, on_changes: Callable[[list[Change]], None]) -> None:
-        def hand_over(seen: list[Sighting]) -> None:
+        def hand_over(seen: list[WatchedObject]) -> None:
             on_changes([(PODS, one.key, bytes(one.data), one.deleted) for one in seen])
 
         await Reflector(self._rest, RESOURCES[PODS], hand_over, hand_over).run()

@@ -87,14 +87,11 @@ class Committer:
 
     def _is_repeat(self, plan: Plan) -> bool:
         """Whether the plan's pods are bound as it says, because only the answer to it was lost."""
-        known = self._state.pods
-        for position, key in enumerate(plan.pods):
-            pod = known.get(key)
-            if pod is None or not pod.node:
-                return False
-            if (pod.uid, pod.node) != (plan.uids[position], plan.nodes[position]):
-                return False
-        return True
+        first = self._state.pods.get(plan.pods[0])
+        if first is None or not first.node:
+            return False
+        pods = [self._state.pods.get(key) for key in plan.pods]
+        return [pod and (pod.uid, pod.node) for pod in pods] == list(zip(plan.uids, plan.nodes, strict=True))
 
     def _bind(self, proposal: Proposal) -> None:
         plan, origin = proposal.plan, self._store.origin

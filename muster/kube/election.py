@@ -34,7 +34,7 @@ class Election:
         self._answered = False
         self._said = ""
 
-    def held(self) -> bool:
+    def is_leader(self) -> bool:
         return self._clock() < self._trusted_until_s
 
     async def acquire(self) -> None:
@@ -44,18 +44,18 @@ class Election:
 
     async def keep(self) -> None:
         """Returns when the Lease is lost."""
-        while self.held():
+        while self.is_leader():
             left_s = self._trusted_until_s - self._clock()
             await asyncio.sleep(min(self._duration_s / _TRIES_PER_DURATION, left_s))
-            if self.held():
+            if self.is_leader():
                 await self._try(self._trusted_until_s - self._clock())
 
     async def release(self) -> None:
         """Spares the next copy the wait."""
-        held, self._trusted_until_s = self.held(), 0.0
+        was_leader, self._trusted_until_s = self.is_leader(), 0.0
         with suppress(Unavailable, ApiError, TimeoutError):
             async with asyncio.timeout(_RELEASE_PATIENCE_S):
-                lease = await self._read() if held else {}
+                lease = await self._read() if was_leader else {}
                 if lease.get("spec", {}).get("holderIdentity") == self._identity:
                     lease["spec"]["holderIdentity"] = ""
                     await self._rest.request("PUT", self._path, lease)

@@ -24,7 +24,7 @@ _MAX_DISCOVERY_PAUSE_S = 30.0
 log = logging.getLogger(__name__)
 
 
-class Sighting(NamedTuple):
+class WatchedObject(NamedTuple):
     key: str
     resource_version: str
     data: Raw
@@ -60,10 +60,10 @@ _object = msgspec.json.Decoder(_Object).decode
 _event = msgspec.json.Decoder(_Event).decode
 
 
-def sighting(data: Raw, deleted: bool = False) -> Sighting:
+def watched_object(data: Raw, deleted: bool = False) -> WatchedObject:
     metadata = _object(data).metadata
     key = f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
-    return Sighting(key, metadata.resourceVersion, data, deleted)
+    return WatchedObject(key, metadata.resourceVersion, data, deleted)
 
 
 class Reflector:
@@ -73,8 +73,8 @@ class Reflector:
         self,
         rest: Rest,
         resource: Resource,
-        on_list: Callable[[list[Sighting]], None],
-        on_watch: Callable[[list[Sighting]], None],
+        on_list: Callable[[list[WatchedObject]], None],
+        on_watch: Callable[[list[WatchedObject]], None],
     ) -> None:
         self._rest = rest
         self._resource = resource
@@ -127,13 +127,13 @@ class Reflector:
         if version and version != self.version and self._resource.group:
             log.info("found %s, version %s", self._resource.name, version)
         self.version = version
-        found: list[Sighting] = []
+        found: list[WatchedObject] = []
         token = ""
         while version:
             query = urlencode({"limit": PAGE_SIZE, "continue": token})
             answer = await self._rest.request("GET", f"{path_of(self._resource, version)}?{query}")
             page = msgspec.json.decode(answer, type=_Page)
-            found += map(sighting, page.items or ())
+            found += map(watched_object, page.items or ())
             if not (token := page.metadata.token):
                 self._resume_from = page.metadata.resourceVersion
                 break
@@ -148,12 +148,12 @@ class Reflector:
         )
 
     def _on_lines(self, lines: list[bytes]) -> None:
-        seen: list[Sighting] = []
+        seen: list[WatchedObject] = []
         try:
             for event in map(_event, lines):
                 if event.type == "ERROR":
                     raise status_error(event.object)
-                one = sighting(event.object, event.type == "DELETED")
+                one = watched_object(event.object, event.type == "DELETED")
                 self._resume_from = one.resource_version
                 if event.type != "BOOKMARK":
                     seen.append(one)

@@ -45,7 +45,9 @@ async def serve(
     try:
         while True:
             await election.acquire()
-            await _serve_one_term(KubeTransport(rest, config, election.held), config, election, checkpoint)
+            await _serve_one_term(
+                KubeTransport(rest, config, election.is_leader), config, election, checkpoint
+            )
             log.warning("lost the Lease; standing by")
     except* ApiError as group:
         error: BaseException = group

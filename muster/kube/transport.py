@@ -7,7 +7,7 @@ from random import Random
 
 from muster.kube.commit import Committer
 from muster.kube.events import Events
-from muster.kube.reflector import Reflector, Sighting
+from muster.kube.reflector import Reflector, WatchedObject
 from muster.kube.rest import Rest
 from muster.kube.view import View
 from muster.kube.writes import Writes
@@ -70,7 +70,7 @@ class KubeTransport:
         while not self.view.synced:
             await self.view.changed.wait()
 
-    def _listed(self, resource: str, listed: list[Sighting]) -> None:
+    def _listed(self, resource: str, listed: list[WatchedObject]) -> None:
         self.view.replace(resource, self._reflectors[resource].version, listed)
 
     async def _list(self, request: pb.ListRequest) -> pb.Changes:

@@ -6,7 +6,7 @@ from itertools import islice
 
 import msgspec
 
-from muster.kube.reflector import Sighting
+from muster.kube.reflector import WatchedObject
 from muster.kube.trimming import trim
 from muster_core.commit.index import ClusterIndex
 from muster_core.model import errors
@@ -45,14 +45,14 @@ class View:
         pod = self.state.pods.get(key)
         return pod if pod is not None and pod.uid == uid else None
 
-    def replace(self, resource: str, api_version: str, listed: list[Sighting]) -> None:
+    def replace(self, resource: str, api_version: str, listed: list[WatchedObject]) -> None:
         self.api_versions[resource] = api_version
         present = {one.key for one in listed}
         for key in [key for key in self.objects[resource] if key not in present]:
             self._store(resource, key, None)
         self.update(resource, listed)
 
-    def update(self, resource: str, seen: list[Sighting]) -> None:
+    def update(self, resource: str, seen: list[WatchedObject]) -> None:
         kind, api_version = RESOURCES[resource], self.api_versions[resource]
         for key, resource_version, data, deleted in seen:
             self.resource_versions[f"{resource}/{key}"] = resource_version

@@ -8,7 +8,7 @@ import msgspec
 
 from muster.kube.events import Events
 from muster.kube.pool import for_each
-from muster.kube.reflector import sighting
+from muster.kube.reflector import watched_object
 from muster.kube.rest import JSON, MERGE, STRATEGIC_MERGE, Rest, path_of
 from muster.kube.view import View
 from muster_core.model import errors
@@ -63,7 +63,7 @@ class Writes:
         patch = {"metadata": precondition, "status": status | {"conditions": conditions}}
         patch = to_version(RESOURCES[resource], patch, self._view.api_versions[resource])
         answer = await self._send("PATCH", resource, key, "/status", patch, STRATEGIC_MERGE)
-        return int(sighting(msgspec.Raw(answer)).resource_version)
+        return int(watched_object(msgspec.Raw(answer)).resource_version)
 
     async def disrupt(self, pod: Pod, cause: str, message: str) -> None:
         """Says why, then deletes. A pod that has gone already is no error."""

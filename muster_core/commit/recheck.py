@@ -70,7 +70,11 @@ def recheck(plan: Plan, cluster: Cluster, rivals: Rivals, after_refusal: bool = 
 
 def recheck_rollback(pod: Pod, cluster: Cluster) -> None:
     """Refuses to delete a member of a partial gang, if the gang's last bind has overtaken the deletion."""
-    if all(map(cluster.state.reaches_minimum, _with_ancestors([pod.group], cluster))):
+    try:
+        groups = _with_ancestors([pod.group], cluster)
+    except Refused:
+        groups = [pod.group]  # A broken tree must not keep a partial gang on its nodes.
+    if all(map(cluster.state.reaches_minimum, groups)):
         error = errors.conflict(PODS, pod.name, "its gang has become whole, and needs no rollback")
         raise Refused(Guard.NEEDLESS_ROLLBACK, error)
 
@@ -137,8 +141,9 @@ def check_unchanged(proposal: Proposal, cluster: Cluster) -> None:
         if not pod.waiting or index.pod_changed_at.get(pod.key, 0) > version:
             raise stale(Guard.POD_CHANGED, f"pod {pod.key} was bound, changed or deleted")
     for node in plan.nodes:
-        clears_nomination = not node and plan.action != Plan.BIND
-        if not clears_nomination and index.node_changed_at.get(node, version + 1) > version:
+        if not node and plan.action != Plan.BIND:
+            continue  # It clears the pod's nomination.
+        if index.node_changed_at.get(node, version + 1) > version:
             raise stale(Guard.NODE_CHANGED, f"node {node} was changed or deleted")
 
 

@@ -407,7 +407,7 @@ class CommitRequest(_message.Message):
     def uids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """when holding room, "" clears that pod's nomination"""
+        """for NOMINATE and RESERVE, "" clears that pod's nomination"""
 
     @_builtins.property
     def particulars(self) -> _containers.RepeatedCompositeFieldContainer[Global___Particulars]: ...
@@ -447,16 +447,16 @@ class Particulars(_message.Message):
         DESCRIPTOR: _descriptor.EnumDescriptor
         BIND: Particulars._Action.ValueType  # 0
         NOMINATE: Particulars._Action.ValueType  # 1
-        """evict the victims and hold the nodes"""
+        """evict the victims and nominate the nodes"""
         RESERVE: Particulars._Action.ValueType  # 2
-        """hold the nodes as they free up"""
+        """nominate the nodes, to take their room as it frees up"""
 
     class Action(_Action, metaclass=_ActionEnumTypeWrapper): ...
     BIND: Particulars.Action.ValueType  # 0
     NOMINATE: Particulars.Action.ValueType  # 1
-    """evict the victims and hold the nodes"""
+    """evict the victims and nominate the nodes"""
     RESERVE: Particulars.Action.ValueType  # 2
-    """hold the nodes as they free up"""
+    """nominate the nodes, to take their room as it frees up"""
 
     INDEX_FIELD_NUMBER: _builtins.int
     ACTION_FIELD_NUMBER: _builtins.int

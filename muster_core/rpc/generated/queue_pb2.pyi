@@ -191,7 +191,7 @@ class LeaseResponse(_message.Message):
     STOP_AT_FAILURE_FIELD_NUMBER: _builtins.int
     expired: _builtins.bool
     first_lease: _builtins.int
-    """entries hold consecutive lease numbers"""
+    """entries have consecutive lease numbers"""
     version: _builtins.int
     """the scheduler reads up to here before it starts"""
     reserving: _builtins.str

@@ -11,7 +11,7 @@ from msgspec import Raw
 from benchmarks.control_plane import write_kubeconfig
 from muster.kube.credentials import load_credentials
 from muster.kube.election import Election
-from muster.kube.reflector import Reflector, sighting
+from muster.kube.reflector import Reflector, watched_object
 from muster.kube.trimming import trim
 from muster.kube.view import View
 from muster_core.model.errors import ApiError, BadInput
@@ -60,12 +60,12 @@ def test_trimming_keeps_the_shape(manifest):
 
 def test_the_log_leaves_out_heartbeats_and_tells_a_slow_reader_to_list_again():
     view = View(window=2)
-    view.replace(NODES, "v1", [sighting(Raw(encoded(node(name)))) for name in "abc"])
+    view.replace(NODES, "v1", [watched_object(Raw(encoded(node(name)))) for name in "abc"])
     beat = node("a")
     beat["status"]["conditions"] = [{"type": "Ready", "lastHeartbeatTime": "now"}]
-    view.update(NODES, [sighting(Raw(encoded(beat, resourceVersion="9")))])
+    view.update(NODES, [watched_object(Raw(encoded(beat, resourceVersion="9")))])
     assert view.version == 3
-    view.replace(NODES, "v1", [sighting(Raw(encoded(node(name)))) for name in "bc"])
+    view.replace(NODES, "v1", [watched_object(Raw(encoded(node(name)))) for name in "bc"])
     assert [(key, deleted) for _, key, _, deleted in view.changes_after(2)] == [("c", False), ("a", True)]
     with pytest.raises(ApiError, match="list again"):
         view.changes_after(1)
@@ -113,13 +113,13 @@ async def test_a_copy_that_is_cut_off_stands_down_before_its_rival_starts():
     keeping = asyncio.create_task(first.keep())
     async with beside(second.acquire()):
         await asyncio.sleep(100)
-        assert first.held() and not second.held()
+        assert first.is_leader() and not second.is_leader()
         link.cut = True
         await keeping
         await asyncio.sleep(4)
-        assert not first.held() and not second.held()
+        assert not first.is_leader() and not second.is_leader()
         await asyncio.sleep(4)
-        assert second.held()
+        assert second.is_leader()
 
 
 @pytest.fixture

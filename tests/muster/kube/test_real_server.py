@@ -243,10 +243,10 @@ async def test_one_copy_holds_the_lease_and_the_next_takes_over_when_it_expires(
         racing = [asyncio.create_task(copy.acquire()) for copy in copies]
         _, [standing_by] = await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
         second = copies.pop(racing.index(standing_by))
-        assert copies[0].held() and not second.held()
+        assert copies[0].is_leader() and not second.is_leader()
         kube.rest.ok("PATCH", LEASE, {"spec": {"leaseDurationSeconds": 1}}, MERGE)
         await standing_by
-        assert second.held()
+        assert second.is_leader()
     assert kube.rest.get(LEASE)["spec"]["leaseTransitions"] == 1
 
 

@@ -205,8 +205,11 @@ def test_only_a_nomination_may_leave_a_pod_without_a_node():
     assert guard_of(world.recheck, nodes) == Guard.NODE_CHANGED
 
 
-def test_a_gang_is_rolled_back_only_while_it_is_partial():
+@pytest.mark.parametrize("broken_tree", [False, True])
+def test_a_gang_is_rolled_back_only_while_it_is_partial(broken_tree):
     world = World()
+    if broken_tree:
+        break_the_tree(world)
     world.write(pod("g-0", group="g", nodeName="n0"))
     member = world.index.state.pods["default/g-0"]
     recheck_rollback(member, world.cluster)
