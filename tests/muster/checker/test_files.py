@@ -75,7 +75,11 @@ BAD_FILES = {
     "two histories": (WHOLE + b"\n" + WHOLE, "out of order"),
     "bad quantity": (WHOLE.replace(b'"cpu": "64"', b'"cpu": "lots"'), "'lots' is not a quantity"),
     "bad pod": (WHOLE.replace(b'"containers": [', b'"containers": [7, '), "'default/a' is malformed"),
-    "deep": (WHOLE.replace(b'"worker"', b"[" * 100_000 + b"]" * 100_000), "line 4"),
+    # From Python 3.14 the stack's size is the limit: the line can be read, and its object cannot.
+    "deep": (
+        WHOLE.replace(b'"worker"', b"[" * 100_000 + b"]" * 100_000),
+        "line 4" if sys.version_info < (3, 14) else "version 2: 'default/a' is malformed",
+    ),
 }
 
 
