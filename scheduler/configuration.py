@@ -15,32 +15,10 @@ from scheduler import framework
 from scheduler.framework import Plugin
 from scheduler.framework.node_plugins import NodePlugins
 from scheduler.framework.profile import Profile
-from scheduler.gates import choose_parts
-from scheduler.plugins.balanced_allocation import BalancedAllocation
-from scheduler.plugins.image_locality import ImageLocality
-from scheduler.plugins.inter_pod_affinity import InterPodAffinity
-from scheduler.plugins.node_affinity import NodeAffinity
-from scheduler.plugins.node_name import NodeName
-from scheduler.plugins.node_pool_placement import NodePoolPlacement
-from scheduler.plugins.node_ports import NodePorts
-from scheduler.plugins.node_resources_fit import NodeResourcesFit
-from scheduler.plugins.node_unschedulable import NodeUnschedulable
-from scheduler.plugins.pod_topology_spread import PodTopologySpread
-from scheduler.plugins.queue_orders import FirstComeFirstServed, LargestFirst, PrioritySort
-from scheduler.plugins.scheduling_gates import SchedulingGates
-from scheduler.plugins.taint_toleration import TaintToleration
-from scheduler.plugins.tightest_fit import TightestFit
-from scheduler.plugins.topology_placement import TopologyPlacement
-from scheduler.plugins.unmodelled import Unmodelled
+from scheduler.registry import OPTIONAL_PLUGINS, REQUIRED_FILTER, WEIGHTS, default_plugins
 
 ENTRY_POINT_GROUP = "muster.plugins"
 _SOURCE = "scheduling.configuration"
-_ORDERS: dict[str, type[Plugin]] = {
-    "priority": PrioritySort,
-    "largest-first": LargestFirst,
-    "fifo": FirstComeFirstServed,
-}
-_WEIGHTS = {"TaintToleration": 3, "NodeAffinity": 2, "PodTopologySpread": 2, "InterPodAffinity": 2}
 _POINTS: dict[str, type[Plugin]] = {
     "preEnqueue": framework.PreEnqueue,
     "queueSort": framework.QueueSort,
@@ -130,39 +108,14 @@ def watched_resources(profiles: dict[str, Profile]) -> list[str]:
     ]
 
 
-def _defaults(config: ClusterConfig) -> list[type[Plugin]]:
-    """The plugins that run unless a profile disables them, in order. A new built-in plugin joins here."""
-    parts = choose_parts(config.feature_gates)
-    return [
-        SchedulingGates,
-        _ORDERS[config.queue.order],
-        Unmodelled,
-        NodeUnschedulable,
-        NodeName,
-        TaintToleration,
-        NodeAffinity,
-        NodePorts,
-        NodeResourcesFit,
-        PodTopologySpread,
-        InterPodAffinity,
-        parts.preemption,
-        BalancedAllocation,
-        ImageLocality,
-        TopologyPlacement,
-        TightestFit,
-        parts.binder,
-    ]
-
-
 def _build(profile: _Profile, config: ClusterConfig) -> Profile:
     where = f"{_SOURCE}: profile {profile.scheduler_name}"
     sets = profile.plugins or {}
     for point in sets:
         if point not in (known := [*_POINTS, *_FOLDED_POINTS, "multiPoint"]):
             raise BadInput(f"{where}: unknown extension point {point!r}{_hint(point, known)}")
-    defaults = _defaults(config)
-    available: list[type[Plugin]] = [*_ORDERS.values(), NodePoolPlacement, *defaults]
-    classes = {plugin.name: plugin for plugin in available}
+    defaults = default_plugins(config)
+    classes = {plugin.name: plugin for plugin in OPTIONAL_PLUGINS + defaults}
     built_in = set(classes)
     mentioned = [
         item.name for group in sets.values() for item in (*(group.enabled or ()), *(group.disabled or ()))
@@ -182,7 +135,7 @@ def _build(profile: _Profile, config: ClusterConfig) -> Profile:
             problem = f"missing key {error}" if isinstance(error, KeyError) else error
             raise BadInput(f"{where}: args of {name}: {problem}") from error
     everywhere = _merge(
-        {plugin.name: _WEIGHTS.get(plugin.name, 1) for plugin in defaults}, sets.get("multiPoint")
+        {plugin.name: WEIGHTS.get(plugin.name, 1) for plugin in defaults}, sets.get("multiPoint")
     )
     at: dict[str, list[tuple[Any, int]]] = {}
     for point, base in _POINTS.items():
@@ -203,9 +156,9 @@ def _build(profile: _Profile, config: ClusterConfig) -> Profile:
     for point in ("queueSort", "bind"):
         if not only[point]:
             raise BadInput(f"{where}: {point} needs a plugin")
-    if plugins[NodeResourcesFit.name] not in only["filter"]:
+    if plugins[REQUIRED_FILTER] not in only["filter"]:
         raise BadInput(
-            f"{where}: the NodeResourcesFit filter cannot be disabled: the API server rechecks room"
+            f"{where}: the {REQUIRED_FILTER} filter cannot be disabled: the API server rechecks room"
         )
     enabled = list({id(plugin): plugin for found in only.values() for plugin in found}.values())
     for plugin in enabled:

@@ -11,7 +11,7 @@ from apiserver_stub.registry.registry import Registry
 from apiserver_stub.registry.status import merge_status, revised
 from apiserver_stub.storage.store import Origin, Store
 from muster_core.commit.fencing import FencedSessions
-from muster_core.commit.recheck import Cluster, Proposal, Rivals, disruption_units, recheck, recheck_rollback
+from muster_core.commit.recheck import Cluster, Proposal, Rivals, disruption_groups, recheck, recheck_rollback
 from muster_core.model import errors
 from muster_core.model.errors import ApiError
 from muster_core.model.group import ROLLBACK, SCHEDULED_CONDITIONS
@@ -128,7 +128,7 @@ class Committer:
         group = None if kind == "pod" else self._state.group(plan.entry)
         name = plan.entry.split("/", 1)[1]
         message = f"{preemptor.shape.scheduler_name}: preempting to accommodate a higher priority {kind}"
-        for unit in disruption_units(victims, self._cluster):
+        for unit in disruption_groups(victims, self._cluster):
             self._set_group_condition(unit, "DisruptionTarget", "PreemptionByScheduler", message)
         for pod in victims:
             self._registry.delete(

@@ -15,7 +15,7 @@ from muster.kube.pool import for_each
 from muster.kube.view import View
 from muster.kube.writes import Writes
 from muster_core.commit.fencing import FencedSessions
-from muster_core.commit.recheck import Cluster, Rivals, disruption_units, recheck, recheck_rollback
+from muster_core.commit.recheck import Cluster, Rivals, disruption_groups, recheck, recheck_rollback
 from muster_core.commit.refusals import Guard, stale
 from muster_core.config import FeatureGates
 from muster_core.model import errors
@@ -233,7 +233,7 @@ class Committer:
             batch.awaited.append(lambda: self._view.revision >= written or self._is_leaving(pod))
 
         await for_each(victims, evict, _WRITES_AT_ONCE)
-        for unit in disruption_units(victims, self._cluster):
+        for unit in disruption_groups(victims, self._cluster):
             self._mark_group(unit, "DisruptionTarget", "PreemptionByScheduler", message)
         await for_each(range(len(pods)), nominate, _WRITES_AT_ONCE)
 

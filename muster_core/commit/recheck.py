@@ -79,12 +79,12 @@ def recheck_rollback(pod: Pod, cluster: Cluster) -> None:
         raise Refused(Guard.NEEDLESS_ROLLBACK, error)
 
 
-def disruption_units(victims: Sequence[Pod], cluster: Cluster) -> list[str]:
+def disruption_groups(victims: Sequence[Pod], cluster: Cluster) -> list[str]:
     """The groups around the victims that must be disrupted whole."""
     if not cluster.gangs:
         return []
     groups = dict.fromkeys(pod.group for pod in victims if pod.group)
-    return [unit for unit in dict.fromkeys(map(cluster.state.disruption_unit, groups)) if unit]
+    return [unit for unit in dict.fromkeys(map(cluster.state.disruption_group, groups)) if unit]
 
 
 def _look_up(plan: Plan, cluster: Cluster, rivals: Rivals) -> Proposal:
@@ -253,7 +253,7 @@ def check_victim_priorities(proposal: Proposal, cluster: Cluster) -> None:
 
 def check_whole_disruption(proposal: Proposal, cluster: Cluster) -> None:
     victims = {pod.key for pod in proposal.victims}
-    for unit in disruption_units(proposal.victims, cluster):
+    for unit in disruption_groups(proposal.victims, cluster):
         if any(pod.key not in victims for pod in cluster.state.bound_under(unit)):
             why = f"group {unit} must be disrupted whole, and has gained members"
             raise stale(Guard.WHOLE_DISRUPTION, why)

@@ -63,6 +63,10 @@ class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
         return self.key.partition("/")[2]
 
     @property
+    def namespace(self) -> str:
+        return self.shape.namespace
+
+    @property
     def labels(self) -> dict[str, str]:
         return _strings(self.label_key)
 

@@ -235,7 +235,7 @@ class ClusterState:
             count = self.members.get(key, NO_MEMBERS).placed + (extra.get(key, 0) if extra else 0)
         return count >= max(group.min_count, 1)
 
-    def disruption_unit(self, key: str) -> str:
+    def disruption_group(self, key: str) -> str:
         """The widest group around this one that must be disrupted whole, or ""."""
         group = self.group(key)
         try:

@@ -50,10 +50,10 @@ class Cycle:
         if nomination and (outcome := self._follow_nomination(unit, nomination, now_s)):
             return outcome
 
-        # 3. Filter, Score and Reserve, on the room that is not kept for others.
-        behind_reservation = self.respect_nominations(unit, now_s, may_reserve)
-        if placed := self._place(unit):
-            return placed
+        # 3. Filter and Score, with other units' nominated pods put in the snapshot as if they were there.
+        behind_reservation = self.show_nominations(unit, now_s, may_reserve)
+        if outcome := self._place(unit):
+            return outcome
         if nomination is None and (same := self._last_failure.recall(unit)):
             return self._planner.fail(unit, same)
         status = unschedulable(unit, self.placer)
@@ -63,7 +63,7 @@ class Cycle:
             return nominated
 
         # 5. Keep room as it frees up, if the queue says that it is this unit's turn.
-        self.placer.renew_budget()
+        self.placer.renew_search_budget()
         if may_reserve and unit.need and (reserved := self._reserve(unit, status, now_s)):
             return reserved
 
@@ -73,13 +73,14 @@ class Cycle:
         self._last_failure.remember(unit, None if behind_reservation else status)
         return self._planner.fail(unit, status)
 
-    def respect_nominations(self, unit: Unit, now_s: float, may_reserve: bool = False) -> bool:
+    def show_nominations(self, unit: Unit, now_s: float, may_reserve: bool = False) -> bool:
         """Makes the room that is kept from this unit look taken. Returns whether some is reserved."""
         nominator = self._nominator
         if not nominator.nominations:
             return False
         ends_s = None
-        if may_reserve or (unit.bound_rows and unit.need):  # A running gang's replacements come first.
+        # The unit whose turn it is to reserve, and a running gang's replacements, come before reservations.
+        if may_reserve or (unit.bound_rows and unit.need):
             ends_s = _IGNORE_RESERVATIONS
         elif nominator.reservations:
             ends_s = ends_at_s(unit.pods, now_s)
@@ -87,7 +88,7 @@ class Cycle:
 
     def _place(self, unit: Unit, rows: Ints | None = None) -> Bind | Fail | None:
         """None if the unit does not fit. Fail if it does, and a Reserve plugin objects."""
-        self.placer.renew_budget()
+        self.placer.renew_search_budget()
         if not self.placer.place(unit, rows):
             return None
         key, note = unit.preferred_topology, ""
@@ -99,7 +100,7 @@ class Cycle:
         if not self._snapshot.state.nodes:
             return None
         for plugin in self.profile.post_filters:
-            self.placer.renew_budget()
+            self.placer.renew_search_budget()
             search = partial(plugin.post_filter, unit, self.placer, now_s - _STUCK_AFTER_S)
             found = self._metrics.preempt(unit, search)
             if isinstance(found, Preemption):
@@ -133,8 +134,8 @@ class Cycle:
         row_of = self._snapshot.row_of
         rows = [row_of[node] for node in nomination.nodes if node in row_of]
         self._nominator.show_to(unit.key, unit.priority, _IGNORE_RESERVATIONS)
-        if placed := self._place(unit, np.unique(np.array(rows, np.intp))):
-            return placed
+        if outcome := self._place(unit, np.unique(np.array(rows, np.intp))):
+            return outcome
         left_s = expires_at_s(nomination.reason, self._settings.preemption_timeout) - now_s
         if left_s <= 0:
             message = "preemption: the victims did not leave in time, so the nomination is cleared."
@@ -143,8 +144,8 @@ class Cycle:
             return None
         # Room elsewhere is welcome, but not another preemptor's: that one would have to evict again.
         self._nominator.show_to(unit.key, unit.priority, ends_at_s(unit.pods, now_s), all_preemptors=True)
-        if placed := self._place(unit):
-            return placed
+        if outcome := self._place(unit):
+            return outcome
         status = unschedulable(unit, self.placer)
         status.result, status.retry_after_s = Failure.WAITING_ON_PREEMPTION, left_s
         status.message = (
@@ -159,7 +160,7 @@ class Cycle:
             for key, item in list(snapshot.on_node[row].items()):
                 if item.presence is TERMINATING and item.pod.shape.priority < unit.priority:
                     snapshot.remove(key)
-        placer.renew_budget()
+        placer.renew_search_budget()
         fits = placer.try_out(unit, np.unique(np.array(rows, np.intp))) is not None
         snapshot.rollback(0)
         return fits

@@ -30,8 +30,8 @@ def explain_unit(unit_key: str, scheduler: Scheduler, now_s: float) -> dict[str,
         return found
     unit, cycle = schedulable
     placer = cycle.placer
-    cycle.respect_nominations(unit, now_s)
-    placer.renew_budget()
+    cycle.show_nominations(unit, now_s)
+    placer.renew_search_budget()
     closest = shortfall(unit, placer)
     found |= {
         "needed": closest.unit.min_pods,

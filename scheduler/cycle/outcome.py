@@ -1,4 +1,7 @@
-"""How a scheduling cycle ends: Bind, Nominate, Reserve or Fail."""
+"""How a scheduling cycle ends: Bind, Nominate, Reserve or Fail.
+
+The extension points called Bind and Reserve are other things: see framework/interface.py.
+"""
 
 from dataclasses import dataclass, field
 

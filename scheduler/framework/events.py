@@ -15,7 +15,7 @@ class Wake(IntFlag):
     ANYTHING = 4  # any node, bound pod or watched object changed
     RESERVED = 8  # it would fit but for a reservation, so its run time matters too
     OBJECTS = 16  # an object that the plugin `watches` changed, and its `could_help` says so
-    HELD = RESERVED
+    HELD = RESERVED  # its released name
 
 
 @dataclass

@@ -28,8 +28,8 @@ class Reads(Enum):
 
     NODES = 1  # the pod's shape and the Node objects
     ROOM = 2  # those, and `Nodes.requested` of the one node. Such a score is not normalized.
-    PODS = 4  # those, and the placed pods: their shapes, and the labels that some selector reads
     CLUSTER = 3  # anything
+    PODS = 4  # ROOM's, and the placed pods: their shapes, and the labels that some selector reads
 
 
 class Plugin:

@@ -26,6 +26,9 @@ class Nodes:
         self._allocatable: dict[str, Ints] = {}  # Several plugins ask for the same few columns.
         self._amounts, self._extra = (amounts_of(plus[0]), plus[1]) if plus else ({}, 0)
 
+    def __len__(self) -> int:
+        return len(self.allocatable("pods"))
+
     def allocatable(self, resource: str) -> Ints:
         column = self._allocatable.get(resource)
         if column is None:

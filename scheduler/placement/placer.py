@@ -10,7 +10,7 @@ from scheduler.cache.topology import Topology
 from scheduler.framework import Candidates, PlacementGenerate, Unit
 from scheduler.framework.evaluator import Evaluator
 from scheduler.framework.profile import Profile
-from scheduler.placement.search import Outcome, Search
+from scheduler.placement.search import Search, SearchResult
 
 # Above this, counting the room first is cheaper than a trial that fails.
 _COUNT_FIRST_ABOVE = 8
@@ -32,7 +32,7 @@ class Placer:
         self._search: Search | None = None
         self._retries_left = _MAX_CHILD_RETRIES
 
-    def renew_budget(self) -> None:
+    def renew_search_budget(self) -> None:
         """Placements until the next call share one budget for searching, and are greedy once it is spent."""
         self._search, self._retries_left = None, _MAX_CHILD_RETRIES
 
@@ -179,9 +179,9 @@ class Placer:
         self._snapshot.rollback(mark)
         if len(left) == len(unit.pods):
             return False  # Not one pod fits by itself.
-        outcome = self._search_for(kinds, rows, wanted)
-        self.gave_up |= outcome is Outcome.GAVE_UP
-        return outcome is Outcome.PLACED
+        found = self._search_for(kinds, rows, wanted)
+        self.gave_up |= found is SearchResult.GAVE_UP
+        return found is SearchResult.PLACED
 
     def _fill_composite(self, unit: Unit, rows: Ints | None, minimal: bool) -> bool:
         mark = self._snapshot.mark()
@@ -198,11 +198,11 @@ class Placer:
             return False
         # Treated as one flat gang, the children can be proved not to fit, or be packed together.
         pods = [pod for child in needed for pod in child.pods]
-        outcome = self._search_flat(pods, rows, unit.min_pods)
+        found = self._search_flat(pods, rows, unit.min_pods)
         flat = not any(below.required_topology for child in needed for below in child.walk())
-        if outcome is Outcome.PLACED and flat and unit.min_pods == len(pods):
+        if found is SearchResult.PLACED and flat and unit.min_pods == len(pods):
             return True
-        self.gave_up |= outcome is not Outcome.CANNOT_FIT
+        self.gave_up |= found is not SearchResult.CANNOT_FIT
         return False
 
     def _fill_children(self, unit: Unit, rows: Ints | None, minimal: bool) -> bool:
@@ -244,13 +244,13 @@ class Placer:
         self._snapshot.rollback(mark)
         return fits
 
-    def _search_flat(self, pods: list[Pod], rows: Ints | None, wanted: int) -> Outcome:
+    def _search_flat(self, pods: list[Pod], rows: Ints | None, wanted: int) -> SearchResult:
         kinds, mark = self.hardest_first(pods, rows), self._snapshot.mark()
         if len(pods) - len(self.place_greedily(kinds, rows, wanted)) >= wanted:
-            return Outcome.PLACED
+            return SearchResult.PLACED
         self._snapshot.rollback(mark)
         return self._search_for(kinds, rows, wanted)
 
-    def _search_for(self, kinds: list[list[Pod]], rows: Ints | None, wanted: int) -> Outcome:
+    def _search_for(self, kinds: list[list[Pod]], rows: Ints | None, wanted: int) -> SearchResult:
         self._search = self._search or Search(self.evaluator)
         return self._search.place(kinds, rows, wanted)

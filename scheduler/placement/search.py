@@ -16,7 +16,7 @@ _MAX_BACKTRACKING_PODS = 128
 _MAX_PACKING_NODES = 2_000
 
 
-class Outcome(Enum):
+class SearchResult(Enum):
     PLACED = 1
     CANNOT_FIT = 2
     GAVE_UP = 3
@@ -31,30 +31,30 @@ class Search:
         self._packing_steps = Steps(PACKING_STEPS)
         self._backtracking_steps = Steps(BACKTRACKING_STEPS)
 
-    def place(self, kinds: list[list[Pod]], rows: Ints | None, wanted: int) -> Outcome:
+    def place(self, kinds: list[list[Pod]], rows: Ints | None, wanted: int) -> SearchResult:
         """Adds `wanted` or more of the pods to the snapshot, or leaves it as it was."""
         rules = any(self._evaluator.cluster_filters(kind[0]) or kind[0].shape.has_pod_rules for kind in kinds)
         if len(kinds) == 1 and not rules:
-            return Outcome.CANNOT_FIT  # For equal pods the greedy pass is exact.
+            return SearchResult.CANNOT_FIT  # For equal pods the greedy pass is exact.
         mark = self._snapshot.mark()
         try:
             if len(kinds) > _MAX_KINDS:
                 raise OutOfSteps
-            outcome = self._pack(kinds, rows, wanted)
+            found = self._pack(kinds, rows, wanted)
         except OutOfSteps:
-            outcome = Outcome.GAVE_UP
-        if outcome is Outcome.GAVE_UP and rules and wanted <= _MAX_BACKTRACKING_PODS:
+            found = SearchResult.GAVE_UP
+        if found is SearchResult.GAVE_UP and rules and wanted <= _MAX_BACKTRACKING_PODS:
             self._snapshot.rollback(mark)
             try:
-                found = self._backtrack([kind[::-1] for kind in kinds], rows, wanted, (), set())
-                outcome = Outcome.PLACED if found else Outcome.CANNOT_FIT
+                placed = self._backtrack([kind[::-1] for kind in kinds], rows, wanted, (), set())
+                found = SearchResult.PLACED if placed else SearchResult.CANNOT_FIT
             except OutOfSteps:
                 pass
-        if outcome is not Outcome.PLACED:
+        if found is not SearchResult.PLACED:
             self._snapshot.rollback(mark)
-        return outcome
+        return found
 
-    def _pack(self, kinds: list[list[Pod]], rows: Ints | None, wanted: int) -> Outcome:
+    def _pack(self, kinds: list[list[Pod]], rows: Ints | None, wanted: int) -> SearchResult:
         """Resources alone can prove that nothing fits. What they allow must still pass the filters."""
         evaluator, snapshot = self._evaluator, self._snapshot
         rows = np.arange(snapshot.size) if rows is None else rows
@@ -76,7 +76,7 @@ class Search:
             self._packing_steps,
         )
         if fillings is None:
-            return Outcome.CANNOT_FIT if complete else Outcome.GAVE_UP
+            return SearchResult.CANNOT_FIT if complete else SearchResult.GAVE_UP
         queues = [iter(kind) for kind in kinds]
         assigned = [
             (next(queue), int(row))
@@ -84,7 +84,7 @@ class Search:
             for queue, count in zip(queues, filling, strict=True)
             for _ in range(count)
         ]
-        return Outcome.PLACED if evaluator.place_as_given(assigned[:wanted]) else Outcome.GAVE_UP
+        return SearchResult.PLACED if evaluator.place_as_given(assigned[:wanted]) else SearchResult.GAVE_UP
 
     def _backtrack(
         self,

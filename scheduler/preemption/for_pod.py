@@ -30,15 +30,8 @@ def preempt_for_pod(
     for row in _promising_rows(pod, snapshot, resolvable)[:_MAX_TRIES]:
         if victims := _victims_on(row, pod, evaluator, finder, by_room=by_room):
             cost = finder.cost(victims)
-            order = (
-                cost.budget_violations,
-                cost.top_priority,
-                cost.priority_sum,
-                cost.pods,
-                cost.needed_members,
-            )
             started = min(victim.started for victim in victims if victim.priority == cost.top_priority)
-            candidates.append((order, started, row, victims))
+            candidates.append((cost.for_lone_pod(), started, row, victims))
             if len(candidates) >= MAX_CANDIDATES and any(item[0][0] == 0 for item in candidates):
                 break
     if not candidates:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 from muster_core.model.pod import Pod
@@ -17,14 +18,24 @@ LOWEST = -(2**62)
 _NOT_STARTED = "~"  # sorts after every timestamp
 
 
+class Standing(IntEnum):
+    """Among victims of one priority, those that stand lower are evicted first."""
+
+    SPARE_MEMBER = 0  # its gang stays at its minimum without it
+    LONE_POD = 1
+    NEEDED_MEMBER = 2
+    WHOLE_GROUP = 3
+    WHOLE_COMPOSITE = 4
+
+
 @dataclass(eq=False, slots=True)
 class Victim:
     """One pod, or every running member of a group that is disrupted whole."""
 
     placed: list[PlacedPod]
     priority: int  # LOWEST for a pod that is leaving anyway
-    pods: int  # how many would be evicted
-    standing: int  # 0 spare member, 1 lone pod, 2 member that its gang needs, 3 whole group, 4 composite
+    pods: int  # how many would be evicted: 0 if it is leaving anyway
+    standing: Standing
     started: str
     budgets: Counter[str] | None  # how many of its pods each disruption budget covers
     protected: bool = False  # evicting it would probably violate a budget
@@ -34,13 +45,17 @@ class Victim:
 
 
 class Cost(NamedTuple):
-    """Compared field by field. Adding a victim never lowers it."""
+    """A group's preemption compares these field by field. Adding a victim never lowers the cost."""
 
     budget_violations: int
     top_priority: int
     pods: int
     needed_members: int  # taken from `single` gangs beyond their spare ones
     priority_sum: int
+
+    def for_lone_pod(self) -> tuple[int, ...]:
+        """kube-scheduler's order, which weighs the victims' priorities before their number."""
+        return self.budget_violations, self.top_priority, self.priority_sum, self.pods, self.needed_members
 
 
 class VictimFinder:
@@ -69,12 +84,11 @@ class VictimFinder:
                     continue
                 if item.presence == TERMINATING:
                     if not pod.deletion or parse_time(pod.deletion) > self._gone_by_s:
-                        victims.append(Victim([item], LOWEST, 0, 0, "", None))
+                        victims.append(Victim([item], LOWEST, 0, Standing.SPARE_MEMBER, "", None))
                 elif group := self._whole_group_of(pod):
                     whole_groups[group] = None
                 else:
-                    standing = 1 if not pod.group else 0 if self._spare_in(pod.group) > 0 else 2
-                    victims.append(self._victim([item], standing))
+                    victims.append(self._victim([item], self._standing(pod)))
         victims += filter(None, map(self._whole, whole_groups))
         victims.sort(key=lambda victim: (-victim.priority, -victim.standing, -victim.pods, victim.started))
         return victims
@@ -97,7 +111,7 @@ class VictimFinder:
             priority_sum += victim.pods * (victim.priority + 2**31)
             if victim.budgets:
                 budgets += victim.budgets
-            if victim.pods and victim.standing in (0, 2):
+            if victim.pods and victim.standing in (Standing.SPARE_MEMBER, Standing.NEEDED_MEMBER):
                 group = victim.placed[0].pod.group
                 members[group] = members.get(group, 0) + 1
         violations = sum(max(0, count - self._allowed_by(key)) for key, count in budgets.items())
@@ -110,10 +124,11 @@ class VictimFinder:
             members = (pod.key for key in subtree for pod in self._state.members.get(key, NO_MEMBERS))
             found = [item for key in members if (item := placed.get(key)) and item.presence == RUNNING]
             evictable = all(item.pod.shape.priority < self.priority for item in found)
-            self._wholes[group] = self._victim(found, 3 if len(subtree) == 1 else 4) if evictable else None
+            standing = Standing.WHOLE_GROUP if len(subtree) == 1 else Standing.WHOLE_COMPOSITE
+            self._wholes[group] = self._victim(found, standing) if evictable else None
         return self._wholes[group]
 
-    def _victim(self, placed: list[PlacedPod], standing: int) -> Victim:
+    def _victim(self, placed: list[PlacedPod], standing: Standing) -> Victim:
         pods = [item.pod for item in placed]
         budgets = None
         if self._state.budgets:
@@ -134,8 +149,13 @@ class VictimFinder:
         if not pod.group:
             return ""
         if pod.group not in self._whole_groups:
-            self._whole_groups[pod.group] = self._state.disruption_unit(pod.group)
+            self._whole_groups[pod.group] = self._state.disruption_group(pod.group)
         return self._whole_groups[pod.group]
+
+    def _standing(self, pod: Pod) -> Standing:
+        if not pod.group:
+            return Standing.LONE_POD
+        return Standing.SPARE_MEMBER if self._spare_in(pod.group) else Standing.NEEDED_MEMBER
 
     def _spare_in(self, key: str) -> int:
         if key not in self._spare:

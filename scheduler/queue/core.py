@@ -24,9 +24,9 @@ from scheduler.queue.entry import (
     GATED,
     LEASED,
     UNSCHEDULABLE,
-    Attempt,
     Entry,
     EquivalenceClass,
+    PastAttempt,
     State,
 )
 from scheduler.queue.gating import Gate, Gating
@@ -208,7 +208,7 @@ class SchedulingQueue:
         self._strict_window = 1
         entry.history = (
             *entry.history[1 - _HISTORY :],
-            Attempt(now_s, _RESULT_NAMES[result], failure.message),
+            PastAttempt(now_s, _RESULT_NAMES[result], failure.message),
         )
         never_fitted = entry.never_fits
         if self._reconsider(entry.key, entry, changed, "ScheduleAttemptFailure", now_s) is None:

@@ -24,7 +24,7 @@ class State(StrEnum):
 GATED, ACTIVE, BACKOFF, UNSCHEDULABLE, LEASED = State
 
 
-class Attempt(NamedTuple):
+class PastAttempt(NamedTuple):
     time_s: float
     result: str
     message: str
@@ -54,7 +54,7 @@ class Entry(msgspec.Struct, eq=False):
     message: str = ""
     invalid: bool = False  # gated by a fault in its tree of groups
     plugins: tuple[str, ...] = ()
-    history: tuple[Attempt, ...] = ()
+    history: tuple[PastAttempt, ...] = ()
 
 
 @dataclass(eq=False, slots=True)

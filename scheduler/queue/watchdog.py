@@ -78,7 +78,7 @@ class Watchdog:
             short = group is not None and bool(bound) and not whole
             lost = any(name in self._lost for name in below)
             self._time(key, ROLLBACK, short and bool(self._unsettled(key)), now_s + timeouts_s[ROLLBACK])
-            broken = short and lost and bool(state.disruption_unit(key))
+            broken = short and lost and bool(state.disruption_group(key))
             self._time(key, RELEASE, broken, now_s + timeouts_s[RELEASE])
             if short and (settled := self._settled.get(key)):
                 survivors.update((pod.key, pod) for pod in bound if pod.uid in settled)
@@ -107,7 +107,7 @@ class Watchdog:
             if cause == ROLLBACK:
                 pods, why = self._unsettled(key), f"partly bound for {self._settings.partial_gang_timeout:g}s"
             else:
-                pods = self._state.bound_under(self._state.disruption_unit(key) or key)
+                pods = self._state.bound_under(self._state.disruption_group(key) or key)
                 why = f"below its minimum for {self._settings.broken_gang_timeout:g}s"
             found.append(Teardown(pods, cause, f'gang "{group_name(key)}" stayed {why}'))
         return found

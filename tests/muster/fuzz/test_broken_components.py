@@ -45,7 +45,7 @@ SABOTAGE = {
     "pod affinity is ignored": ("pod-affinity", 8, stub(InterPodAffinity, "filters", False)),
     "spreading is ignored": ("spreading", 0, stub(PodTopologySpread, "filters", False)),
     "racks are taken by name alone": ("topology", 13, take_racks_by_name_alone),
-    "disruption modes are ignored": ("whole-disruption", 0, stub(ClusterState, "disruption_unit", "")),
+    "disruption modes are ignored": ("whole-disruption", 0, stub(ClusterState, "disruption_group", "")),
     "nothing is rolled back": ("partial-gang", 3, stub(Watchdog, "_unsettled", [])),
     "nominations never expire": ("held-room", 31, stub(Cleanup, "nomination_changed")),
     "no event wakes an entry": ("progress", 0, stub(Hints, "could_help", False)),

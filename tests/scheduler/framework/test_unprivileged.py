@@ -32,12 +32,12 @@ class TeamQuota(Filter, TrackPods):
         self.used[pod.labels.get("team")] -= 1
 
     def filters(self, pod, snapshot):
-        return f"default/{pod.labels.get('team')}" in snapshot.objects(LEASES)
+        return f"{pod.namespace}/{pod.labels.get('team')}" in snapshot.objects(LEASES)
 
     def filter(self, pod, nodes):
         team = pod.labels["team"]
-        limit = nodes.snapshot.objects(LEASES)[f"default/{team}"]["spec"]["leaseDurationSeconds"]
-        yield Rejection(np.full(len(nodes.allocatable("pods")), self.used[team] >= limit), "over quota", True)
+        limit = nodes.snapshot.objects(LEASES)[f"{pod.namespace}/{team}"]["spec"]["leaseDurationSeconds"]
+        yield Rejection(np.full(len(nodes), self.used[team] >= limit), "over quota", True)
 
     def could_block(self, other, pod):
         return other.labels.get("team") == pod.labels.get("team")
@@ -45,7 +45,7 @@ class TeamQuota(Filter, TrackPods):
     def could_help(self, pod, events):
         team = pod.labels.get("team")
         freed = any(other.labels.get("team") == team for other in events.left)
-        return freed or f"default/{team}" in events.objects.get(LEASES, ())
+        return freed or f"{pod.namespace}/{team}" in events.objects.get(LEASES, ())
 
 
 class Misspelt(TeamQuota):
