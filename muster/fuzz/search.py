@@ -15,7 +15,7 @@ from muster.experiments.scenario.format import Scenario
 from muster.experiments.scenario.loading import dump_scenario
 from muster.fuzz.generate import gangs_may_never_rest, generate
 from muster.fuzz.shrink import shrink
-from muster.fuzz.trial import Trial, run_trial
+from muster.fuzz.trial import GUARDS, Trial, run_trial
 from muster_core.model.errors import BadInput
 
 _MAX_LISTED_FAILURES = 1000
@@ -39,10 +39,10 @@ class Findings:
 
 
 def search(seeds: range, jobs: int, say: Callable[[str], None]) -> Findings:
-    findings, digest = Findings(), sha256()
+    findings, digest = Findings(coverage=Counter(dict.fromkeys(GUARDS.values(), 0))), sha256()
     for seed, trial in zip(seeds, _trials(seeds, jobs), strict=True):
         findings.runs += 1
-        findings.coverage += trial.counts
+        findings.coverage.update(+trial.counts)
         digest.update(trial.digest.encode())
         if trial.failure:
             findings.violations += 1

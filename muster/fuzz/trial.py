@@ -8,11 +8,18 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import NoReturn
 
 from muster.experiments.scenario.format import Scenario
 from muster.experiments.scenario.runner import simulate
+from muster_core import guard_hits
+from muster_core.commit.refusals import Guard
+from scheduler.queue.hints import WakeGuard
+
+# Each guard's name in the counts.
+GUARDS: dict[StrEnum, str] = {guard: f"guard {guard}" for guard in (*Guard, *WakeGuard)}
 
 # A seed takes a fraction of a second. One that takes this long spins without letting virtual time pass.
 CPU_LIMIT_S = 20.0
@@ -49,7 +56,7 @@ def _cpu_limit(limit_s: float) -> Iterator[None]:
 
 def run_trial(scenario: Scenario, cpu_limit_s: float = CPU_LIMIT_S) -> Trial:
     try:
-        with _cpu_limit(cpu_limit_s):
+        with _cpu_limit(cpu_limit_s), guard_hits.counting() as hits:
             result = simulate(scenario, scenario.seed)
     except _Stuck as error:
         where = "".join(traceback.format_tb(error.__traceback__)[-7:-1])
@@ -60,6 +67,7 @@ def run_trial(scenario: Scenario, cpu_limit_s: float = CPU_LIMIT_S) -> Trial:
         return Trial(failure, "".join(traceback.format_exception(error, limit=-6, chain=False)))
     verdict = result.verdict
     counts = verdict.counts + Counter(f"fault {mark.kind}" for mark in result.marks)
+    counts.update({GUARDS[guard]: count for guard, count in hits.items()})
     # Refused plans leave no write. A scheduler that restarts counts them from 0 again.
     counts["conflicts"] = sum(
         (status or {}).get("conflicts", 0) for status in result.ending.components.values()

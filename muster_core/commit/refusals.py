@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from muster_core import guard_hits
 from muster_core.model.errors import ApiError
 
 
@@ -33,6 +34,7 @@ class Refused(ApiError):
     def __init__(self, guard: Guard, error: ApiError) -> None:
         super().__init__(error.code, error.reason, error.message, error.details)
         self.guard = guard
+        guard_hits.hit(guard)
 
 
 def stale(guard: Guard, why: str) -> Refused:

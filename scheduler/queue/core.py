@@ -11,6 +11,7 @@ from collections.abc import Hashable, Mapping
 
 import msgspec
 
+from muster_core import guard_hits
 from muster_core.config import ClusterConfig
 from muster_core.model.pod import Pod
 from muster_core.model.state import ClusterState
@@ -31,7 +32,7 @@ from scheduler.queue.entry import (
 )
 from scheduler.queue.gating import Gate, Gating
 from scheduler.queue.heap import Heap
-from scheduler.queue.hints import Hints, InFlightEvents
+from scheduler.queue.hints import Hints, InFlightEvents, WakeGuard
 from scheduler.queue.metrics import QueueMetrics
 from scheduler.queue.reserving import Reserving
 
@@ -101,6 +102,7 @@ class SchedulingQueue:
                 entry.changed |= entry.state is LEASED
         for equals in list(self._classes.values()):
             if equals.wake_on:
+                guard_hits.hit(WakeGuard.FORGOTTEN_ASSUMPTION)
                 self._wake(equals, "AssumedPodDelete", now_s)
 
     def _reconsider(

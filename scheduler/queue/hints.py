@@ -2,12 +2,21 @@
 
 from collections import deque
 from collections.abc import Mapping
+from enum import StrEnum
 
+from muster_core import guard_hits
 from muster_core.model.pod import Pod
 from scheduler.framework import ClusterEvents, Wake
 from scheduler.framework.profile import Profile
 
 _MAX_REMEMBERED = 256
+
+
+class WakeGuard(StrEnum):
+    """The wake-ups that the watch alone would miss."""
+
+    EVENT_IN_FLIGHT = "event in flight"
+    FORGOTTEN_ASSUMPTION = "forgotten assumption"
 
 
 class Hints:
@@ -67,5 +76,6 @@ class InFlightEvents:
             if batch.version <= version:
                 return False
             if self._hints.could_help(batch, kinds, wake_on):
+                guard_hits.hit(WakeGuard.EVENT_IN_FLIGHT)
                 return True
         return version < self._complete_after
