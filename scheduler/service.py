@@ -17,15 +17,16 @@ from scheduler.cycle.metrics import SchedulerMetrics
 from scheduler.cycle.scheduler import Scheduler
 from scheduler.gates import choose_parts
 from scheduler.queue_client import SessionExpired
-from scheduler.session import Session
+from scheduler.session import OnDecision, Session
 
 _PAUSE_BETWEEN_SESSIONS_S = 0.1
 log = logging.getLogger(__name__)
 
 
 class SchedulerService:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, on_decision: OnDecision | None = None) -> None:
         self._context = context
+        self._on_decision = on_decision
         self._parts = choose_parts(context.config.feature_gates)
         profiles = load_profiles(context.config)
         self._metrics = SchedulerMetrics(stopwatch())
@@ -80,6 +81,7 @@ class SchedulerService:
                     self._scheduler,
                     conditions,
                     self._parts.max_committing_pods,
+                    self._on_decision,
                 )
                 try:
                     await self._session.run()

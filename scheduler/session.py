@@ -4,6 +4,7 @@ A session ends when the queue or the API server drops it, or stays away. The nex
 """
 
 import asyncio
+from collections.abc import Callable
 
 from muster_core.rpc.clock import now_s, stopwatch
 from muster_core.rpc.generated.queue_pb2 import Failure, LeaseResponse
@@ -18,6 +19,9 @@ from scheduler.cycle.outcome import Bind, Fail, Outcome, Status
 from scheduler.cycle.scheduler import Scheduler
 from scheduler.queue_client import QueueClient
 
+# Called when an attempt ends, with the cycle's outcome and a status that is None if the pods are bound.
+OnDecision = Callable[[Outcome, Status | None], None]
+
 _YIELD_AFTER_S = 0.02
 
 
@@ -29,11 +33,13 @@ class Session:
         scheduler: Scheduler,
         conditions: Conditions,
         max_committing_pods: int,
+        on_decision: OnDecision | None,
     ) -> None:
         self.id = f"{context.name}/{context.random.randbytes(4).hex()}"
         self._context, self._informer, self._scheduler = context, informer, scheduler
         self._conditions, self._metrics = conditions, scheduler.metrics
         self._max_committing_pods = max_committing_pods
+        self._on_decision = on_decision
         self._pipeline = CommitPipeline(context, self.id)
         self._tasks = asyncio.TaskGroup()
         self.queue = QueueClient(context, self.id)
@@ -108,6 +114,8 @@ class Session:
         if status is not None and status.message and status.result != Failure.CONFLICT:
             self._say_why(attempt.outcome, status)
         self._metrics.attempt_ended(attempt.outcome, status, attempt.started_s)
+        if self._on_decision is not None:
+            self._on_decision(attempt.outcome, status)
         self.queue.end(attempt, status, version)
 
     def _say_why(self, outcome: Outcome, status: Status) -> None:
