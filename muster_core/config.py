@@ -62,6 +62,7 @@ class SchedulingSettings(Section, frozen=True, kw_only=True):
     broken_gang_timeout: Duration = Duration(300)  # release an `all` group that stays below minCount
     preemption_timeout: Duration = Duration(120)
     reserve_after: Duration | None = Duration(60)  # None: no reservations
+    reserve_timeout: Duration = Duration(900)  # how long a reservation waits for a pod of unknown run time
 
 
 class NodeLifecycle(Section, frozen=True, kw_only=True):

@@ -1,7 +1,7 @@
 """PodDisruptionBudgets: how many of the selected pods may still be disrupted."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from muster_core.model.pod import Pod
@@ -9,19 +9,30 @@ from muster_core.model.resources import Manifest
 from muster_core.model.selectors import Selector, label_selector, matches
 
 
+# On a budget from a real cluster, whose controller knows which pods are Ready and how many there should be.
+STATUS_IS_TRUTH = "muster/status-is-truth"
+
+_MAX_CACHED_LABEL_SETS = 2**16
+
+
 class Budget(NamedTuple):
     namespace: str
     selector: Selector | None
     min_available: int | str | None
     max_unavailable: int | str | None
+    allowed: int | None = None  # what its status says, where that is the truth
+    disrupted: frozenset[str] = frozenset()  # the names of pods that its status has counted as gone
 
     @classmethod
     def parse(cls, manifest: Manifest) -> "Budget":
-        spec = manifest.get("spec") or {}
+        metadata, spec = manifest["metadata"], manifest.get("spec") or {}
         selector = label_selector(spec.get("selector"))
-        return cls(
-            manifest["metadata"]["namespace"], selector, spec.get("minAvailable"), spec.get("maxUnavailable")
-        )
+        budget = cls(metadata["namespace"], selector, spec.get("minAvailable"), spec.get("maxUnavailable"))
+        if STATUS_IS_TRUTH not in (metadata.get("annotations") or ()):
+            return budget
+        status = manifest.get("status") or {}
+        disrupted = frozenset(status.get("disruptedPods") or ())
+        return budget._replace(allowed=status.get("disruptionsAllowed") or 0, disrupted=disrupted)
 
     def covers(self, pod: Pod) -> bool:
         return pod.shape.namespace == self.namespace and matches(self.selector, pod.labels)
@@ -29,12 +40,14 @@ class Budget(NamedTuple):
     def tally(self, pods: Iterable[Pod]) -> "BudgetCount":
         """A pod is healthy once it is bound, because a cluster may run without kubelets."""
         covered = [pod for pod in pods if self.covers(pod) and not pod.finished]
-        healthy = sum(1 for pod in covered if pod.node and not pod.deletion)
+        return self.count(len(covered), sum(1 for pod in covered if pod.node and not pod.deletion))
+
+    def count(self, expected: int, healthy: int) -> "BudgetCount":
         if self.max_unavailable is not None:
-            desired = max(0, len(covered) - _scaled(self.max_unavailable, len(covered)))
+            desired = max(0, expected - _scaled(self.max_unavailable, expected))
         else:
-            desired = _scaled(self.min_available or 0, len(covered))
-        return BudgetCount(len(covered), healthy, desired)
+            desired = _scaled(self.min_available or 0, expected)
+        return BudgetCount(expected, healthy, desired)
 
 
 class BudgetCount(NamedTuple):
@@ -45,6 +58,89 @@ class BudgetCount(NamedTuple):
     @property
     def disruptions_allowed(self) -> int:
         return max(0, self.healthy - self.desired)
+
+
+class Budgets(Mapping[str, Budget]):
+    """A cluster's budgets, by key. A question costs what it touches, not budgets times pods.
+
+    The index and the counts are built at the first question after a selector has changed.
+    """
+
+    def __init__(self, pods: Mapping[str, Pod]) -> None:
+        self._pods = pods
+        self._budgets: dict[str, Budget] = {}
+        # By namespace and one label that the selector requires; by namespace alone if there is none.
+        self._index: dict[tuple[str, ...], list[str]] | None = None
+        self._covering: dict[tuple[str, bytes], list[str]] = {}
+        self._counts: dict[str, list[int]] = {}  # expected and healthy pods
+        self.counting = False  # While it is, `pod_changed` must be told of every change.
+
+    def __getitem__(self, key: str) -> Budget:
+        return self._budgets[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._budgets)
+
+    def __len__(self) -> int:
+        return len(self._budgets)
+
+    def replace(self, key: str, budget: Budget | None) -> bool:
+        """Stores or, given None, removes a budget. Returns whether that is a change."""
+        old = self._budgets.get(key)
+        if budget is None:
+            self._budgets.pop(key, None)
+        else:
+            self._budgets[key] = budget
+        if old is None or budget is None or old.selector != budget.selector:
+            self._index, self._covering, self.counting = None, {}, False
+        return old != budget
+
+    def covering(self, pod: Pod) -> list[str]:
+        """The keys of the budgets that select the pod."""
+        if not self._budgets:
+            return []
+        namespace = pod.shape.namespace
+        found = self._covering.get((namespace, pod.label_key))
+        if found is None:
+            if len(self._covering) >= _MAX_CACHED_LABEL_SETS:
+                self._covering.clear()
+            index = self._index = self._index or self._build_index()
+            slots = [(namespace,), *((namespace, *label) for label in pod.labels.items())]
+            found = [key for slot in slots for key in index.get(slot, ()) if self._budgets[key].covers(pod)]
+            self._covering[namespace, pod.label_key] = found
+        return found
+
+    def count(self, key: str) -> BudgetCount:
+        if not self.counting:
+            self._counts, self.counting = {name: [0, 0] for name in self._budgets}, True
+            for pod in self._pods.values():
+                self._add(pod, 1)
+        return self._budgets[key].count(*self._counts[key])
+
+    def disruptions_allowed(self, key: str) -> int:
+        stated = self._budgets[key].allowed
+        return self.count(key).disruptions_allowed if stated is None else stated
+
+    def pod_changed(self, old: Pod | None, pod: Pod | None) -> None:
+        if old is not None:
+            self._add(old, -1)
+        if pod is not None:
+            self._add(pod, 1)
+
+    def _add(self, pod: Pod, sign: int) -> None:
+        if not pod.finished:
+            for key in self.covering(pod):
+                self._counts[key][0] += sign
+                self._counts[key][1] += sign if pod.node and not pod.deletion else 0
+
+    def _build_index(self) -> dict[tuple[str, ...], list[str]]:
+        index: dict[tuple[str, ...], list[str]] = {}
+        for key, budget in self._budgets.items():
+            term = next((term for term in budget.selector or () if term.operator == "In"), None)
+            labels = [()] if term is None else [(term.key, value) for value in dict.fromkeys(term.values)]
+            for label in labels:
+                index.setdefault((budget.namespace, *label), []).append(key)
+        return index
 
 
 def _scaled(value: int | str, total: int) -> int:

@@ -110,6 +110,13 @@ class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
         limits = (self.duration_s(EXPECTED_RUNTIME), _decode_details(self.data).spec.activeDeadlineSeconds)
         return min((limit for limit in limits if limit is not None), default=None)
 
+    def restarts_always(self) -> bool:
+        return _decode_details(self.data).spec.restartPolicy in (None, "Always")
+
+    def grace_period_s(self) -> int:
+        seconds = _decode_details(self.data).spec.terminationGracePeriodSeconds
+        return 30 if seconds is None else seconds
+
     def nomination_reason(self) -> NominationReason:
         condition = self.condition(ROOM_HELD) or {}
         since, start = condition.get("lastTransitionTime"), condition.get("lastProbeTime")
@@ -144,6 +151,8 @@ class _Pod(msgspec.Struct, gc=False):
 
 class _DetailsSpec(msgspec.Struct, frozen=True):
     activeDeadlineSeconds: int | None = None
+    restartPolicy: str | None = None
+    terminationGracePeriodSeconds: int | None = None
 
 
 class _DetailsStatus(msgspec.Struct, frozen=True):

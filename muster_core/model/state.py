@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from muster_core.model import resources
-from muster_core.model.budget import Budget
+from muster_core.model.budget import Budget, Budgets
 from muster_core.model.group import (
     MAX_TREE_DEPTH,
     Group,
@@ -86,7 +86,8 @@ class ClusterState:
         self.pods: dict[str, Pod] = {}
         self.namespace_labels: dict[str, dict[str, str]] = {}
         self.services: dict[str, dict[str, Selector]] = {}  # by namespace, then key
-        self.budgets: dict[str, Budget] = {}
+        self.budgets = Budgets(self.pods)
+        self.evicting: dict[str, None] = {}  # in a scheduler: pods whose eviction is on its way
         self.members: dict[str, Members] = {}
         self.children: dict[str, dict[str, None]] = {}  # ordered sets of group keys
         self.objects: dict[str, dict[str, Manifest]] = {}  # of any other resource, by resource and key
@@ -101,6 +102,8 @@ class ClusterState:
         else:
             old = self.pods.get(key)
             self.pods[key] = pod
+        if self.budgets.counting:
+            self.budgets.pod_changed(old, pod)
         if old is not None and old.group and (members := self.members.get(old.group)) is not None:
             if (place := members.place_of(old)) is not None:
                 del place[key]
@@ -133,7 +136,7 @@ class ClusterState:
             case resources.WORKLOADS:
                 return _replace(self._workloads, key, parse_workload(manifest) if manifest else None)
             case resources.BUDGETS:
-                return _replace(self.budgets, key, Budget.parse(manifest) if manifest else None)
+                return self.budgets.replace(key, Budget.parse(manifest) if manifest else None)
             case resources.SERVICES:
                 labels = (manifest.get("spec") or {}).get("selector") if manifest else None
                 selectors = self.services.setdefault(key.partition("/")[0], {})
