@@ -15,6 +15,8 @@ from muster_core.config import ClusterConfig
 
 # On top of every time limit: a component needs a moment to notice it and to write.
 GRACE_S = 5.0
+# Writes closer together than this may have raced, however idle the cluster is.
+REACTION_S = 0.9
 # A scheduler whose binds name no snapshot is taken to be at most this far behind.
 OUTSIDE_LAG_S = 30.0
 _OF_ONE_COMPONENT = ("kill", "pause", "restart", "cut-watch", "lag-watch")
@@ -32,7 +34,7 @@ class Transaction:
     lost: list[Pod] = field(default_factory=list)  # running members that failed or were deleted
     rolled_back: list[Pod] = field(default_factory=list)
     groups: dict[GroupId, None] = field(default_factory=dict)  # whose object or members changed
-    nodes_changed: bool = False
+    may_conflict: bool = False  # it changed something for which the API server refuses an older plan
     past: Past | None = None
 
 
@@ -85,6 +87,11 @@ class Clock:
             since_s = max(since_s, end_s)
         return since_s + length_s
 
+    def is_calm(self, since_s: float, until_s: float) -> bool:
+        """Whether the control plane was left alone, and had recovered, all that time."""
+        first = bisect.bisect_left(self._outages, (since_s,))
+        return all(start_s > until_s for _, start_s in itertools.islice(self._outages, first, None))
+
     def start(self, key: Hashable, now_s: float, limit_s: float, overdue: Callable[[], None]) -> None:
         """Does nothing if this limit is already running."""
         if key not in self._open:
@@ -108,6 +115,7 @@ class Case:
         self.promises = Promises(config)
         self.world = World(config.topology.levels)
         self.report = Reporter()
+        self.gave_up: set[str] = set()  # pods whose condition says that the search gave up
         recovery_s = config.queue.lease_timeout + config.queue.max_backoff
         self.clock = Clock(recovery_s)
         # For what the queue enforces by itself, and so owes even while no scheduler can bind.

@@ -4,12 +4,17 @@ from collections.abc import Iterable
 
 import msgspec
 
+from muster.checker.budgets import read_budget
 from muster.checker.case import Case, Transaction
+from muster.checker.controllers.evictions import Evictions
+from muster.checker.controllers.group_phases import GroupPhases
+from muster.checker.controllers.job_indexes import JobIndexes
 from muster.checker.gangs import Gangs
 from muster.checker.history import Ack, Ending, FaultMark, Header, Record, Write
 from muster.checker.ledger import Ledger
 from muster.checker.objects import Condition, Pod, read_groups, read_node, read_pod, reason_of
 from muster.checker.placements import Placements
+from muster.checker.policy.judge import Policy
 from muster.checker.preemption import Preemption
 from muster.checker.progress import Progress
 from muster.checker.specs import Plain
@@ -61,7 +66,11 @@ class Judge:
         self.ledger = Ledger(case.report)
         self._placements = Placements(case)
         self._gangs = Gangs(case)
-        self._preemption = Preemption(case)
+        self._policy = Policy(case)
+        self._preemption = Preemption(case, self._policy.holds.pods)
+        self._evictions = Evictions(case)
+        self._job_indexes = JobIndexes(case)
+        self._group_phases = GroupPhases(case)
         self._progress = Progress(case)
         self._transaction = Transaction(0, "", None)
 
@@ -98,6 +107,7 @@ class Judge:
             self._report.note("the history has no ending, so it may be cut short: the end is not judged")
             return self._report.verdict
         self._advance(ending.time)
+        self._policy.order.at_end(ending.components.get("queue") or {})
         if ending.settled:
             self._judge_rest(ending)
         else:
@@ -110,6 +120,7 @@ class Judge:
 
     def _advance(self, now_s: float) -> None:
         self._case.advance(now_s)
+        self._policy.held_room.time_passes(now_s)
         self._progress.time_passes(now_s)
 
     def _close_transaction(self) -> None:
@@ -118,7 +129,9 @@ class Judge:
             self._placements.judge(transaction)
         if transaction.groups:
             self._gangs.judge(transaction)
+            self._group_phases.review(transaction.groups)
         self._preemption.judge(transaction)
+        self._policy.judge(transaction)
 
     def _object(self, write: Write, manifest: Plain) -> None:
         world, subject = self._world, (write.resource, write.key)
@@ -128,7 +141,9 @@ class Judge:
             old_node = world.nodes.get(write.key)
             if changed := node != old_node:
                 world.set_node(write.key, node)
-                self._transaction.nodes_changed = True
+                self._transaction.may_conflict |= old_node is not None
+                self._policy.held_room.node_touched(write.key)
+            self._evictions.node_written(write.key, manifest, write.deleted)
             if node is not None:
                 taints = ["cordoned"] * node.cordoned + [f"{key}:{effect}" for key, _, effect in node.taints]
                 what = ", ".join(taints)
@@ -139,13 +154,23 @@ class Judge:
                 world.groups.define(subject, groups)
                 parents = [group.parent for group in (before or {}).values() if group.parent]
                 self._transaction.groups.update(dict.fromkeys(world.groups.named_by(subject) + parents))
+            self._transaction.may_conflict |= write.verb not in ("create", "status")
+            self._policy.preferred.group_written(subject, manifest, write.deleted)
+            if write.resource == resources.COSCHEDULING_GROUPS:
+                self._group_phases.group_written(write.key, manifest, write.deleted)
             what = ", ".join(f"{name} minimum {it.minimum}".strip() for name, it in (groups or {}).items())
         elif write.resource == resources.NAMESPACES:
             labels = msgspec.convert(metadata.get("labels") or {}, dict[str, str])
             if changed := labels != world.namespaces.get(write.key):
                 world.set_namespace(write.key, labels)
+        elif write.resource == resources.BUDGETS:
+            budget = None if write.deleted else read_budget(write.key, manifest)
+            if changed := budget != world.budgets.by_key.get(write.key):
+                world.budgets.define(write.key, budget)
         else:
             changed = False
+            if write.resource == resources.JOBS:
+                self._job_indexes.job_written(manifest, write.deleted)
         if changed:
             world.remember(write.version, write.time, subject, old_node)
             self._preemption.circumstances_changed()
@@ -160,18 +185,24 @@ class Judge:
         self._report.record(write, _describe(write, old, pod, conditions))
         self.ledger.record(write, pod.uid)
         if new is not None and new.waiting and any("gave up" in (it.message or "") for it in conditions):
-            self._progress.gave_up.add(pod.key)
+            self._case.gave_up.add(pod.key)
         else:
-            self._progress.gave_up.discard(pod.key)
+            self._case.gave_up.discard(pod.key)
         planned = write.verb in ("nominate", "reserve") and bool(pod.nominated)
         if planned:
             counts["nominations" if write.verb == "nominate" else "reservations"] += 1
         if planned and write.verb == "nominate":
             transaction.nominated.append(pod)
-        if planned or pod.nominated or (old is not None and old.nominated):
-            self._preemption.pod_changed(old, new, planned)
+        tried = pod.waiting and not write.deleted and bool(reason_of(conditions, "PodScheduled"))
+        self._policy.pod_written(transaction, old, new, planned=planned, tried=tried)
         if new == old:
+            if write.verb == "update" and pod.waiting:
+                transaction.may_conflict = True
             return
+        if old is not None and old.node and old.live and (new is None or pod.terminating):
+            self._evictions.judge(old, reason_of(conditions, "DisruptionTarget"))
+        transaction.may_conflict |= _may_conflict(old, new)
+        self._job_indexes.pod_changed(old, new)
         world.set_pod(write.key, new)
         world.remember(write.version, write.time, pod.subject, old)
         for version in (old, new):
@@ -247,6 +278,14 @@ class Judge:
                     f" but the API server on {bound.get(key) or 'no node'}"
                 )
                 report.violation("at-rest", message, (resources.PODS, key))
+
+
+def _may_conflict(old: Pod | None, pod: Pod | None) -> bool:
+    """Whether a plan that was made before this change may be refused for it."""
+    if old is None:
+        return pod is not None and bool(pod.node)
+    # A member that leaves may keep its gang below its minimum.
+    return old.waiting or (old.group is not None and old.live and (pod is None or pod.outcome != "Succeeded"))
 
 
 def _describe(write: Write, old: Pod | None, pod: Pod, conditions: list[Condition]) -> str:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Raw
 
 from muster.checker.specs import Plain, Spec, read_amounts, read_spec
+from muster.checker.traits import Traits, read_time_s, read_traits
 from muster.checker.verdict import Subject
 from muster_core.model import resources
 
@@ -83,6 +84,9 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     terminating: bool
     nominated: str
     reserved: bool  # the nomination is a reservation
+    expected_start_s: float  # of a reservation; 0 if it names none
+    grace_end_s: float  # 0 unless it is terminating
+    traits: Traits
 
     @property
     def subject(self) -> Subject:
@@ -109,6 +113,7 @@ class Condition(msgspec.Struct, gc=False):
     status: str = ""
     reason: str | None = None
     message: str | None = None
+    lastProbeTime: str | None = None
 
 
 class _Metadata(msgspec.Struct, frozen=True, gc=False):
@@ -116,6 +121,7 @@ class _Metadata(msgspec.Struct, frozen=True, gc=False):
     deletionTimestamp: str | None = None
     labels: Raw = Raw()
     annotations: Raw = Raw()
+    ownerReferences: Raw = Raw()
 
 
 class _Status(msgspec.Struct, frozen=True, gc=False):
@@ -151,6 +157,7 @@ def read_pod(key: str, data: Raw) -> tuple[Pod, list[Condition]]:
     )
     conditions = status.conditions or []
     nominated = status.nominatedNodeName or ""
+    held = next((item for item in conditions if item.type == "muster/RoomHeld"), None) if nominated else None
     pod = Pod(
         key,
         namespace,
@@ -163,7 +170,10 @@ def read_pod(key: str, data: Raw) -> tuple[Pod, list[Condition]]:
         status.phase if status.phase in ("Succeeded", "Failed") else "",
         bool(metadata.deletionTimestamp),
         nominated,
-        bool(nominated) and reason_of(conditions, "muster/RoomHeld") == "Reservation",
+        held is not None and held.reason == "Reservation",
+        read_time_s(held.lastProbeTime if held else None),
+        read_time_s(metadata.deletionTimestamp),
+        read_traits(bytes(metadata.labels), bytes(metadata.annotations), bytes(metadata.ownerReferences)),
     )
     return pod, conditions
 

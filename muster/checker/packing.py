@@ -1,7 +1,8 @@
 """A first-fit placement. It misses many placements, but each one that it finds is a proof."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
 
 from muster.checker import rules
 from muster.checker.objects import Group, GroupId, Node, Pod
@@ -25,6 +26,9 @@ class Packer:
     def undo(self, keep: int = 0) -> None:
         while len(self.placed) > keep:
             self._world.vacate(self.placed.pop())
+
+    def describe(self) -> str:
+        return ", ".join(f"{pod.key} on {pod.node}" for pod in self.placed[:8])
 
     def place_pod(self, pod: Pod, nodes: list[Node]) -> bool:
         world, requests = self._world, pod.spec.requests.items()
@@ -50,15 +54,29 @@ class Packer:
         fill = self._fill_composite if name.resource == resources.COMPOSITES else self._fill
         if not group.topology:
             return self._attempt(lambda: fill(name, group, nodes))
-        pins = {
-            self._world.domain(self._world.nodes.get(pod.node), group.topology)
-            for pod in self._groups.running_under(name)
-        }
         return any(
-            self._attempt(lambda: fill(name, group, inside))  # noqa: B023 (called at once)
-            for domain, inside in self._domains(nodes, group.topology).items()
-            if pins <= {domain}
+            self._attempt(partial(fill, name, group, inside))
+            for inside in self._open_domains(name, group.topology, nodes)
         )
+
+    def scopes(self, name: GroupId, nodes: list[Node], moving: Collection[str] = ()) -> list[list[Node]]:
+        """The sets of nodes within which any of a group's pods may go together. None for a complex group.
+
+        Running members pin the domain, except those that are `moving`.
+        """
+        group = self._groups.get(name)
+        if group is None or group.parent or group.slice_topology or name.resource == resources.COMPOSITES:
+            return []
+        if len(self._groups.members(name).wishes) > 1:
+            return []
+        return self._open_domains(name, group.topology, nodes, moving) if group.topology else [nodes]
+
+    def _open_domains(
+        self, name: GroupId, key: str, nodes: list[Node], moving: Collection[str] = ()
+    ) -> list[list[Node]]:
+        running = (pod for pod in self._groups.running_under(name) if pod.key not in moving)
+        pins = {self._world.domain(self._world.nodes.get(pod.node), key) for pod in running}
+        return [inside for domain, inside in self.domains(nodes, key).items() if pins <= {domain}]
 
     def _attempt(self, place: Callable[[], bool]) -> bool:
         before = len(self.placed)
@@ -67,7 +85,7 @@ class Packer:
         self.undo(before)
         return False
 
-    def _domains(self, nodes: list[Node], key: str) -> dict[Domain, list[Node]]:
+    def domains(self, nodes: list[Node], key: str) -> dict[Domain, list[Node]]:
         """Leaves out nodes that lack a wider level which others have: where they belong is debatable."""
         self.effort -= len(nodes)
         levels = self._world.levels
@@ -107,7 +125,7 @@ class Packer:
     def _fill_slices(self, pods: list[Pod], group: Group, nodes: list[Node]) -> bool:
         if len(pods) % group.slice_size or any(pod.spec is not pods[0].spec for pod in pods):
             return False
-        domains = self._domains(nodes, group.slice_topology).values()
+        domains = self.domains(nodes, group.slice_topology).values()
 
         def place_slice(part: list[Pod], inside: list[Node]) -> bool:
             return self._attempt(lambda: all(self.place_pod(pod, inside) for pod in part))

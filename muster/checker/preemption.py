@@ -1,7 +1,7 @@
-"""Evictions are justified, and held room is given back."""
+"""Evictions are allowed, and come with a plan that fits."""
 
 from collections import Counter
-from functools import partial
+from collections.abc import Mapping
 
 from muster.checker import rules
 from muster.checker.case import Case, Transaction
@@ -14,11 +14,11 @@ _MAX_REPEATS = 20
 
 
 class Preemption:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, holders: Mapping[str, Pod]) -> None:
         self._case = case
         self._world = case.world
         self._report = case.report
-        self._holders: dict[str, Pod] = {}
+        self._holders = holders  # the waiting pods that have a nominated node
         self._repeats: Counter[tuple[str, str]] = Counter()
         self._last_rollback_s: dict[GroupId, float] = {}
 
@@ -34,26 +34,6 @@ class Preemption:
             if self._report.now_s > self._last_rollback_s.get(name, 0) + 1:
                 self._last_rollback_s[name] = self._report.now_s
                 self._repeated(name.subject, f"group {name} was rolled back")
-        if self._holders and (transaction.groups or transaction.nodes_changed):
-            self._review_holders(transaction)
-
-    def pod_changed(self, old: Pod | None, pod: Pod | None, renewed: bool) -> None:
-        """Follows nominations. `renewed`: a scheduler has just planned this one."""
-        if not self._case.promises.own_scheduler or (subject := pod or old) is None:
-            return
-        clock, key = self._case.queue_clock, subject.key
-        holds = pod is not None and pod.waiting and bool(pod.nominated)
-        if not holds or renewed:
-            clock.stop(("nomination", key))
-        if pod is None or not holds:
-            self._case.clock.stop(("orphan", key))
-            self._holders.pop(key, None)
-            return
-        self._holders[key] = pod
-        if renewed and not pod.reserved:
-            limit_s = self._case.config.scheduling.preemption_timeout
-            overdue = partial(self._held_too_long, pod, f"for over {limit_s:g}s")
-            clock.start(("nomination", key), self._report.now_s, limit_s, overdue)
 
     def _judge_victims(self, transaction: Transaction) -> None:
         victims, groups = transaction.victims, self._world.groups
@@ -160,34 +140,3 @@ class Preemption:
         if self._repeats[subject] == _MAX_REPEATS:
             message = f"{what} {_MAX_REPEATS} times while nothing else changed"
             self._report.violation("no-livelock", message, subject)
-
-    def _review_holders(self, transaction: Transaction) -> None:
-        groups, clock = self._world.groups, self._case.clock
-        holders: dict[str, Pod] = self._holders
-        if not transaction.nodes_changed and all(
-            it.resource != resources.COMPOSITES for it in transaction.groups
-        ):
-            holders = {key: pod for key, pod in holders.items() if pod.group in transaction.groups}
-        orphaned: dict[GroupId, str] = {}
-        for key, pod in holders.items():
-            why = "" if pod.nominated in self._world.nodes else "although that node is gone"
-            if pod.group and self._case.promises.group_cycle:
-                if pod.group not in orphaned:
-                    group, members = groups.get(pod.group), groups.members(pod.group)
-                    orphaned[pod.group] = ""
-                    if group is None or groups.root(pod.group) is None:
-                        orphaned[pod.group] = f"although its group {pod.group} is gone"
-                    elif groups.standing(pod.group) + len(members.waiting) < group.minimum:
-                        orphaned[pod.group] = f"although its group {pod.group} has too few members to start"
-                why = why or orphaned[pod.group]
-            if why:
-                limit_s = self._case.config.queue.max_backoff
-                clock.start(
-                    ("orphan", key), self._report.now_s, limit_s, partial(self._held_too_long, pod, why)
-                )
-            else:
-                clock.stop(("orphan", key))
-
-    def _held_too_long(self, pod: Pod, why: str) -> None:
-        subjects = [pod.subject, *([pod.group.subject] if pod.group else [])]
-        self._report.violation("held-room", f"pod {pod.key} has held node {pod.nominated} {why}", *subjects)

@@ -1,37 +1,19 @@
 """What fits does not stay waiting: judged in every long quiet spell, and at the end."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
 
 from muster.checker import rules
 from muster.checker.case import GRACE_S, Case
+from muster.checker.entries import Entry, cast, is_extra, is_owed, may_evict, root_of
 from muster.checker.objects import GroupId, Pod
 from muster.checker.packing import OutOfEffort, Packer
+from muster.checker.policy.holds import may_borrow, runtime_s
 
 # Trial placements are paid for by writes, which keeps the whole check linear in the history.
 _EFFORT_PER_WRITE = 10
 _EFFORT_AT_START = 200_000
 _EFFORT_AT_END = 5_000_000
-
-
-@dataclass
-class Entry:
-    """A lone pod or a tree of groups, with its waiting pods."""
-
-    root: GroupId | None
-    pods: list[Pod]
-
-    def __str__(self) -> str:
-        return f"group {self.root}" if self.root else f"pod {self.pods[0].key}"
-
-    @property
-    def plain(self) -> bool:
-        """Whether any order of first-fit places it if it can be placed."""
-        first = self.pods[0]
-        alike = all(pod.spec is first.spec and pod.group == first.group for pod in self.pods)
-        return alike and not first.spec.has_pod_rules
 
 
 class Progress:
@@ -42,7 +24,6 @@ class Progress:
         self._effort = _EFFORT_AT_START
         self._judged_s = -math.inf  # the start of the last quiet spell that was judged
         self._reported: set[str] = set()
-        self.gave_up: set[str] = set()  # pods whose condition says that the search gave up
         promises = case.promises
         self._judged = promises.own_scheduler and promises.no_other_filters
         if not self._judged:
@@ -80,7 +61,8 @@ class Progress:
         self._effort -= len(self._world.waiting) + len(self._world.nodes)
         self._report.counts["progress checks"] += 1
         entries, others = self._entries()
-        in_line = len(entries) + len(others) - self._gated(others)
+        minimums = [entry for entry in entries + others if not is_extra(self._case, entry)]
+        in_line = len(minimums) - self._gated(minimums)
         if self._case.promises.permit_stalls:
             # Members at Permit hold room that no write shows, so only a gang without rivals is sure to start.
             gangs = [entry for entry in entries + others if entry.pods[0].group]
@@ -95,7 +77,13 @@ class Progress:
         try:
             for entry in entries:
                 first = entry.pods[0]
-                kind = (entry.root, first.spec, first.nominated and first.key, *first.labels.items())
+                kind = (
+                    entry.root,
+                    first.spec,
+                    first.nominated and first.key,
+                    runtime_s(first),
+                    *first.labels.items(),
+                )
                 self._report.counts["waiting entries tried"] += 1
                 if kind not in hopeless and (proof := self._prove(entry, holders, preempting=not fifo)):
                     proofs.append((entry, proof))
@@ -104,12 +92,15 @@ class Progress:
         except OutOfEffort:
             self._effort = -1
         # In strict order the entry at the head blocks the rest. If all of them fit, so does that one.
-        if fifo and len(proofs) < in_line:
-            return
+        # Extras go last, and hold nobody up.
+        if fifo and in_line:
+            proofs = [(entry, proof) for entry, proof in proofs if not is_extra(self._case, entry)]
+            if len(proofs) < in_line:
+                return
         for entry, proof in proofs:
             if entry.pods[0].uid not in self._reported:
                 self._reported.add(entry.pods[0].uid)
-                subjects = self._case.cast(entry.root) if entry.root else [entry.pods[0].subject]
+                subjects = cast(self._case, entry)
                 self._report.violation("progress", f"{entry} has waited {when}, but {proof}", *subjects)
 
     def _gated(self, entries: list[Entry]) -> int:
@@ -122,64 +113,51 @@ class Progress:
 
     def _entries(self) -> tuple[list[Entry], list[Entry]]:
         """Those that the scheduler owes a place if they fit, and the rest."""
-        promises, groups = self._case.promises, self._world.groups
+        promises = self._case.promises
         entries: list[Entry] = []
         trees: dict[GroupId, Entry] = {}
         for pod in self._world.waiting.values():
-            if pod.group is None or not promises.gangs:
+            if (root := root_of(self._case, pod)) is None:
                 if pod.spec.scheduler in promises.scheduler_names:
                     entries.append(Entry(None, [pod]))
             else:
-                root = (promises.group_cycle and groups.root(pod.group)) or pod.group
                 trees.setdefault(root, Entry(root, [])).pods.append(pod)
         owed: list[Entry] = []
         others: list[Entry] = []
         for entry in (*entries, *trees.values()):
-            (owed if self._is_owed(entry) else others).append(entry)
+            (owed if is_owed(self._case, entry) else others).append(entry)
         return owed, others
 
-    def _is_owed(self, entry: Entry) -> bool:
-        promises, groups, first = self._case.promises, self._world.groups, entry.pods[0].spec
-        if first.scheduler not in promises.scheduler_names:
-            return False
-        if any(pod.spec.gated or pod.spec.has_claims for pod in entry.pods):
-            return False
-        if entry.root is None:
-            return True
-        if not entry.plain and any(pod.key in self.gave_up for pod in entry.pods):
-            return False
-        for name in groups.tree(entry.root):
-            group, members = groups.get(name), groups.members(name)
-            if group is None or groups.root(name) != entry.root or group.deleting or group.has_claims:
-                return False
-            if group.priority not in (None, first.priority) or len(members.wishes) > 1:
-                return False
-            if not promises.group_cycle and (group.topology or group.slice_topology):
-                return False
-            if any(
-                (pod.spec.scheduler, pod.spec.priority, pod.spec.may_preempt)
-                != (first.scheduler, first.priority, first.may_preempt)
-                for pod in members.all()
-            ):
-                return False
-        return True
-
     def _prove(self, entry: Entry, holders: list[Pod], preempting: bool) -> str:
-        own = {pod.key for pod in entry.pods}
-        held = [pod.on(pod.nominated) for pod in holders if pod.key not in own]
+        own = entry.keys
+        others = [pod.on(pod.nominated) for pod in holders if pod.key not in own]
+        nominated = any(pod.nominated and not pod.reserved for pod in entry.pods)
+        self._effort -= len(others)
+        held = [pod for pod in others if not self._may_use(entry, pod, nominated)]
         # Affinity and spreading must hold with and without nominated pods. One pass cannot show both.
         for spec in {pod.spec for pod in entry.pods}:
             terms = [*spec.affinity, *(rule.term for rule in spec.spreading)]
-            if any(self._world.selects(term, other) for term in terms for other in held):
+            if any(self._world.selects(term, other) for term in terms for other in others):
                 return ""
         with self._supposing(held, []):
             if where := self._place(entry):
                 return f"fits: {where}"
-        if preempting and len(held) == len(holders) and (victims := self._evictable(entry)):
+        if preempting and not nominated and (victims := self._evictable(entry)):
             with self._supposing(held, victims):
                 if where := self._place(entry):
                     return f"fits once pods of lower priority are evicted: {where}"
         return ""
+
+    def _may_use(self, entry: Entry, holder: Pod, nominated: bool) -> bool:
+        """Whether the room that is held for a pod must be open to this entry."""
+        if holder.spec.priority < entry.priority:
+            return holder.reserved or not nominated  # One preemptor leaves another's room alone.
+        if not holder.reserved:
+            return False
+        first = entry.pods[0]
+        end_s = self._report.now_s + max(map(runtime_s, entry.pods))
+        lent = may_borrow(self._case, first, holder) and not self._world.budgets.usage(entry.pods)
+        return lent or end_s < holder.expected_start_s
 
     def _evictable(self, entry: Entry) -> list[Pod]:
         world, promises, spec = self._world, self._case.promises, entry.pods[0].spec
@@ -192,34 +170,18 @@ class Progress:
             if not all(group and group.may_preempt for group in tree):
                 return []
 
-        def is_lower(pod: Pod) -> bool:
-            unit = world.groups.disruption_unit(pod) if promises.gangs else None
-            together = world.groups.running_under(unit) if unit else [pod]
-            return pod.live and all(other.spec.priority < spec.priority for other in together)
-
         self._effort -= len(world.pods)
         tenants = [pod for pods in world.tenants.values() for pod in pods.values()]
         # Evictions on one node do not lift anti-affinity that reaches across nodes.
         return [
             pod
             for pod in tenants
-            if pod.spec.priority < spec.priority and not pod.spec.anti_affinity and is_lower(pod)
+            if pod.live and not pod.spec.anti_affinity and may_evict(self._case, spec.priority, pod)
         ]
 
-    @contextmanager
-    def _supposing(self, added: list[Pod], removed: list[Pod]) -> Iterator[None]:
+    def _supposing(self, added: list[Pod], removed: list[Pod]) -> AbstractContextManager[None]:
         self._effort -= len(added) + len(removed)
-        for pod in added:
-            self._world.occupy(pod)
-        for pod in removed:
-            self._world.vacate(pod)
-        try:
-            yield
-        finally:
-            for pod in added:
-                self._world.vacate(pod)
-            for pod in removed:
-                self._world.occupy(pod)
+        return self._world.supposing(added, removed)
 
     def _place(self, entry: Entry) -> str:
         packer = Packer(self._world, self._effort - len(self._world.nodes))
@@ -235,7 +197,7 @@ class Progress:
                 if entry.root
                 else packer.place_pod(entry.pods[0], nodes)
             )
-            return ", ".join(f"{pod.key} on {pod.node}" for pod in packer.placed[:8]) if found else ""
+            return packer.describe() if found else ""
         finally:
             packer.undo()
             self._effort = packer.effort

@@ -71,7 +71,7 @@ def _tests(equal: Labels | None, expressions: Iterable[Plain] | None) -> Tests:
     )
 
 
-def _selector(selector: Plain | None) -> Tests | None:
+def read_selector(selector: Plain | None) -> Tests | None:
     return None if selector is None else _tests(selector.get("matchLabels"), selector.get("matchExpressions"))
 
 
@@ -109,6 +109,8 @@ class Spec:
     spreading: tuple[Spreading, ...]
     gated: bool
     has_claims: bool
+    restarts: bool  # its restartPolicy is Always
+    deadline_s: float  # infinite without activeDeadlineSeconds
 
     @property
     def has_pod_rules(self) -> bool:
@@ -145,7 +147,7 @@ def read_spec(namespace: str, spec: Plain) -> Spec:
         anti_affinity=tuple(_term(namespace, term) for term in required("podAntiAffinity") or ()),
         spreading=tuple(
             Spreading(
-                Term(item["topologyKey"], _selector(item.get("labelSelector")), (namespace,)),
+                Term(item["topologyKey"], read_selector(item.get("labelSelector")), (namespace,)),
                 int(item["maxSkew"]),
                 int(item.get("minDomains") or 1),
                 honors_affinity=item.get("nodeAffinityPolicy") != "Ignore",
@@ -161,13 +163,15 @@ def read_spec(namespace: str, spec: Plain) -> Spec:
             for volume in spec.get("volumes") or ()
             for kind in ("persistentVolumeClaim", "ephemeral")
         ),
+        restarts=spec.get("restartPolicy") == "Always",
+        deadline_s=float(spec.get("activeDeadlineSeconds") or math.inf),
     )
 
 
 def _term(namespace: str, term: Plain) -> Term:
-    named, tests = tuple(term.get("namespaces") or ()), _selector(term.get("namespaceSelector"))
+    named, tests = tuple(term.get("namespaces") or ()), read_selector(term.get("namespaceSelector"))
     scope = named if named or tests is not None else (namespace,)
-    return Term(term["topologyKey"], _selector(term.get("labelSelector")), scope, tests)
+    return Term(term["topologyKey"], read_selector(term.get("labelSelector")), scope, tests)
 
 
 def _requests(spec: Plain) -> dict[str, int]:

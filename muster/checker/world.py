@@ -1,9 +1,12 @@
 """The cluster after some write, with the indexes that keep each check independent of its size."""
 
+import bisect
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from muster.checker.budgets import Budgets
 from muster.checker.groups import Groups
 from muster.checker.objects import Node, Pod
 from muster.checker.specs import Term, passes
@@ -50,6 +53,8 @@ class World:
         self.nodes: dict[str, Node] = {}
         self.namespaces: dict[str, dict[str, str]] = {}
         self.groups = Groups()
+        self.budgets = Budgets(self.pods)
+        self.priorities: Counter[int] = Counter()  # of the pods on nodes
         # By node name. A pod stays bound to the name when its node is deleted.
         self.tenants: dict[str, dict[str, Pod]] = {}
         self.used: dict[str, dict[str, int]] = {}
@@ -66,12 +71,14 @@ class World:
         old = self.pods.pop(key, None)
         if old is not None:
             self.groups.leave(old)
+            self.budgets.count(old, -1)
             self.waiting.pop(key, None)
             if old.occupies:
                 self.vacate(old)
         if pod is not None:
             self.pods[key] = pod
             self.groups.join(pod)
+            self.budgets.count(pod, 1)
             if pod.occupies:
                 self.occupy(pod)
             elif pod.waiting:
@@ -96,6 +103,7 @@ class World:
     def occupy(self, pod: Pod) -> None:
         """Counts a pod on its node. Trial placements use this too, and undo it with `vacate`."""
         self.tenants.setdefault(pod.node, {})[pod.key] = pod
+        self.priorities[pod.spec.priority] += 1
         used = self.used.setdefault(pod.node, {})
         for name, amount in pod.spec.requests.items():
             used[name] = used.get(name, 0) + amount
@@ -112,6 +120,7 @@ class World:
 
     def vacate(self, pod: Pod) -> None:
         del self.tenants[pod.node][pod.key]
+        self.priorities[pod.spec.priority] -= 1
         used = self.used[pod.node]
         for name, amount in pod.spec.requests.items():
             used[name] -= amount
@@ -129,6 +138,20 @@ class World:
                 del terms[term][pod.key]
                 if not terms[term]:
                     del terms[term]
+
+    @contextmanager
+    def supposing(self, added: Sequence[Pod], removed: Sequence[Pod]) -> Iterator[None]:
+        for pod in removed:
+            self.vacate(pod)
+        for pod in added:
+            self.occupy(pod)
+        try:
+            yield
+        finally:
+            for pod in added:
+                self.vacate(pod)
+            for pod in removed:
+                self.occupy(pod)
 
     def selects(self, term: Term, pod: Pod) -> bool:
         return passes(term.tests, pod.labels) and (
@@ -194,6 +217,17 @@ class World:
                 past.others.add((resource, key))
         past.complete = len(self._changes) < _REMEMBERED_CHANGES
         return past
+
+    def versions_around(self, time_s: float) -> tuple[int, int]:
+        """The last change up to a moment, and the first one after it. 0 where there is none."""
+        changes = self._changes
+        index = bisect.bisect_right(changes, time_s, key=lambda change: change[1])
+        return changes[index - 1][0] if index else 0, changes[index][0] if index < len(changes) else 0
+
+    def time_after(self, version: int) -> float:
+        """When the first change after a version was written."""
+        index = bisect.bisect_right(self._changes, version, key=lambda change: change[0])
+        return self._changes[index][1] if index < len(self._changes) else self.changed_s
 
     def node_versions(self, name: str, past: Past) -> list[Node | None]:
         return [self.nodes.get(name), *past.nodes.get(name, ())]

@@ -9,6 +9,7 @@ from muster.inputs.documents import convert
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
 from muster_core.model.patch import merge_patch
+from muster_core.model.times import format_time
 
 SCHEDULER = "scheduler-0/a"
 START_S = 1_000_000.0
@@ -60,15 +61,34 @@ class Script:
             changes = {"spec": {"nodeName": node}, "status": {"nominatedNodeName": None}}
             self.patch(name, changes, verb="bind", **options)
 
-    def hold(self, nodes, victims=(), reason="Preemption", snapshot=None):
+    def hold(self, nodes, victims=(), reason="Preemption", snapshot=None, grace_s=0, starts_in_s=None):
+        """Victims without a grace period are gone at once."""
         options = self._plan(snapshot)
         for name in victims:
-            self.patch(name, {}, verb="preempt", deleted=True, **options)
+            self.patch(name, self._deletion(grace_s), verb="preempt", deleted=not grace_s, **options)
         for name, node in nodes.items():
             condition = {"type": "muster/RoomHeld", "status": "True", "reason": reason}
+            if starts_in_s:
+                condition["lastProbeTime"] = format_time(self.now_s + starts_in_s)
             status = {"nominatedNodeName": node, "conditions": [condition]}
             verb = "nominate" if reason == "Preemption" else "reserve"
             self.patch(name, {"status": status}, verb=verb, **options)
+
+    def _deletion(self, grace_s):
+        return {"metadata": {"deletionTimestamp": format_time(self.now_s + grace_s)}}
+
+    def terminate(self, name, grace_s):
+        self.patch(name, self._deletion(grace_s), verb="delete")
+
+    def disrupt(self, name, cause):
+        status = {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": cause}]}
+        self.patch(name, {"status": status}, verb="delete", deleted=True)
+
+    def refuse(self, *names):
+        """A scheduler has tried these pods, and says that they do not fit."""
+        status = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+        for name in names:
+            self.patch(name, {"status": status}, verb="status", writer=SCHEDULER)
 
     def release(self, name):
         self.patch(name, {"status": {"nominatedNodeName": None}}, verb="status", writer="queue")

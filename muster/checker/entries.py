@@ -1,0 +1,101 @@
+"""Waiting work as the queue sees it, and which of it the scheduler owes a place."""
+
+from dataclasses import dataclass
+
+from muster.checker.case import Case
+from muster.checker.objects import GroupId, Pod
+from muster.checker.verdict import Subject
+
+
+@dataclass
+class Entry:
+    """A lone pod or a tree of groups, with its waiting pods."""
+
+    root: GroupId | None
+    pods: list[Pod]
+
+    def __str__(self) -> str:
+        return f"group {self.root}" if self.root else f"pod {self.pods[0].key}"
+
+    @property
+    def priority(self) -> int:
+        return self.pods[0].spec.priority
+
+    @property
+    def keys(self) -> set[str]:
+        return {pod.key for pod in self.pods}
+
+    @property
+    def plain(self) -> bool:
+        """Whether any order of first-fit places it if it can be placed."""
+        first = self.pods[0]
+        alike = all(pod.spec is first.spec and pod.group == first.group for pod in self.pods)
+        return alike and not first.spec.has_pod_rules
+
+
+def root_of(case: Case, pod: Pod) -> GroupId | None:
+    """The group that a pod is queued with."""
+    if pod.group is None or not case.promises.gangs:
+        return None
+    return (case.promises.group_cycle and case.world.groups.root(pod.group)) or pod.group
+
+
+def entry_of(case: Case, pod: Pod) -> Entry:
+    """For a pod that waits."""
+    groups, root = case.world.groups, root_of(case, pod)
+    if root is None:
+        return Entry(None, [pod])
+    return Entry(root, [it for name in groups.tree(root) for it in groups.members(name).waiting.values()])
+
+
+def cast(case: Case, entry: Entry) -> list[Subject]:
+    return case.cast(entry.root) if entry.root else [entry.pods[0].subject]
+
+
+def is_extra(case: Case, entry: Entry) -> bool:
+    """Whether its pods are members beyond a minimum. A `basic` group has no minimum to be beyond."""
+    groups = case.world.groups
+    group = groups.get(entry.root) if entry.root else None
+    return bool(entry.root and group and group.minimum and groups.is_whole(entry.root))
+
+
+def may_preempt(case: Case, pod: Pod) -> bool:
+    around = case.world.groups.lineage(pod.group).values() if pod.group and case.promises.gangs else ()
+    return pod.spec.may_preempt and all(group.may_preempt for group in around)
+
+
+def may_evict(case: Case, priority: int, pod: Pod) -> bool:
+    """Whether a pod, and all who would have to go with it, are below a preemptor's priority."""
+    if pod.spec.priority >= priority:
+        return False
+    groups = case.world.groups
+    unit = groups.disruption_unit(pod) if case.promises.gangs else None
+    return unit is None or all(other.spec.priority < priority for other in groups.running_under(unit))
+
+
+def is_owed(case: Case, entry: Entry) -> bool:
+    """Whether the scheduler must place it if it fits."""
+    promises, groups, first = case.promises, case.world.groups, entry.pods[0].spec
+    if first.scheduler not in promises.scheduler_names:
+        return False
+    if any(pod.spec.gated or pod.spec.has_claims for pod in entry.pods):
+        return False
+    if entry.root is None:
+        return True
+    if not entry.plain and any(pod.key in case.gave_up for pod in entry.pods):
+        return False
+    for name in groups.tree(entry.root):
+        group, members = groups.get(name), groups.members(name)
+        if group is None or groups.root(name) != entry.root or group.deleting or group.has_claims:
+            return False
+        if group.priority not in (None, first.priority) or len(members.wishes) > 1:
+            return False
+        if not promises.group_cycle and (group.topology or group.slice_topology):
+            return False
+        if any(
+            (pod.spec.scheduler, pod.spec.priority, pod.spec.may_preempt)
+            != (first.scheduler, first.priority, first.may_preempt)
+            for pod in members.all()
+        ):
+            return False
+    return True
