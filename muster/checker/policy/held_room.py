@@ -7,9 +7,10 @@ from muster.checker import rules
 from muster.checker.case import GRACE_S, Case, Transaction
 from muster.checker.entries import cast, entry_of, is_owed, may_evict, may_preempt, root_of
 from muster.checker.objects import GroupId, Pod
+from muster.checker.policy.effort import Effort
 from muster.checker.policy.holds import Hold, Holds, never_ends
 from muster.checker.policy.line import Line
-from muster.checker.policy.sight import Effort, Sight, has_changed
+from muster.checker.policy.sight import Sight, has_changed
 from muster.checker.world import total_requests
 from muster_core.model import resources
 
@@ -54,11 +55,11 @@ class HeldRoom:
         holds, touched, self._touched = self._holds, self._touched, {}
         if not holds.pods:
             return
-        regrouped = [holds.by_owner[name] for name in transaction.groups if name in holds.by_owner]
+        regrouped = [name for name in transaction.groups if name in holds.by_owner]
         if any(name.resource == resources.COMPOSITES for name in transaction.groups):
-            regrouped = list(holds.by_owner.values())
-        for hold in regrouped:
-            self._review_group(hold)
+            regrouped = [name for name in holds.by_owner if isinstance(name, GroupId)]
+        for group in regrouped:
+            self._review_group(group, holds.by_owner[group])
         nominations: dict[Hold, None] = {}
         for name in touched:
             here: dict[Hold, list[Pod]] = {}
@@ -79,9 +80,8 @@ class HeldRoom:
             else:
                 clock.stop((kind, pod.key))
 
-    def _review_group(self, hold: Hold) -> None:
-        groups, name, why = self._world.groups, hold.owner, ""
-        assert isinstance(name, GroupId)
+    def _review_group(self, name: GroupId, hold: Hold) -> None:
+        groups, why = self._world.groups, ""
         group, root = groups.get(name), groups.root(name)
         if group is None or root is None:
             why = f"although its group {name} is gone"

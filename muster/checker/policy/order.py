@@ -9,9 +9,10 @@ from muster.checker import rules
 from muster.checker.case import Case, Transaction
 from muster.checker.entries import Entry, cast, entry_of, is_extra, is_owed, root_of
 from muster.checker.objects import Pod
+from muster.checker.policy.effort import Effort
 from muster.checker.policy.holds import Holds
 from muster.checker.policy.line import Line
-from muster.checker.policy.sight import Effort, Sight, has_changed
+from muster.checker.policy.sight import Sight, has_changed
 from muster.checker.world import Past
 
 _MAX_RIVALS = 16  # of the waiting entries, from the front, that one plan is compared with

@@ -2,8 +2,9 @@
 
 from muster.checker.case import Case, Transaction
 from muster.checker.objects import GroupId, Node, Pod
+from muster.checker.policy.effort import Effort
 from muster.checker.policy.holds import Holds
-from muster.checker.policy.sight import Effort, Sight
+from muster.checker.policy.sight import Sight
 from muster.checker.specs import Plain
 from muster.checker.traits import preferred_topology
 from muster.checker.verdict import Subject
@@ -56,7 +57,7 @@ class Preferred:
     def _judge(
         self, transaction: Transaction, name: GroupId, key: str, pods: list[Pod], snapshot_version: int
     ) -> None:
-        world, used = self._world, [self._world.nodes.get(pod.node) for pod in transaction.bound]
+        used = [self._world.nodes.get(pod.node) for pod in transaction.bound]
         self._case.report.counts["preferred binds"] += 1
         missed = [level for level in self._ladder(key) if len({self._domain(it, level) for it in used}) > 1]
         mixed = any(pod.spec is not pods[0].spec for pod in pods)
@@ -66,7 +67,7 @@ class Preferred:
             or (mixed and len(pods) > _MAX_MIXED_PODS)
         ):
             return
-        self._effort.spend(len(world.nodes) + len(self._holds.pods))
+        self._effort.spend(len(self._holds.pods))
         past, own = self._effort.past(snapshot_version), {pod.key for pod in pods}
         earlier = [old for versions in past.pods.values() for old in versions if old and old.group == name]
         # A preemptor takes the room that it has cleared.
@@ -74,10 +75,9 @@ class Preferred:
             return
         if name.subject in past.others or any(pod.node in past.nodes for pod in transaction.bound):
             return
-        if self._sight.may_hide_others(transaction, own, past):
-            return
+        nodes = self._sight.clear_nodes(transaction, pods, own, past, self._effort)
         with self._sight.crowded(past, own):
-            found = self._narrower(name, missed, pods, self._sight.steady_nodes(past, pods), own)
+            found = self._narrower(name, missed, pods, nodes, own)
         if found:
             self._case.report.violation("preferred-topology", f"group {name} {found}", *self._case.cast(name))
 

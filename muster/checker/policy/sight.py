@@ -1,24 +1,22 @@
-"""What a scheduler must have seen, what it may have hidden from the log, and what it costs to find out."""
+"""What a scheduler must have seen, and what it may have counted on that the log does not show."""
 
-import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from muster.checker import rules
 from muster.checker.case import REACTION_S, Case, Transaction
 from muster.checker.entries import Entry
 from muster.checker.objects import Node, Pod
-from muster.checker.packing import OutOfEffort, Packer
+from muster.checker.policy.effort import Effort
 from muster.checker.policy.holds import Holds
 from muster.checker.policy.line import Line, Moment
-from muster.checker.world import Past
+from muster.checker.specs import Spec
+from muster.checker.world import Past, total_requests
 from muster_core.model import resources
 
-# Searches are paid for by writes, which keeps the whole check linear in the history.
-_EFFORT_AT_START = 200_000
-_EFFORT_PER_WRITE = 2
 _BACKLOG_S_PER_POD = 0.002
 
 
@@ -64,24 +62,50 @@ class Sight:
         A scheduler counts on its own plans at once. They reach the log in order, unless they are
         refused, or are bound pod by pod.
         """
-        promises, now_s = self._case.promises, self._case.report.now_s
-        if not promises.atomic or promises.permit_stalls or not self._case.clock.is_calm(now_s, now_s):
+        promises = self._case.promises
+        return not promises.atomic or promises.permit_stalls or self._may_refuse(transaction, since_version)
+
+    def _may_refuse(self, transaction: Transaction, since_version: int) -> bool:
+        now_s = self._case.report.now_s
+        if not self._case.clock.is_calm(now_s, now_s):
             return True
         for writer, moment in reversed(self._conflicts.items()):
             if writer != transaction.writer:
                 return moment.version > since_version and moment.time_s >= now_s - self.lag_s
         return False
 
-    def may_hide_others(self, transaction: Transaction, own: Collection[str], past: Past) -> bool:
-        """Whether it may have assumed a place for any pod but these."""
-        waited = (key for key, versions in past.pods.items() if any(it and it.waiting for it in versions))
-        left = [key for key in waited if key not in own and key not in self._world.waiting]
-        if any(key not in self._line.placed for key in left):
-            return self.may_hide(transaction, 0)
-        heads = (pod.key for pod in self._line.heads() if pod.key not in own)
-        keys = [*left, *itertools.islice(heads, 1)]
-        arrivals = [self._line.arrived[key].version for key in keys]
-        return bool(arrivals) and self.may_hide(transaction, min(arrivals))
+    def clear_nodes(
+        self, transaction: Transaction, pods: list[Pod], own: Collection[str], past: Past, effort: Effort
+    ) -> list[Node]:
+        """The steady nodes on which no hidden plan, for a pod other than `own`, can have stood in the way."""
+        world, nodes = self._world, self.steady_nodes(past, pods)
+        effort.spend(len(world.nodes))
+        if not self.may_hide(transaction, 0):
+            return nodes
+        effort.spend(len(world.waiting))
+        earlier = (old for versions in past.pods.values() for old in versions if old and old.waiting)
+        oldest: dict[Spec, int] = {}  # the version at which the first of each kind arrived
+        for pod in (*world.waiting.values(), *earlier):
+            if pod.key not in own and not pod.spec.gated:
+                arrived = self._line.arrived[pod.key].version if pod.key not in past.pods else 0
+                oldest[pod.spec] = min(arrived, oldest.get(pod.spec, arrived))
+        for spec, version in oldest.items():
+            if not self.may_hide(transaction, version):
+                continue
+            effort.spend(len(nodes))
+            if spec.anti_affinity or any(pod.spec.anti_affinity for pod in pods):
+                return []
+            # A nomination or a reservation needs no free room.
+            may_hold = spec.priority >= pods[0].spec.priority and self._may_refuse(transaction, version)
+            nodes = [node for node in nodes if not self._may_go(spec, node, 0 if may_hold else version)]
+        return nodes
+
+    def _may_go(self, spec: Spec, node: Node, version: int) -> bool:
+        """Whether a pod fits on a node beside those that were there before this version."""
+        tenants = self._world.tenants.get(node.name, {}).values()
+        used = total_requests(pod for pod in tenants if self._line.placed[pod.key].version < version)
+        used.update(spec.requests)
+        return not (rules.node_objection(spec, node) or rules.shortage(spec, node, used))
 
     @contextmanager
     def crowded(
@@ -136,55 +160,3 @@ def has_changed(entry: Entry, past: Past) -> bool:
     if entry.root.subject in past.others or not entry.keys.isdisjoint(past.pods):
         return True
     return any(old and old.group == entry.root for versions in past.pods.values() for old in versions)
-
-
-class Effort:
-    """What one invariant may spend on searching, in nodes and pods looked at."""
-
-    def __init__(self, case: Case, invariant: str) -> None:
-        self._case = case
-        self._invariant = invariant
-        self._spent = 0
-
-    @property
-    def left(self) -> int:
-        return _EFFORT_AT_START + _EFFORT_PER_WRITE * self._case.report.counts["writes"] - self._spent
-
-    def spend(self, amount: int) -> None:
-        """Raises OutOfEffort."""
-        if amount > self.left:
-            raise OutOfEffort
-        self._spent += amount
-
-    @contextmanager
-    def searching(self) -> Iterator[None]:
-        """Gives up, and says so, when the effort is used up."""
-        try:
-            yield
-        except OutOfEffort:
-            self._case.report.note(f"{self._invariant} is judged only in part: the cluster is too large")
-
-    def past(self, after_version: int) -> Past:
-        self.spend(max(0, self._case.report.version - after_version))
-        return self._case.world.past(after_version, 0)
-
-    @contextmanager
-    def packer(self) -> Iterator[Packer]:
-        """Takes its trial placements back afterwards."""
-        before = self.left
-        packer = Packer(self._case.world, before)
-        try:
-            yield packer
-        finally:
-            packer.undo()
-            self._spent += before - packer.effort
-
-    def place(self, entry: Entry, nodes: list[Node]) -> str:
-        """Where a waiting entry fits, or ""."""
-        with self.packer() as packer:
-            found = (
-                packer.place_group(entry.root, nodes)
-                if entry.root
-                else packer.place_pod(entry.pods[0], nodes)
-            )
-            return packer.describe() if found else ""

@@ -7,9 +7,10 @@ from muster.checker import rules
 from muster.checker.case import GRACE_S, Case, Transaction
 from muster.checker.entries import Entry, entry_of, is_owed, may_evict, may_preempt, root_of
 from muster.checker.objects import GroupId, Pod
+from muster.checker.policy.effort import Effort
 from muster.checker.policy.holds import Hold, Holds, may_borrow, never_ends, runtime_s
 from muster.checker.policy.line import Line
-from muster.checker.policy.sight import Effort, Sight
+from muster.checker.policy.sight import Sight
 from muster.checker.world import Past, total_requests
 
 

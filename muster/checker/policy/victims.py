@@ -9,8 +9,9 @@ from muster.checker.case import Case, Transaction
 from muster.checker.entries import root_of
 from muster.checker.objects import GroupId, Node, Pod
 from muster.checker.packing import Packer
+from muster.checker.policy.effort import Effort
 from muster.checker.policy.holds import Holds
-from muster.checker.policy.sight import Effort, Sight
+from muster.checker.policy.sight import Sight
 from muster.checker.world import Past
 from muster_core.model import resources
 
@@ -45,24 +46,26 @@ class Victims:
         own = {pod.key for pod in nominees}
         for name in world.groups.tree(root) if root else ():
             own.update(world.groups.members(name).waiting)
-        if past.others or self._sight.may_hide_others(transaction, own, past):
+        victims = transaction.victims
+        nodes = self._sight.clear_nodes(transaction, [*nominees, *victims], own, past, self._effort)
+        if past.others or not nodes:
             return
         self._report.counts["victim choices"] += 1
-        victims = transaction.victims
         without = own | {pod.key for pod in victims}
 
         def leaves(pod: Pod) -> bool:
             return pod.spec.priority < first.spec.priority and pod.grace_end_s > self._report.now_s
 
         near = {pod.nominated for pod in nominees}
-        with self._sight.crowded(past, without, leaves, near):
-            nodes = self._sight.steady_nodes(past, [*nominees, *victims], near)
-            if len(nodes) == len(near) and self._find_needless(nominees, victims):
-                return
+        if near.isdisjoint(past.nodes) and near <= world.nodes.keys():
+            with self._sight.crowded(past, without, leaves, near):
+                if self._find_needless(nominees, victims, near - {node.name for node in nodes}):
+                    return
         with self._sight.crowded(past, without), world.supposing(victims, []):
-            self._find_cheaper(root, nominees, victims, past)
+            self._find_cheaper(root, nominees, victims, past, nodes)
 
-    def _find_needless(self, nominees: list[Pod], victims: list[Pod]) -> bool:
+    def _find_needless(self, nominees: list[Pod], victims: list[Pod], doubtful: set[str]) -> bool:
+        """`doubtful`: nodes on which the scheduler may have counted more pods than the log shows."""
         world = self._world
         units: dict[GroupId | str, list[Pod]] = {}
         for pod in victims:
@@ -77,6 +80,8 @@ class Victims:
             if not all(rules.fits(world, pod) for pod in placed):
                 return False
             for spared in units.values():
+                if any(pod.node in doubtful for pod in spared):
+                    continue
                 beside = placed if repelling else [it for pod in spared for it in by_node.get(pod.node, ())]
                 self._effort.spend(len(beside))
                 with world.supposing(spared, []):
@@ -92,7 +97,7 @@ class Victims:
         return False
 
     def _find_cheaper(
-        self, root: GroupId | None, nominees: list[Pod], victims: list[Pod], past: Past
+        self, root: GroupId | None, nominees: list[Pod], victims: list[Pod], past: Past, nodes: list[Node]
     ) -> None:
         """Looks for the same pods' place among victims that break no budget."""
         world, budgets, priority = self._world, self._world.budgets, nominees[0].spec.priority
@@ -126,8 +131,6 @@ class Victims:
             alone = not (self._case.promises.gangs and world.groups.disruption_unit(pod))
             return pod.spec.priority < below and pod.live and steady and alone
 
-        self._effort.spend(len(world.nodes))
-        nodes = self._sight.steady_nodes(past, nominees)
         with self._effort.packer() as packer:
             scopes = packer.scopes(root, nodes) if root else [nodes]
             trial = _Trial(self._case, packer, evictable, allowed)
