@@ -52,11 +52,11 @@ def cast(case: Case, entry: Entry) -> list[Subject]:
     return case.cast(entry.root) if entry.root else [entry.pods[0].subject]
 
 
-def is_extra(case: Case, entry: Entry) -> bool:
-    """Whether its pods are members beyond a minimum. A `basic` group has no minimum to be beyond."""
+def is_extra(case: Case, root: GroupId | None) -> bool:
+    """Whether an entry's pods are members beyond a minimum. A `basic` group has no minimum to be beyond."""
     groups = case.world.groups
-    group = groups.get(entry.root) if entry.root else None
-    return bool(entry.root and group and group.minimum and groups.is_whole(entry.root))
+    group = groups.get(root) if root else None
+    return bool(root and group and group.minimum and groups.is_whole(root))
 
 
 def may_preempt(case: Case, pod: Pod) -> bool:

@@ -201,7 +201,7 @@ class Judge:
             return
         if old is not None and old.node and old.live and (new is None or pod.terminating):
             self._evictions.judge(old, reason_of(conditions, "DisruptionTarget"))
-        transaction.may_conflict |= _may_conflict(old, new)
+        transaction.may_conflict |= self._may_conflict(old, new)
         self._job_indexes.pod_changed(old, new)
         world.set_pod(write.key, new)
         world.remember(write.version, write.time, pod.subject, old)
@@ -225,6 +225,19 @@ class Judge:
                 counts[cause] += 1
                 if cause == "rollbacks":
                     transaction.rolled_back.append(old)
+
+    def _may_conflict(self, old: Pod | None, pod: Pod | None) -> bool:
+        """Whether a plan that was made before this change may be refused for it."""
+        if old is None:
+            return pod is not None and bool(pod.node)
+        if old.waiting:
+            return True
+        # A member that leaves may keep the rest of its gang below its minimum.
+        leaves = old.live and (pod is None or pod.terminating or pod.outcome == "Failed")
+        if not leaves or old.group is None:
+            return False
+        groups = self._world.groups
+        return any(groups.members(name).waiting for name in groups.tree(groups.root(old.group) or old.group))
 
     def _bind(self, write: Write, old: Pod, pod: Pod) -> None:
         self._report.counts["binds"] += 1
@@ -278,14 +291,6 @@ class Judge:
                     f" but the API server on {bound.get(key) or 'no node'}"
                 )
                 report.violation("at-rest", message, (resources.PODS, key))
-
-
-def _may_conflict(old: Pod | None, pod: Pod | None) -> bool:
-    """Whether a plan that was made before this change may be refused for it."""
-    if old is None:
-        return pod is not None and bool(pod.node)
-    # A member that leaves may keep its gang below its minimum.
-    return old.waiting or (old.group is not None and old.live and (pod is None or pod.outcome != "Succeeded"))
 
 
 def _describe(write: Write, old: Pod | None, pod: Pod, conditions: list[Condition]) -> str:

@@ -61,7 +61,7 @@ class Progress:
         self._effort -= len(self._world.waiting) + len(self._world.nodes)
         self._report.counts["progress checks"] += 1
         entries, others = self._entries()
-        minimums = [entry for entry in entries + others if not is_extra(self._case, entry)]
+        minimums = [entry for entry in entries + others if not is_extra(self._case, entry.root)]
         in_line = len(minimums) - self._gated(minimums)
         if self._case.promises.permit_stalls:
             # Members at Permit hold room that no write shows, so only a gang without rivals is sure to start.
@@ -94,7 +94,7 @@ class Progress:
         # In strict order the entry at the head blocks the rest. If all of them fit, so does that one.
         # Extras go last, and hold nobody up.
         if fifo and in_line:
-            proofs = [(entry, proof) for entry, proof in proofs if not is_extra(self._case, entry)]
+            proofs = [(entry, proof) for entry, proof in proofs if not is_extra(self._case, entry.root)]
             if len(proofs) < in_line:
                 return
         for entry, proof in proofs:

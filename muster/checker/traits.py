@@ -22,7 +22,7 @@ class Traits(NamedTuple):
     run_for_s: float
     service: bool  # its owner keeps it running
     job: str  # the uid of its Job, or failing that the name
-    index: str
+    completion_index: str
     preferred_topology: str
     role: str
 
@@ -49,7 +49,7 @@ def read_traits(label_data: bytes, annotation_data: bytes, owner_data: bytes) ->
         run_for_s=_duration_s(annotations.get("muster/run-for", "")),
         service=any(owner.kind in _SERVICE_KINDS for owner in owners),
         job=jobs[0] if jobs else "",
-        index=annotations.get(_INDEX) or labels.get(_INDEX, ""),
+        completion_index=annotations.get(_INDEX) or labels.get(_INDEX, ""),
         preferred_topology=preferred_topology(annotations),
         role=annotations.get("kueue.x-k8s.io/role-hash") or annotations.get("volcano.sh/task-spec", ""),
     )

@@ -36,7 +36,12 @@ class JobIndexes:
             self._running[index].pop(old.key, None)
             if not self._running[index]:
                 del self._running[index]
-        if pod is None or not pod.traits.index or not pod.traits.job or pod.traits.job in self._not_indexed:
+        if (
+            pod is None
+            or not pod.traits.completion_index
+            or not pod.traits.job
+            or pod.traits.job in self._not_indexed
+        ):
             if old is not None:
                 self._made_in_a_fault.discard(old.key)
             return
@@ -66,4 +71,4 @@ class JobIndexes:
 
 
 def _index_of(pod: Pod) -> _Index:
-    return pod.namespace, pod.traits.job, pod.traits.index
+    return pod.namespace, pod.traits.job, pod.traits.completion_index

@@ -58,7 +58,8 @@ class Order:
                 if self._judge_room(transaction, taker, taker.pods, rivals, "priority-order"):
                     return
             if transaction.bound and (extras := self._extras(taker)):
-                rivals = self._line.heads(None if self._fifo else taker.priority)
+                heads = itertools.islice(self._line.heads(None if self._fifo else taker.priority), _MAX_RIVALS)
+                rivals = (pod for pod in heads if not is_extra(self._case, root_of(self._case, pod)))
                 self._judge_room(transaction, taker, extras, rivals, "minimums-first")
 
     def _extras(self, taker: Entry) -> list[Pod]:
@@ -91,7 +92,7 @@ class Order:
         for head in list(itertools.islice(heads, 1 if self._fifo else _MAX_RIVALS)):
             if not self._could_use(head, taken) or (rival := self._rival(head, taker)) is None:
                 continue
-            if not rival.plain or (invariant == "minimums-first" and is_extra(self._case, rival)):
+            if not rival.plain:
                 continue
             self._report.counts["order checks"] += 1
             if self._convict(transaction, taker, rival, invariant, partial(self._took_room, rival, taken)):
@@ -133,7 +134,7 @@ class Order:
         came = self._line.first_seen(taker.pods, taker.root)
         for head in self._older_than(came.version):
             rival = self._rival(head, taker)
-            if rival is None or is_extra(self._case, rival):
+            if rival is None or is_extra(self._case, rival.root):
                 continue
             # Age is kept to the second, and a queue that has listed afresh breaks ties otherwise.
             since_s = self._line.arrived[head.key].time_s

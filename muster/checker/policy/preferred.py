@@ -60,6 +60,8 @@ class Preferred:
         used = [self._world.nodes.get(pod.node) for pod in transaction.bound]
         self._case.report.counts["preferred binds"] += 1
         missed = [level for level in self._ladder(key) if len({self._domain(it, level) for it in used}) > 1]
+        if key not in missed and self._domain(used[0], key) is None:
+            missed.insert(0, key)
         mixed = any(pod.spec is not pods[0].spec for pod in pods)
         if (
             not missed

@@ -1,6 +1,7 @@
 """Nobody takes room that is held for another, unless the policy allows it."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 from muster.checker import rules
@@ -84,7 +85,7 @@ class TakenRoom:
             self._report.counts["binds on held nodes"] += 1
             if not holders[0].reserved:
                 self._judge_fit("nominated-room", name, holders, takers, seen)
-            elif not self._goes_first(transaction, hold, past):
+            elif not self._goes_first(transaction, past):
                 staying = self._staying(transaction, hold, seen)
                 self._judge_fit(
                     "reserved-room", name, holders, [it for it in takers if it in staying], staying
@@ -110,21 +111,18 @@ class TakenRoom:
                 self._report.violation(invariant, message, taker.subject, holder.subject)
                 return
 
-    def _goes_first(self, transaction: Transaction, hold: Hold, past: Past) -> bool:
+    def _goes_first(self, transaction: Transaction, past: Past) -> bool:
         """A running gang's replacements do, as does a preemptor, and a reservation that may be ahead."""
         case, groups, pods = self._case, self._world.groups, transaction.bound
         root, own = root_of(case, pods[0]), {pod.key for pod in pods}
         earlier = [old for versions in past.pods.values() for old in versions if old]
         earlier = [old for old in earlier if old.key in own or (root and root_of(case, old) == root)]
-        if any(old.nominated for old in earlier):
+        if any(old.nominated or old.node for old in earlier):
             return True
-        if root is None or not (any(old.node for old in earlier) or self._runs(root, own)):
+        if root is None or all(pod.key in own for pod in groups.running_under(root)):
             return False
-        fewer = {pod.group: -sum(it.group == pod.group for it in pods) for pod in pods[:1] if pod.group}
-        return root != pods[0].group or any(old.node for old in earlier) or not groups.is_whole(root, fewer)
-
-    def _runs(self, root: GroupId, own: set[str]) -> bool:
-        return any(pod.key not in own for pod in self._world.groups.running_under(root))
+        joined = Counter(pod.group for pod in pods if pod.group)
+        return not groups.is_whole(root, {name: -count for name, count in joined.items()})
 
     def _staying(self, transaction: Transaction, hold: Hold, tenants: list[Pod]) -> list[Pod]:
         """Those that will still be there when the holder should start, and that it cannot evict."""
