@@ -58,7 +58,9 @@ class Order:
                 if self._judge_room(transaction, taker, taker.pods, rivals, "priority-order"):
                     return
             if transaction.bound and (extras := self._extras(taker)):
-                heads = itertools.islice(self._line.heads(None if self._fifo else taker.priority), _MAX_RIVALS)
+                heads = itertools.islice(
+                    self._line.heads(None if self._fifo else taker.priority), _MAX_RIVALS
+                )
                 rivals = (pod for pod in heads if not is_extra(self._case, root_of(self._case, pod)))
                 self._judge_room(transaction, taker, extras, rivals, "minimums-first")
 
