@@ -1,116 +1,97 @@
-"""One active copy at a time, through a Lease, by the rules of Kubernetes' own leader election."""
+"""One active copy at a time. The Lease is held from a thread of its own, so a long cycle cannot lose it."""
 
 import asyncio
 import logging
-from contextlib import suppress
-from datetime import UTC, datetime
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack
 
-import msgspec
+from muster.kube.lease import LeaseLock
+from muster.kube.rest import Rest
 
-from muster.kube.rest import Rest, path_of
-from muster_core.model.errors import ApiError
-from muster_core.model.resources import LEASES, RESOURCES, Manifest
-from muster_core.rpc.retry import is_transient
-from muster_core.rpc.transport import Unavailable
-
-_TRUSTED_SHARE = 2 / 3  # of the duration. The rest lets our last writes land before a rival starts.
-_TRIES_PER_DURATION = 7
-_STANDBY_POLL_S = 1.0
-_RELEASE_PATIENCE_S = 2.0
+# A copy whose scheduling has stood still for this many Lease durations is stuck, and makes way.
+_MAX_STALL_DURATIONS = 20
+_BEAT_S = 0.25
 
 log = logging.getLogger(__name__)
 
 
 class Election:
-    """No clocks are compared: a Lease has expired when we have seen it unchanged for its duration."""
+    """Its methods are for the scheduler's event loop. `release` ends the thread that `acquire` starts."""
 
     def __init__(self, rest: Rest, key: str, identity: str, duration_s: int) -> None:
         self._rest, self._key, self._identity, self._duration_s = rest, key, identity, duration_s
-        self._path = path_of(RESOURCES[LEASES], key=key)
-        self._clock = asyncio.get_running_loop().time
-        self._seen: Manifest = {}
-        self._seen_since_s = 0.0
-        self._trusted_until_s = 0.0
-        self._answered = False
-        self._said = ""
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._connection = AsyncExitStack()
+        self._lock: LeaseLock | None = None
+        self._renewing: asyncio.Future[None] | None = None
+        self._beat_s = 0.0
+
+    @property
+    def holder(self) -> str:
+        """As last seen; "" if there is none."""
+        return self._lock.holder if self._lock else ""
 
     def is_leader(self) -> bool:
-        return self._clock() < self._trusted_until_s
+        """Reads the clock afresh, so it is right even at the end of a stall."""
+        return self._lock is not None and self._lock.is_leader()
 
     async def acquire(self) -> None:
         """Raises ApiError if the first try is refused: that is a wrong credential or a missing right."""
-        while not await self._try(self._duration_s * _TRUSTED_SHARE):
-            await asyncio.sleep(min(self._duration_s / _TRIES_PER_DURATION, _STANDBY_POLL_S))
+        await self._in_thread(self._acquire)
+        self._beat_s = time.monotonic()
+        self._renewing = self._in_thread(self._renew)
 
     async def keep(self) -> None:
         """Returns when the Lease is lost."""
-        while self.is_leader():
-            left_s = self._trusted_until_s - self._clock()
-            await asyncio.sleep(min(self._duration_s / _TRIES_PER_DURATION, left_s))
-            if self.is_leader():
-                await self._try(self._trusted_until_s - self._clock())
+        while self._renewing is not None:
+            self._beat_s = time.monotonic()
+            if (await asyncio.wait([self._renewing], timeout=_BEAT_S))[0]:
+                self._renewing.result()
+                return
 
     async def release(self) -> None:
         """Spares the next copy the wait."""
-        was_leader, self._trusted_until_s = self.is_leader(), 0.0
-        with suppress(Unavailable, ApiError, TimeoutError):
-            async with asyncio.timeout(_RELEASE_PATIENCE_S):
-                lease = await self._read() if was_leader else {}
-                if lease.get("spec", {}).get("holderIdentity") == self._identity:
-                    lease["spec"]["holderIdentity"] = ""
-                    await self._rest.request("PUT", self._path, lease)
+        if (loop := self._loop) is not None:
+            try:
+                await self._in_thread(self._close)
+            finally:
+                loop.call_soon_threadsafe(loop.stop)
+                self._loop = self._lock = self._renewing = None
 
-    async def _try(self, timeout_s: float) -> bool:
-        started_s = self._clock()
-        try:
-            async with asyncio.timeout(timeout_s):
-                holder = await self._claim()
-        except (Unavailable, ApiError, TimeoutError) as error:
-            if isinstance(error, ApiError) and not (
-                self._answered or error.code == 409 or is_transient(error)
-            ):
-                raise
-            self._say(f"cannot write the Lease {self._key}: {str(error) or 'no answer in time'}")
-            return False
-        self._answered = True
-        ours = holder == self._identity
-        self._trusted_until_s = started_s + self._duration_s * _TRUSTED_SHARE if ours else 0.0
-        self._say(f"{'this copy' if ours else repr(holder)} holds the Lease {self._key}")
-        return ours
+    def _in_thread(self, work: Callable[[], Coroutine[None, None, None]]) -> asyncio.Future[None]:
+        if self._loop is None:
+            self._loop = asyncio.new_event_loop()
+            threading.Thread(target=_run, args=[self._loop], name="lease", daemon=True).start()
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(), self._loop))
 
-    async def _claim(self) -> str:
-        """Takes or renews the Lease unless it is another's. Returns the holder."""
-        lease = await self._read()
-        spec = lease.get("spec") or {}
-        if spec != self._seen:
-            self._seen, self._seen_since_s = spec, self._clock()
-        holder: str = spec.get("holderIdentity") or ""
-        expired = self._clock() >= self._seen_since_s + (spec.get("leaseDurationSeconds") or 0)
-        if holder not in ("", self._identity) and not expired:
-            return holder
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        ours = {"holderIdentity": self._identity, "leaseDurationSeconds": self._duration_s, "renewTime": now}
-        if holder != self._identity:
-            ours |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
-        if lease:  # Its resourceVersion makes all but one of the rivals fail.
-            await self._rest.request("PUT", self._path, lease | {"spec": spec | ours})
-        else:
-            collection, _, name = self._path.rpartition("/")
-            fresh = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}}
-            await self._rest.request("POST", collection, fresh | {"spec": ours})
-        return self._identity
+    # In the thread
 
-    async def _read(self) -> Manifest:
-        try:
-            return msgspec.json.decode(await self._rest.request("GET", self._path), type=Manifest)
-        except msgspec.DecodeError:
-            raise Unavailable(f"{self._rest.url} does not answer as a Kubernetes API server") from None
-        except ApiError as error:
-            if error.code == 404:
-                return {}
-            raise
+    async def _acquire(self) -> None:
+        if self._lock is None:
+            rest = await self._connection.enter_async_context(self._rest.on_this_loop())
+            self._lock = LeaseLock(rest, self._key, self._identity, self._duration_s)
+        await self._lock.acquire()
 
-    def _say(self, text: str) -> None:
-        if text != self._said:
-            self._said = text
-            log.info("%s", text)
+    async def _renew(self) -> None:
+        assert self._lock is not None
+        limit_s = _MAX_STALL_DURATIONS * self._duration_s
+        await self._lock.keep(lambda: time.monotonic() - self._beat_s < limit_s)
+        if self._lock.is_leader():
+            log.error("scheduling has stood still for %ds: giving up the Lease", limit_s)
+            await self._lock.release()
+
+    async def _close(self) -> None:
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+        async with self._connection:
+            if self._lock is not None:
+                await self._lock.release()
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    with asyncio.Runner(loop_factory=lambda: loop):
+        loop.run_forever()

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import deque
+from collections.abc import Callable
 
 from muster.kube.rest import Rest, path_of
 from muster_core.model.errors import ApiError
@@ -20,8 +21,8 @@ log = logging.getLogger(__name__)
 class Events:
     """As in Kubernetes, an event may be lost: when too many wait, or its one write fails."""
 
-    def __init__(self, rest: Rest) -> None:
-        self._rest = rest
+    def __init__(self, rest: Rest, active: Callable[[], bool]) -> None:
+        self._rest, self._active = rest, active
         self._waiting: deque[tuple[Pod, str, str, float]] = deque(maxlen=_MAX_WAITING)
         self._recorded = Signal()
 
@@ -54,8 +55,10 @@ class Events:
             "reason": reason,
             "message": message[:1024],
             "source": {"component": "muster"},
+            "reportingComponent": "muster",
             "firstTimestamp": format_time(time_s),
             "lastTimestamp": format_time(time_s),
             "count": 1,
         }
-        await self._rest.request("POST", path_of(RESOURCES[EVENTS], key=f"{namespace}/"), event)
+        path = path_of(RESOURCES[EVENTS], key=f"{namespace}/")
+        await self._rest.request("POST", path, event, only_while=self._active)

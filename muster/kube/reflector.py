@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -16,7 +17,9 @@ from muster_core.rpc.retry import is_transient
 from muster_core.rpc.transport import Unavailable
 
 PAGE_SIZE = 500
-_WATCH_S = 300
+# A server need send no bookmarks, so a quiet watch is told from a dead one by the server's ending it in time.
+WATCH_S = 45
+_LATE_SHARE = 1.25
 _FIRST_PAUSE_S = 0.1
 _MAX_PAUSE_S = 3.0
 _MAX_DISCOVERY_PAUSE_S = 30.0
@@ -75,8 +78,16 @@ class Reflector:
         resource: Resource,
         on_list: Callable[[list[WatchedObject]], None],
         on_watch: Callable[[list[WatchedObject]], None],
+        *,
+        without_it: str = "",
     ) -> None:
+        """`without_it` makes the right to read optional, and says what is lost if that is missing."""
         self._rest = rest
+        self._without_it = without_it
+        self._has_watched = False
+        self._page_size = PAGE_SIZE
+        self.trouble = ""  # why it cannot follow the resource at present
+        self.has_status = False  # whether the server has the status subresource
         self._resource = resource
         self._on_list, self._on_watch = on_list, on_watch
         self._resume_from = ""
@@ -84,29 +95,44 @@ class Reflector:
         self.synced = False
 
     async def run(self) -> None:
-        """Raises ApiError if the first list is refused: that is a wrong credential or a missing right."""
+        """Raises ApiError if the first list or watch is refused: a wrong credential or a missing right."""
         clock = asyncio.get_running_loop().time
         pause_s, said = _FIRST_PAUSE_S, ""
         while True:
-            started_s, trouble, limit_s = clock(), "", _MAX_PAUSE_S
+            started_s, least_s, warning = clock(), 0.0, ""
             try:
                 if not self._resume_from:
                     await self._list()
                 if self.version:
                     await self._watch()
-                else:
-                    limit_s = _MAX_DISCOVERY_PAUSE_S
-            except (Unavailable, ApiError, msgspec.DecodeError) as error:
-                trouble = str(error)
-                if isinstance(error, ApiError) and (error.code in (404, 410) or "Too large" in trouble):
-                    self._resume_from = trouble = ""
-                elif isinstance(error, ApiError) and not (self.synced or is_transient(error)):
-                    raise
-            if trouble and trouble != said:
-                log.warning("reading %s: %s", self._resource.name, trouble)
-            said = trouble
+            except (Unavailable, msgspec.DecodeError) as error:
+                warning = self.trouble = str(error)
+            except ApiError as error:
+                least_s = error.details.get("retryAfterSeconds", 0) if error.code == 429 else 0
+                warning = self._refused(error)
+            if warning and warning != said:
+                log.warning("reading %s: %s", self._resource.name, warning)
+            said = warning
+            limit_s = _MAX_PAUSE_S if self.version or self.trouble else _MAX_DISCOVERY_PAUSE_S
             pause_s = _FIRST_PAUSE_S if clock() - started_s > limit_s else min(2 * pause_s, limit_s)
-            await asyncio.sleep(pause_s)
+            await asyncio.sleep(max(pause_s * random.uniform(0.5, 1), least_s))
+
+    def _refused(self, error: ApiError) -> str:
+        """Returns what to warn of."""
+        if error.code in (404, 410) or "Too large" in error.message:
+            self._resume_from = ""
+            return ""
+        if error.code == 403 and self._without_it and not self._has_watched:
+            if not self.synced:
+                self.synced = True
+                self._on_list([])
+            self._resume_from = self.version = self.trouble = ""
+            return f"{self._without_it}: {error}"
+        # A server that has just started refuses everyone for a moment, so only the first answers count.
+        if not (self._has_watched or is_transient(error) or (self.synced and not self._resume_from)):
+            raise error
+        self.trouble = str(error)
+        return self.trouble
 
     async def _discover(self) -> str:
         resource = self._resource
@@ -117,37 +143,46 @@ class Reflector:
                 if error.code != 404:
                     raise
                 continue
-            served = msgspec.json.decode(answer, type=_Discovery).resources or ()
-            if any(item.name == resource.plural for item in served):
+            served = {item.name for item in msgspec.json.decode(answer, type=_Discovery).resources or ()}
+            if resource.plural in served:
+                self.has_status = f"{resource.plural}/status" in served
                 return version
         return ""
 
     async def _list(self) -> None:
         version = await self._discover() if self._resource.group else self._resource.versions[0]
-        if version and version != self.version and self._resource.group:
-            log.info("found %s, version %s", self._resource.name, version)
-        self.version = version
         found: list[WatchedObject] = []
         token = ""
         while version:
-            query = urlencode({"limit": PAGE_SIZE, "continue": token})
-            answer = await self._rest.request("GET", f"{path_of(self._resource, version)}?{query}")
+            query = urlencode({"limit": self._page_size, "continue": token})
+            try:
+                answer = await self._rest.request("GET", f"{path_of(self._resource, version)}?{query}")
+            except ApiError as error:
+                if error.code == 410:  # The pages take longer than the server keeps a list open.
+                    self._page_size = 0
+                if error.code != 404:
+                    raise
+                version, found = "", []
+                break
             page = msgspec.json.decode(answer, type=_Page)
             found += map(watched_object, page.items or ())
             if not (token := page.metadata.token):
                 self._resume_from = page.metadata.resourceVersion
                 break
-        self.synced = True
+        if version and version != self.version and self._resource.group:
+            log.info("found %s, version %s", self._resource.name, version)
+        self.version, self.synced, self.trouble, self._page_size = version, True, "", PAGE_SIZE
         self._on_list(found)
 
     async def _watch(self) -> None:
-        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_S}
+        lasts_s = random.randint(WATCH_S, WATCH_S * 4 // 3)  # so that the kinds do not all resume at once
+        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": lasts_s}
         path = path_of(self._resource, self.version)
-        await self._rest.stream(
-            f"{path}?{urlencode(query | {'resourceVersion': self._resume_from})}", self._on_lines
-        )
+        path += f"?{urlencode(query | {'resourceVersion': self._resume_from})}"
+        await self._rest.stream(path, self._on_lines, lasts_s * _LATE_SHARE + 1)
 
     def _on_lines(self, lines: list[bytes]) -> None:
+        self._has_watched, self.trouble = True, ""
         seen: list[WatchedObject] = []
         try:
             for event in map(_event, lines):
@@ -158,4 +193,5 @@ class Reflector:
                 if event.type != "BOOKMARK":
                     seen.append(one)
         finally:
-            self._on_watch(seen)
+            if seen:
+                self._on_watch(seen)

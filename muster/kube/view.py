@@ -2,6 +2,7 @@
 
 import logging
 from collections import deque
+from collections.abc import Callable, Sequence
 from itertools import islice
 
 import msgspec
@@ -20,17 +21,20 @@ log = logging.getLogger(__name__)
 
 
 class View:
-    def __init__(self, window: int) -> None:
+    def __init__(self, window: int, resources: Sequence[str] = SCHEDULING_RESOURCES) -> None:
         """A reader that falls more than `window` changes behind must list again."""
         self._log: deque[Change] = deque(maxlen=window)
         self.version = 0
         self.changed = Signal()
-        self.objects: dict[str, dict[str, bytes]] = {resource: {} for resource in SCHEDULING_RESOURCES}
+        self.objects: dict[str, dict[str, bytes]] = {resource: {} for resource in resources}
         self.api_versions: dict[str, str] = {}  # of the resources that have been listed
         self.index = ClusterIndex()
         self.state = self.index.state
         self.resource_versions: dict[str, str] = {}  # the server's, by "<resource>/<key>"
         self.revision = 0  # the newest resourceVersion of a pod, which is etcd's revision and so only grows
+        # Given the resource, the key and the trimmed object, returns what readers are to see.
+        self.rewrite: Callable[[str, str, bytes], bytes] = lambda resource, key, data: data
+        self._originals: dict[tuple[str, str], bytes] = {}  # of the objects that `rewrite` changed
 
     @property
     def synced(self) -> bool:
@@ -66,7 +70,18 @@ class View:
                 self._store(resource, key, None)
         self.changed.notify()
 
-    def _store(self, resource: str, key: str, data: bytes | None) -> None:
+    def refresh(self, resource: str, key: str) -> None:
+        """For when `rewrite` has a new answer for an object."""
+        if key in self.objects[resource]:
+            self._store(resource, key, self._originals.get((resource, key)) or self.objects[resource][key])
+            self.changed.notify()
+
+    def _store(self, resource: str, key: str, original: bytes | None) -> None:
+        data = None if original is None else self.rewrite(resource, key, original)
+        if original is None or data == original:
+            self._originals.pop((resource, key), None)
+        else:
+            self._originals[resource, key] = original
         name, objects = f"{resource}/{key}", self.objects[resource]
         old = objects.get(key)
         if data is None:

@@ -126,11 +126,9 @@ class Writes:
     async def _send(
         self, method: str, resource: str, key: str, subresource: str, body: Any, content_type: str = JSON
     ) -> bytes:
-        if not self._active():
-            raise Unavailable("this copy no longer holds the Lease")
         path = path_of(RESOURCES[resource], self._view.api_versions[resource], key) + subresource
         try:
-            return await self._rest.request(method, path, body, content_type)
+            return await self._rest.request(method, path, body, content_type, only_while=self._active)
         except ApiError as error:
             if error.code == 401:  # The credentials are being renewed, and the write is worth repeating.
                 raise Unavailable(error.message) from None

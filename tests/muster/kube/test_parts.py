@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from benchmarks.control_plane import write_kubeconfig
 from muster.kube.credentials import load_credentials
-from muster.kube.election import Election
+from muster.kube.lease import LeaseLock
 from muster.kube.reflector import Reflector, watched_object
 from muster.kube.trimming import trim
 from muster.kube.view import View
@@ -78,7 +78,7 @@ async def test_a_watch_resumes_from_a_bookmark():
         async def request(self, method, path):
             return b'{"metadata": {"resourceVersion": "5"}, "items": []}'
 
-        async def stream(self, path, on_lines):
+        async def stream(self, path, on_lines, timeout_s):
             paths.append(path)
             on_lines([b'{"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "80"}}}'])
             if len(paths) == 2:
@@ -108,7 +108,7 @@ async def test_a_copy_that_is_cut_off_stands_down_before_its_rival_starts():
             return json.dumps(leases[-1]).encode()
 
     link = Link()
-    first, second = Election(link, "a/b", "first", 15), Election(Link(), "a/b", "second", 15)
+    first, second = LeaseLock(link, "a/b", "first", 15), LeaseLock(Link(), "a/b", "second", 15)
     await first.acquire()
     keeping = asyncio.create_task(first.keep())
     async with beside(second.acquire()):

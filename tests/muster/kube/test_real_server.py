@@ -247,6 +247,8 @@ async def test_one_copy_holds_the_lease_and_the_next_takes_over_when_it_expires(
         kube.rest.ok("PATCH", LEASE, {"spec": {"leaseDurationSeconds": 1}}, MERGE)
         await standing_by
         assert second.is_leader()
+        for copy in (second, *copies):
+            await copy.release()
     assert kube.rest.get(LEASE)["spec"]["leaseTransitions"] == 1
 
 

@@ -1,0 +1,66 @@
+"""A real cluster's objects, followed into a view and served as Muster's own List and Watch. It only reads."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+
+from muster.kube.reflector import Reflector, WatchedObject
+from muster.kube.rest import Rest
+from muster.kube.view import View
+from muster_core.model.resources import RESOURCES
+from muster_core.model.state import SCHEDULING_RESOURCES
+from muster_core.rpc import methods
+from muster_core.rpc.generated import apiserver_pb2 as pb
+from muster_core.rpc.informer import Change
+from muster_core.rpc.transport import Handlers
+
+
+class Mirror:
+    def __init__(self, rest: Rest, window: int, resources: Sequence[str] = SCHEDULING_RESOURCES) -> None:
+        self.view = view = View(window, resources)
+        self.reflectors = {
+            name: Reflector(rest, RESOURCES[name], partial(self._listed, name), partial(view.update, name))
+            for name in resources
+        }
+
+    @property
+    def troubles(self) -> dict[str, str]:
+        """The resources that cannot be followed at present, and why."""
+        return {name: one.trouble for name, one in self.reflectors.items() if one.trouble}
+
+    def handlers(self) -> Handlers:
+        return {methods.LIST: self._list, methods.WATCH: self._watch}
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for reflector in self.reflectors.values():
+                tasks.create_task(reflector.run())
+
+    async def wait_synced(self) -> None:
+        while not self.view.synced:
+            await self.view.changed.wait()
+
+    def _listed(self, resource: str, listed: list[WatchedObject]) -> None:
+        self.view.replace(resource, self.reflectors[resource].version, listed)
+
+    async def _list(self, request: pb.ListRequest) -> pb.Changes:
+        await self.wait_synced()
+        objects = self.view.objects
+        return self._page([(name, *item, False) for name in objects for item in objects[name].items()])
+
+    async def _watch(self, request: pb.WatchRequest) -> pb.Changes:
+        while not (changes := self.view.changes_after(request.after_version)):
+            await self.view.changed.wait()
+        return self._page(changes)
+
+    def _page(self, changes: list[Change]) -> pb.Changes:
+        resources, keys, objects, deleted = zip(*changes, strict=True) if changes else ((), (), (), ())
+        version = self.view.version
+        return pb.Changes(
+            resources=resources,
+            keys=keys,
+            objects=objects,
+            deleted=deleted,
+            version=version,
+            relevant_version=version,
+        )
