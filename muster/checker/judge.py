@@ -9,6 +9,7 @@ from muster.checker.case import Case, Transaction
 from muster.checker.controllers.evictions import Evictions
 from muster.checker.controllers.group_phases import GroupPhases
 from muster.checker.controllers.job_indexes import JobIndexes
+from muster.checker.fencing import Fencing
 from muster.checker.gangs import Gangs
 from muster.checker.history import Ack, Ending, FaultMark, Header, Record, Write
 from muster.checker.ledger import Ledger
@@ -66,6 +67,7 @@ class Judge:
         self.ledger = Ledger(case.report)
         self._placements = Placements(case)
         self._gangs = Gangs(case)
+        self._fencing = Fencing(case)
         self._policy = Policy(case)
         self._preemption = Preemption(case, self._policy.holds.pods)
         self._evictions = Evictions(case)
@@ -77,6 +79,7 @@ class Judge:
     def fault(self, mark: FaultMark) -> None:
         self._report.counts["faults"] += 1
         self._case.add_fault(mark)
+        self._fencing.fault(mark)
 
     def write(self, write: Write) -> None:
         report = self._report
@@ -130,6 +133,7 @@ class Judge:
         if transaction.groups:
             self._gangs.judge(transaction)
             self._group_phases.review(transaction.groups)
+        self._fencing.judge(transaction)
         self._preemption.judge(transaction)
         self._policy.judge(transaction)
 

@@ -10,6 +10,7 @@ INVARIANTS = {
     "ordered-log": "versions only grow, and each write follows from the object's last one",
     "acknowledged-writes": "no acknowledged write is lost",
     "bound-once": "a pod is bound at most once, and only while it may be scheduled",
+    "fencing": "a scheduler commits nothing for a unit that has been given to another",
     "room": "no bind overcommits a node",
     "host-ports": "no two pods on a node use the same host port",
     "node-rules": "a pod's node exists, matches its selector and affinity, and has no untolerated taint",

@@ -23,6 +23,7 @@ class Script:
         self.objects = {}
         self.now_s = START_S
         self.version = 0
+        self.session = SCHEDULER  # that makes the plans
 
     def write(self, verb, resource, key, manifest, *, writer="client", txn=None, deleted=False, plan=None):
         self.version += 1
@@ -52,7 +53,7 @@ class Script:
     def _plan(self, snapshot):
         plan = {"entry": "", "snapshotVersion": self.version if snapshot is None else snapshot}
         outside = self.settings.get("schedulers") == 0
-        return {"writer": SCHEDULER, "txn": self.version + 1, "plan": None if outside else plan}
+        return {"writer": self.session, "txn": self.version + 1, "plan": None if outside else plan}
 
     def bind(self, nodes, snapshot=None):
         """One transaction. `nodes` maps pod names to node names."""
