@@ -66,7 +66,7 @@ def random_template(dice: Dice, nodes: list[str]) -> Manifest:
     return {"metadata": {"labels": {"app": app}, "annotations": annotations}, "spec": spec}
 
 
-def _container(name: str, amounts: dict[str, str]) -> Manifest:
+def container(name: str, amounts: dict[str, str]) -> Manifest:
     limits = {GPU: amounts[GPU]} if GPU in amounts else {}
     return {"name": name, "image": "worker", "resources": {"requests": amounts, "limits": limits}}
 
@@ -78,14 +78,14 @@ def _demands(dice: Dice) -> Manifest:
             "cpu": dice.one_of("500m", "1", "2", "3", "5"),
             "memory": dice.one_of("1Gi", "6G", "12Gi"),
         }
-    spec: Manifest = {"containers": [_container("main", amounts)]}
+    spec: Manifest = {"containers": [container("main", amounts)]}
     if dice.uses("host ports", 0.3):
         port: Manifest = {"containerPort": 80, "hostPort": dice.one_of(8000, 8001)}
         variants: list[Manifest] = [{}, {}, {"protocol": "UDP"}, {"hostIP": "127.0.0.2"}]
         spec["containers"][0]["ports"] = [port | dice.choice(variants)]
     if dice.uses("effective requests", 0.4):
-        sidecar = _container("sidecar", {"cpu": "1"}) | {"restartPolicy": "Always"}
-        spec["initContainers"] = dice.some_of([sidecar, _container("setup", {"cpu": "3"})], 2)
+        sidecar = container("sidecar", {"cpu": "1"}) | {"restartPolicy": "Always"}
+        spec["initContainers"] = dice.some_of([sidecar, container("setup", {"cpu": "3"})], 2)
         if dice.chance(0.3):
             spec["overhead"] = {"cpu": "250m"}
         if dice.chance(0.2):

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from muster.experiments.scenario.format import Scenario
 from muster.experiments.scenario.loading import dump_scenario
-from muster.fuzz.generate import gangs_may_never_rest, generate
+from muster.fuzz.generate import generate
+from muster.fuzz.settings import gangs_may_never_rest
 from muster.fuzz.shrink import shrink
 from muster.fuzz.trial import GUARDS, Trial, run_trial
 from muster_core.model.errors import BadInput

@@ -12,11 +12,11 @@ from muster.experiments.scenario.loading import dump_scenario, load_scenario, pa
 from muster.faults.validation import KINDS
 from muster.fuzz.generate import generate
 from muster.fuzz.search import search
-from muster.fuzz.trial import run_trial
+from muster.fuzz.trial import GUARDS, run_trial
 from muster.inputs.documents import parse_documents
 from scheduler.queue.service import QueueService
 
-QUICK_SEEDS = range(40)
+QUICK_SEEDS = range(60)
 
 
 @pytest.fixture
@@ -36,6 +36,14 @@ def test_the_quick_seeds_pass_and_exercise_every_mechanism():
     assert not findings.failures, "\n".join(f"seed {it.seed}: {it.details}" for it in findings.failures)
     expected = {"binds", "gang binds", "partial binds", "topology binds", "evictions", "reservations"}
     assert expected | {"conflicts", "progress checks", "fault kill", "fault pause"} <= set(findings.coverage)
+    # Priorities never change, so only a scheduler with a bug can ask for a victim of too high a priority.
+    assert [name for name in GUARDS.values() if not findings.coverage[name]] == ["guard victim priority"]
+
+
+def test_a_guard_that_no_seed_hit_is_listed_with_0(fuzz):
+    coverage = json.loads(fuzz("--seeds", "0", "--json")[1])["coverage"]
+    assert set(GUARDS.values()) <= set(coverage)
+    assert coverage["guard victim priority"] == 0
 
 
 def test_a_seed_gives_the_same_history_in_any_process():
