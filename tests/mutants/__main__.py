@@ -1,0 +1,34 @@
+"""`make mutants`: plants each bug of catalog.py in turn, and says what catches it."""
+
+import argparse
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.mutants.catalog import MUTANTS
+from tests.mutants.hunt import hunt
+from tests.mutants.report import describe, summary
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make mutants ARGS=", description=__doc__)
+    parser.add_argument("words", nargs="*", help="only the mutants with one of these in their name or file")
+    parser.add_argument("--seeds", type=int, default=300, help="how many seeds to try, from 0")
+    parser.add_argument("--jobs", type=int, default=2, help="how many mutants to try at once")
+    options = parser.parse_args()
+    chosen = [it for it in MUTANTS if any(word in f"{it.name} {it.file}" for word in options.words or [""])]
+    if not chosen:
+        parser.error("no mutant has any of these words in its name or file")
+    for mutant in chosen:
+        mutant.compile()
+    fates = []
+    with ThreadPoolExecutor(options.jobs) as pool:
+        for fate in pool.map(lambda mutant: hunt(mutant, range(options.seeds)), chosen):
+            print(describe(fate), flush=True)
+            fates.append(fate)
+    text, passed = summary(fates, options.seeds)
+    print(f"\n{text}")
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

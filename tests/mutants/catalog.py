@@ -1,0 +1,248 @@
+"""The bugs that `make mutants` plants: each a name, a file, a text that it has once, and what replaces that.
+
+Add one with each new guarantee. If no seed catches it, improve the generator or the checker, and keep it.
+"""
+
+from tests.mutants.mutant import Mutant
+
+QUEUE = [
+    Mutant(
+        "the queue's order is reversed",
+        "scheduler/plugins/queue_orders.py",
+        "(-entry.priority, not entry.running, *entry.age)",
+        "(entry.priority, not entry.running, *entry.age)",
+    ),
+    Mutant(
+        "a lower priority passes a woken entry that is backing off",
+        "scheduler/queue/core.py",
+        "self._keep_order([equals.released for equals in helped if equals.released], now_s)",
+        "pass",
+    ),
+    Mutant(
+        "under fifo a later job passes a waiting one",
+        "scheduler/queue/core.py",
+        "if state in (None, GATED, LEASED):",
+        "if state in (None, GATED, LEASED, UNSCHEDULABLE):",
+    ),
+    Mutant(
+        "freed room wakes nobody",
+        "scheduler/queue/hints.py",
+        "if wake_on & Wake.ROOM:",
+        "if wake_on & Wake.ROOM and events.nodes_changed:",
+    ),
+    Mutant(
+        "events during an attempt are lost",
+        "scheduler/queue/core.py",
+        "self._in_flight.add(events)",
+        "pass",
+    ),
+    Mutant(
+        "a forgotten assumption wakes nobody",
+        "scheduler/queue_client.py",
+        "self._room_freed = True",
+        "pass",
+    ),
+    Mutant(
+        "an event wakes only the first of equal entries",
+        "scheduler/queue/core.py",
+        'self._wake(equals, "CohortMemberLeft", now_s)',
+        "pass",
+    ),
+    Mutant(
+        "a partial gang is not rolled back",
+        "scheduler/queue/watchdog.py",
+        "short and bool(self._unsettled(key))",
+        "False",
+    ),
+    Mutant(
+        "a broken group is not released",
+        "scheduler/queue/watchdog.py",
+        "broken = short and lost and bool(state.disruption_group(key))",
+        "broken = False",
+    ),
+    Mutant(
+        "the queue lets no nomination expire",
+        "scheduler/queue/observer.py",
+        "self._cleanup.nomination_changed(key, pod)",
+        "pass",
+    ),
+]
+
+CYCLE = [
+    Mutant(
+        "a single kind of taint is ignored",
+        "scheduler/plugins/taint_toleration.py",
+        "len(_taint_sets(snapshot).names) > 1",
+        "len(_taint_sets(snapshot).names) > 2",
+    ),
+    Mutant(
+        "pod affinity is ignored",
+        "scheduler/plugins/inter_pod_affinity.py",
+        "own = pod.shape.affinity or pod.shape.anti_affinity",
+        "own = pod.shape.anti_affinity",
+    ),
+    Mutant(
+        "spreading is ignored",
+        "scheduler/plugins/pod_topology_spread.py",
+        "return bool(self._constraints(pod, snapshot, required=True))",
+        "return False",
+    ),
+    Mutant(
+        "racks are told apart by name alone",
+        "scheduler/cache/topology.py",
+        "wider = self._keys[: self._keys.index(key)] if key in self._keys else []",
+        "wider = []",
+    ),
+    Mutant(
+        "a preferred topology is ignored",
+        "scheduler/plugins/topology_placement.py",
+        "return bool(unit.required_topology or unit.preferred_topology)",
+        "return bool(unit.required_topology)",
+    ),
+    Mutant(
+        "an equal priority takes nominated room",
+        "scheduler/cache/nominator.py",
+        "nomination.priority >= priority",
+        "nomination.priority > priority",
+    ),
+    Mutant(
+        "a refused plan stays assumed",
+        "scheduler/binding/binding_cycle.py",
+        "forget(outcome, self._cache)\n        self._room_freed()",
+        "self._room_freed()",
+    ),
+]
+
+PREEMPTION = [
+    Mutant(
+        "a pod evicts every lower priority on its node",
+        "scheduler/preemption/for_pod.py",
+        "if min(left) >= 0:",
+        "if False:",
+    ),
+    Mutant(
+        "no victim of a group is reprieved",
+        "scheduler/preemption/victims.py",
+        "if not stays:",
+        "if True:",
+    ),
+    Mutant(
+        "victims are chosen without regard to budgets",
+        "scheduler/preemption/victims.py",
+        "if self._state.budgets:",
+        "if False:",
+    ),
+    Mutant(
+        "the highest priorities are evicted first",
+        "scheduler/preemption/victims.py",
+        "(-victim.priority, -victim.standing",
+        "(victim.priority, -victim.standing",
+    ),
+    Mutant(
+        "preemptionPolicy Never is ignored for a lone pod",
+        "scheduler/plugins/default_preemption.py",
+        "placer.evaluator, finder) if unit.may_preempt else _NEVER",
+        "placer.evaluator, finder)",
+    ),
+    Mutant(
+        "disruption modes are ignored",
+        "muster_core/model/state.py",
+        "if item.disrupt_all",
+        "if False",
+    ),
+    Mutant(
+        "a preemptor keeps its nomination although it fits elsewhere",
+        "scheduler/cycle/cycle.py",
+        "all_preemptors=True)\n        if outcome := self._place(unit):",
+        "all_preemptors=True)\n        if outcome := None:",
+    ),
+]
+
+RESERVATIONS = [
+    Mutant(
+        "backfill may end after the holder's expected start",
+        "scheduler/cache/nominator.py",
+        "ends_at_s is not None and ends_at_s <= reason.expected_start_s",
+        "ends_at_s is not None",
+    ),
+]
+
+COMMIT = [
+    Mutant(
+        "dead schedulers are not fenced",
+        "apiserver_stub/commit/committer.py",
+        "self.fenced.check(session)",
+        "pass",
+    ),
+    Mutant(
+        "room is not rechecked",
+        "muster_core/commit/recheck.py",
+        "if total > allocatable.get(resource, 0):",
+        "if amount > allocatable.get(resource, 0):",
+    ),
+    Mutant(
+        "ports are rechecked only within the plan",
+        "muster_core/commit/recheck.py",
+        "[*bound.values(), *_on_their_way(node, cluster)]",
+        "_on_their_way(node, cluster)",
+    ),
+    Mutant(
+        "a changed node is not noticed",
+        "muster_core/commit/recheck.py",
+        "if index.node_changed_at.get(node, version + 1) > version:",
+        "if node not in index.node_changed_at:",
+    ),
+    Mutant(
+        "a pod that was made again is taken for the old one",
+        "muster_core/commit/recheck.py",
+        "if pod is None or pod.uid != uids[len(pods)]:",
+        "if pod is None:",
+    ),
+    Mutant(
+        "rivals' pod rules are not rechecked",
+        "muster_core/commit/recheck.py",
+        "and shares_a_pod_rule(pod, rivals):",
+        "and False:",
+    ),
+    Mutant(
+        "a gang's minimum is not rechecked",
+        "muster_core/commit/recheck.py",
+        'if (plan.whole or plan.binding == "whole") and',
+        'if plan.binding == "whole" and',
+    ),
+    Mutant(
+        "a plan does not fall with one that it counted on",
+        "muster_core/commit/recheck.py",
+        "if after_refusal and plan.dependent:",
+        "if False:",
+    ),
+    Mutant(
+        "writes are acknowledged before they are on disk",
+        "apiserver_stub/storage/store.py",
+        "waiters = self._waiters if self._has_news() else self._writing",
+        "waiters = None",
+    ),
+]
+
+CONTROLLERS = [
+    Mutant(
+        "the eviction API ignores budgets",
+        "apiserver_stub/registry/registry.py",
+        ".disruptions_allowed == 0",
+        ".disruptions_allowed < 0",
+    ),
+    Mutant(
+        "a Job runs one index twice at once",
+        "muster/controllers/job.py",
+        "taken, room = {_index(pod) for pod in kept}, wanted - len(kept)",
+        "kept = tally.active[:wanted]\n        taken, room = set(), wanted - len(kept)",
+    ),
+    Mutant(
+        "taints evict before their toleration has run out",
+        "muster/controllers/taint_eviction.py",
+        "since_s + toleration.seconds",
+        "since_s",
+    ),
+]
+
+MUTANTS = [*QUEUE, *CYCLE, *PREEMPTION, *RESERVATIONS, *COMMIT, *CONTROLLERS]
