@@ -16,6 +16,7 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_
 
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=100_000)]
+Rate = Annotated[float, msgspec.Meta(ge=0, le=1e6)]  # a second
 Port = Annotated[int, msgspec.Meta(ge=0, le=65535)]
 
 
@@ -69,12 +70,20 @@ class NodeLifecycle(Section, frozen=True, kw_only=True):
     heartbeat_interval: Duration = Duration(10)
     grace_period: Duration = Duration(40)
     default_toleration: Duration = Duration(300)
+    # Evictions are paced once any of these is set. The others then have Kubernetes' defaults.
+    node_eviction_rate: Rate | None = None
+    secondary_node_eviction_rate: Rate | None = None
+    unhealthy_zone_threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    large_cluster_size_threshold: Count | None = None
 
 
 class ApiServerSettings(Section, frozen=True, kw_only=True):
     port: Port = 0  # of the REST front end; 0: a free one
     history: bool = False  # keep every write, for `muster check`
     watch_window: Annotated[int, msgspec.Meta(ge=1)] = 100_000  # writes that a watch may fall behind
+    storage_limit_mib: Annotated[int, msgspec.Meta(ge=1)] = msgspec.field(
+        default=2048, name="storageLimitMiB"
+    )
 
 
 class ClusterConfig(Section, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ import msgspec
 from muster_core.model import resources
 from muster_core.model.json_search import mentioning
 from muster_core.model.node import parse_node
+from muster_core.model.node_conditions import ready_condition
 from muster_core.model.pod import RUN_FOR, STOP_TAKES, Pod, Progress, next_pod
 from muster_core.model.times import format_time, parse_time
 from muster_core.rpc import operations
@@ -43,11 +44,11 @@ class _Worker:
 
 
 class _Host:
-    __slots__ = ("allocatable", "registered", "used", "workers")
+    __slots__ = ("allocatable", "registration", "used", "workers")
 
     def __init__(self) -> None:
         self.allocatable: dict[str, int] | None = None  # None while there is no such Node
-        self.registered = True
+        self.registration: Operation | None = None  # while the Node has no Ready condition
         self.used: dict[str, int] = {}
         self.workers: dict[str, _Worker] = {}
 
@@ -147,22 +148,25 @@ class Kubelets:
     def _set_node(self, name: str, data: bytes | None) -> None:
         host = self._host(name)
         if data is None:
-            host.allocatable, host.registered = None, True
+            host.allocatable = host.registration = None
             self._outbox.withdraw(name)
             self._drop_if_unused(name, host)
             return
         manifest = msgspec.json.decode(data)
         host.allocatable = parse_node(manifest).allocatable
-        conditions = (manifest.get("status") or {}).get("conditions") or ()
-        host.registered = any(condition.get("type") == "Ready" for condition in conditions)
-        if host.registered:
+        if ready_condition(manifest):
+            host.registration = None
             self._outbox.withdraw(name)
+        else:
+            # With a precondition, so that it cannot overwrite a condition that a user sets meanwhile.
+            report = status.NODE_READY | {"resourceVersion": manifest["metadata"]["resourceVersion"]}
+            host.registration = operations.set_status(resources.NODES, name, report)
 
     def _sync_node(self, name: str, now_s: float) -> None:
         if (host := self._hosts.get(name)) is None or name in self.silent:
             return
-        if not host.registered:
-            self._outbox.submit(name, operations.set_status(resources.NODES, name, status.NODE_READY))
+        if host.registration is not None:
+            self._outbox.submit(name, host.registration)
         # Pods whose time ran out while the node was silent leave before new ones are admitted.
         for worker in sorted(host.workers.values(), key=lambda worker: worker.started_s is None):
             self._sync(worker, now_s)

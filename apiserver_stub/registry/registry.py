@@ -6,6 +6,7 @@ from random import Random
 
 from apiserver_stub.registry.admission_cache import AdmissionCache, split_new_pod
 from apiserver_stub.registry.bodies import decode_manifest
+from apiserver_stub.registry.nodes import completed_status_patch, tainted_by_conditions
 from apiserver_stub.registry.status import PodStatuses, merge_status, revised
 from apiserver_stub.storage.index import StoreIndex
 from apiserver_stub.storage.pod_json import as_deleted, with_status
@@ -17,7 +18,7 @@ from muster_core.model.admission.meta import generated_name
 from muster_core.model.json_search import mentioning
 from muster_core.model.patch import merge_patch
 from muster_core.model.pod import GROUP_STATUS, progress_of
-from muster_core.model.resources import NAMESPACES, PODS, PRIORITY_CLASSES, RESOURCES, Manifest
+from muster_core.model.resources import NAMESPACES, NODES, PODS, PRIORITY_CLASSES, RESOURCES, Manifest
 from muster_core.model.state import GROUP_RESOURCES
 from muster_core.model.times import format_time
 
@@ -105,6 +106,8 @@ class Registry:
         metadata["uid"] = self._new_uid()
         metadata["creationTimestamp"] = store.timestamp
         metadata["generation"] = 1
+        if resource == NODES and self._kubelets:
+            manifest = tainted_by_conditions(manifest)
         return self._put(resource, key, manifest, "create")
 
     def create_pod(self, body: bytes) -> Stored:
@@ -130,23 +133,26 @@ class Registry:
         store.append(PODS, stored.pod.key, None, stored, "create", stored.pod.node)
         return stored
 
-    def update(self, resource: str, key: str, manifest: Manifest, subresource: str = "") -> Stored:
-        """Replaces an object, or only its status. Returns the stored object itself if nothing changes."""
+    def update(
+        self, resource: str, key: str, manifest: Manifest, subresource: str = "", *, and_status: bool = False
+    ) -> Stored:
+        """Replaces an object, its status, or both. Returns the stored object itself if nothing changes."""
         given = manifest.get("metadata")
         if not isinstance(given, dict):
             raise errors.bad_request("metadata must be an object")
         stored = self.get(resource, key, given.get("uid") or "")
         before = stored.manifest
         old = before["metadata"]
-        if given.get("resourceVersion") not in (None, "", old["resourceVersion"]):
-            why = (
-                "the object has been modified; please apply your changes to the latest version and try again"
-            )
-            raise errors.conflict(resource, old["name"], why)
+        _check_version(resource, old, given.get("resourceVersion"))
         manifest = revised(manifest)
         if self.key_for(resource, manifest) != key:
             raise errors.bad_request(f"the name and namespace of the object do not match {key}")
+        status = manifest.get("status")
         manifest = admit_update(RESOURCES[resource], before, manifest, subresource)
+        if and_status:
+            manifest = admit_update(RESOURCES[resource], manifest, manifest | {"status": status}, "status")
+            if resource == NODES and self._kubelets:
+                manifest = tainted_by_conditions(manifest)
         if manifest == before:
             return stored
         if resource == PODS:
@@ -157,7 +163,12 @@ class Registry:
         return self._put(resource, key, manifest, verb, deleted=self._may_go(resource, key, manifest))
 
     def patch(self, resource: str, key: str, patch: Manifest, uid: str = "") -> Stored:
-        return self.update(resource, key, merge_patch(self.get(resource, key, uid).manifest, patch))
+        """Unlike a patch through REST, it reaches the status too."""
+        old = self.get(resource, key, uid).manifest
+        if resource == NODES and isinstance(patch.get("status"), dict):
+            patch = patch | {"status": completed_status_patch(old, patch["status"])}
+        has_status = patch.get("status") is not None and RESOURCES[resource].has_status
+        return self.update(resource, key, merge_patch(old, patch), and_status=has_status)
 
     def apply(self, resource: str, manifest: Manifest) -> tuple[Stored, str]:
         """Creates the object or merges into it. Also says which: created, configured or unchanged."""
@@ -168,6 +179,10 @@ class Registry:
         patch = revised(to_storage(RESOURCES[resource], manifest))
         for field in (*_SERVER_FIELDS, "resourceVersion"):
             patch["metadata"].pop(field, None)
+        if resource != NODES and RESOURCES[resource].has_status:
+            patch.pop(
+                "status", None
+            )  # It is this cluster's to report. Only a node is declared by its status.
         stored = self.patch(resource, key, patch)
         return stored, "unchanged" if stored.version == old.version else "configured"
 
@@ -175,6 +190,9 @@ class Registry:
         """The components' quick way to report on anything but a pod: see `merge_status`."""
         stored = self.get(resource, key, uid)
         manifest = stored.manifest
+        if "resourceVersion" in changes:
+            changes = dict(changes)
+            _check_version(resource, manifest["metadata"], changes.pop("resourceVersion"))
         old = manifest.get("status") if RESOURCES[resource].has_status else None
         # Objects that were alike and get the same report in the same second share the result.
         inputs = (resource, old, changes, self._store.timestamp)
@@ -338,3 +356,9 @@ class Registry:
         if requested_s is None:
             requested_s = stored.manifest["spec"].get("terminationGracePeriodSeconds")
         return DEFAULT_GRACE_PERIOD_S if requested_s is None else min(max(requested_s, 0), 2**31)
+
+
+def _check_version(resource: str, metadata: Manifest, expected: object) -> None:
+    if expected not in (None, "", metadata["resourceVersion"]):
+        why = "the object has been modified; please apply your changes to the latest version and try again"
+        raise errors.conflict(resource, metadata["name"], why)

@@ -1,16 +1,26 @@
-"""Marks nodes that miss their heartbeats as unreachable, and heals them when they return.
+"""Marks nodes that miss their heartbeats, heals them when they return, and taints nodes by their conditions.
 
 Silence is measured in the controller's own heartbeats, as they come back through its watch. While the API
 server is away or the watch is stalled none come back, so no node is blamed for the controller's deafness.
 """
 
+import math
+
 import msgspec
 
 from muster.controllers.controller import Controller
+from muster.controllers.eviction_pace import EvictionPace
 from muster.controllers.view import View
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
 from muster_core.model.json_search import mentioning
+from muster_core.model.node_conditions import (
+    eviction_taint_key,
+    is_eviction_taint,
+    ready_condition,
+    taints_of,
+    with_no_schedule_taints,
+)
 from muster_core.model.pod import decode_pod
 from muster_core.model.resources import Manifest, shard_of
 from muster_core.model.times import format_time
@@ -19,14 +29,15 @@ from muster_core.rpc.generated.apiserver_pb2 import Operation
 from muster_core.rpc.informer import Change
 from muster_core.rpc.transport import CONTROLLERS
 
-UNREACHABLE = "node.kubernetes.io/unreachable"
-
 _TICKS_OF_GRACE = 8
+_TICKS_OF_A_MISSED_BEAT = _TICKS_OF_GRACE // 2 + 1  # the grace period is at least two heartbeats
 _CLOCK = ""  # the key of the controller's own heartbeat
+_EVICTIONS = "/evictions"  # the key of the turns that nodes take to lose their pods
 _OWN_LEASE = f"{heartbeats.NAMESPACE}/{CONTROLLERS}"
 # The message tells a node that this controller gave up on from one that was created as not ready.
 _GAVE_UP = "The node agent stopped reporting this node."
 _NODE_LOST = {"type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown", "message": _GAVE_UP}
+_LAST_REPORTED = "lastReported"  # in _NODE_LOST: the condition that it replaced, unless that was True
 _NODE_BACK = {
     "type": "Ready",
     "status": "True",
@@ -37,7 +48,6 @@ _POD_LOST = {"type": "Ready", "status": "False", "reason": "NodeNotReady"}
 _POD_BACK = {"type": "Ready", "status": "True", "reason": "NodeReady"}
 _mentions_not_ready = mentioning("NodeNotReady")
 _mentions_giving_up = mentioning(_GAVE_UP)
-_mentions_unreachable = mentioning(UNREACHABLE)
 
 
 class NodeLifecycle(Controller):
@@ -60,6 +70,8 @@ class NodeLifecycle(Controller):
         # The first list may hold the Lease of an agent that is long dead, and that must heal nothing.
         self._listed = False
         self._proven = [not self._periodic] * config.node_agents
+        self._pace = EvictionPace(settings)
+        self._unready: set[str] = set()
         self.mark(_CLOCK)
 
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
@@ -70,31 +82,49 @@ class NodeLifecycle(Controller):
             return
         for _, key, data, deleted in changes:
             if resource == resources.NODES:
-                if deleted or _mentions_giving_up(data) or _mentions_unreachable(data) or self._lost(key):
-                    self.mark(key)
+                self._observe_node(key, None if deleted else msgspec.json.decode(data))
             elif key == _OWN_LEASE and not deleted:
                 self._tick()
             elif key in self._agents and not deleted:
                 self._hear(self._agents[key], heartbeats.silent_nodes(msgspec.json.decode(data)))
+        self.mark(_EVICTIONS)
 
     def reconcile(self, key: str, now_s: float) -> list[Operation]:
         self._listed = True
         if key == _CLOCK:
             return self._beat(now_s)
+        if key == _EVICTIONS:
+            self._take_turns(now_s)
+            return []
         if (node := self.view.get(resources.NODES, key)) is None:
             return []
-        conditions = (node.get("status") or {}).get("conditions") or ()
-        ready: Manifest = next((item for item in conditions if item.get("type") == "Ready"), {})
+        ready = ready_condition(node)
         given_up = ready.get("message") == _GAVE_UP
         if self._lost(key):
-            return self._consequences(node, True, now_s) if given_up else [_set_ready(node, _NODE_LOST)]
-        if ready.get("status") == "True":
-            # Writes that were on their way when the node came back may have landed since.
-            return self._consequences(node, False, now_s)
-        agent = shard_of(key, len(self._heard))
-        if given_up and self._proven[agent] and key not in self._silent[agent]:
-            return self._consequences(node, False, now_s) or [_set_ready(node, _NODE_BACK)]
-        return []
+            if not given_up:
+                reported = {_LAST_REPORTED: ready} if ready.get("status", "True") != "True" else {}
+                return [_set_ready(node, _NODE_LOST | reported)]
+        elif given_up:
+            agent = shard_of(key, len(self._heard))
+            if self._proven[agent] and key not in self._silent[agent]:
+                return [_set_ready(node, _last_reported(ready))]
+        return self._taint(node, now_s) + self._mark_pods(node)
+
+    def _observe_node(self, name: str, node: Manifest | None) -> None:
+        self._pace.set_node(name, node)
+        if node is not None and eviction_taint_key(node):
+            self._unready.add(name)
+            self.mark(name)
+        elif node is None or name in self._unready or self._lost(name) or self._taint(node, 0.0):
+            self._unready.discard(name)
+            self.mark(name)
+
+    def _take_turns(self, now_s: float) -> None:
+        changed, next_s = self._pace.advance(now_s, self._is_quiet)
+        for name in changed:
+            self.mark(name)
+        if next_s < math.inf:
+            self.mark_at(_EVICTIONS, next_s)
 
     def _beat(self, now_s: float) -> list[Operation]:
         if not self._periodic and all(
@@ -145,33 +175,54 @@ class NodeLifecycle(Controller):
             return True
         return self._expired(self._silent[agent].get(name, self._ticks))
 
-    def _consequences(self, node: Manifest, lost: bool, now_s: float) -> list[Operation]:
-        """The writes that bring the node's taints and its pods' readiness in line."""
-        metadata = node["metadata"]
-        writes = []
-        taints = (node.get("spec") or {}).get("taints") or []
-        others = [taint for taint in taints if taint["key"] != UNREACHABLE]
-        if len(taints) - len(others) != (2 if lost else 0):
-            if lost:
-                others.append({"key": UNREACHABLE, "effect": "NoSchedule"})
-                others.append({"key": UNREACHABLE, "effect": "NoExecute", "timeAdded": format_time(now_s)})
-            changes = {
-                "metadata": {"resourceVersion": metadata["resourceVersion"]},
-                "spec": {"taints": others or None},
-            }
-            writes.append(operations.patch(resources.NODES, metadata["name"], changes, metadata["uid"]))
-        for pod in self.view.pods_on(metadata["name"]):
-            if (
-                pod.phase == "Running"
-                and ((pod.condition("Ready") or {}).get("reason") == "NodeNotReady") != lost
-            ):
-                status = {"conditions": [_POD_LOST if lost else _POD_BACK]}
-                writes.append(operations.set_status(resources.PODS, pod.key, status, pod.uid))
-        return writes
+    def _is_quiet(self, name: str) -> bool:
+        """Whether it has missed a heartbeat, though its grace period may not be over."""
+        agent = shard_of(name, len(self._heard))
+        missed = self._periodic and self._ticks - self._heard[agent] > _TICKS_OF_A_MISSED_BEAT
+        return missed or name in self._silent[agent]
+
+    def _taint(self, node: Manifest, now_s: float) -> list[Operation]:
+        """The write that brings the node's taints in line with its conditions, if one is needed."""
+        metadata, taints = node["metadata"], with_no_schedule_taints(node)
+        key = eviction_taint_key(node) if self._pace.may_evict(metadata["name"]) else None
+        evicting = [taint for taint in taints if is_eviction_taint(taint)]
+        if [taint["key"] for taint in evicting] != ([key] if key else []):
+            taints = [taint for taint in taints if taint not in evicting]
+            if key:
+                # Going from not ready to unreachable, or back, gives the pods no new time.
+                since = (evicting[0].get("timeAdded") if evicting else None) or format_time(now_s)
+                taints.append({"key": key, "effect": "NoExecute", "timeAdded": since})
+        if taints == taints_of(node):
+            return []
+        changes = {
+            "metadata": {"resourceVersion": metadata["resourceVersion"]},
+            "spec": {"taints": taints or None},
+        }
+        return [operations.patch(resources.NODES, metadata["name"], changes, metadata["uid"])]
+
+    def _mark_pods(self, node: Manifest) -> list[Operation]:
+        """The writes that make the running pods as ready as their node."""
+        down = eviction_taint_key(node) is not None
+        status = {"conditions": [_POD_LOST if down else _POD_BACK]}
+        return [
+            operations.set_status(resources.PODS, pod.key, status, pod.uid)
+            for pod in self.view.pods_on(node["metadata"]["name"])
+            if pod.phase == "Running"
+            and ((pod.condition("Ready") or {}).get("reason") == "NodeNotReady") != down
+        ]
+
+
+def _last_reported(given_up: Manifest) -> Manifest:
+    """What a node that returns says of itself: what it said before it was lost."""
+    reported = given_up.get(_LAST_REPORTED)
+    if not isinstance(reported, dict) or reported.get("status") not in ("False", "Unknown"):
+        return _NODE_BACK
+    return {"type": "Ready"} | {
+        name: reported[name] for name in ("status", "reason", "message") if name in reported
+    }
 
 
 def _set_ready(node: Manifest, condition: Manifest) -> Operation:
     metadata = node["metadata"]
-    return operations.set_status(
-        resources.NODES, metadata["name"], {"conditions": [condition]}, metadata["uid"]
-    )
+    status = {"resourceVersion": metadata["resourceVersion"], "conditions": [condition]}
+    return operations.set_status(resources.NODES, metadata["name"], status, metadata["uid"])

@@ -5,11 +5,11 @@ import math
 import msgspec
 
 from muster.controllers.controller import Controller
-from muster.controllers.node_lifecycle import UNREACHABLE
 from muster.controllers.view import View
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
 from muster_core.model.json_search import mentioning
+from muster_core.model.node_conditions import NOT_READY, UNREACHABLE
 from muster_core.model.pod import Pod, decode_pod
 from muster_core.model.selectors import Taint
 from muster_core.model.times import parse_time
@@ -17,7 +17,7 @@ from muster_core.rpc import operations
 from muster_core.rpc.generated.apiserver_pb2 import Operation
 from muster_core.rpc.informer import Change
 
-_TOLERATED_BY_DEFAULT = (UNREACHABLE, "node.kubernetes.io/not-ready")
+_TOLERATED_BY_DEFAULT = (UNREACHABLE, NOT_READY)
 
 _mentions_no_execute = mentioning("NoExecute")
 

@@ -33,7 +33,10 @@ def patch(resource: str, key: str, changes: Manifest, uid: str = "") -> Operatio
 def set_status(
     resource: str, key: str, status: Manifest | bytes, uid: str = "", *, if_unbound: bool = False
 ) -> Operation:
-    """Conditions merge by type and are given their lastTransitionTime by the server."""
+    """Conditions merge by type and are given their lastTransitionTime by the server.
+
+    For anything but a pod, a `resourceVersion` in `status` is a precondition.
+    """
     body = status if isinstance(status, bytes) else _encode(status)
     return Operation(
         verb=Operation.STATUS, resource=resource, key=key, uid=uid, body=body, if_unbound=if_unbound

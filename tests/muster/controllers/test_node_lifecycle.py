@@ -3,12 +3,14 @@ import asyncio
 import pytest
 
 from muster.runtime.simulation import Simulation, without_heartbeats
-from muster_core.model.resources import NODES, PODS
+from muster_core.model.resources import NODES, PODS, shard_of
 from muster_core.rpc import operations
 from muster_core.rpc.faults import CutWatch, FlapNodes, FullDisk, Kill, LagWatch, LoseNodes, Partition, Pause
 from tests.support import condition, node, pod, pods, simulated, simulation, sleep_until
 
 UNREACHABLE = "node.kubernetes.io/unreachable"
+AGENT = f"nodeagent-{shard_of('n', 2)}"
+ON_THE_OTHER_AGENT = next(name for name in "abcdefgh" if shard_of(name, 2) != shard_of("n", 2))
 
 
 def cluster(**settings):
@@ -26,13 +28,13 @@ async def readiness(sim):
 
 @pytest.mark.parametrize(
     "fault",
-    [LoseNodes(node="n"), Pause(target="nodeagent"), Partition(source="nodeagent", target="apiserver")],
+    [LoseNodes(node="n"), Pause(target=AGENT), Partition(source=AGENT, target="apiserver")],
     ids=lambda fault: fault.kind,
 )
 @simulated
 async def test_f5_node_that_returns_before_eviction_heals(fault):
-    async with cluster() as sim:
-        await sim.client.create(node("n"), pod("a", nodeName="n"))
+    async with simulation(schedulers=0, nodeAgents=2) as sim:
+        await sim.client.create(node("n"), node(ON_THE_OTHER_AGENT), pod("a", nodeName="n"))
         await sleep_until(10.5)
         await sim.faults.inject(fault)
         await sleep_until(49)
