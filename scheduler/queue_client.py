@@ -6,6 +6,7 @@ from muster_core.rpc import methods
 from muster_core.rpc.clock import Signal
 from muster_core.rpc.generated.queue_pb2 import Failure, LeaseRequest, LeaseResponse, ReportRequest
 from muster_core.rpc.retry import call_with_retries
+from muster_core.rpc.stalls import Heartbeat
 from muster_core.rpc.transport import QUEUE, Context
 from scheduler.binding.attempt import Attempt
 from scheduler.cycle.outcome import Outcome, Status
@@ -28,6 +29,8 @@ class QueueClient:
         self._news = Signal()
         self._room_freed = False  # to go with the next report
         self.leases = 0
+        interval_s = context.config.queue.lease_timeout / 8
+        self.heartbeat = Heartbeat(QUEUE, methods.REPORT, ReportRequest(session=session), interval_s)
 
     async def lease(self) -> LeaseResponse:
         """Failures ride along, so the queue knows of them before it picks the next entries."""
@@ -64,6 +67,7 @@ class QueueClient:
                     retry_after_s=status.retry_after_s,
                     never_fits=status.never_fits,
                     costly=status.costly,
+                    slow_s=status.slow_s,
                 )
                 for lease in attempt.leases
             ]

@@ -3,6 +3,7 @@
 from muster_core.config import ClusterConfig
 from scheduler.framework import Plugin
 from scheduler.gates import choose_parts
+from scheduler.plugins.affinity_placement import AffinityPlacement
 from scheduler.plugins.balanced_allocation import BalancedAllocation
 from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
@@ -49,6 +50,7 @@ def default_plugins(config: ClusterConfig) -> list[type[Plugin]]:
         BalancedAllocation,
         ImageLocality,
         TopologyPlacement,
+        AffinityPlacement,
         TightestFit,
         parts.binder,
     ]

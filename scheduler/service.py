@@ -91,6 +91,6 @@ class SchedulerService:
                 await asyncio.sleep(_PAUSE_BETWEEN_SESSIONS_S)
 
     def _on_changes(self, changes: list[Change]) -> None:
-        self._cache.apply(changes, self._informer.version, self._informer.progress)
+        self._cache.apply(changes, self._informer.version, self._informer.progress, now_s())
         if self._session is not None:
             self._session.binding.cluster_changed()

@@ -4,6 +4,7 @@ A session ends when the queue or the API server drops it, or stays away. The nex
 """
 
 import asyncio
+import dataclasses
 from collections.abc import Callable
 
 from muster_core.rpc.clock import now_s, stopwatch
@@ -15,6 +16,7 @@ from scheduler.binding.binding_cycle import BindingCycle
 from scheduler.binding.commit_pipeline import CommitPipeline
 from scheduler.cache.grouping import LONE_POD, waiting_pods
 from scheduler.conditions import Conditions
+from scheduler.cycle.cycle import Terms
 from scheduler.cycle.outcome import Bind, Fail, Outcome, Status
 from scheduler.cycle.scheduler import Scheduler
 from scheduler.queue_client import QueueClient
@@ -23,6 +25,8 @@ from scheduler.queue_client import QueueClient
 OnDecision = Callable[[Outcome, Status | None], None]
 
 _YIELD_AFTER_S = 0.02
+_SLOW_AFTER_S = 1.0
+_REST_PER_S = 0.02  # of a second's work. A call needs several turns of the loop, and a bare yield gives one.
 
 
 class Session:
@@ -55,20 +59,22 @@ class Session:
 
     async def run(self) -> None:
         try:
-            async with self._tasks:
-                self._tasks.create_task(self._pipeline.run())
-                self._tasks.create_task(self.queue.run())
-                self._tasks.create_task(self.binding.time_permits())
-                while True:
-                    await self.binding.drain_to(self._max_committing_pods)
-                    await self._schedule(await self.queue.lease())
+            with self._context.stalls.covered_by(self.queue.heartbeat):
+                async with self._tasks:
+                    self._tasks.create_task(self._pipeline.run())
+                    self._tasks.create_task(self.queue.run())
+                    self._tasks.create_task(self.binding.time_permits())
+                    while True:
+                        await self.binding.drain_to(self._max_committing_pods)
+                        await self._schedule(await self.queue.lease())
         finally:
             self.binding.forget_all()
 
     async def _schedule(self, grant: LeaseResponse) -> None:
         clock = stopwatch()
         skipping = not await self._catch_up(grant.version)
-        reserving, stop_at_failure = grant.reserving, grant.stop_at_failure
+        terms = Terms(tuple(grant.reservers), frozenset(grant.minimum_only))
+        hooks, stop_at_failure = self._context.cycle_hooks, grant.stop_at_failure
         now, started_s, assumed = now_s(), clock(), False
         yield_at_s = started_s + _YIELD_AFTER_S
         for lease, unit_key in enumerate(grant.entries, grant.first_lease):
@@ -76,15 +82,21 @@ class Session:
                 skipped = Fail(unit_key, 0, [], None, None, Status(Failure.SKIPPED))
                 self._finish(Attempt(skipped, (lease,), started_s), skipped.status, 0)
                 continue
-            outcome = self._scheduler.schedule(unit_key, now, may_reserve=unit_key == reserving)
+            for hook in hooks:
+                await hook(unit_key)
+                now = now_s()
+            outcome = self._scheduler.schedule(unit_key, now, terms)
             ended_s = clock()
+            if ended_s - started_s > _SLOW_AFTER_S:
+                outcome.slow_s = ended_s - started_s
             self._metrics.cycle_ended(unit_key, ended_s - started_s)
             self._carry_out(outcome, lease, started_s)
             started_s = ended_s
             assumed |= outcome.plan is not None
             skipping = stop_at_failure and not isinstance(outcome, Bind)
             if ended_s > yield_at_s:  # Let commits and the watch move during a slow batch.
-                await asyncio.sleep(0)
+                overdue_s = ended_s - yield_at_s
+                await asyncio.sleep(overdue_s * _REST_PER_S if overdue_s > 10 * _YIELD_AFTER_S else 0)
                 now, started_s = now_s(), clock()
                 yield_at_s = started_s + _YIELD_AFTER_S
         if assumed:
@@ -111,6 +123,8 @@ class Session:
             )
 
     def _finish(self, attempt: Attempt[Outcome], status: Status | None, version: int) -> None:
+        if status is not None and attempt.outcome.slow_s:
+            status = _after_slow_cycle(status, attempt.outcome.slow_s)
         if status is not None and status.message and status.result != Failure.CONFLICT:
             self._say_why(attempt.outcome, status)
         self._metrics.attempt_ended(attempt.outcome, status, attempt.started_s)
@@ -128,3 +142,8 @@ class Session:
             pods, groups = waiting_pods(outcome.unit_key, state), state.subtree(outcome.unit_key)
         self._conditions.mark_pods(pods, reason, status.message)
         self._conditions.mark_groups(groups, reason, status.message)
+
+
+def _after_slow_cycle(status: Status, seconds: float) -> Status:
+    note = f"The attempt was slow: it took {seconds:.0f}s, so others go first for as long."
+    return dataclasses.replace(status, message=f"{status.message} {note}".lstrip(), slow_s=seconds)

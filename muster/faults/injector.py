@@ -57,7 +57,7 @@ def target_of(fault: Fault) -> str:
     """In a few words, for people."""
     if isinstance(fault, faults.LinkFault):
         return f"{fault.source} -> {fault.target}"
-    if isinstance(fault, faults.ProcessFault | faults.WatchFault):
+    if isinstance(fault, faults.ProcessFault | faults.WatchFault | faults.SlowCycles):
         return fault.target
     parts = [fault.name] if isinstance(fault, faults.RequestFault | faults.PodFault) else []
     if isinstance(fault, faults.NodeFault):

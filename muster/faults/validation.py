@@ -49,6 +49,8 @@ def check_fault(fault: Fault, components: Sequence[str], nodes: Sequence[Manifes
             _choose(fault.point, POINTS, f"{where}point")
             if POINTS[fault.point] != role_of(fault.target):
                 raise BadInput(f"{where}point: only the {POINTS[fault.point]} passes {brief(fault.point)}")
+    elif isinstance(fault, faults.SlowCycles):
+        _choose(fault.target, [name for name in targets if role_of(name) == "scheduler"], f"{where}target")
     elif isinstance(fault, faults.LinkFault):
         _choose(fault.source, ["*", CLIENT, *targets], f"{where}source")
         _choose(fault.target, ["*", CLIENT, *targets], f"{where}target")

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 from collections.abc import Callable
+from functools import partial
 from random import Random
 
 import msgspec
@@ -18,13 +19,24 @@ from muster_core.config import ClusterConfig
 from muster_core.model.errors import bad_request
 from muster_core.rpc import methods
 from muster_core.rpc.clock import now_s
-from muster_core.rpc.faults import ActiveFault, ExpireWatches, Kill, Pause, ProcessFault, names, role_of
+from muster_core.rpc.faults import (
+    ActiveFault,
+    ExpireWatches,
+    Kill,
+    Pause,
+    ProcessFault,
+    SlowCycles,
+    matches_name,
+    names,
+    role_of,
+)
 from muster_core.rpc.generated.control_pb2 import (
     InspectRequest,
     InspectResponse,
     SetFaultsRequest,
     SetFaultsResponse,
 )
+from muster_core.rpc.stalls import Stalls
 from muster_core.rpc.transport import (
     Component,
     Context,
@@ -68,6 +80,7 @@ class ComponentHost:
         transport: Transport,
         random: Random,
         table: FaultTable,
+        stalls: Stalls,
         disk: Disk | None = None,
         signal_self: Callable[[signal.Signals], None] = _signal_this_process,
     ) -> None:
@@ -82,7 +95,8 @@ class ComponentHost:
         self._revision = 0
         self._faults: list[ActiveFault] = []
         self._traps: list[ActiveFault] = []
-        self.component = _build(Context(name, config, self._transport, random, self._checkpoint), self._disk)
+        self._context = Context(name, config, self._transport, random, self._checkpoint, stalls)
+        self.component = _build(self._context, self._disk)
         self._load_faults()
 
     def handlers(self) -> Handlers:
@@ -119,6 +133,11 @@ class ComponentHost:
         self._traps = [
             active for active in faults if isinstance(active.fault, ProcessFault) and active.fault.point
         ]
+        self._context.cycle_hooks[:] = [
+            partial(self._slow_cycle, active, active.fault)
+            for active in faults
+            if isinstance(active.fault, SlowCycles) and names(active.fault.target, self._name)
+        ]
         self._transport.set_faults(faults)
         if isinstance(self.component, NodeAgent):
             self.component.set_faults(faults)
@@ -136,6 +155,10 @@ class ComponentHost:
                 return False
             faults.fired[active.id] = Firing(self._name, now_s())
         return True
+
+    async def _slow_cycle(self, active: ActiveFault, fault: SlowCycles, unit_key: str) -> None:
+        if matches_name(fault.name, unit_key.partition("/")[2]):
+            await self._context.stalls.stall(fault.delay, lambda: active in self._table.read().active)
 
     async def _checkpoint(self, point: str, /) -> None:
         for active in self._traps:

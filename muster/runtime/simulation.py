@@ -2,7 +2,8 @@
 
 import asyncio
 import signal
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from random import Random
@@ -19,12 +20,14 @@ from muster.inputs.cluster_config import node_manifests
 from muster.runtime.host import ComponentHost, wait_while_held_down
 from muster_core.config import ClusterConfig, Duration
 from muster_core.rpc.memory_transport import MemoryTransport
-from muster_core.rpc.transport import APISERVER, Component, component_names
+from muster_core.rpc.stalls import Heartbeat, Stalls
+from muster_core.rpc.transport import APISERVER, Component, Unavailable, component_names
 from muster_core.rpc.virtual_loop import VirtualLoop
 
 RESTART_DELAY_S = 1.0  # about what Ray needs
 _READY_POLL_S = 0.01
 _READY_TIMEOUT_S = 300.0
+_PAUSE, _STALL = "pause", "stall"
 
 
 class _Process:
@@ -33,7 +36,8 @@ class _Process:
     def __init__(self) -> None:
         self.host: ComponentHost | None = None
         self.task: asyncio.Task[None] | None = None
-        self.parked: list[asyncio.Handle] | None = None  # while paused: what it would have run
+        self.parked: list[asyncio.Handle] | None = None  # while stopped: what it would have run
+        self.stopped_by: set[str] = set()  # a pause, a stall, or both
 
 
 _PROCESS: ContextVar[_Process | None] = ContextVar("process", default=None)
@@ -48,6 +52,41 @@ def _parked_if_paused(context: Context) -> list[asyncio.Handle] | None:
 def without_heartbeats(config: ClusterConfig) -> ClusterConfig:
     """Settings under which idle time costs nothing. Lost nodes are still noticed, but a dead agent is not."""
     return replace(config, node_lifecycle=replace(config.node_lifecycle, heartbeat_interval=Duration(0)))
+
+
+class _SimulatedStalls(Stalls):
+    """Stops the process for the stall, and plays the thread that sends its heartbeat meanwhile."""
+
+    def __init__(
+        self, process: _Process, transport: MemoryTransport, stop: Callable[[_Process, str, bool], None]
+    ) -> None:
+        self._process, self._transport, self._stop = process, transport, stop
+        self._heartbeat: Heartbeat | None = None
+        self._outside = copy_context()
+
+    @contextmanager
+    def covered_by(self, heartbeat: Heartbeat) -> Iterator[None]:
+        self._heartbeat = heartbeat
+        try:
+            yield
+        finally:
+            self._heartbeat = None
+
+    async def stall(self, seconds: float, lasts: Callable[[], bool]) -> None:
+        await asyncio.create_task(self._sit_out(seconds, lasts), context=self._outside)
+
+    async def _sit_out(self, seconds: float, lasts: Callable[[], bool]) -> None:
+        clock, heartbeat = asyncio.get_running_loop().time, self._heartbeat
+        end_s = clock() + seconds
+        self._stop(self._process, _STALL, True)
+        try:
+            while clock() < end_s - 1e-6 and lasts():
+                await asyncio.sleep(min(end_s - clock(), heartbeat.interval_s if heartbeat else 1.0))
+                if heartbeat and _PAUSE not in self._process.stopped_by:
+                    with suppress(Unavailable):
+                        await self._transport.call(*heartbeat)
+        finally:
+            self._stop(self._process, _STALL, False)
 
 
 class Simulation:
@@ -121,6 +160,7 @@ class Simulation:
             process.host = None
             self.transport.stop(name)
             process.task.cancel()
+            self._set_stopped(process, _STALL, False)
             self.resume(name)
 
     async def restart(self, name: str) -> None:
@@ -128,14 +168,20 @@ class Simulation:
         await self.wait_ready()
 
     def pause(self, name: str) -> None:
-        process = self._processes[name]
-        if process.host is not None and process.parked is None:
-            process.parked = []
-            self._loop.set_parking_rule(_parked_if_paused)
+        self._set_stopped(self._processes[name], _PAUSE, True)
 
     def resume(self, name: str) -> None:
-        process = self._processes[name]
-        if process.parked is not None:
+        self._set_stopped(self._processes[name], _PAUSE, False)
+
+    def _set_stopped(self, process: _Process, cause: str, stopped: bool) -> None:
+        if stopped and process.host is not None:
+            process.stopped_by.add(cause)
+        else:
+            process.stopped_by.discard(cause)
+        if process.stopped_by and process.parked is None:
+            process.parked = []
+            self._loop.set_parking_rule(_parked_if_paused)
+        elif not process.stopped_by and process.parked is not None:
             parked, process.parked = process.parked, None
             self._loop.unpark(parked)
             if all(other.parked is None for other in self._processes.values()):
@@ -161,6 +207,7 @@ class Simulation:
                 self.transport,
                 Random(random.getrandbits(64)),
                 self.fault_table,
+                _SimulatedStalls(process, self.transport, self._set_stopped),
                 self.disk if name == APISERVER else None,
                 partial(self._deliver, name),
             )

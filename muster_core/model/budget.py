@@ -8,7 +8,6 @@ from muster_core.model.pod import Pod
 from muster_core.model.resources import Manifest
 from muster_core.model.selectors import Selector, label_selector, matches
 
-
 # On a budget from a real cluster, whose controller knows which pods are Ready and how many there should be.
 STATUS_IS_TRUTH = "muster/status-is-truth"
 
@@ -40,9 +39,9 @@ class Budget(NamedTuple):
     def tally(self, pods: Iterable[Pod]) -> "BudgetCount":
         """A pod is healthy once it is bound, because a cluster may run without kubelets."""
         covered = [pod for pod in pods if self.covers(pod) and not pod.finished]
-        return self.count(len(covered), sum(1 for pod in covered if pod.node and not pod.deletion))
+        return self.against(len(covered), sum(1 for pod in covered if pod.node and not pod.deletion))
 
-    def count(self, expected: int, healthy: int) -> "BudgetCount":
+    def against(self, expected: int, healthy: int) -> "BudgetCount":
         if self.max_unavailable is not None:
             desired = max(0, expected - _scaled(self.max_unavailable, expected))
         else:
@@ -115,7 +114,7 @@ class Budgets(Mapping[str, Budget]):
             self._counts, self.counting = {name: [0, 0] for name in self._budgets}, True
             for pod in self._pods.values():
                 self._add(pod, 1)
-        return self._budgets[key].count(*self._counts[key])
+        return self._budgets[key].against(*self._counts[key])
 
     def disruptions_allowed(self, key: str) -> int:
         stated = self._budgets[key].allowed

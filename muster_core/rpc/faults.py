@@ -38,6 +38,14 @@ class Restart(ProcessFault, frozen=True, kw_only=True, tag="restart"):
     """Kills the components of a role in turn, each when the one before is ready again."""
 
 
+class SlowCycles(_Fault, frozen=True, kw_only=True, tag="slow-cycles"):
+    """Scheduling cycles take longer, and their process does nothing else meanwhile."""
+
+    delay: Duration
+    target: str = "scheduler"
+    name: str = "*"  # of the pod or the group
+
+
 class LinkFault(_Fault, frozen=True, kw_only=True):
     """Strikes the calls that `source` makes to `target`."""
 
@@ -215,6 +223,7 @@ Fault = (
     | CrashPods
     | RefusePods
     | SlowStop
+    | SlowCycles
 )
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -10,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from muster_core.model.errors import ApiError, bad_request
 from muster_core.rpc.methods import Method, Request, Response
+from muster_core.rpc.stalls import Heartbeat
 from muster_core.rpc.tls import KeyPair, carries_token
 from muster_core.rpc.transport import Handlers, Unavailable
 
@@ -58,6 +60,11 @@ def _host_and_port(address: Address) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def _uri(address: Address) -> str:
+    """Naming the family skips the DNS resolver."""
+    return f"{'ipv6' if ':' in address[0] else 'ipv4'}:{_host_and_port(address)}"
+
+
 class GrpcTransport:
     """Opens one channel a peer, at its first call."""
 
@@ -78,13 +85,21 @@ class GrpcTransport:
             raise _from_grpc(target, error) from None
         return response
 
+    def send_heartbeat(self, heartbeat: Heartbeat) -> None:
+        """Blocks, and needs no event loop. One that is lost is made up for by the next."""
+        target, method, request, interval_s = heartbeat
+        channel = grpc.secure_channel(_uri(self._addresses[target]), self._credentials, _CLIENT_OPTIONS)
+        with channel, suppress(grpc.RpcError):
+            send: Any = channel.unary_unary(method.path, method.request.SerializeToString)
+            send(request, timeout=4 * interval_s, metadata=tuple(self._metadata))
+
     def _open(self, target: str, method: Method[Any, Any]) -> Any:
         if target not in self._channels:
             if (address := self._addresses.get(target)) is None:
                 raise Unavailable(f"the cluster has no {target}")
-            # Naming the family skips the DNS resolver.
-            uri = f"{'ipv6' if ':' in address[0] else 'ipv4'}:{_host_and_port(address)}"
-            self._channels[target] = grpc.aio.secure_channel(uri, self._credentials, _CLIENT_OPTIONS)
+            self._channels[target] = grpc.aio.secure_channel(
+                _uri(address), self._credentials, _CLIENT_OPTIONS
+            )
         stub = self._stubs[target, method] = self._channels[target].unary_unary(
             method.path, method.request.SerializeToString, method.response.FromString
         )

@@ -1,12 +1,13 @@
 """What a component needs from the network, and what it is built from."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Protocol
 
 from muster_core.config import ClusterConfig
 from muster_core.rpc.methods import Method, Request, Response
+from muster_core.rpc.stalls import Stalls
 
 # Components are addressed by name. The others are "scheduler-<n>" and "nodeagent-<n>", from 0.
 APISERVER = "apiserver"
@@ -56,6 +57,9 @@ class Context:
     transport: Transport
     random: Random  # differs between restarts
     checkpoint: Checkpoint = no_faults
+    stalls: Stalls = field(default_factory=Stalls)
+    # Awaited with each unit's key, as part of its cycle. Empty unless a fault makes cycles slow.
+    cycle_hooks: list[Callable[[str], Awaitable[None]]] = field(default_factory=list)
 
 
 class Component(Protocol):

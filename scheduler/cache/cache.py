@@ -15,6 +15,7 @@ from muster_core.model.state import SCHEDULING_RESOURCES, ClusterState
 from muster_core.rpc.informer import Change, with_progress
 from scheduler.cache.columns import RUNNING, TERMINATING
 from scheduler.cache.grouping import Grouping
+from scheduler.cache.lifetimes import Lifetimes
 from scheduler.cache.nominator import Nominator
 from scheduler.cache.snapshot import Snapshot
 
@@ -24,14 +25,17 @@ class Cache:
         self.grouping = grouping
         self.state = ClusterState()
         self.snapshot = Snapshot(self.state)
-        self.nominator = Nominator(self.snapshot)
+        self.lifetimes = Lifetimes()
+        self.nominator = Nominator(self.snapshot, self.lifetimes)
         self.version = 0
         self.group_changes = 0  # and those of budgets: either may change who can be evicted
         # The overlays, by pod key. Each goes when the pod's uid does.
         self.assumed: dict[str, str] = {}  # the node
-        self._victims: dict[str, None] = {}  # whose eviction is on its way
+        self._victims = self.state.evicting
 
-    def apply(self, changes: list[Change], version: int, progress: Sequence[str] = ()) -> None:
+    def apply(
+        self, changes: list[Change], version: int, progress: Sequence[str] = (), now_s: float = 0.0
+    ) -> None:
         state, pods, snapshot, next_pod = self.state, self.state.pods, self.snapshot, self.grouping.next_pod
         for (resource, key, data, deleted), moved in with_progress(changes, progress):
             if resource == resources.PODS:
@@ -41,11 +45,14 @@ class Cache:
                     continue  # New and waiting: it is nowhere yet.
                 if pod is None or old is None or old.uid != pod.uid:
                     self._victims.pop(key, None)
+                    self.lifetimes.forget(key)
                     self._drop_placement(key)
                 elif pod.node or not pod.waiting:
                     self._drop_placement(key)
                     if moved and pod.holds_room and snapshot.renew(pod):
                         continue  # It was bound as assumed, or has started.
+                    if pod.finished and not old.finished:
+                        self.lifetimes.ended(pod, now_s)
                 self._sync(key, pod)
             elif not moved:  # Otherwise only a group's status was written.
                 self._set_object(resource, key, None if deleted else msgspec.json.decode(data))
@@ -113,6 +120,8 @@ class Cache:
         """Makes the snapshot and the nominator agree with a pod's state and overlays."""
         if key in self.nominator.unit_of:
             self.nominator.remove(key)
+        if key in self.nominator.counted_on:
+            self.nominator.recount(key)
         node = "" if pod is None or pod.finished else pod.node or self.assumed.get(key, "")
         if pod is not None and node:
             leaving = pod.deletion or key in self._victims

@@ -17,6 +17,7 @@ class Grouping:
     """A group, or a tree of groups, is one unit."""
 
     needs_single_scheduler = False
+    reserves = True  # The others stand for Kubernetes, which has no reservations.
     next_pod = staticmethod(next_pod)
 
     def is_lone(self, pod: Pod) -> bool:
@@ -49,6 +50,7 @@ class MembersOneByOne(Grouping):
     """Kubernetes 1.35: each member is a unit, and waits at Permit for the others."""
 
     needs_single_scheduler = True  # for the members must meet in one process
+    reserves = False
 
     def is_lone(self, pod: Pod) -> bool:
         return True
@@ -69,6 +71,8 @@ class MembersOneByOne(Grouping):
 
 class NoGroups(Grouping):
     """Groups mean nothing: a pod is read as if it named none."""
+
+    reserves = False
 
     @staticmethod
     def next_pod(old: Pod | None, data: bytes, progress: str) -> Pod:

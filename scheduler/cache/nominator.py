@@ -5,38 +5,75 @@ The nomination is stored in its pods' status, so it outlives any process. The No
 the changes that this scheduler has decided and not yet seen stored, and shows the result to the snapshot.
 """
 
+import dataclasses
+from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
 
 from muster_core.model.pod import NominationReason, Pod
 from scheduler.cache.columns import NOMINATED
+from scheduler.cache.lifetimes import Lifetimes
 from scheduler.cache.snapshot import Snapshot
 
+STUCK_AFTER_S = 5.0  # past the end of its grace period, a terminating pod is no longer waited for
 
-def expires_at_s(reason: NominationReason, timeout_s: float) -> float:
-    """When a preemptor stops waiting for its victims."""
-    return reason.since_s + timeout_s
+
+def expires_at_s(reason: NominationReason, timeout_s: float, victims_gone_by_s: float) -> float:
+    """When a preemptor stops waiting for its victims: never while one is within its grace period."""
+    return max(reason.since_s + timeout_s, victims_gone_by_s + STUCK_AFTER_S)
 
 
 @dataclass
 class Nomination:
     priority: int
+    may_preempt: bool
     reason: NominationReason
     pods: dict[str, tuple[Pod, str]] = field(default_factory=dict)  # by key, with the node
     in_snapshot: bool = False
+    counts_on: list[str] = field(default_factory=list)  # while in the snapshot: see `_still_to_keep`
 
     @property
     def nodes(self) -> list[str]:
         return [node for _, node in self.pods.values()]
 
 
+class Viewer(NamedTuple):
+    """What decides whose room a unit may use."""
+
+    unit_key: str
+    priority: int
+    ends_at_s: float | None = None  # when its pods would be done, if that is known
+    evictable: bool = False  # by a higher priority, with no disruption budget in the way
+    only_behind: tuple[str, ...] | None = None  # if given, only these units' reservations bind it
+    has_evicted: bool = False  # It then takes no other preemptor's room, whatever that one's priority.
+
+    def must_leave_room_for(self, owner: str, nomination: Nomination) -> bool:
+        reason = nomination.reason
+        if owner == self.unit_key:
+            return False
+        if not reason.reservation:
+            return self.has_evicted or self.priority <= nomination.priority
+        if self.priority > nomination.priority or (
+            self.only_behind is not None and owner not in self.only_behind
+        ):
+            return False
+        borrows = self.evictable and nomination.may_preempt and self.priority < nomination.priority
+        backfills = self.ends_at_s is not None and self.ends_at_s <= reason.expected_start_s
+        return not (borrows or backfills)
+
+
 class Nominator:
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, lifetimes: Lifetimes) -> None:
         self._snapshot = snapshot
+        self._lifetimes = lifetimes
         self.nominations: dict[str, Nomination] = {}  # by unit key
         self.unit_of: dict[str, str] = {}  # by pod key
         self.assumed: dict[str, tuple[str, NominationReason]] = {}  # by pod key; the node "" clears one
+        self.counted_on: dict[str, Nomination] = {}  # by the key of a running pod
         self.reservations = 0
-        self._shown_for: object = None
+        self._shown_to: Viewer | None = None
 
     def add(self, unit_key: str, pod: Pod) -> None:
         """Takes in a waiting pod's nomination: the assumed one, or else the stored one."""
@@ -45,52 +82,102 @@ class Nominator:
             return
         nomination = self.nominations.get(unit_key)
         if nomination is None:
-            nomination = self.nominations[unit_key] = Nomination(pod.shape.priority, reason)
+            nomination = self.nominations[unit_key] = Nomination(pod.shape.priority, True, reason)
         else:
-            self._show(nomination, False)
+            self._hide(nomination)
             self.reservations -= nomination.reason.reservation
+        group = self._snapshot.state.group(unit_key) if pod.group else None
+        nomination.may_preempt &= pod.shape.may_preempt and (group is None or group.may_preempt)
+        nomination.priority = min(nomination.priority, pod.shape.priority)
         nomination.reason = reason
         self.reservations += reason.reservation
         nomination.pods[pod.key] = (pod, node)
         self.unit_of[pod.key] = unit_key
-        self._shown_for = None
+        self._shown_to = None
 
     def remove(self, pod_key: str) -> None:
         unit_key = self.unit_of.pop(pod_key)
         nomination = self.nominations[unit_key]
-        self._show(nomination, False)
+        self._hide(nomination)
         del nomination.pods[pod_key]
         if not nomination.pods:
             del self.nominations[unit_key]
             self.reservations -= nomination.reason.reservation
-        self._shown_for = None
+        self._shown_to = None
 
-    def show_to(
-        self, unit_key: str, priority: int, ends_at_s: float | None, *, all_preemptors: bool = False
-    ) -> bool:
-        """Puts in the snapshot the nominated pods whose room this unit may not use.
+    def recount(self, pod_key: str) -> None:
+        """For when a pod in `counted_on` changes."""
+        self._hide(self.counted_on[pod_key])
+        self._shown_to = None
 
-        Those are the pods of equal or higher priority, and with `all_preemptors` any that wait for victims.
-        A reservation yields to work that `ends_at_s` no later than its gang could start.
+    def show_to(self, viewer: Viewer) -> bool:
+        """Puts in the snapshot the nominated pods whose room the viewer may not use, and no others.
+
         Returns whether a reservation is among them.
         """
-        viewer = (unit_key if unit_key in self.nominations else "", priority, ends_at_s, all_preemptors)
-        if viewer != self._shown_for:
-            self._shown_for = viewer
+        if viewer.unit_key not in self.nominations:
+            viewer = viewer._replace(unit_key="")  # A run of such units then shares one pass.
+        if viewer != self._shown_to:
+            self._shown_to = viewer
             for owner, nomination in self.nominations.items():
-                reason = nomination.reason
-                in_the_way = nomination.priority >= priority
-                if not reason.reservation:
-                    in_the_way |= all_preemptors
-                elif ends_at_s is not None and ends_at_s <= reason.expected_start_s:
-                    in_the_way = False
-                self._show(nomination, in_the_way and owner != unit_key)
+                if not viewer.must_leave_room_for(owner, nomination):
+                    self._hide(nomination)
+                elif not nomination.in_snapshot:
+                    self._show(nomination)
         return self.reservations > 0 and any(
             item.in_snapshot and item.reason.reservation for item in self.nominations.values()
         )
 
-    def _show(self, nomination: Nomination, shown: bool) -> None:
-        if nomination.in_snapshot != shown:
-            nomination.in_snapshot = shown
-            for key, (pod, node) in nomination.pods.items():
-                self._snapshot.settle(key, pod if shown else None, node, NOMINATED)
+    def _show(self, nomination: Nomination) -> None:
+        nomination.in_snapshot = True
+        pods = self._still_to_keep(nomination) if nomination.reason.reservation else nomination.pods.values()
+        for pod, node in pods:
+            self._snapshot.settle(pod.key, pod, node, NOMINATED)
+
+    def _hide(self, nomination: Nomination) -> None:
+        if nomination.in_snapshot:
+            nomination.in_snapshot = False
+            for key in nomination.pods:
+                self._snapshot.settle(key, None, "")
+            while nomination.counts_on:
+                del self.counted_on[nomination.counts_on.pop()]
+
+    def _still_to_keep(self, nomination: Nomination) -> list[tuple[Pod, str]]:
+        """A reservation's pods, with their requests cut by the room that they will take over.
+
+        Say a node has 8 GPUs, a pod that ends in time uses 4, and the gang needs 6. Only 2 of the 4 free
+        ones need to be kept. Pods that a viewer could evict do not count: it would get their room twice.
+        """
+        kept, freed = [], {}
+        for pod, node in nomination.pods.values():
+            if node not in freed:
+                freed[node] = self._freed_on(node, pod, nomination)
+            taken_over = freed[node] & Counter(pod.shape.requests)
+            if taken_over:
+                freed[node] -= taken_over
+                shape = dataclasses.replace(
+                    pod.shape, requests=dict(Counter(pod.shape.requests) - taken_over)
+                )
+                pod = msgspec.structs.replace(pod, shape=shape)
+            kept.append((pod, node))
+        return kept
+
+    def _freed_on(self, node: str, member: Pod, nomination: Nomination) -> Counter[str]:
+        """The requests of the pods that will have left the node when the reserving unit starts."""
+        snapshot, freed = self._snapshot, Counter[str]()
+        found = snapshot.state.nodes.get(node)
+        if found is None:
+            return freed
+        for key, item in snapshot.on_node[snapshot.row_of[node]].items():
+            shape = item.pod.shape
+            if item.presence is NOMINATED or shape.priority < nomination.priority or key in self.counted_on:
+                continue
+            in_the_way = any(
+                amount + shape.requests.get(name, 0) > found.allocatable.get(name, 0)
+                for name, amount in member.shape.requests.items()
+            )
+            if in_the_way or self._lifetimes.of(item.pod).ends_by(nomination.reason.expected_start_s):
+                freed.update(shape.requests)
+                nomination.counts_on.append(key)
+                self.counted_on[key] = nomination
+        return freed

@@ -23,11 +23,16 @@ class Status:
     wake_on: Wake = Wake.ROOM
     plugins: list[str] = field(default_factory=list)
     retry_after_s: float = 0.0
-    never_fits: bool = False
+    never_fits: bool = False  # whatever ends or is evicted, so it has no use for a reservation
     costly: bool = False
+    slow_s: float = 0.0
 
 
-class _Outcome(msgspec.Struct, eq=False, gc=False):
+class _Timed(msgspec.Struct, kw_only=True, eq=False, gc=False):
+    slow_s: float = 0.0  # how long the cycle took, if that was long
+
+
+class _Outcome(_Timed):
     unit_key: str
     version: int  # of the snapshot
     pods: list[Pod]  # those of the plan; without one, those that wait

@@ -1,17 +1,21 @@
 """Turns what a cycle has decided into an outcome with a plan, and assumes that plan in the cache."""
 
+import math
+
 from muster_core.model.pod import NominationReason, Pod
+from muster_core.model.times import parse_time
 from muster_core.rpc.generated.apiserver_pb2 import Victim
 from muster_core.rpc.generated.queue_pb2 import Failure
 from muster_core.rpc.plans import Plan
 from scheduler.cache.cache import Cache
 from scheduler.cache.columns import RUNNING, PlacedPod
 from scheduler.cycle.outcome import Bind, Fail, Nominate, Outcome, Reserve, Status
-from scheduler.cycle.reservation import Reservation
 from scheduler.framework import Preemption, Unit
 from scheduler.framework.profile import Profile
+from scheduler.reservation.planning import Reservation
 
 _NO_REASON = NominationReason(False, 0.0, 0.0)
+_LONGEST_GRACE_S = 10 * 365 * 86400  # so that the time can still be written as a date
 
 
 class Planner:
@@ -44,7 +48,7 @@ class Planner:
             item for pod in preemption.victims if (item := snapshot.placed[pod.key]).presence is RUNNING
         ]
         victims = [item.pod for item in running]
-        reason = NominationReason(False, now_s, 0.0)
+        reason = NominationReason(False, now_s, gone_by_s(preemption.victims, now_s))
         pods, plan = self._renominate(unit, preemption.placement, reason, victims)
         plan.whole &= preemption.whole
         plan.victims = [
@@ -100,6 +104,15 @@ class Planner:
             uids.append(pod.uid)
             dependent |= pod.shape.has_pod_rules
         return Plan(unit.key, self._cache.version, keys, uids, nodes, unit.group is not None, dependent)
+
+
+def gone_by_s(victims: list[Pod], now_s: float) -> float:
+    """When the last of their grace periods ends, if those that still run are evicted now."""
+    ends_s = (
+        parse_time(pod.deletion) if pod.deletion else now_s + min(pod.grace_period_s(), _LONGEST_GRACE_S)
+        for pod in victims
+    )
+    return math.ceil(max(ends_s, default=now_s))
 
 
 def forget(outcome: Outcome, cache: Cache) -> None:

@@ -7,7 +7,7 @@ from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.cache import Cache
 from scheduler.cache.grouping import LONE_POD, waiting_pods
 from scheduler.cache.topology import Topology
-from scheduler.cycle.cycle import Cycle
+from scheduler.cycle.cycle import NO_TERMS, Cycle, Terms
 from scheduler.cycle.metrics import SchedulerMetrics
 from scheduler.cycle.outcome import Fail, Outcome, Status
 from scheduler.framework import TrackPods, Unit
@@ -34,12 +34,12 @@ class Scheduler:
             cycles[profile] = Cycle(config.scheduling, self.cache, placer, metrics)
         self.cycles = {name: cycles[profile] for name, profile in profiles.items()}  # by scheduler name
 
-    def schedule(self, unit_key: str, now_s: float, *, may_reserve: bool = False) -> Outcome:
+    def schedule(self, unit_key: str, now_s: float, terms: Terms = NO_TERMS) -> Outcome:
         found = self.find(unit_key)
         if found is None or not found[0].viable:
             return Fail(unit_key, self.cache.version, [], None, None, Status(Failure.CONFLICT))
         unit, cycle = found
-        return cycle.run(unit, now_s, may_reserve)
+        return cycle.run(unit, now_s, terms)
 
     def find(self, unit_key: str) -> tuple[Unit, Cycle] | None:
         """The unit as this cache has it, and its profile's cycle. None if the queue's picture differs."""

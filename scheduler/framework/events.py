@@ -24,7 +24,7 @@ class ClusterEvents:
 
     version: int = 0
     room_on: dict[str, Node] = field(default_factory=dict)  # nodes that are new, changed or less full
-    nodes_changed: bool = False  # also by deletion
+    nodes_changed: set[str] = field(default_factory=set)  # or deleted
     arrived: list[Pod] = field(default_factory=list)  # bound, or relabelled
     left: list[Pod] = field(default_factory=list)
     selectors_changed: bool = False  # a namespace's labels, or a service
@@ -39,6 +39,11 @@ class ClusterEvents:
     def moved_labels(self) -> list[dict[str, str]]:
         """The distinct label sets of the pods that arrived or left."""
         return list({pod.label_key: pod.labels for pod in self.arrived + self.left}.values())
+
+    @cached_property
+    def disturbed_nodes(self) -> set[str]:
+        """Where a nomination may have stopped being of use."""
+        return self.nodes_changed | {pod.node for pod in self.arrived}
 
     @cached_property
     def left_shapes(self) -> list[Shape]:

@@ -53,6 +53,7 @@ class QueuedEntry(msgspec.Struct, frozen=True, gc=False):
     pods: int
     running: bool  # a gang that has lost members, or is partly bound
     age: tuple[str, int]  # sorts oldest first
+    extra: bool = False  # a gang that is whole without the pods that wait
 
 
 class PreEnqueue(Plugin):

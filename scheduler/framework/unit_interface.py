@@ -1,7 +1,7 @@
 """The extension points that work on a whole unit, by trying placements out."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from muster_core.model.pod import Pod
 from scheduler.cache.columns import Ints, PlacedPod
@@ -61,6 +61,9 @@ class Preemption(NamedTuple):
 
 
 class PostFilter(Plugin):
+    # True if it evicts any lower priority, and only once the unit will fit. They may borrow reserved room.
+    clears_lower_priorities: ClassVar[bool] = False
+
     def post_filter(self, unit: Unit, placer: Handle, gone_by_s: float) -> Preemption | str:
         """A way to make room, or why there is none. Leaves the snapshot as it found it.
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from scheduler.cache.columns import PlacedPod
+from scheduler.cache.columns import Ints, PlacedPod
 from scheduler.framework import Handle, Unit
 
 
 def fewest_departures(
-    unit: Unit, placer: Handle, leavers: Sequence[Sequence[PlacedPod]]
+    unit: Unit, placer: Handle, leavers: Sequence[Sequence[PlacedPod]], rows: Ints | None = None
 ) -> tuple[int, list[PlacedPod]] | None:
     """The count of `leavers` and the placement, or None if all are not enough. Leaves the snapshot as it was.
 
@@ -23,7 +23,7 @@ def fewest_departures(
             marks.append(snapshot.mark())
         snapshot.rollback(marks[count])
         del marks[count + 1 :]
-        return placer.try_out(unit)
+        return placer.try_out(unit, rows)
 
     too_few, enough = -1, 0
     while (placement := attempt(enough)) is None and enough < len(leavers):

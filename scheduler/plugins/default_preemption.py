@@ -14,11 +14,12 @@ class DelayedPreemption(PostFilter):
 
     name = "DefaultPreemption"
     reads = Reads.PODS
+    clears_lower_priorities = True
 
     def post_filter(self, unit: Unit, placer: Handle, gone_by_s: float) -> Preemption | str:
         finder = VictimFinder(placer.evaluator.snapshot, unit, gone_by_s)
         if unit.group is None:
-            found = preempt_for_pod(unit.pods[0], placer.evaluator, finder) if unit.may_preempt else _NEVER
+            found = preempt_for_pod(unit.pods[0], placer, finder) if unit.may_preempt else _NEVER
             return f"preemption: {found}" if isinstance(found, str) else found
         found = self._for_group(unit, placer, finder) if unit.may_preempt else _NEVER
         return f"pod group preemption: {found}" if isinstance(found, str) else found
@@ -38,6 +39,8 @@ class DelayedPreemption(PostFilter):
 class EagerPreemption(DelayedPreemption):
     """Each member evicts for itself, whether or not the others will fit."""
 
+    clears_lower_priorities = False  # It would evict each borrower at once.
+
     def _for_group(self, unit: Unit, placer: Handle, finder: VictimFinder) -> Preemption | str:
         evaluator = placer.evaluator
         snapshot = evaluator.snapshot
@@ -51,7 +54,7 @@ class EagerPreemption(DelayedPreemption):
         placed = 0
         for pod in unit.pods:
             row = evaluator.best_row(pod, rows)
-            if row is None and isinstance(found := preempt_for_pod(pod, evaluator, finder, rows), Preemption):
+            if row is None and isinstance(found := preempt_for_pod(pod, placer, finder, rows), Preemption):
                 row = found.placement[0].row
                 victims += [snapshot.remove(victim.key).pod for victim in found.victims]
             if row is not None:

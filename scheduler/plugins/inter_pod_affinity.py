@@ -165,13 +165,20 @@ def _occupied(term: PodTerm, counter: Counter, nodes: Nodes) -> Mask:
     return mask
 
 
+def starts_anywhere(pod: Pod, snapshot: Snapshot) -> bool:
+    """The first of a set of pods that attract each other may go anywhere that has the labels."""
+    terms = pod.shape.affinity
+    counter = _selected(terms, snapshot, nominated=False)
+    if any(counter.per_domain(snapshot.label(term.topology_key))[1:].any() for term in terms):
+        return False
+    return all(_selects(term, pod.shape, pod.labels, snapshot) for term in terms)
+
+
 def _attracted(pod: Pod, nodes: Nodes) -> Mask:
     snapshot, terms = nodes.snapshot, pod.shape.affinity
     counter = _selected(terms, snapshot, nominated=False)
     labels = [snapshot.label(term.topology_key) for term in terms]
-    # The first of a set of pods that attract each other may go anywhere that has the labels.
-    first = not any(counter.per_domain(label)[1:].any() for label in labels)
-    if first and all(_selects(term, pod.shape, pod.labels, snapshot) for term in terms):
+    if starts_anywhere(pod, snapshot):
         masks = [label.codes[nodes.rows] != 0 for label in labels]
     else:
         masks = [_occupied(term, counter, nodes) for term in terms]

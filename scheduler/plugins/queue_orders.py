@@ -1,4 +1,4 @@
-"""The QueueSort plugins behind `queue.order`."""
+"""The QueueSort plugins behind `queue.order`. In each, minimums go before their equals' extras."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ class PrioritySort(QueueSort):
     name = "PrioritySort"
 
     def sort_key(self, entry: QueuedEntry) -> tuple[Any, ...]:
-        return (-entry.priority, not entry.running, *entry.age)
+        return (-entry.priority, entry.extra, not entry.running, *entry.age)
 
 
 class LargestFirst(QueueSort):
@@ -20,7 +20,7 @@ class LargestFirst(QueueSort):
     name = "LargestFirst"
 
     def sort_key(self, entry: QueuedEntry) -> tuple[Any, ...]:
-        return (-entry.priority, not entry.running, -entry.pods, *entry.age)
+        return (-entry.priority, entry.extra, not entry.running, -entry.pods, *entry.age)
 
 
 class FirstComeFirstServed(QueueSort):
@@ -29,4 +29,4 @@ class FirstComeFirstServed(QueueSort):
     name = "FirstComeFirstServed"
 
     def sort_key(self, entry: QueuedEntry) -> tuple[Any, ...]:
-        return (not entry.running, *entry.age)
+        return (entry.extra, not entry.running, *entry.age)

@@ -1,38 +1,48 @@
 """Preemption for one pod, with kube-scheduler's order of victims and of nodes."""
 
 from operator import sub
+from typing import NamedTuple
 
 import numpy as np
 
 from muster_core.model.pod import Pod
 from scheduler.cache.columns import RUNNING, TERMINATING, Ints, Mask, PlacedPod, Presence
 from scheduler.cache.snapshot import Snapshot
-from scheduler.framework import Preemption
+from scheduler.framework import Handle, Preemption
 from scheduler.framework.evaluator import Evaluator
+from scheduler.framework.unit import lone_unit
 from scheduler.placement.diagnosis import diagnose, unavailable
-from scheduler.preemption.victims import Victim, VictimFinder, pods_of, reprieve, take_out
+from scheduler.preemption.for_group import choose_victims
+from scheduler.preemption.victims import Cost, Victim, VictimFinder, pods_of, reprieve, take_out
 
 MAX_CANDIDATES = 100
 _MAX_TRIES = 1000
+_MAX_SEARCHED = 8
 _MAX_TIERS = 8
 
 
+class _Candidate(NamedTuple):
+    cost: Cost
+    row: int
+    victims: list[Victim]
+
+
 def preempt_for_pod(
-    pod: Pod, evaluator: Evaluator, finder: VictimFinder, rows: Ints | None = None
+    pod: Pod, placer: Handle, finder: VictimFinder, rows: Ints | None = None
 ) -> Preemption | str:
-    snapshot = evaluator.snapshot
-    diagnosis = diagnose(pod, evaluator)
+    evaluator = placer.evaluator
+    snapshot, diagnosis = evaluator.snapshot, diagnose(pod, evaluator)
     resolvable = diagnosis.resolvable
     if rows is not None:
         resolvable = resolvable & np.isin(np.arange(snapshot.size), rows)
-    candidates: list[tuple[tuple[int, ...], str, int, list[Victim]]] = []
+    candidates: list[_Candidate] = []
     by_room = not any(plugin.filters(pod, snapshot) for plugin in evaluator.plugins.blockable_filters)
     for row in _promising_rows(pod, snapshot, resolvable)[:_MAX_TRIES]:
         if victims := _victims_on(row, pod, evaluator, finder, by_room=by_room):
-            cost = finder.cost(victims)
-            started = min(victim.started for victim in victims if victim.priority == cost.top_priority)
-            candidates.append((cost.for_lone_pod(), started, row, victims))
-            if len(candidates) >= MAX_CANDIDATES and any(item[0][0] == 0 for item in candidates):
+            candidates.append(_Candidate(finder.cost(victims), row, victims))
+            if len(candidates) >= MAX_CANDIDATES and any(
+                not item.cost.budget_violations for item in candidates
+            ):
                 break
     if not candidates:
         count = int(np.count_nonzero(resolvable))
@@ -41,10 +51,38 @@ def preempt_for_pod(
             "Preemption is not helpful for scheduling": diagnosis.total - count,
         }
         return unavailable(diagnosis.total, reasons)
-    best = min(candidate[0] for candidate in candidates)
-    # Among equals, the node whose most important victims have run for the shortest time.
-    _, _, row, victims = max((item for item in candidates if item[0] == best), key=lambda item: item[1])
-    return Preemption([PlacedPod(pod, row, RUNNING)], pods_of(victims), budget_violations=best[0])
+    best = _best(candidates)
+    if snapshot.state.budgets or best.cost.more_broken_gangs:
+        best = _search_further(pod, placer, finder, candidates, best)
+    return Preemption(
+        [PlacedPod(pod, best.row)], pods_of(best.victims), budget_violations=best.cost.budget_violations
+    )
+
+
+def _best(candidates: list[_Candidate]) -> _Candidate:
+    """Among equals, the node whose most important victims have run for the shortest time."""
+
+    def started(item: _Candidate) -> str:
+        return min(victim.started for victim in item.victims if victim.priority == item.cost.top_priority)
+
+    least = min(item.cost.for_lone_pod() for item in candidates)
+    return max((item for item in candidates if item.cost.for_lone_pod() == least), key=started)
+
+
+def _search_further(
+    pod: Pod, placer: Handle, finder: VictimFinder, candidates: list[_Candidate], best: _Candidate
+) -> _Candidate:
+    """Sparing pods one by one can miss a set on the same node that spares a budget, a priority or a gang."""
+    lowest = min(placer.evaluator.snapshot.priorities)
+    for candidate in sorted(candidates, key=lambda item: item.cost)[:_MAX_SEARCHED]:
+        if best.cost[:3] <= (0, lowest, 0):
+            break
+        found = choose_victims(
+            lone_unit(pod.key, pod), placer, finder, [candidate.row], np.array([candidate.row])
+        )
+        if found is not None and found.victims and found.cost[:3] < best.cost[:3]:
+            best = _Candidate(found.cost, candidate.row, found.victims)
+    return best
 
 
 def _victims_on(

@@ -1,7 +1,7 @@
 """Who may be evicted, what it costs, and who can be spared once the preemptor's place is known."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -40,8 +40,19 @@ class Victim:
     budgets: Counter[str] | None  # how many of its pods each disruption budget covers
     protected: bool = False  # evicting it would probably violate a budget
 
+    @property
+    def gang(self) -> str:
+        """The group that this eviction could break, or ""."""
+        member = self.pods and self.standing in (Standing.SPARE_MEMBER, Standing.NEEDED_MEMBER)
+        return self.placed[0].pod.group if member else ""
+
     def here(self, row: int) -> list[PlacedPod]:
         return self.placed if len(self.placed) == 1 else [item for item in self.placed if item.row == row]
+
+
+class Gang(NamedTuple):
+    running: int
+    spare: int  # how many it can lose and stay whole
 
 
 class Cost(NamedTuple):
@@ -49,26 +60,31 @@ class Cost(NamedTuple):
 
     budget_violations: int
     top_priority: int
+    more_broken_gangs: int  # beyond the first. A gang is broken when evictions leave it below its minimum.
+    lost_pods: int  # whose work is lost: the victims, and the other members of broken gangs
     pods: int
-    needed_members: int  # taken from `single` gangs beyond their spare ones
+    broken_gangs: int
     priority_sum: int
 
     def for_lone_pod(self) -> tuple[int, ...]:
         """kube-scheduler's order, which weighs the victims' priorities before their number."""
-        return self.budget_violations, self.top_priority, self.priority_sum, self.pods, self.needed_members
+        return *self[:3], self.priority_sum, self.pods, self.lost_pods, self.broken_gangs
 
 
 class VictimFinder:
     def __init__(self, snapshot: Snapshot, unit: Unit, gone_by_s: float) -> None:
         self._snapshot = snapshot
         self._state = snapshot.state
-
         self._gone_by_s = gone_by_s
         self.priority = unit.priority
         self._whole_groups: dict[str, str] = {}
         self._wholes: dict[str, Victim | None] = {}  # Such a victim is in the snapshot whole, or not at all.
-        self._spare: dict[str, int] = {}
+        self._gangs: dict[str, Gang] = {}
         self._allowed: dict[str, int] = {}
+        # What earlier cycles' victims have used up, though the watch does not show it yet.
+        evicting = [pod for key in self._state.evicting if not (pod := self._state.pods[key]).deletion]
+        self._evicting_by_budget = Counter(key for pod in evicting for key in self._budgets_of(pod))
+        self._evicting_by_group = Counter(pod.group for pod in evicting)
 
     def any_lower(self) -> bool:
         return any(priority < self.priority for priority in self._snapshot.priorities)
@@ -96,10 +112,10 @@ class VictimFinder:
     def protect(self, victims: Iterable[Victim]) -> None:
         """Marks those that exceed a budget when the victims are taken in this order."""
         used: Counter[str] = Counter()
-        for victim in victims if self._state.budgets else ():
+        for victim in victims:
             if victim.budgets:
-                used += victim.budgets
-                victim.protected = any(used[key] > self._allowed_by(key) for key in victim.budgets)
+                used.update(victim.budgets)
+                victim.protected = any(used[key] > self.allowed_by(key) for key in victim.budgets)
 
     def cost(self, victims: list[Victim]) -> Cost:
         budgets: Counter[str] = Counter()
@@ -110,13 +126,39 @@ class VictimFinder:
             pods += victim.pods
             priority_sum += victim.pods * (victim.priority + 2**31)
             if victim.budgets:
-                budgets += victim.budgets
-            if victim.pods and victim.standing in (Standing.SPARE_MEMBER, Standing.NEEDED_MEMBER):
-                group = victim.placed[0].pod.group
+                budgets.update(victim.budgets)
+            if group := victim.gang:
                 members[group] = members.get(group, 0) + 1
-        violations = sum(max(0, count - self._allowed_by(key)) for key, count in budgets.items())
-        needed = sum(max(0, count - self._spare_in(group)) for group, count in members.items())
-        return Cost(violations, top, pods, needed, priority_sum)
+        violations = sum(max(0, count - self.allowed_by(key)) for key, count in budgets.items())
+        stranded = [
+            gang.running - count for key, count in members.items() if count > (gang := self.gang(key)).spare
+        ]
+        broken = len(stranded)
+        return Cost(violations, top, max(broken - 1, 0), pods + sum(stranded), pods, broken, priority_sum)
+
+    def gang(self, key: str) -> Gang:
+        if key not in self._gangs:
+            group, members = self._state.group(key), self._state.members.get(key, NO_MEMBERS)
+            placed = (self._snapshot.placed.get(pod_key) for pod_key in members.waiting)
+            assumed = sum(item is not None and item.presence is RUNNING for item in placed)
+            change = assumed - self._evicting_by_group[key]
+            running, spare = (
+                len(members.bound) + change,
+                members.placed + change - (group.min_count if group else 0),
+            )
+            self._gangs[key] = Gang(running, spare if spare >= 0 else running)  # It cannot break twice.
+        return self._gangs[key]
+
+    def allowed_by(self, key: str) -> int:
+        if key not in self._allowed:
+            self._allowed[key] = max(
+                0, self._state.budgets.disruptions_allowed(key) - self._evicting_by_budget[key]
+            )
+        return self._allowed[key]
+
+    def _budgets_of(self, pod: Pod) -> list[str]:
+        budgets = self._state.budgets
+        return [key for key in budgets.covering(pod) if pod.name not in budgets[key].disrupted]
 
     def _whole(self, group: str) -> Victim | None:
         if group not in self._wholes:
@@ -130,11 +172,9 @@ class VictimFinder:
 
     def _victim(self, placed: list[PlacedPod], standing: Standing) -> Victim:
         pods = [item.pod for item in placed]
-        budgets = None
-        if self._state.budgets:
-            budgets = Counter(
-                key for key, budget in self._state.budgets.items() for pod in pods if budget.covers(pod)
-            )
+        budgets = (
+            Counter(key for pod in pods for key in self._budgets_of(pod)) if self._state.budgets else None
+        )
         priority = max(pod.shape.priority for pod in pods)
         return Victim(
             placed,
@@ -155,20 +195,7 @@ class VictimFinder:
     def _standing(self, pod: Pod) -> Standing:
         if not pod.group:
             return Standing.LONE_POD
-        return Standing.SPARE_MEMBER if self._spare_in(pod.group) else Standing.NEEDED_MEMBER
-
-    def _spare_in(self, key: str) -> int:
-        if key not in self._spare:
-            group = self._state.group(key)
-            self._spare[key] = max(
-                0, self._state.members.get(key, NO_MEMBERS).placed - (group.min_count if group else 0)
-            )
-        return self._spare[key]
-
-    def _allowed_by(self, key: str) -> int:
-        if key not in self._allowed:
-            self._allowed[key] = self._state.budgets[key].tally(self._state.pods.values()).disruptions_allowed
-        return self._allowed[key]
+        return Standing.SPARE_MEMBER if self.gang(pod.group).spare else Standing.NEEDED_MEMBER
 
 
 def take_out(snapshot: Snapshot, victims: Iterable[Victim]) -> None:
@@ -186,6 +213,16 @@ def pods_of(victims: list[Victim]) -> list[Pod]:
     return [item.pod for victim in victims for item in victim.placed]
 
 
+def blocks_any(evaluator: Evaluator, pods: list[Pod]) -> Callable[[Victim], bool]:
+    """Whether a victim could keep one of the pods off a node in another way than by taking its room."""
+    by_labels = evaluator.plugins.read_anything
+    kinds = {(pod.shape, by_labels and pod.label_key): pod for pod in pods}.values()
+    pairs = [(plugin, pod) for plugin in evaluator.plugins.blockable_filters for pod in kinds]
+    return lambda victim: any(
+        plugin.could_block(item.pod, pod) for item in victim.placed for plugin, pod in pairs
+    )
+
+
 def reprieve(evaluator: Evaluator, placement: list[PlacedPod], victims: list[Victim]) -> list[Victim]:
     """Puts back, in order, each victim that leaves the placement valid. Returns those that must go.
 
@@ -195,9 +232,7 @@ def reprieve(evaluator: Evaluator, placement: list[PlacedPod], victims: list[Vic
     demand: dict[int, Counter[str]] = {}
     for item in placement:
         demand.setdefault(item.row, Counter()).update(item.pod.shape.requests)
-    kinds = list({(item.pod.shape, item.pod.label_key): item.pod for item in placement}.values())
-    if not evaluator.plugins.read_anything:
-        kinds = list({pod.shape: pod for pod in kinds}.values())
+    could_block = blocks_any(evaluator, [item.pod for item in placement])
 
     def has_room(row: int) -> bool:
         return all(
@@ -205,17 +240,12 @@ def reprieve(evaluator: Evaluator, placement: list[PlacedPod], victims: list[Vic
             for name, amount in demand[row].items()
         )
 
-    def could_block(other: Pod) -> bool:
-        return any(
-            plugin.could_block(other, pod) for plugin in evaluator.plugins.blockable_filters for pod in kinds
-        )
-
     evicted = []
     for victim in victims:
         mark = snapshot.mark()
         put_back(snapshot, victim)
         stays = all(has_room(item.row) for item in victim.placed if item.row in demand)
-        if stays and any(could_block(item.pod) for item in victim.placed):
+        if stays and could_block(victim):
             before_trial = snapshot.mark()
             stays = evaluator.place_as_given([(item.pod, item.row) for item in placement])
             snapshot.rollback(before_trial)
@@ -223,3 +253,9 @@ def reprieve(evaluator: Evaluator, placement: list[PlacedPod], victims: list[Vic
             snapshot.rollback(mark)
             evicted.append(victim)
     return evicted
+
+
+def in_the_way(evaluator: Evaluator, placement: list[PlacedPod], removed: list[PlacedPod]) -> list[PlacedPod]:
+    """`reprieve` for pods that leave by themselves: those of `removed` that the placement must wait for."""
+    leavers = [Victim([item], LOWEST, 0, Standing.SPARE_MEMBER, "", None) for item in removed]
+    return [leaver.placed[0] for leaver in reprieve(evaluator, placement, leavers)]

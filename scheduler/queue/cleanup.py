@@ -42,7 +42,8 @@ class Cleanup:
         if reason is None or reason.reservation:
             self._expiries.discard(key)
         else:
-            self._expiries.push(key, expires_at_s(reason, self._preemption_timeout_s) + _MARGIN_S)
+            expiry_s = expires_at_s(reason, self._preemption_timeout_s, reason.expected_start_s)
+            self._expiries.push(key, expiry_s + _MARGIN_S)
 
     def groups_changed(self, roots: Iterable[str], now_s: float, *, relisted: bool) -> list[Write]:
         return _settle(

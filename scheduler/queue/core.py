@@ -7,6 +7,7 @@ gated --> active --lease--> leased --scheduled--> gone
 """
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Mapping
 
 import msgspec
@@ -32,7 +33,7 @@ from scheduler.queue.entry import (
 )
 from scheduler.queue.gating import Gate, Gating
 from scheduler.queue.heap import Heap
-from scheduler.queue.hints import Hints, InFlightEvents, WakeGuard
+from scheduler.queue.hints import Hints, InFlightEvents, Waiter, WakeGuard
 from scheduler.queue.metrics import QueueMetrics
 from scheduler.queue.reserving import Reserving
 
@@ -40,6 +41,7 @@ from scheduler.queue.reserving import Reserving
 GATED_NOTICE_AFTER_S = 0.5
 _FIRST_CONFLICT_DELAY_S = 0.005
 _HISTORY = 5
+_EXTRAS_KEEP_THEIR_PLACE_S = 1.0
 _MAX_BACKOFFS_CUT_SHORT = 32
 _RESULT_NAMES = {number: name.lower() for name, number in Failure.Result.items()}
 
@@ -54,12 +56,16 @@ class SchedulingQueue:
         self._gating = Gating(state, profiles)
         self._sort = next(iter(profiles.values())).queue_sort
         self.strict = config.queue.order == "fifo"  # Nothing passes an entry that waits.
-        self.reserving = Reserving(None if self.strict else config.scheduling.reserve_after)
+        reserves = grouping.reserves and not self.strict
+        self.reserving = Reserving(config.scheduling.reserve_after if reserves else None)
         self.metrics = QueueMetrics()
         self.entries: dict[str, Entry] = {}
         self.counts = dict.fromkeys(State, 0)
         self._active: Heap[Entry] = Heap()
-        self._backoff: Heap[Entry] = Heap()  # those that an idle scheduler may take early
+        self._backoff: Heap[Entry] = Heap()  # those that were woken, and may be taken early
+        self._costly: Heap[Entry] = Heap()  # likewise, but only by an idle scheduler
+        self._minimums: Counter[int] = Counter()  # the entries that are neither gated nor extras, by priority
+        self._cut_short: dict[Entry, float] = {}  # leased for their minimum alone, with a time limit
         self._line: Heap[Entry] = Heap()  # in strict order: all that are neither gated nor leased
         self._timers: Heap[Entry] = Heap()
         self._classes: dict[Hashable, EquivalenceClass] = {}
@@ -87,13 +93,11 @@ class SchedulingQueue:
         if events:
             event = "NodeUpdate" if events.nodes_changed else "AssignedPodUpdate"
             asleep = (equals for equals in self._classes.values() if equals.released is None)
-            helped = [
-                equals for equals in asleep if self._hints.could_help(events, equals.kinds, equals.wake_on)
-            ]
+            helped = [equals for equals in asleep if self._hints.could_help(events, equals.waiter)]
             for equals in helped:
-                self._wake(equals, event, now_s, recheck_size=events.nodes_changed)
+                self._wake(equals, event, now_s)
             self._keep_order([equals.released for equals in helped if equals.released], now_s)
-        self._choose_reserver(now_s)
+        self._choose_reservers(now_s)
 
     def room_freed(self, now_s: float) -> None:
         """A scheduler forgot pods that it had assumed. No watch event says where."""
@@ -101,7 +105,7 @@ class SchedulingQueue:
             for entry in self.entries.values():
                 entry.changed |= entry.state is LEASED
         for equals in list(self._classes.values()):
-            if equals.wake_on:
+            if equals.waiter.wake_on:
                 guard_hits.hit(WakeGuard.FORGOTTEN_ASSUMPTION)
                 self._wake(equals, "AssumedPodDelete", now_s)
 
@@ -121,8 +125,6 @@ class SchedulingQueue:
             self._arrivals += 1
             age = (first.created if len(pods) == 1 else min([pod.created for pod in pods]), self._arrivals)
             entry = self.entries[key] = Entry(key, key.startswith(LONE_POD), age, now_s, now_s, pods)
-            if first.nominated_node and first.nomination_reason().reservation:
-                self.reserving.resume(entry)
         else:
             self.metrics.book(entry, now_s)
             entry.pods = pods
@@ -135,13 +137,18 @@ class SchedulingQueue:
                 self._timers.push(entry, now_s + GATED_NOTICE_AFTER_S)
             return None
         if retry or entry.state is None or entry.state is GATED:
-            entry.running = entry.never_fits = False
+            fresh = entry.state is None
+            self._count_minimum(entry, -1)
+            entry.priority, entry.running = first.shape.priority, False
             if first.group:
                 self._weigh_gang(entry)
+            self._count_minimum(entry, 1)
             entry.order = self._sort.sort_key(
-                QueuedEntry(first.shape.priority, len(pods), entry.running, entry.age)
+                QueuedEntry(entry.priority, len(pods), entry.running, entry.age, entry.extra)
             )
             self._move(entry, ACTIVE, event, now_s)
+            if fresh and any(pod.nominated_node and pod.nomination_reason().reservation for pod in pods):
+                self.reserving.resume(entry)
         return entry
 
     def _is_ours(self, key: str, pods: list[Pod]) -> bool:
@@ -154,7 +161,19 @@ class SchedulingQueue:
         state, root = self._state, entry.pods[0].group if entry.lone else entry.key
         short = not state.reaches_minimum(root)
         entry.running = short and bool(state.bound_under(root))
-        entry.needs_gang = short and not entry.lone and bool((found := state.group(root)) and found.min_count)
+        group = None if entry.lone else state.group(root)
+        is_gang = bool(group and group.min_count)
+        entry.needs_gang, entry.extra = is_gang and short, is_gang and not short
+        all_but_one = {root: len(entry.pods) - 1}
+        entry.has_extras = entry.needs_gang and (
+            root in state.children or state.reaches_minimum(root, all_but_one)
+        )
+
+    def _count_minimum(self, entry: Entry, sign: int) -> None:
+        if not (entry.extra or entry.state is None or entry.state is GATED):
+            self._minimums[entry.priority] += sign
+            if not self._minimums[entry.priority]:
+                del self._minimums[entry.priority]
 
     def _gate(self, entry: Entry) -> Gate | None:
         if not entry.lone:
@@ -171,10 +190,8 @@ class SchedulingQueue:
     def lease(self, max_pods: int, now_s: float) -> list[Entry]:
         leased: list[Entry] = []
         taken: dict[EquivalenceClass, int] = {}
-        heap = self._line if self.strict else self._active if self._active else self._backoff
-        while max_pods > 0 and (entry := heap.first()) is not None:
-            if self.strict and not (entry in self._active or entry in self._backoff):
-                break
+        idle = not self._active
+        while max_pods > 0 and (entry := self._next_in_line(idle)) is not None:
             if self.strict and len(leased) >= self._strict_window:
                 self._strict_window *= 2
                 break
@@ -184,11 +201,42 @@ class SchedulingQueue:
                     equals.window *= 2
                     break  # Not skipped: those behind it must not overtake.
             self._move(entry, LEASED, "", now_s)
-            entry.changed = False
+            entry.changed, entry.had_turn = False, entry in self.reserving.turns
+            if entry.has_extras and self._others_wait_for_minimum(entry):
+                self._cut_short[entry] = now_s + _EXTRAS_KEEP_THEIR_PLACE_S
             entry.attempts += 1
             max_pods -= len(entry.pods)
             leased.append(entry)
         return leased
+
+    def _next_in_line(self, idle: bool) -> Entry | None:
+        if self.strict:
+            entry = self._line.first()
+            return (
+                entry
+                if entry and (entry in self._active or entry in self._backoff or entry in self._costly)
+                else None
+            )
+        entry, woken = self._active.first(), self._backoff.first()
+        if entry is None:
+            entry = (woken or self._costly.first()) if idle else None
+        elif woken is not None and woken.order < entry.order and _outranks(woken, entry):
+            entry = woken  # A backoff must not hand its room to work that matters less.
+        # Nor may a lower priority take the room of extras that have stepped back for a moment.
+        if (
+            entry is not None
+            and self._cut_short
+            and any(gang.priority > entry.priority for gang in self._cut_short)
+        ):
+            return None
+        return entry
+
+    def _others_wait_for_minimum(self, entry: Entry) -> bool:
+        return (self._minimums.total() if self.strict else self._minimums[entry.priority]) > 1
+
+    def minimum_only(self) -> list[str]:
+        """The leased gangs that are to place no extras yet."""
+        return [entry.key for entry in self._cut_short]
 
     def scheduled(self, entry: Entry, now_s: float) -> None:
         """The queue has already seen the binding. Members that are left over get a turn of their own."""
@@ -212,7 +260,8 @@ class SchedulingQueue:
             *entry.history[1 - _HISTORY :],
             PastAttempt(now_s, _RESULT_NAMES[result], failure.message),
         )
-        never_fitted = entry.never_fits
+        if failure.slow_s:
+            entry.not_before_s = now_s + failure.slow_s
         if self._reconsider(entry.key, entry, changed, "ScheduleAttemptFailure", now_s) is None:
             return
         entry.message, entry.plugins = failure.message or entry.message, tuple(failure.plugins)
@@ -223,25 +272,29 @@ class SchedulingQueue:
         if not waits:
             self._move(entry, BACKOFF, "ScheduleAttemptFailure", now_s)
             return
-        entry.never_fits = failure.never_fits or (never_fitted and not changed)
-        if entry.needs_gang and result == Failure.UNSCHEDULABLE and not entry.never_fits:
+        if result == Failure.UNSCHEDULABLE and (entry.needs_gang or entry.lone):
             self.reserving.block(entry, now_s)
         else:
             self.reserving.unblock(entry)
         wake_on = Wake(failure.wake_on)
         labelled = Wake.PODS in wake_on  # Otherwise no rule reads their labels.
         kinds = list({(pod.shape, labelled and pod.label_key): pod for pod in entry.pods}.values())
-        if changed or self._in_flight.could_help(failure.snapshot_version, kinds, wake_on):
+        waiter = Waiter(
+            kinds, wake_on, frozenset(pod.nominated_node for pod in entry.pods if pod.nominated_node)
+        )
+        if changed or self._in_flight.could_help(failure.snapshot_version, waiter):
             if not (entry.raced or entry.costly):
                 entry.backoff_until_s = now_s  # It keeps its place in line, but not twice in a row.
-            entry.never_fits, entry.raced = False, True
+            entry.raced = True
+            if failure.never_fits:
+                self.reserving.bar(entry, now_s)
             self._release(entry, "ScheduleAttemptFailure", now_s)
         else:
             entry.raced = False
-            self._park(entry, kinds, wake_on, failure.retry_after_s, now_s)
+            self._park(entry, waiter, failure, now_s)
 
     def reports_ended(self, now_s: float) -> None:
-        self._choose_reserver(now_s)
+        self._choose_reservers(now_s)
 
     def _backoff_s(self, entry: Entry, result: int) -> float:
         first_s = _FIRST_CONFLICT_DELAY_S if result == Failure.CONFLICT else self._settings.initial_backoff
@@ -253,14 +306,14 @@ class SchedulingQueue:
 
     # Waiting
 
-    def _park(
-        self, entry: Entry, kinds: list[Pod], wake_on: Wake, retry_after_s: float, now_s: float
-    ) -> None:
+    def _park(self, entry: Entry, waiter: Waiter, failure: Failure, now_s: float) -> None:
         self._move(entry, UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
-        signature = entry.key if retry_after_s else self._signature(entry, kinds, wake_on)
+        retry_after_s = failure.retry_after_s
+        has_turn = entry in self.reserving.turns and not failure.never_fits
+        signature = entry.key if retry_after_s or has_turn else self._signature(entry, waiter)
         equals = self._classes.get(signature)
         if equals is None:
-            equals = self._classes[signature] = EquivalenceClass(signature, kinds, wake_on)
+            equals = self._classes[signature] = EquivalenceClass(signature, waiter)
         entry.equals = equals
         equals.members.push(entry, entry.order)
         equals.window = 1
@@ -269,17 +322,18 @@ class SchedulingQueue:
             self._move(released, UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
             released.equals = equals
             equals.members.push(released, released.order)
+        if failure.never_fits:
+            for member in equals.members:
+                self.reserving.bar(member, now_s)
         if retry_after_s:
             self._timers.push(entry, now_s + retry_after_s)
         if self._flush_at_s is None and self._settings.flush_after:
             self._flush_at_s = now_s + self._settings.flush_after
 
-    def _signature(self, entry: Entry, kinds: list[Pod], wake_on: Wake) -> Hashable:
+    def _signature(self, entry: Entry, waiter: Waiter) -> Hashable:
+        kinds, wake_on, nominated_nodes = waiter
         pod = kinds[0]
-        special = (
-            wake_on & (Wake.ANYTHING | Wake.RESERVED) or entry.never_fits or entry is self.reserving.entry
-        )
-        if special or len(kinds) > 1 or pod.nominated_node:
+        if wake_on & (Wake.ANYTHING | Wake.RESERVED) or len(kinds) > 1 or nominated_nodes:
             return entry.key
         kind = (pod.shape, Wake.PODS in wake_on and pod.label_key, wake_on)
         if entry.lone:
@@ -289,13 +343,10 @@ class SchedulingQueue:
             return entry.key
         return kind, len(entry.pods), msgspec.structs.replace(group, key="", uid="", workload="")
 
-    def _wake(
-        self, equals: EquivalenceClass, event: str, now_s: float, *, recheck_size: bool = False
-    ) -> None:
+    def _wake(self, equals: EquivalenceClass, event: str, now_s: float) -> None:
         if equals.released is None and (entry := equals.members.first()) is not None:
             equals.members.discard(entry)
             entry.equals = None
-            entry.never_fits &= not recheck_size
             self._release(entry, event, now_s)
             entry.equals, equals.released = equals, entry
 
@@ -317,20 +368,31 @@ class SchedulingQueue:
 
     def _release(self, entry: Entry, event: str, now_s: float) -> None:
         # Room that was freed or nominated for an entry must not go to others while it sits out a backoff.
-        urgent = entry is self.reserving.entry or entry.pods[0].nominated_node or entry.running
+        urgent = entry in self.reserving.turns or entry.pods[0].nominated_node or entry.running
         ready = urgent or entry.backoff_until_s <= now_s
         self._move(entry, ACTIVE if ready else BACKOFF, event, now_s)
 
     def _move(self, entry: Entry, state: State | None, event: str, now_s: float) -> None:
+        if entry.not_before_s > now_s and (state is ACTIVE or state is BACKOFF):
+            state, entry.may_skip_backoff = BACKOFF, False
+            entry.backoff_until_s = max(entry.backoff_until_s, entry.not_before_s)
         self.metrics.moved(entry, state, event, now_s)
+        recount = (entry.state is None or entry.state is GATED) != (state is None or state is GATED)
+        if recount:
+            self._count_minimum(entry, -1)
         if entry.state is not None:
             self.counts[entry.state] -= 1
             if entry.state is ACTIVE:
                 self._active.discard(entry)
-            elif entry.state is not LEASED:
+            elif entry.state is LEASED:
+                self._cut_short.pop(entry, None)
+            else:
+                self._costly.discard(entry)
                 self._backoff.discard(entry)
                 self._timers.discard(entry)
         entry.state = state
+        if recount:
+            self._count_minimum(entry, 1)
         if state is not None:
             self.counts[state] += 1
         if state is ACTIVE:
@@ -338,7 +400,7 @@ class SchedulingQueue:
         elif state is BACKOFF:
             self._timers.push(entry, entry.backoff_until_s)
             if entry.may_skip_backoff:
-                self._backoff.push(entry, entry.order)
+                (self._costly if entry.costly else self._backoff).push(entry, entry.order)
         if self.strict:
             if state in (None, GATED, LEASED):
                 self._line.discard(entry)
@@ -355,7 +417,7 @@ class SchedulingQueue:
             if equals.released is None and not equals.members:
                 del self._classes[equals.signature]
 
-    def _choose_reserver(self, now_s: float) -> None:
+    def _choose_reservers(self, now_s: float) -> None:
         for entry in self.reserving.choose(now_s):
             if entry.state is LEASED:
                 entry.changed = True
@@ -365,12 +427,18 @@ class SchedulingQueue:
     # Time
 
     def next_deadline_s(self) -> float | None:
-        deadlines = (self._timers.first_order(), self._flush_at_s, self.reserving.next_deadline_s())
+        deadlines = (
+            self._timers.first_order(),
+            self._flush_at_s,
+            self.reserving.next_deadline_s,
+            *self._cut_short.values(),
+        )
         return min((deadline for deadline in deadlines if deadline is not None), default=None)
 
     def tick(self, now_s: float) -> list[Entry]:
         """Returns the gated entries whose pods should now be told why they wait."""
         gated = []
+        self._cut_short = {entry: until_s for entry, until_s in self._cut_short.items() if until_s > now_s}
         while (entry := self._timers.first()) is not None and self._timers.first_order() <= now_s:
             self._timers.discard(entry)
             if entry.state is GATED:
@@ -383,5 +451,9 @@ class SchedulingQueue:
             self._flush_at_s = None
             for equals in list(self._classes.values()):
                 self._wake(equals, "UnschedulableTimeout", now_s)
-        self._choose_reserver(now_s)
+        self._choose_reservers(now_s)
         return gated
+
+
+def _outranks(entry: Entry, other: Entry) -> bool:
+    return (entry.priority, not entry.extra) > (other.priority, not other.extra)

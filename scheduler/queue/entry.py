@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from muster_core.model.pod import Pod
-from scheduler.framework import Wake
 from scheduler.queue.heap import Heap
+from scheduler.queue.hints import Waiter
 
 
 class State(StrEnum):
@@ -41,6 +41,9 @@ class Entry(msgspec.Struct, eq=False):
     order: tuple[Any, ...] = ()
     needs_gang: bool = False  # a gang below its minimum
     running: bool = False  # and has bound members
+    extra: bool = False  # a gang that is whole already
+    has_extras: bool = False  # a gang below its minimum that may have more pods than it needs
+    priority: int = 0
     attempts: int = 0
     errors: int = 0  # in a row
     backoff_until_s: float = 0.0
@@ -49,8 +52,9 @@ class Entry(msgspec.Struct, eq=False):
     costly: bool = False  # its last attempt used up a search's budget
     equals: "EquivalenceClass | None" = None  # while it is unschedulable, or their released member
     changed: bool = False  # while it was leased
-    blocked_since_s: float | None = None
-    never_fits: bool = False
+    not_before_s: float = 0.0  # after a slow attempt, nothing brings it back sooner
+    may_reserve_at_s: float | None = None
+    had_turn: bool = False  # its last lease allowed it to reserve
     message: str = ""
     invalid: bool = False  # gated by a fault in its tree of groups
     plugins: tuple[str, ...] = ()
@@ -66,8 +70,7 @@ class EquivalenceClass:
     """
 
     signature: Hashable
-    kinds: list[Pod]
-    wake_on: Wake
+    waiter: Waiter
     members: Heap[Entry] = field(default_factory=Heap)
     released: Entry | None = None  # set while the class is awake
     window: int = 1  # how many of its members one lease may take

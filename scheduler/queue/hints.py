@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 from enum import StrEnum
+from typing import NamedTuple
 
 from muster_core import guard_hits
 from muster_core.model.pod import Pod
@@ -19,12 +20,22 @@ class WakeGuard(StrEnum):
     FORGOTTEN_ASSUMPTION = "forgotten assumption"
 
 
+class Waiter(NamedTuple):
+    """What a unit that waits could be woken for."""
+
+    kinds: list[Pod]  # one of each kind of its pods
+    wake_on: Wake
+    nominated_nodes: frozenset[str]
+
+
 class Hints:
     def __init__(self, profiles: Mapping[str, Profile]) -> None:
         self._profiles = profiles
 
-    def could_help(self, events: ClusterEvents, kinds: list[Pod], wake_on: Wake) -> bool:
-        """`kinds` has one of each kind of pod that waits."""
+    def could_help(self, events: ClusterEvents, waiter: Waiter) -> bool:
+        kinds, wake_on, nominated_nodes = waiter
+        if nominated_nodes and not nominated_nodes.isdisjoint(events.disturbed_nodes):
+            return True
         if events.everything or wake_on & Wake.ANYTHING:
             return bool(wake_on)
         if wake_on & Wake.PODS and (events.nodes_changed or events.selectors_changed):
@@ -71,11 +82,11 @@ class InFlightEvents:
         """For when no attempt is under way: a later one will have seen all of this."""
         self._batches.clear()
 
-    def could_help(self, version: int, kinds: list[Pod], wake_on: Wake) -> bool:
+    def could_help(self, version: int, waiter: Waiter) -> bool:
         for batch in reversed(self._batches):
             if batch.version <= version:
                 return False
-            if self._hints.could_help(batch, kinds, wake_on):
+            if self._hints.could_help(batch, waiter):
                 guard_hits.hit(WakeGuard.EVENT_IN_FLIGHT)
                 return True
         return version < self._complete_after

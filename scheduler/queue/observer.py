@@ -140,7 +140,7 @@ class Observer:
         if not state.set_object(resource, key, manifest):
             return
         if resource == resources.NODES:
-            seen.events.nodes_changed = True
+            seen.events.nodes_changed.add(key)
             if manifest is not None:
                 seen.events.room_on[key] = state.nodes[key]
         elif resource in (resources.NAMESPACES, resources.SERVICES):

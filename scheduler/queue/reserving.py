@@ -1,44 +1,121 @@
-"""Which gang may reserve room: the first blocked one in queue order, once it has waited long enough."""
+"""Whose turn it is to reserve room.
+
+Blocked units that select the same nodes stand in one line, and only one of a line reserves: the first in
+queue order, once it has waited long enough. It takes over from the line's holder only after its attempt
+has shown that a reservation would help it. Between lines, the scheduler sees to it that none compete.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 
 from scheduler.queue.entry import Entry
 from scheduler.queue.heap import Heap
+
+MAX_LINES_WITH_A_TURN = 32
+_BARRED_FOR_S = 30.0
+
+
+@dataclass(eq=False)
+class _Line:
+    selection: Hashable
+    blocked: Heap[Entry] = field(default_factory=Heap)
+    holder: Entry | None = None
 
 
 class Reserving:
     def __init__(self, after_s: float | None) -> None:
         """`after_s` None turns reservations off."""
         self._after_s = after_s
-        self._blocked: Heap[Entry] = Heap()
-        self.entry: Entry | None = None
+        self._lines: dict[Hashable, _Line] = {}
+        self._line_of: dict[Entry, _Line] = {}
+        self._changed = False
+        self._holders: list[Entry] = []
+        self.turns: dict[Entry, None] = {}  # those that may reserve, in queue order
+        self.next_deadline_s: float | None = None
 
     def block(self, entry: Entry, now_s: float) -> None:
-        if self._after_s is not None:
-            if entry.blocked_since_s is None:
-                entry.blocked_since_s = now_s
-            self._blocked.push(entry, entry.order)
-
-    def unblock(self, entry: Entry) -> None:
-        self._blocked.discard(entry)
-        if self.entry is entry:
-            self.entry = None
+        """For a unit that did not fit."""
+        if self._after_s is None:
+            return
+        if entry.may_reserve_at_s is None:
+            entry.may_reserve_at_s = now_s + self._after_s
+        line = self._line_of.get(entry)
+        if line is None:
+            selection = _selection(entry)
+            line = self._line_of[entry] = self._lines.setdefault(selection, _Line(selection))
+        line.blocked.push(entry, entry.order)
+        if entry.had_turn and entry in self.turns:
+            line.holder = entry
+        self._changed = True
 
     def resume(self, entry: Entry) -> None:
         """For a reservation that the queue finds when it starts."""
-        if self.entry is None and self._after_s is not None:
-            self.entry, entry.blocked_since_s = entry, 0.0
+        entry.may_reserve_at_s = 0.0
+        self.block(entry, 0.0)
+        if (line := self._line_of.get(entry)) is not None and line.holder is None:
+            line.holder = entry
 
-    def next_deadline_s(self) -> float | None:
-        first = self._blocked.first()
-        if first is None or first is self.entry or first.blocked_since_s is None or self._after_s is None:
-            return None
-        if self.entry is not None and self.entry.order < first.order:
-            return None  # The holder was resumed, and has not been tried yet.
-        return first.blocked_since_s + self._after_s
+    def unblock(self, entry: Entry) -> None:
+        if (line := self._line_of.pop(entry, None)) is not None:
+            line.blocked.discard(entry)
+            if line.holder is entry:
+                line.holder = None
+            if not line.blocked:
+                del self._lines[line.selection]
+            self._changed = True
+
+    def bar(self, entry: Entry, now_s: float) -> None:
+        """For a unit that no reservation would help. It may ask again after some event has woken it."""
+        if entry in self._line_of:
+            self.unblock(entry)
+            entry.may_reserve_at_s = now_s + _BARRED_FOR_S
 
     def choose(self, now_s: float) -> list[Entry]:
-        """Returns the entries that gain or lose the right, each of which needs an attempt."""
-        deadline_s = self.next_deadline_s()
-        if deadline_s is None or deadline_s > now_s:
+        """Brings `turns` up to date. Returns the entries that need an attempt because of that."""
+        if not (self._changed or (self.next_deadline_s is not None and self.next_deadline_s <= now_s)):
             return []
-        before, self.entry = self.entry, self._blocked.first()
-        return [entry for entry in (before, self.entry) if entry is not None]
+        lines, deadlines = [], []
+        for line in self._lines.values():
+            first, turns = line.blocked.first(), [line.holder] if line.holder else []
+            assert first is not None and first.may_reserve_at_s is not None
+            if first.may_reserve_at_s > now_s:
+                deadlines.append(first.may_reserve_at_s)
+            elif first is not line.holder:
+                turns.insert(0, first)
+            if turns:
+                lines.append(turns)
+        lines.sort(key=lambda turns: turns[0].order)
+        chosen = sorted(
+            (entry for turns in lines[:MAX_LINES_WITH_A_TURN] for entry in turns),
+            key=lambda entry: entry.order,
+        )
+        before, self.turns = self.turns, dict.fromkeys(chosen)
+        self._changed, self.next_deadline_s = False, min(deadlines, default=None)
+        lost = [entry for entry in before if entry not in self.turns and entry in self._line_of]
+        return [*lost, *(entry for entry in chosen if entry not in before), *self._behind_a_change(chosen)]
+
+    def _behind_a_change(self, chosen: list[Entry]) -> list[Entry]:
+        """The holders for which a reservation ahead has come or gone."""
+        before, self._holders = (
+            self._holders,
+            [entry for entry in chosen if self._line_of[entry].holder is entry],
+        )
+        return [
+            entry
+            for index, entry in enumerate(self._holders)
+            if entry in before and before[: before.index(entry)] != self._holders[:index]
+        ]
+
+
+def _selection(entry: Entry) -> Hashable:
+    """Equal for units that can use much the same nodes."""
+    shapes = dict.fromkeys(pod.shape for pod in entry.pods)
+    return frozenset(
+        (
+            shape.node_selector,
+            shape.node_terms,
+            shape.tolerations,
+            frozenset(name for name in shape.requests if "/" in name),
+        )
+        for shape in shapes
+    )

@@ -27,12 +27,14 @@ from scheduler.queue.watchdog import Watchdog
 
 _MAX_EXPIRED_SESSIONS = 4096
 _MAX_LISTED = 500
+_LAST_CHANCE = 0.1  # of the lease timeout
 
 
 @dataclass(eq=False)
 class _Session:
     id: str
-    heard_s: float
+    suspect_at_s: float = 0.0  # if it is still silent then
+    suspected: bool = False
     leases: dict[int, Entry] = field(default_factory=dict)
     sequence: int = 0
     grant: pb.LeaseResponse = field(default_factory=pb.LeaseResponse)  # the answer to `sequence`
@@ -162,15 +164,18 @@ class QueueService:
         return pb.LeaseResponse(expired=True)
 
     def _grant(self, session: _Session, sequence: int, entries: list[Entry]) -> pb.LeaseResponse:
-        first, reserving = self._next_lease, self._queue.reserving.entry
+        first, reservers = self._next_lease, [entry.key for entry in self._queue.reserving.turns]
         self._next_lease += len(entries)
         session.leases.update(enumerate(entries, first))
-        session.sequence, session.heard_s = sequence, now_s()
+        session.sequence = sequence
+        self._heard(session)
         session.grant = pb.LeaseResponse(
             entries=[entry.key for entry in entries],
             first_lease=first,
             version=self._informer.relevant_version,
-            reserving=reserving.key if reserving else "",
+            reserving=reservers[0] if reservers else "",
+            reservers=reservers,
+            minimum_only=self._queue.minimum_only(),
             stop_at_failure=self._queue.strict,
         )
         self._changed()
@@ -185,8 +190,8 @@ class QueueService:
         if session is None or session.id != report.session:
             if session is not None:
                 self._expire(session)  # Its process has restarted: no need to wait for the timeout.
-            session = self._sessions[name] = _Session(report.session, 0.0)
-        session.heard_s = now_s()
+            session = self._sessions[name] = _Session(report.session)
+        self._heard(session)
         await self._informer.reach(report.version)
         if session.id in self._expired:
             return None
@@ -202,6 +207,18 @@ class QueueService:
         queue.reports_ended(now)
         self._changed()
         return session
+
+    def _heard(self, session: _Session) -> None:
+        session.suspected = False
+        session.suspect_at_s = now_s() + self._context.config.queue.lease_timeout * (1 - _LAST_CHANCE)
+
+    def _judge_silence(self, session: _Session, now: float) -> None:
+        """The queue itself may have stalled, with heartbeats unread. So it must be awake at the end."""
+        last_chance_s = self._context.config.queue.lease_timeout * _LAST_CHANCE
+        if session.suspected and now < session.suspect_at_s + last_chance_s / 2:
+            self._expire(session)
+        else:
+            session.suspected, session.suspect_at_s = True, now + last_chance_s
 
     def _expire(self, session: _Session) -> None:
         del self._sessions[session.id.partition("/")[0]]
@@ -234,8 +251,7 @@ class QueueService:
     # Time
 
     def _next_deadline_s(self) -> float | None:
-        timeout_s = self._context.config.queue.lease_timeout
-        deadlines = [session.heard_s + timeout_s for session in self._sessions.values() if session.leases]
+        deadlines = [session.suspect_at_s for session in self._sessions.values() if session.leases]
         deadlines += filter(None, (part.next_deadline_s() for part in (self._queue, self._cleanup)))
         return min(deadlines, default=None)
 
@@ -245,8 +261,8 @@ class QueueService:
             await self._rearm.wait(None if self._alarm_s is None else self._alarm_s - now_s())
             now = now_s()
             for session in list(self._sessions.values()):
-                if session.leases and session.heard_s + self._context.config.queue.lease_timeout <= now:
-                    self._expire(session)
+                if session.leases and session.suspect_at_s <= now:
+                    self._judge_silence(session, now)
             for entry in self._queue.tick(now):
                 self._tell_gated(entry)
             self._write(self._cleanup.due(now))

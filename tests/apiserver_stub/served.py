@@ -23,6 +23,7 @@ from muster.inputs.cluster_config import parse_config
 from muster.runtime.host import ComponentHost
 from muster_core.rpc import tls
 from muster_core.rpc.memory_transport import MemoryTransport
+from muster_core.rpc.stalls import Stalls
 from muster_core.rpc.transport import APISERVER, component_names
 
 MERGE = "application/merge-patch+json"
@@ -142,6 +143,7 @@ class Served:
                 self.transport,
                 Random(name),
                 faults,
+                Stalls(),
                 self.disk if name == APISERVER else None,
             )
             for name in component_names(self.config)

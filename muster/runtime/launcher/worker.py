@@ -23,6 +23,7 @@ from muster.runtime.launcher.assignment import Assignment
 from muster.runtime.launcher.state import Process, StateDir
 from muster_core.config import ClusterConfig
 from muster_core.rpc.grpc_transport import GrpcTransport, serve
+from muster_core.rpc.stalls import ThreadStalls
 from muster_core.rpc.transport import APISERVER
 
 LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
@@ -84,7 +85,9 @@ async def _run(name: str, assignment: Assignment, state: StateDir | None) -> Non
         await wait_while_held_down(name, faults)
         transport = GrpcTransport(assignment.addresses, assignment.authority, assignment.token)
         disk = SqliteDisk(state.database) if state and name == APISERVER else None
-        host = ComponentHost(name, config, transport, Random(), faults, disk)
+        host = ComponentHost(
+            name, config, transport, Random(), faults, ThreadStalls(transport.send_heartbeat), disk
+        )
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(host.run())
             tasks.create_task(sweep_young())

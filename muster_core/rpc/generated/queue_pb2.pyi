@@ -61,18 +61,21 @@ class Failure(_message.Message):
     RETRY_AFTER_S_FIELD_NUMBER: _builtins.int
     NEVER_FITS_FIELD_NUMBER: _builtins.int
     COSTLY_FIELD_NUMBER: _builtins.int
+    SLOW_S_FIELD_NUMBER: _builtins.int
     lease: _builtins.int
     result: Global___Failure.Result.ValueType
     snapshot_version: _builtins.int
     wake_on: _builtins.int
-    """bits of scheduler.wake.Wake"""
+    """bits of scheduler.framework.Wake"""
     message: _builtins.str
     retry_after_s: _builtins.float
     """wake the entry by then, whatever happens"""
     never_fits: _builtins.bool
-    """not even on an empty cluster"""
+    """whatever ends or is evicted"""
     costly: _builtins.bool
     """the attempt used up a search's budget"""
+    slow_s: _builtins.float
+    """how long the cycle took, if that was long"""
     @_builtins.property
     def plugins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -87,10 +90,11 @@ class Failure(_message.Message):
         retry_after_s: _builtins.float = ...,
         never_fits: _builtins.bool = ...,
         costly: _builtins.bool = ...,
+        slow_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["costly", b"costly", "lease", b"lease", "message", b"message", "never_fits", b"never_fits", "plugins", b"plugins", "result", b"result", "retry_after_s", b"retry_after_s", "snapshot_version", b"snapshot_version", "wake_on", b"wake_on"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["costly", b"costly", "lease", b"lease", "message", b"message", "never_fits", b"never_fits", "plugins", b"plugins", "result", b"result", "retry_after_s", b"retry_after_s", "slow_s", b"slow_s", "snapshot_version", b"snapshot_version", "wake_on", b"wake_on"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -189,17 +193,27 @@ class LeaseResponse(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     RESERVING_FIELD_NUMBER: _builtins.int
     STOP_AT_FAILURE_FIELD_NUMBER: _builtins.int
+    RESERVERS_FIELD_NUMBER: _builtins.int
+    MINIMUM_ONLY_FIELD_NUMBER: _builtins.int
     expired: _builtins.bool
     first_lease: _builtins.int
     """entries have consecutive lease numbers"""
     version: _builtins.int
     """the scheduler reads up to here before it starts"""
     reserving: _builtins.str
-    """the entry that may reserve room"""
+    """the first of `reservers`"""
     stop_at_failure: _builtins.bool
     """strict order: skip what follows a failure"""
     @_builtins.property
     def entries(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def reservers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the entries that may reserve room, in queue order"""
+
+    @_builtins.property
+    def minimum_only(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the entries that must leave their extra members for later"""
+
     def __init__(
         self,
         *,
@@ -209,10 +223,12 @@ class LeaseResponse(_message.Message):
         version: _builtins.int = ...,
         reserving: _builtins.str = ...,
         stop_at_failure: _builtins.bool = ...,
+        reservers: _abc.Iterable[_builtins.str] | None = ...,
+        minimum_only: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "expired", b"expired", "first_lease", b"first_lease", "reserving", b"reserving", "stop_at_failure", b"stop_at_failure", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "expired", b"expired", "first_lease", b"first_lease", "minimum_only", b"minimum_only", "reservers", b"reservers", "reserving", b"reserving", "stop_at_failure", b"stop_at_failure", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

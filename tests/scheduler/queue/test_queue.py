@@ -171,7 +171,7 @@ async def test_explain_names_the_closest_domain_and_what_it_lacks():
 async def test_explain_shows_reservations_and_who_evicted_whom():
     async with simulation(scheduling={"reserveAfter": "1s"}) as sim:
         await sim.client.create(
-            node("n"), pod("low", nodeName="n"), *gang("high", 1, priority=7), *gang("next", 1)
+            node("n"), pod("low", nodeName="n"), *gang("high", 1, priority=7, run_for="1h"), *gang("next", 1)
         )
         await asyncio.sleep(5)
         for target in ("podgroup/high", "pod/low"):

@@ -1,0 +1,223 @@
+"""Where and when a blocked unit could start, if nothing new took its room.
+
+1. Leave alone the nodes over which it competes with a reservation that is ahead of it.
+2. Take pods out in the order in which they should end, until the unit fits.
+3. If that time is known, prefer the nodes that free up last: they stand idle least.
+4. Keep the reservation that the unit already has, unless the new one is clearly better.
+"""
+
+import math
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+
+from muster_core.model.pod import Pod
+from muster_core.model.times import format_time, parse_time
+from scheduler.cache.cache import Cache
+from scheduler.cache.columns import Ints, Mask, PlacedPod
+from scheduler.cache.nominator import Nomination
+from scheduler.framework import Handle, Unit
+from scheduler.placement.departures import fewest_departures
+from scheduler.preemption.victims import in_the_way
+from scheduler.reservation.forecast import Departure, Forecast
+
+_MAX_NAMED = 3
+_SHORTEST_STAY_S = 60.0
+
+
+class Reservation(NamedTuple):
+    placement: list[PlacedPod]
+    awaited: list[Departure]  # of the pods in its way, the last to leave first
+    review_after_s: float = 0.0  # when to plan again, even if nothing happens; 0: never
+
+    @property
+    def known(self) -> bool:
+        return all(item.known for item in self.awaited)
+
+    @property
+    def likely_start_s(self) -> float:
+        return max(self.awaited[0].at_s, 0.0) if self.awaited else 0.0
+
+    @property
+    def expected_start_s(self) -> float:
+        """0 when it waits for a pod of unknown run time."""
+        return math.floor(self.likely_start_s) if self.known else 0.0
+
+    @property
+    def message(self) -> str:
+        ending = [item for item in self.awaited if item.at_s > -math.inf]
+        if not ending:
+            return " It reserves room as that frees up."
+        when = (
+            f"which should be by {format_time(self.expected_start_s)}" if self.known else "at an unknown time"
+        )
+        return f" It reserves room as that frees up, and waits for {_names(ending)} to end, {when}."
+
+
+class NoReservation(NamedTuple):
+    message: str
+    never_fits: bool  # otherwise it only waits for its turn
+
+
+class Reserver:
+    def __init__(self, placer: Handle, cache: Cache, timeout_s: float, evicts: bool) -> None:
+        self._placer = placer
+        self._cache, self._snapshot = cache, cache.snapshot
+        self._timeout_s = timeout_s
+        self._evicts = evicts
+
+    def plan(self, unit: Unit, ahead: tuple[str, ...], now_s: float) -> Reservation | NoReservation:
+        """`ahead` has the keys of the units that come before it. Leaves the snapshot as it was."""
+        nominations = self._cache.nominator.nominations
+        usable = self._usable_by(unit.pods)
+        rivals = {key: found for key in ahead if (found := nominations.get(key)) and found.reason.reservation}
+        allowed = self._uncontested(usable, list(rivals.values()))
+        since_s = parse_time(min(pod.created for pod in unit.pods))
+        evicts_below = unit.priority if self._evicts and unit.may_preempt else -math.inf
+        forecast = Forecast(self._cache.lifetimes, self._timeout_s, since_s, evicts_below, now_s)
+        rows = np.flatnonzero(allowed)
+        departures = self._departures(unit, rows, forecast)
+        best = self._earliest(unit, rows, [item for item in departures if item.at_s < math.inf])
+        old = nominations.get(unit.key)
+        if old is not None and old.reason.reservation:
+            stay_until_s = old.reason.since_s + max(old.reason.since_s - since_s, _SHORTEST_STAY_S)
+            current = self._as_it_stands(unit, old, allowed, forecast)
+            if current is not None and (
+                best is None or not _worth_moving(current, best, now_s, stay_until_s)
+            ):
+                return _with_review(current, now_s, stay_until_s)
+        if best is not None:
+            return _with_review(best, now_s, now_s + max(now_s - since_s, _SHORTEST_STAY_S))
+        if (allowed != usable).any():
+            owner = next(iter(rivals)).split("/", 1)[1]
+            return NoReservation(f" It reserves no room while {owner}, which is ahead of it, does.", False)
+        hopeless = self._earliest(unit, rows, departures)
+        lasting = [item for item in hopeless.awaited if item.at_s == math.inf] if hopeless else []
+        why = f" It reserves no room, because it would wait for {_names(lasting)}, which may never end."
+        return NoReservation(why if lasting else "", True)
+
+    def _usable_by(self, pods: list[Pod]) -> Mask:
+        """The nodes that would take one of the pods if they were empty."""
+        usable = np.zeros(self._snapshot.size, bool)
+        for pod in {pod.shape: pod for pod in pods}.values():
+            large = [
+                self._snapshot.allocatable(name) >= amount for name, amount in pod.shape.requests.items()
+            ]
+            usable |= np.logical_and.reduce([self._placer.evaluator.ranking(pod).usable, *large])
+        return usable
+
+    def _uncontested(self, usable: Mask, rivals: list[Nomination]) -> Mask:
+        """Two units that could each use the other's room take turns, or they would both keep it idle."""
+        allowed, row_of = usable.copy(), self._snapshot.row_of
+        for rival in rivals:
+            theirs = [row_of[node] for node in rival.nodes if node in row_of]
+            if usable[theirs].any():
+                allowed &= ~self._usable_by([pod for pod, _ in rival.pods.values()])
+                allowed[theirs] = False
+        return allowed
+
+    def _departures(self, unit: Unit, rows: Ints, forecast: Forecast) -> list[Departure]:
+        """Of the pods that could keep the unit off these rows, the soonest first."""
+        snapshot, placer = self._snapshot, self._placer
+        distant = any(placer.evaluator.cluster_filters(kind[0]) for kind in placer.kinds_of(unit.pods))
+        found = [
+            forecast.departure(placed)
+            for row in (range(snapshot.size) if distant else rows.tolist())
+            for placed in snapshot.on_node[row].values()
+        ]
+        found.sort(key=lambda item: item.at_s)
+        return found
+
+    def _earliest(self, unit: Unit, rows: Ints, departures: list[Departure]) -> Reservation | None:
+        found = fewest_departures(unit, self._placer, [(item.placed,) for item in departures], rows)
+        if found is None:
+            return None
+        count, placement = found
+        best = self._reservation(placement, departures[:count])
+        if best is not None and best.awaited and best.known:
+            in_time = [item for item in departures if item.known and item.at_s <= best.awaited[0].at_s]
+            return self._reservation(self._least_idle(unit, rows, in_time) or best.placement, in_time) or best
+        return best
+
+    def _least_idle(self, unit: Unit, rows: Ints, gone: list[Departure]) -> list[PlacedPod] | None:
+        snapshot, placer = self._snapshot, self._placer
+        mark, free_at_s = snapshot.mark(), np.full(snapshot.size, -math.inf)
+        for item in gone:
+            snapshot.remove(item.placed.pod.key)
+            free_at_s[item.placed.row] = item.at_s
+        times_s = np.unique(free_at_s[rows])[::-1].tolist()
+
+        def place_from(time_s: float) -> list[PlacedPod] | None:
+            return placer.try_out(unit, rows[free_at_s[rows] >= time_s])
+
+        index = bisect_left(times_s, True, key=lambda time_s: place_from(time_s) is not None)
+        placement = None
+        if index < len(times_s):
+            # Of the nodes that free up just then, only as many as it needs.
+            later, tied = rows[free_at_s[rows] > times_s[index]], rows[free_at_s[rows] == times_s[index]]
+
+            def place_with(count: int) -> list[PlacedPod] | None:
+                return placer.try_out(unit, np.sort(np.concatenate((later, tied[:count]))))
+
+            placement = place_with(
+                bisect_left(range(len(tied)), True, key=lambda count: bool(place_with(count)))
+            )
+        snapshot.rollback(mark)
+        return placement
+
+    def _as_it_stands(
+        self, unit: Unit, old: Nomination, allowed: Mask, forecast: Forecast
+    ) -> Reservation | None:
+        """The unit's reservation with a fresh forecast. None if it is of no use any more."""
+        row_of = self._snapshot.row_of
+        rows = np.unique(np.array([row_of[node] for node in old.nodes if node in row_of], np.intp))
+        rows = rows[allowed[rows]]
+        departures = [item for item in self._departures(unit, rows, forecast) if item.at_s < math.inf]
+        found = fewest_departures(unit, self._placer, [(item.placed,) for item in departures], rows)
+        return None if found is None else self._reservation(found[1], departures[: found[0]])
+
+    def _reservation(self, placement: list[PlacedPod], gone: list[Departure]) -> Reservation | None:
+        """None if the placement does not hold once these pods are gone."""
+        snapshot, evaluator = self._snapshot, self._placer.evaluator
+        mark, by_key = snapshot.mark(), {item.placed.pod.key: item for item in gone}
+        for key in by_key:
+            snapshot.remove(key)
+        cleared = snapshot.mark()
+        holds = evaluator.place_as_given([(item.pod, item.row) for item in placement])
+        snapshot.rollback(cleared)
+        awaited = in_the_way(evaluator, placement, [item.placed for item in reversed(gone)]) if holds else []
+        snapshot.rollback(mark)
+        return Reservation(placement, [by_key[item.pod.key] for item in awaited]) if holds else None
+
+
+def _worth_moving(current: Reservation, best: Reservation, now_s: float, stay_until_s: float) -> bool:
+    """A move gives up room that was kept idle, so a mere guess must not cause one again and again.
+
+    A unit stays for as long as it had waited before. Sooner or later it thus outstays any job.
+    """
+    if best.known and current.known and best.expected_start_s == current.expected_start_s:
+        return _idle_s(best, now_s) < _idle_s(current, now_s)
+    if best.known or len(best.awaited) < len(current.awaited):
+        return best.likely_start_s <= current.likely_start_s
+    return now_s >= stay_until_s and best.likely_start_s - now_s < (current.likely_start_s - now_s) / 2
+
+
+def _idle_s(reservation: Reservation, now_s: float) -> float:
+    """For how long the reserved pods' room stands idle, in sum."""
+    free_at_s = {item.placed.row: item.at_s for item in reversed(reservation.awaited)}
+    start_s = reservation.likely_start_s
+    return sum(start_s - max(free_at_s.get(item.row, now_s), now_s) for item in reservation.placement)
+
+
+def _with_review(reservation: Reservation, now_s: float, stay_until_s: float) -> Reservation:
+    times_s = [item.review_at_s for item in reservation.awaited]
+    if not reservation.known and stay_until_s > now_s:
+        times_s.append(stay_until_s)
+    soonest_s = min(times_s, default=math.inf)
+    return reservation._replace(review_after_s=0.0 if soonest_s == math.inf else max(soonest_s - now_s, 1.0))
+
+
+def _names(departures: list[Departure]) -> str:
+    names = ", ".join(item.placed.pod.key for item in departures[:_MAX_NAMED])
+    return names + (f" and {len(departures) - _MAX_NAMED} more" if len(departures) > _MAX_NAMED else "")
