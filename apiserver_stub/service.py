@@ -20,13 +20,15 @@ from muster_core.model.errors import ApiError
 from muster_core.model.resources import RESOURCES, key_of, shard_of
 from muster_core.model.state import SCHEDULING_RESOURCES
 from muster_core.rpc import methods
+from muster_core.rpc.batches import BATCH_BYTES
 from muster_core.rpc.clock import now_s
 from muster_core.rpc.generated import apiserver_pb2 as pb
 from muster_core.rpc.plans import plans_of
 from muster_core.rpc.transport import Context, Handlers
 
 BUILT_IN_NAMESPACES = ("default", "kube-system")
-_PAGE_BYTES = 8 * 2**20
+MAX_RETURNED_BYTES = 256 * 2**20  # in the answer to one Write; further objects come as their identity alone
+_IDENTITY = ("name", "namespace", "uid", "resourceVersion")
 _MAX_OPEN_LISTS = 64
 _VERBS = {number: name.lower() for name, number in pb.Operation.Verb.items()}
 # Looking a value up on a generated class takes as long as a call.
@@ -46,6 +48,7 @@ class ApiServer:
             self.index.observe,
             window=config.api_server.watch_window,
             history=config.api_server.history,
+            limit_bytes=config.api_server.storage_limit_mib * 2**20,
         )
         self.index.complete_after = self.store.version
         self.events = self.store.events
@@ -90,6 +93,7 @@ class ApiServer:
         store, response = self.store, pb.WriteResponse()
         origin = Origin(request.writer or "client", now_s())
         atomic, return_objects = request.atomic, request.return_objects
+        returned_bytes = 0
         store.begin(origin)
         for index, operation in enumerate(request.operations[:]):
             if not atomic:
@@ -107,7 +111,10 @@ class ApiServer:
                     del response.objects[:], response.outcomes[:]
                     break
             if return_objects:
-                response.objects.append(data)
+                returned_bytes += len(data)
+                response.objects.append(
+                    _identity(data) if data and returned_bytes > MAX_RETURNED_BYTES else data
+                )
                 response.outcomes.append(outcome)
         response.version = store.version
         await store.durable()
@@ -163,7 +170,7 @@ class ApiServer:
             relevant_version = min(version, self._relevant_version(request.selection.resources))
         page: list[_Listed] = []
         size = 0
-        while remaining and size < _PAGE_BYTES:
+        while remaining and size < BATCH_BYTES:
             page.append(remaining.pop())
             size += len(page[-1][2])
         token = self._context.random.randbytes(8).hex() if remaining else ""
@@ -210,3 +217,8 @@ class ApiServer:
 
     def _relevant_version(self, selected: Sequence[str]) -> int:
         return max((self.store.last_durable[resource] for resource in selected), default=0)
+
+
+def _identity(data: bytes) -> bytes:
+    metadata = msgspec.json.decode(data)["metadata"]
+    return msgspec.json.encode({"metadata": {name: metadata[name] for name in _IDENTITY if name in metadata}})

@@ -1,12 +1,16 @@
 """Get and list, with paging over a fixed snapshot."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import suppress
 
+import msgspec
 from aiohttp import web
 from msgspec import Raw
 
-from apiserver_stub.rest.request import Call, reply
+from apiserver_stub.rest.request import JSON, Call, reply
 from apiserver_stub.rest.selection import Selection
+from apiserver_stub.rest.stream import Stream
 from apiserver_stub.rest.tables import table
 from apiserver_stub.service import ApiServer
 from apiserver_stub.storage.events import Events
@@ -18,6 +22,9 @@ from muster_core.model.resources import Manifest
 from muster_core.rpc.clock import now_s
 
 _MAX_OPEN_LISTS = 32
+_MAX_UNSTREAMED_BYTES = 256 * 1024
+
+_encode = msgspec.json.Encoder().encode
 
 
 def log_of(server: ApiServer, call: Call) -> Store | Events:
@@ -43,6 +50,10 @@ def as_object(call: Call, stored: Stored) -> object:
     return call.endpoint.outward(stored.manifest) if call.endpoint.converts else Raw(stored.data)
 
 
+def as_json(call: Call, stored: Stored) -> bytes:
+    return _encode(as_object(call, stored)) if call.endpoint.converts else stored.data
+
+
 def as_list(call: Call, found: list[Stored], metadata: Manifest) -> Manifest:
     header = {"kind": f"{call.endpoint.resource.kind}List", "apiVersion": call.endpoint.api_version}
     return header | {"metadata": metadata, "items": [as_object(call, stored) for stored in found]}
@@ -58,6 +69,30 @@ def as_table(call: Call, found: list[Stored], metadata: Manifest) -> Manifest:
         return None if included == "None" else partial | {"metadata": stored.manifest["metadata"]}
 
     return table(call.endpoint.stored, [(item.manifest, carried(item)) for item in found], metadata, now_s())
+
+
+async def reply_list(
+    call: Call, found: list[Stored], metadata: Manifest, *, tabular: bool
+) -> web.StreamResponse:
+    """A long one is rendered as the client reads it."""
+    if sum(len(stored.data) for stored in found) <= _MAX_UNSTREAMED_BYTES:
+        return reply((as_table if tabular else as_list)(call, found, metadata))
+    stream = Stream(call.request, JSON)
+    with suppress(ConnectionError):
+        await stream.open()
+        await stream.send(_list_pieces(call, found, metadata, tabular))
+    return stream.response
+
+
+def _list_pieces(call: Call, found: list[Stored], metadata: Manifest, tabular: bool) -> Iterator[bytes]:
+    header, field = (as_table if tabular else as_list)(call, [], metadata), "rows" if tabular else "items"
+    del header[field]
+    yield _encode(header).removesuffix(b"}") + f',"{field}":['.encode()
+    for index, stored in enumerate(found):
+        if index:
+            yield b","
+        yield _encode(as_table(call, [stored], {})["rows"][0]) if tabular else as_json(call, stored)
+    yield b"]}"
 
 
 class Reads:
@@ -77,8 +112,8 @@ class Reads:
             return reply(as_table(call, [stored], {"resourceVersion": str(stored.version)}))
         return reply(as_object(call, stored))
 
-    async def list(self, call: Call) -> web.Response:
-        render = as_table if call.wants_table() else as_list
+    async def list(self, call: Call) -> web.StreamResponse:
+        tabular = call.wants_table()
         selection, limit = Selection(call), max(call.number("limit") or 0, 0)
         if call.endpoint.stored:
             self._server.intercept(call.writer, "list", call.endpoint.stored, "")
@@ -99,7 +134,7 @@ class Reads:
             self._open_lists[name] = (call.request.path, version, found)
             if len(self._open_lists) > _MAX_OPEN_LISTS:
                 del self._open_lists[next(iter(self._open_lists))]
-        return reply(render(call, found[start:end], metadata))
+        return await reply_list(call, found[start:end], metadata, tabular=tabular)
 
     def _resume(self, token: str, path: str) -> tuple[str, int]:
         name, _, start = token.partition("-")

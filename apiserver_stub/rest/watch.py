@@ -1,14 +1,17 @@
-"""A watch: a stream of JSON lines read from the shared log, so that a slow client costs no memory."""
+"""A watch: a stream of JSON lines read from the shared log, so that a slow client costs little memory."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 
 import msgspec
 from aiohttp import web
 
-from apiserver_stub.rest.reads import as_object, as_table, log_of, select
+from apiserver_stub.rest.reads import as_json, as_table, log_of, select
 from apiserver_stub.rest.request import JSON, Call, failure
 from apiserver_stub.rest.selection import Selection
+from apiserver_stub.rest.stream import Stream
 from apiserver_stub.service import ApiServer
 from apiserver_stub.storage.stored import Change, Stored
 from muster_core.model import errors
@@ -33,7 +36,7 @@ class Watch:
         self._log = log_of(server, call)
         self._version = call.number("resourceVersion") or 0
         self._timeout_s = min(call.number("timeoutSeconds") or _LONGEST_S, _LONGEST_S)
-        self._response = web.StreamResponse(headers={"Content-Type": JSON})
+        self._stream = Stream(call.request, JSON)
         self._stopped = False
         if self._version < 0:
             raise errors.bad_request(f"resourceVersion: invalid value {self._version}")
@@ -46,13 +49,13 @@ class Watch:
         if resource := self._call.endpoint.stored:
             self._server.intercept(self._call.writer, "watch", resource, "")
         with suppress(ConnectionError):
-            await self._response.prepare(self._call.request)
+            await self._stream.open()
             try:
                 await self._send_state()
                 await self._follow()
             except ApiError as error:
-                await self._response.write(_line("ERROR", failure(error)))
-        return self._response
+                await self._stream.send(_line("ERROR", _encode(failure(error))))
+        return self._stream.response
 
     async def _send_state(self) -> None:
         call = self._call
@@ -66,10 +69,7 @@ class Watch:
         )
         self._version = self._log.version
         await self._server.store.durable()
-        for start in range(0, len(found), _BATCH):
-            await self._response.write(
-                b"".join(self._event("ADDED", item) for item in found[start : start + _BATCH])
-            )
+        await self._stream.send(chain.from_iterable(self._event("ADDED", item) for item in found))
         if asked:
             await self._send_bookmark(annotations={"k8s.io/initial-events-end": "true"})
 
@@ -85,15 +85,14 @@ class Watch:
             elif changes := self._log.changes_after(self._version, _BATCH):
                 self._version = changes[-1].version
                 mine = (item for item in changes if item.resource == resource and item.key.startswith(prefix))
-                if lines := b"".join(map(self._change, mine)):
-                    await self._response.write(lines)
+                await self._stream.send(chain.from_iterable(map(self._change, mine)))
                 await asyncio.sleep(0)
             else:
                 await self._log.published.wait((min(end_s, bookmark_s) if untold else end_s) - clock())
         if self._bookmarks and told != self._version:
             await self._send_bookmark()
 
-    def _change(self, change: Change) -> bytes:
+    def _change(self, change: Change) -> Sequence[bytes]:
         """An object that comes into the selection is added, and one that leaves it is deleted."""
         selection, previous = self._selection, change.previous
         parsed = selection.reads_objects or self._tables or self._call.endpoint.converts
@@ -106,22 +105,25 @@ class Watch:
                 before["metadata"]["resourceVersion"] = str(change.version)
                 return self._event("DELETED", Stored(0, change.version, before, _encode(before)))
         if not (was or is_now):
-            return b""
+            return ()
         kind = "DELETED" if not is_now else "MODIFIED" if was else "ADDED"
         return self._event(kind, Stored(0, change.version, manifest, change.data))
 
-    def _event(self, kind: str, stored: Stored) -> bytes:
+    def _event(self, kind: str, stored: Stored) -> Sequence[bytes]:
         if self._tables:
-            return _line(kind, as_table(self._call, [stored], {"resourceVersion": str(stored.version)}))
-        return _line(kind, as_object(self._call, stored))
+            return _line(
+                kind, _encode(as_table(self._call, [stored], {"resourceVersion": str(stored.version)}))
+            )
+        return _line(kind, as_json(self._call, stored))
 
     async def _send_bookmark(self, **more: object) -> None:
         endpoint, metadata = self._call.endpoint, {"resourceVersion": str(self._version), **more}
         mark = {"kind": endpoint.resource.kind, "apiVersion": endpoint.api_version, "metadata": metadata}
-        await self._response.write(
-            _line("BOOKMARK", as_table(self._call, [], metadata) if self._tables else mark)
+        await self._stream.send(
+            _line("BOOKMARK", _encode(as_table(self._call, [], metadata) if self._tables else mark))
         )
 
 
-def _line(kind: str, carried: object) -> bytes:
-    return _encode({"type": kind, "object": carried}) + b"\n"
+def _line(kind: str, carried: bytes) -> Sequence[bytes]:
+    """In pieces, so that all watchers share the stored JSON."""
+    return b'{"type":"%b","object":' % kind.encode(), carried, b"}\n"

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from apiserver_stub.rest.containers import without_containers
 from apiserver_stub.rest.patches import check_patch_type, invalid_patch, patched
-from apiserver_stub.rest.reads import as_list, as_object, select
+from apiserver_stub.rest.reads import as_object, reply_list, select
 from apiserver_stub.rest.request import Call, not_allowed, reply, status
 from apiserver_stub.rest.selection import Selection
 from apiserver_stub.rest.unknown_fields import Known, complaints, known_fields
@@ -102,7 +102,7 @@ class Writes:
         }
         return reply(status(200, details=details))
 
-    async def delete_collection(self, call: Call) -> web.Response:
+    async def delete_collection(self, call: Call) -> web.StreamResponse:
         resource = call.endpoint.resource
         if resource.name == resources.NAMESPACES or (resource.namespaced and not call.namespace):
             raise not_allowed()
@@ -112,7 +112,7 @@ class Writes:
         async with self._transaction(call, "delete", options):
             found = select(self._server, call, Selection(call))
             deleted = [self._delete(call, key_of(item.manifest), options) for item in found]
-        return reply(as_list(call, deleted, {}))
+        return await reply_list(call, deleted, {}, tabular=False)
 
     async def bind(self, call: Call) -> web.Response:
         binding = admit_options("Binding", BINDING, _named(call, await call.body()))

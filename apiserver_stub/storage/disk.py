@@ -63,12 +63,16 @@ class MemoryDisk:
 class SqliteDisk:
     def __init__(self, path: Path | str) -> None:
         """Raises BadInput if the file is not a database that this release can read."""
-        self._db = _open(Path(path))
+        self._path = Path(path)
+        self._db = _open(self._path)
         self._thread = ThreadPoolExecutor(1, "sqlite")
 
     def load(self) -> tuple[int, list[Row]]:
-        (version,) = self._db.execute("SELECT version FROM log").fetchone()
-        return version, self._db.execute("SELECT id, resource, data FROM objects ORDER BY id").fetchall()
+        try:
+            (version,) = self._db.execute("SELECT version FROM log").fetchone()
+            return version, self._db.execute("SELECT id, resource, data FROM objects ORDER BY id").fetchall()
+        except sqlite3.Error as error:
+            raise BadInput(f"{self._path} cannot be read as a Muster database: {error}") from error
 
     async def write(self, batch: Batch) -> None:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._write, batch)

@@ -13,14 +13,19 @@ import msgspec
 
 from apiserver_stub.storage.disk import Batch, Disk, Row
 from apiserver_stub.storage.events import Events
+from apiserver_stub.storage.log import Log
 from apiserver_stub.storage.pod_json import stored_pod
 from apiserver_stub.storage.stored import Change, Stored
 from muster_core.commit.index import Undo
 from muster_core.model import errors
 from muster_core.model.pod import Progress
-from muster_core.model.resources import NODES, PODS, RESOURCES, Manifest, key_of
+from muster_core.model.resources import LEASES, NAMESPACES, NODES, PODS, RESOURCES, Manifest, key_of
 from muster_core.model.times import format_time
 from muster_core.rpc.clock import Signal
+
+MAX_STORED_BYTES = 8 * 2**20  # of one object, which merges could otherwise grow without end
+_SMALL_GROWTH_BYTES = 1024  # a taint or a condition
+_NEVER_REFUSED = (LEASES, NAMESPACES)  # for lack of storage: components create them as they start
 
 _encode = msgspec.json.Encoder().encode
 
@@ -41,10 +46,13 @@ _Unwritten = tuple[Change, Stored | None, int, str, Origin, Undo | None]
 
 
 class Store:
-    def __init__(self, disk: Disk, observer: Observer, *, window: int, history: bool) -> None:
+    def __init__(
+        self, disk: Disk, observer: Observer, *, window: int, history: bool, limit_bytes: int
+    ) -> None:
         self._disk = disk
         self._observer = observer
-        self._window = window
+        self._limit_bytes = limit_bytes
+        self._bytes = 0  # of all objects' JSON
         self._history = history
         self.objects: dict[str, dict[str, Stored]] = {resource: {} for resource in RESOURCES}
         self.version, rows = disk.load()
@@ -55,10 +63,10 @@ class Store:
                 self._restore(resource, key_of(manifest), stored_pod(row_id, version, manifest))
             else:
                 self._restore(resource, key_of(manifest), Stored(row_id, version, manifest, data))
-        self.durable_version = self.oldest_version = self.version
+        self.durable_version = self.version
         self.last_durable = dict.fromkeys(RESOURCES, self.version)
         self.published = Signal()
-        self._log: list[Change] = []  # versions oldest_version + 1 to durable_version
+        self._log = Log(self.version, window)
         self._unwritten: list[_Unwritten] = []
         self._dirty = Signal()
         self._waiters: list[asyncio.Future[None]] = []  # for the unwritten changes
@@ -113,9 +121,14 @@ class Store:
         progress: Progress = "",
         deleted: bool = False,
     ) -> None:
-        """Writes what already has the next version. `old` is the object that it replaces."""
-        version = self.version = stored.version
+        """Writes what already has the next version. `old` is the object that it replaces. Raises ApiError."""
         previous, origin = None if old is None else old.data, self.origin
+        size = 0 if deleted else len(stored.data)
+        growth = size if previous is None else size - len(previous)
+        if size > MAX_STORED_BYTES or self._bytes + growth > self._limit_bytes:
+            self._check_room(resource, key, verb, size, growth)
+        self._bytes += growth
+        version = self.version = stored.version
         binding = verb == "bind" and progress != ""
         change = Change(
             version, self._transaction, resource, key, stored.data, previous, deleted, node, progress, binding
@@ -130,6 +143,15 @@ class Store:
             undo = self._observer(resource, key, stored, origin.writer, progress)
         self._unwritten.append((change, old, stored.id, verb, origin, undo))
 
+    def _check_room(self, resource: str, key: str, verb: str, size: int, growth: int) -> None:
+        """What is already stored can still be bound, reported on and deleted, however full the store is."""
+        if size > MAX_STORED_BYTES and growth > _SMALL_GROWTH_BYTES and verb in ("update", "status"):
+            raise errors.too_large(MAX_STORED_BYTES)
+        adds = verb == "create" or (verb == "update" and growth > _SMALL_GROWTH_BYTES)
+        if adds and self._bytes + growth > self._limit_bytes and resource not in _NEVER_REFUSED:
+            why = f"the cluster's objects would exceed apiServer.storageLimitMiB, {self._limit_bytes >> 20}"
+            raise errors.forbidden(resource, key.rpartition("/")[2], why)
+
     def rollback(self) -> None:
         """Takes back the transaction's writes and events. Nothing may have been awaited since `begin`."""
         self._undo(self._transaction - 1, self._events_before)
@@ -143,19 +165,11 @@ class Store:
             await waiter
 
     def changes_after(self, version: int, limit: int = 5000) -> list[Change]:
-        """About `limit` durable changes, in whole transactions. Raises 410 outside the window."""
-        if not self.oldest_version <= version <= self.durable_version:
-            raise errors.expired(f"too old resource version: {version} ({self.oldest_version})")
-        log, start = self._log, version - self.oldest_version
-        end = start + limit
-        while end < len(log) and log[end].transaction == log[end - 1].transaction:
-            end += 1
-        return log[start:end]
+        return self._log.after(version, limit)
 
     def compact(self) -> None:
         """Forgets the log, so that every reader that is behind must relist."""
-        self._log = []
-        self.oldest_version = self.durable_version
+        self._log.clear()
         self.published.notify()
 
     async def run(self) -> None:
@@ -208,10 +222,13 @@ class Store:
             forget()
 
     def _restore(self, resource: str, key: str, stored: Stored | None) -> None:
+        if (replaced := self.objects[resource].get(key)) is not None:
+            self._bytes -= len(replaced.data)
         if stored is None:
             del self.objects[resource][key]
         else:
             self.objects[resource][key] = stored
+            self._bytes += len(stored.data)
         self._observer(resource, key, stored, "", "")
 
     def _to_batch(self, unwritten: list[_Unwritten]) -> Batch:
@@ -224,11 +241,7 @@ class Store:
         return Batch(unwritten[-1][0].version, rows, removed, history)
 
     def _publish(self, changes: list[Change]) -> None:
-        # Trimmed before the batch goes in, so that a reader that has kept up never misses it.
-        if (excess := len(self._log) - self._window) > self._window // 16:
-            del self._log[:excess]
-            self.oldest_version += excess
-        self._log += changes
+        self._log.extend(changes)
         self.durable_version = changes[-1].version
         self.last_durable.update({change.resource: change.version for change in changes})
         self.published.notify()

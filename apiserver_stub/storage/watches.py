@@ -2,8 +2,12 @@
 
 from apiserver_stub.storage.store import Store
 from apiserver_stub.storage.stored import Change
+from muster_core.model import errors
 from muster_core.model.resources import PODS, shard_of
 from muster_core.rpc.generated.apiserver_pb2 import Changes, WatchRequest
+
+# A transaction is never split. A list shows a larger one whole too, and comes in pages.
+MAX_PAGE_BYTES = 128 * 2**20
 
 
 class Watches:
@@ -37,10 +41,13 @@ class Watches:
 
 
 def _page(changes: list[Change], version: int, omit_bound_pods: bool, with_progress: bool) -> Changes:
+    objects = [b"" if omit_bound_pods and change.binding else change.data for change in changes]
+    if sum(map(len, objects)) > MAX_PAGE_BYTES:
+        raise errors.expired(f"a transaction is larger than {MAX_PAGE_BYTES >> 20} MiB: list again")
     return Changes(
         resources=[change.resource for change in changes],
         keys=[change.key for change in changes],
-        objects=[b"" if omit_bound_pods and change.binding else change.data for change in changes],
+        objects=objects,
         deleted=[change.deleted for change in changes],
         progress=[change.progress for change in changes] if with_progress else (),
         version=version,

@@ -2,7 +2,7 @@
 
 import asyncio
 import builtins
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -10,6 +10,7 @@ import msgspec
 from muster_core.model.errors import ApiError, not_found
 from muster_core.model.resources import RESOURCES, Manifest
 from muster_core.rpc import methods, operations
+from muster_core.rpc.batches import batches
 from muster_core.rpc.generated.apiserver_pb2 import (
     ListRequest,
     Operation,
@@ -22,7 +23,6 @@ from muster_core.rpc.retry import call_with_retries, delay_s, is_transient, is_t
 from muster_core.rpc.transport import APISERVER, Transport, Unavailable
 
 _BATCH_OPERATIONS = 500
-_BATCH_BYTES = 8 * 2**20
 _TIMEOUT_S = 60.0
 
 # What a repeated operation is told when its first, unanswered copy was carried out.
@@ -65,8 +65,8 @@ class Client:
         A create with generateName whose answer was lost is repeated, and may then make two objects.
         """
         refusals: dict[int, ApiError] = {}
-        for pending in _batches(batch):
-            refusals |= await self._write_batch(pending)
+        for pending in batches(enumerate(batch), lambda item: len(item[1].body), _BATCH_OPERATIONS):
+            refusals |= await self._write_batch(dict(pending))
         return dict(sorted(refusals.items()))
 
     async def _write_batch(self, pending: dict[int, Operation]) -> dict[int, ApiError]:
@@ -147,16 +147,3 @@ class Client:
 
 def full_key(resource: str, key: str) -> str:
     return f"default/{key}" if RESOURCES[resource].namespaced and "/" not in key else key
-
-
-def _batches(batch: Iterable[Operation]) -> Iterator[dict[int, Operation]]:
-    pending: dict[int, Operation] = {}
-    size = 0
-    for index, operation in enumerate(batch):
-        pending[index] = operation
-        size += len(operation.body)
-        if len(pending) == _BATCH_OPERATIONS or size >= _BATCH_BYTES:
-            yield pending
-            pending, size = {}, 0
-    if pending:
-        yield pending

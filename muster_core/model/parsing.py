@@ -14,7 +14,13 @@ from muster_core.model.errors import BadInput
 
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000  # what a file's aliases may expand to; 100 characters of text count as one
+# A value takes 50 to 200 bytes of memory however short its text, so both their number and their density
+# are limited. Kubernetes' objects have one for every 10 to 30 characters.
+MAX_VALUES = 20_000_000
+MIN_CHARACTERS_PER_VALUE = 5
+_DENSE_VALUES = 1_000_000  # that a file may have at any density
 
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS: dict[str, bool | None] = {
     spelling(word): value
@@ -31,6 +37,7 @@ _MERGE = "<<"
 def parse_documents(text: str, source: str) -> list[Any]:
     """Plain JSON data: keys and timestamps stay text, and no two places share a list or a mapping."""
     if text.lstrip()[:1] in ("{", "["):
+        check_json_values(text, source)
         try:
             document = msgspec.json.decode(text)
         except msgspec.DecodeError:
@@ -40,6 +47,8 @@ def parse_documents(text: str, source: str) -> list[Any]:
         else:
             check_depth(document, source)
             return [document]
+    if _marks(text) + max(text.count("\n"), text.count("\r")) + text.count("- ") > MAX_VALUES:
+        raise BadInput(f"{source}: {_too_many(MAX_VALUES)}")
     try:
         return list(_YamlBuilder().documents(yaml.parse(text, _LOADER)))
     except yaml.MarkedYAMLError as error:
@@ -50,6 +59,25 @@ def parse_documents(text: str, source: str) -> list[Any]:
         raise BadInput(f"{source}: {line}{error.problem} {error.context or ''}".strip()) from None
     except yaml.YAMLError as error:
         raise BadInput(f"{source}: {str(error).splitlines()[0]}") from None
+
+
+def check_json_values(text: str, source: str, dense_values: int = _DENSE_VALUES) -> None:
+    """Refuses JSON with too many values, without building any."""
+    limit = min(dense_values + len(text) // MIN_CHARACTERS_PER_VALUE, MAX_VALUES)
+    if _marks(text) <= limit:
+        return
+    # The marks may stand in strings. Taking those out is quick while they are few.
+    if text.count('"') > min(limit, _DENSE_VALUES * 4) or _marks(_JSON_STRING.sub("", text)) > limit:
+        raise BadInput(f"{source}: {_too_many(limit)}")
+
+
+def _marks(text: str) -> int:
+    """One of these comes before each value of a list or a mapping."""
+    return text.count(",") + text.count("[") + text.count("{")
+
+
+def _too_many(limit: int) -> str:
+    return f"has more than {limit:,} values, the limit for its size"
 
 
 def check_depth(document: Any, source: str) -> None:
@@ -95,6 +123,7 @@ class _YamlBuilder:
         self._weight = 0
         self._aliased = 0
         self._deepest = 0
+        self._allowed_weight = _DENSE_VALUES
 
     def documents(self, events: Iterator[Any]) -> Iterator[Any]:
         for event in events:
@@ -109,6 +138,8 @@ class _YamlBuilder:
             return self._alias(event, depth)
         weight, deepest = self._weight, self._deepest
         self._weight += 1
+        if weight > self._allowed_weight:
+            self._check_density(event)
         value: Any
         if kind is yaml.ScalarEvent:
             self._deepest = depth
@@ -126,6 +157,12 @@ class _YamlBuilder:
             self._anchors[event.anchor] = _Anchor(msgspec.json.encode(value), self._weight - weight, height)
         self._deepest = max(self._deepest, deepest)
         return value
+
+    def _check_density(self, event: Any) -> None:
+        limit = min(_DENSE_VALUES + event.start_mark.index // MIN_CHARACTERS_PER_VALUE, MAX_VALUES)
+        self._allowed_weight = limit + self._aliased
+        if self._weight > self._allowed_weight:
+            raise _refusal(event, _too_many(limit))
 
     def _reach(self, depth: int, event: Any) -> None:
         if depth > MAX_DEPTH:

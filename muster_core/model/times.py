@@ -2,12 +2,14 @@
 
 import math
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 _UNITS_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
 _PART = r"([0-9]{1,15}(?:\.[0-9]{1,18})?)(ns|us|µs|ms|s|m|h|d)"
 MAX_DURATION_S = 100 * 365 * 86400.0
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_FIRST_S, _LAST_S = -62_135_596_800, 253_402_300_799  # the years 1 and 9999
 
 
 def parse_duration(value: object) -> float:
@@ -27,11 +29,12 @@ def parse_duration(value: object) -> float:
 
 @lru_cache(maxsize=256)
 def _format_second(second: int) -> str:
-    return datetime.fromtimestamp(second, UTC).isoformat()[:19] + "Z"
+    return (_EPOCH + timedelta(seconds=second)).isoformat()[:19] + "Z"
 
 
 def format_time(unix_s: float) -> str:
-    return _format_second(int(unix_s))
+    """A time that four digits of a year cannot hold, as a user's time plus a duration may be, is clamped."""
+    return _format_second(int(min(max(_FIRST_S, unix_s), _LAST_S)))
 
 
 @lru_cache(maxsize=4096)

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Hashable
-from itertools import islice
 
 from muster_core.model.errors import ApiError
 from muster_core.rpc import methods
+from muster_core.rpc.batches import batches
 from muster_core.rpc.clock import Signal
 from muster_core.rpc.generated.apiserver_pb2 import Operation, Refusal, WriteRequest
 from muster_core.rpc.retry import CALL_TIMEOUT_S, delay_s, is_transient, is_transient_code
@@ -44,7 +44,7 @@ class Writer:
         while True:
             while not self._pending:
                 await self._changed.wait()
-            batch = list(islice(self._pending.items(), _MAX_BATCH))
+            batch = next(batches(self._pending.items(), lambda item: len(item[1].body), _MAX_BATCH))
             for slot, _ in batch:
                 del self._pending[slot]
             self._sending = dict(batch)

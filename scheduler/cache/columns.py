@@ -14,6 +14,10 @@ from muster_core.model.shape import PodTerm, Shape
 Ints = NDArray[Any]
 Mask = NDArray[np.bool_]
 
+# Amounts are clamped, but their sums are not. A column with a sum above this holds Python's integers
+# instead of int64, which is slower and still exact. Three such values add up within int64.
+MAX_INT64_SUM = 2**61
+
 # Pseudo-resources: cpu and memory requests with the scoring stand-ins.
 SCORING_CPU = "scoring cpu"
 SCORING_MEMORY = "scoring memory"
@@ -87,7 +91,13 @@ class Domains:
     def total(self, values: Ints, rows: Ints | None = None) -> Ints:
         """Sums by domain of `values`, which holds one element for each of `rows`."""
         codes = self.codes if rows is None else self.codes[rows]
-        return np.bincount(codes, values, len(self.names)).astype(np.int64)
+        if values.dtype != object:
+            sums = np.bincount(codes, values, len(self.names))
+            if not len(sums) or sums.max() < 2**53:  # which float64 adds exactly
+                return sums.astype(np.int64)
+        exact = np.zeros(len(self.names), object)
+        np.add.at(exact, codes, values.astype(object))
+        return exact
 
 
 class Counter:
@@ -95,9 +105,9 @@ class Counter:
 
     __slots__ = ("by_domains", "per_node", "weigh")
 
-    def __init__(self, weigh: Callable[[PodKind], int], size: int) -> None:
+    def __init__(self, weigh: Callable[[PodKind], int], per_node: Ints) -> None:
         self.weigh = weigh
-        self.per_node: Ints = np.zeros(size, np.int64)
+        self.per_node = per_node
         self.by_domains: dict[Domains, Ints] = {}
 
     def per_domain(self, domains: Domains) -> Ints:
@@ -109,7 +119,10 @@ class Counter:
         return totals
 
     def add(self, row: int, weight: int) -> None:
-        self.per_node[row] += weight
+        if (total := self.per_node.item(row) + weight) > MAX_INT64_SUM and self.per_node.dtype != object:
+            self.per_node = self.per_node.astype(object)
+            self.by_domains.clear()
+        self.per_node[row] = total
         for domains, totals in self.by_domains.items():
             totals[domains.codes[row]] += weight
 

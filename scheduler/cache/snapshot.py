@@ -17,6 +17,7 @@ from muster_core.model.selectors import Selector
 from muster_core.model.shape import PodTerm, Shape
 from muster_core.model.state import ClusterState
 from scheduler.cache.columns import (
+    MAX_INT64_SUM,
     NOMINATED,
     RUNNING,
     Counter,
@@ -120,11 +121,9 @@ class Snapshot:
             if len(self._requested) >= _MAX_RESOURCE_COLUMNS:
                 newest = next(reversed(self._requested))  # the common resources came first
                 del self._requested[newest], self._requested_cells[newest]
-            column = self._requested[resource] = np.zeros(self.size, np.int64)
-            self._requested_cells[resource] = column.data
-            for kind in self._kinds.values():
-                if resource in kind.amounts:
-                    _spread(column, kind, kind.amounts[resource])
+            kinds = self._kinds.values()
+            column = self._sums({kind: kind.amounts[resource] for kind in kinds if resource in kind.amounts})
+            self._set_requested(resource, column)
         return column
 
     def label_view(self, pod: Pod) -> tuple[str | None, ...]:
@@ -161,11 +160,10 @@ class Snapshot:
                 oldest = self._counters.pop(next(iter(self._counters)))
                 for kind in self._kinds.values():
                     kind.counters.pop(oldest, None)
-            counter = self._counters[key] = Counter(weigh, self.size)
-            for kind in self._kinds.values():
-                if weight := int(weigh(kind)):
-                    kind.counters[counter] = weight
-                    _spread(counter.per_node, kind, weight)
+            weights = {kind: weight for kind in self._kinds.values() if (weight := int(weigh(kind)))}
+            counter = self._counters[key] = Counter(weigh, self._sums(weights))
+            for kind, weight in weights.items():
+                kind.counters[counter] = weight
         return counter
 
     def forget_counters(self) -> None:
@@ -236,7 +234,10 @@ class Snapshot:
         cells = self._requested_cells
         for resource, amount in kind.amounts.items():
             if resource in cells:
-                cells[resource][row] += sign * amount
+                total = cells[resource][row] + sign * amount
+                if total > MAX_INT64_SUM:
+                    self._set_requested(resource, self._requested[resource].astype(object, copy=False))
+                cells[resource][row] = total
         if kind.counters:
             for counter, weight in kind.counters.items():
                 counter.add(row, sign * weight)
@@ -257,6 +258,18 @@ class Snapshot:
         if len(self.touched) > 100_000:
             self.touched = array("q")
             self.epoch += 1
+
+    def _sums(self, weights: dict[PodKind, int]) -> Ints:
+        """For each row, the weights of its pods."""
+        may_overflow = max(weights.values(), default=0) * len(self.placed) > MAX_INT64_SUM
+        column = np.zeros(self.size, object if may_overflow else np.int64)
+        for kind, weight in weights.items():
+            column[list(kind.rows)] += np.fromiter(kind.rows.values(), column.dtype) * weight
+        return column.astype(np.int64) if may_overflow and column.max() <= MAX_INT64_SUM else column
+
+    def _set_requested(self, resource: str, column: Ints) -> None:
+        self._requested[resource] = column
+        self._requested_cells[resource] = column if column.dtype == object else column.data
 
     def _new_kind(self, pod: Pod, presence: Presence) -> PodKind:
         kind = PodKind((pod.shape, self.label_view(pod), presence), pod.labels)
@@ -295,10 +308,6 @@ class Snapshot:
         self.epoch += 1
         for counter in self._counters.values():
             counter.by_domains.clear()
-
-
-def _spread(column: Ints, kind: PodKind, weight: int) -> None:
-    column[list(kind.rows)] += np.fromiter(kind.rows.values(), np.int64) * weight
 
 
 def _reference(counts: dict[T, int], key: T, sign: int) -> bool:

@@ -21,11 +21,12 @@ class ImageLocality(Score):
     def score(self, pod: Pod, nodes: Nodes) -> Ints:
         snapshot = nodes.snapshot
         total = np.zeros(snapshot.size, np.int64)
+        most = _MAX_BYTES_PER_CONTAINER * len(pod.shape.images)
         for image in pod.shape.images:
             if found := _images(snapshot).get(_tagged(image)):
                 size_bytes, rows = found
-                total[rows] += int(min(size_bytes, 2**50) * (len(rows) / int(snapshot.present.sum())))
-        most = _MAX_BYTES_PER_CONTAINER * len(pod.shape.images)
+                share = int(min(size_bytes, 2**50) * (len(rows) / int(snapshot.present.sum())))
+                total[rows] = np.minimum(total[rows] + share, most)
         return MAX_SCORE * (np.clip(total[nodes.rows], _MIN_BYTES, most) - _MIN_BYTES) // (most - _MIN_BYTES)
 
 
