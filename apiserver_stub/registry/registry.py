@@ -281,8 +281,8 @@ class Registry:
         state = self._index.state
         pod = state.pods[key]
         if pod.holds_room and not pod.deletion:
-            for name, budget in state.budgets.items():
-                if budget.covers(pod) and budget.tally(state.pods.values()).disruptions_allowed == 0:
+            for name in state.budgets.covering(pod):
+                if state.budgets.count(name).disruptions_allowed == 0:
                     text = "Cannot evict pod as it would violate the pod's disruption budget."
                     cause = {"reason": "DisruptionBudget", "message": f"{name} allows no disruption"}
                     raise errors.ApiError(429, "TooManyRequests", text, {"causes": [cause]})

@@ -14,9 +14,11 @@ import msgspec
 
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput
+from muster_core.model.parsing import check_json_values
 
 FORMAT_VERSION = 1
 MAX_LINE_BYTES = 64 * 2**20
+_LONG_LINE_BYTES = 2**20  # A shorter one cannot hold too many values.
 
 
 class _Record(msgspec.Struct, frozen=True, kw_only=True, rename="camel", tag_field="type"):
@@ -149,6 +151,8 @@ def parse_history(lines: Iterable[bytes], source: str = "history") -> Iterator[R
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_LINE_BYTES:
             raise BadInput(f"{source}: line {number} is longer than {MAX_LINE_BYTES >> 20} MiB")
+        if len(line) > _LONG_LINE_BYTES:
+            check_json_values(line.decode("latin-1"), f"{source}: line {number}")
         if line.isspace() or not line:
             continue
         try:

@@ -1,10 +1,12 @@
 """Keeps the status of PodDisruptionBudgets, for kubectl and for other schedulers. Evictions count afresh."""
 
+import msgspec
+
 from muster.controllers.controller import Controller
 from muster.controllers.view import View
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
-from muster_core.model.budget import Budget
+from muster_core.model.budget import Budget, Budgets
 from muster_core.model.pod import Pod, decode_pod
 from muster_core.rpc import operations
 from muster_core.rpc.generated.apiserver_pb2 import Operation
@@ -16,33 +18,39 @@ class BudgetStatus(Controller):
 
     def __init__(self, view: View, config: ClusterConfig) -> None:
         super().__init__(view, config)
-        self._covered: dict[str, tuple[Budget, dict[str, Pod]]] = {}
+        self._pods: dict[str, Pod] = {}  # decoded only while there is a budget
+        self._budgets = Budgets(self._pods)
 
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
         if resource == resources.BUDGETS:
-            for _, key, _, _ in changes:
+            if not self._budgets:
+                stored = self.view.objects[resources.PODS]
+                self._pods.update((key, decode_pod(data)) for key, data in stored.items())
+            for _, key, data, deleted in changes:
+                self._budgets.replace(key, None if deleted else Budget.parse(msgspec.json.decode(data)))
                 self.mark(key)
-        elif self._covered:
-            for _, pod_key, data, deleted in changes:
-                pod = decode_pod(data)
-                for key, (budget, pods) in self._covered.items():
-                    if not deleted and budget.covers(pod):
-                        pods[pod_key] = pod
-                    elif pods.pop(pod_key, None) is None:
-                        continue
-                    self.mark(key)
+            if not self._budgets:
+                self._pods.clear()
+        elif self._budgets:
+            for _, key, data, deleted in changes:
+                self._set_pod(key, None if deleted else decode_pod(data))
+
+    def _set_pod(self, key: str, pod: Pod | None) -> None:
+        old = self._pods.pop(key, None)
+        if pod is not None:
+            self._pods[key] = pod
+        if self._budgets.counting:
+            self._budgets.pod_changed(old, pod)
+        for version in (old, pod):
+            if version is not None:
+                for budget in self._budgets.covering(version):
+                    self.mark(budget)
 
     def reconcile(self, key: str, now_s: float) -> list[Operation]:
         manifest = self.view.get(resources.BUDGETS, key)
         if manifest is None:
-            self._covered.pop(key, None)
             return []
-        budget = Budget.parse(manifest)
-        if key not in self._covered or self._covered[key][0] != budget:
-            stored, prefix = self.view.objects[resources.PODS], f"{budget.namespace}/"
-            near = (decode_pod(data) for pod_key, data in stored.items() if pod_key.startswith(prefix))
-            self._covered[key] = (budget, {pod.key: pod for pod in near if budget.covers(pod)})
-        count = budget.tally(self._covered[key][1].values())
+        count = self._budgets.count(key)
         status = {
             "observedGeneration": manifest["metadata"]["generation"],
             "expectedPods": count.expected,

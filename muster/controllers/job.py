@@ -20,13 +20,14 @@ from muster_core.model.ranges import Ranges
 from muster_core.model.resources import JOBS, Manifest, key_of
 from muster_core.model.times import format_time, parse_time
 from muster_core.rpc import operations
+from muster_core.rpc.batches import BATCH_BYTES
 from muster_core.rpc.generated.apiserver_pb2 import Operation, Refusal
 from muster_core.rpc.informer import Change
 
 FAILED_CREATE = "muster/FailedCreate"
 _MANAGER = "kubernetes.io/job-controller"
 _MAX_BACKOFF_S = 60.0
-_MAX_ASKED = 2000  # pods on their way at once
+_MAX_ASKED = 2000  # pods on their way at once; fewer if their template is large
 _ENDINGS = {
     "CompletionsReached": ("SuccessCriteriaMet", "Complete", "Reached expected number of succeeded pods"),
     "BackoffLimitExceeded": ("FailureTarget", "Failed", "Job has reached the specified backoff limit"),
@@ -198,7 +199,8 @@ class Jobs(Controller):
         else:
             taken.update(memory.asked.values())
             free = filter(needed, tally.indexes.missing_below(spec["completions"])) if tally.indexed else None
-            for _ in range(min(room, _MAX_ASKED) - len(memory.asked)):
+            most = min(_MAX_ASKED, 1 + BATCH_BYTES // len(self.view.objects[JOBS][key_of(job)]))
+            for _ in range(min(room, most) - len(memory.asked)):
                 memory.asked[memory.next_serial] = None if free is None else next(free)
                 memory.next_serial += 1
         creates = self._group_writes(objects) if wanted else []

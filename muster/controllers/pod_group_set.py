@@ -11,6 +11,7 @@ from muster_core.model.group import NARROWEST, PREFERRED_TOPOLOGY, SCHEDULED_CON
 from muster_core.model.pod import Pod
 from muster_core.model.resources import Manifest
 from muster_core.rpc import operations
+from muster_core.rpc.batches import BATCH_BYTES
 from muster_core.rpc.generated.apiserver_pb2 import Operation, Refusal
 from muster_core.rpc.informer import Change
 
@@ -82,13 +83,15 @@ class PodGroupSets(Controller):
         if group["spec"]["schedulingPolicy"]["gang"]["minCount"] != len(specs):
             changes = {"spec": {"schedulingPolicy": {"gang": {"minCount": len(specs)}}}}
             writes.append(operations.patch(resources.POD_GROUPS, resources.key_of(group), changes))
+        room_bytes = BATCH_BYTES  # The rest are asked for as these show up.
         for name, spec in specs.items():
             if name in pods:
                 continue
             if f"{metadata['namespace']}/{name}" in self.view.objects[resources.PODS]:
                 obstacle = f'a pod "{name}" exists that does not belong to this set'
-            else:
+            elif room_bytes > 0:
                 writes.append(operations.create(_pod(manifest, name, spec)))
+                room_bytes -= len(writes[-1].body)
         surplus = (pod for name, pod in pods.items() if name not in specs and not pod.deletion)
         return writes + [operations.delete(resources.PODS, pod.key, pod.uid) for pod in surplus], obstacle
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from muster_core.model.quantity import amounts
+from muster_core.model.quantity import MAX_AMOUNT, amounts
 from muster_core.model.resources import Manifest
 
 # In scores only, a container that names no cpu or memory request counts as this much.
@@ -47,7 +47,7 @@ def scoring_requests(spec: Manifest) -> tuple[dict[str, int], dict[str, int]]:
 
 
 def _sum(left: dict[str, int], right: dict[str, int]) -> dict[str, int]:
-    return {name: left.get(name, 0) + right.get(name, 0) for name in left | right}
+    return {name: min(left.get(name, 0) + right.get(name, 0), MAX_AMOUNT) for name in left | right}
 
 
 def _max(left: dict[str, int], right: dict[str, int]) -> dict[str, int]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from muster_core.model.shape import Shape
-from scheduler.cache.columns import Domains, Ints, amounts_of
+from scheduler.cache.columns import MAX_INT64_SUM, Domains, Ints, amounts_of
 from scheduler.cache.snapshot import Snapshot
 
 ALL_ROWS = slice(None)
@@ -37,6 +37,8 @@ class Nodes:
 
     def requested(self, resource: str) -> Ints:
         column = self.snapshot.requested(resource)[self.rows]
+        if column.dtype.hasobject:  # Plugins get int64. Such a node is far beyond full either way.
+            column = np.minimum(column, MAX_INT64_SUM).astype(np.int64)
         amount = self._amounts.get(resource)
         return column + amount * self._extra if amount else column
 

@@ -9,6 +9,7 @@ from muster_core.config import ClusterConfig
 from muster_core.model.errors import ApiError
 from muster_core.model.resources import PODS, Resource
 from muster_core.rpc import methods
+from muster_core.rpc.batches import batches
 from muster_core.rpc.generated.apiserver_pb2 import Operation, WriteRequest
 from muster_core.rpc.informer import Change, Informer
 from muster_core.rpc.transport import APISERVER, component_names
@@ -44,13 +45,14 @@ class MusterBackend:
 
     async def create(self, resource: Resource, namespace: str, bodies: Sequence[bytes]) -> None:
         # Built in place and sent once: the client shares the machine with what it measures.
-        request = WriteRequest(writer="perf")
-        add, verb, name = request.operations.add, Operation.CREATE, resource.name
-        for body in bodies:
-            add(verb=verb, resource=name, body=body)
-        response = await self._client.transport.call(APISERVER, methods.WRITE, request, _TIMEOUT_S)
-        for refusal in response.refusals:
-            raise ApiError(refusal.code, refusal.reason, refusal.message)
+        for batch in batches(bodies, len, len(bodies)):
+            request = WriteRequest(writer="perf")
+            add, verb, name = request.operations.add, Operation.CREATE, resource.name
+            for body in batch:
+                add(verb=verb, resource=name, body=body)
+            response = await self._client.transport.call(APISERVER, methods.WRITE, request, _TIMEOUT_S)
+            for refusal in response.refusals:
+                raise ApiError(refusal.code, refusal.reason, refusal.message)
 
     async def delete(self, resource: Resource, keys: Sequence[str]) -> None:
         batch = [Operation(verb=Operation.DELETE, resource=resource.name, key=key) for key in keys]

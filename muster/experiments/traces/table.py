@@ -1,7 +1,6 @@
 """Reads text and tables as people, spreadsheets and archives really save them."""
 
 import csv
-import io
 import logging
 import math
 import re
@@ -22,6 +21,7 @@ _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 50
 _EMPTY = ("", "na", "n/a", "null", "none", "nan", "-")
+_MAX_LINE_CHARACTERS = 2**20
 _SUMS = ("total", "totals", "subtotal", "grand total", "sum")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(\1\d{3})*(?:(?!\1)[.,]\d+)?", re.ASCII)
@@ -123,7 +123,7 @@ class Table:
         if twice := next((key for key in self.found if self.found.count(key) > 1), None):
             raise BadInput(f"{where}: two columns stand for {twice}")
         least = max(self._keys.index(key) for key in required) + 1
-        lines = islice(io.StringIO(self._text), header.line, None)
+        lines = map(_short_enough, islice(_lines(self._text), header.line, None))
         reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
         # Spreadsheets take semicolons where numbers have decimal commas, and there "1.500" may be 1500.
         decimal_comma = header.delimiter == ";"
@@ -148,8 +148,19 @@ class Table:
             raise csv.Error("looks like a row of totals: remove it, or rename what it stands for")
 
 
+def _lines(text: str) -> Iterator[str]:
+    """Unlike io.StringIO, it makes no copy of the whole text at four bytes a character."""
+    return (line[0] for line in re.finditer(r".+\n?|\n", text))
+
+
+def _short_enough(line: str) -> str:
+    if len(line) > _MAX_LINE_CHARACTERS:
+        raise csv.Error(f"is longer than {_MAX_LINE_CHARACTERS:,} characters")
+    return line
+
+
 def _possible_headers(text: str) -> Iterator[_Header]:
-    for number, line in enumerate(islice(io.StringIO(text), _MAX_TITLE_LINES), 1):
+    for number, line in enumerate(islice(_lines(text), _MAX_TITLE_LINES), 1):
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):
                 cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
