@@ -180,6 +180,7 @@ def in_words(found: dict[str, Any]) -> tuple[str, dict[str, list[str]]]:
             f"{plugin}: {count} of {found['nodes']} nodes{blocked}" for plugin, count in rejected
         ],
         "Short": [short.format_map(one) for one in found.get("short", ())],
+        "Reservation": [found.get("reservation", "")],
         "Held room": [_hold_in_words(one) for one in found.get("holds", ())],
         "Preemption": [f"{one['time']} {one['pod']}: {one['message']}" for one in found["evictions"]],
         "Attempts": [f"{one['time']} {one['result']}" for one in found.get("recentAttempts", ())],

@@ -93,6 +93,15 @@ class Cycle:
         """Makes the room that is kept from this unit look taken. Returns whether some is reserved."""
         return bool(self._nominator.nominations) and self._nominator.show_to(self._viewer(unit, now_s, terms))
 
+    def describe_reservation(self, unit: Unit, now_s: float) -> str:
+        """For `explain`: what the unit's reservation waits for, or why it can have none. Changes nothing."""
+        nomination = self._nominator.nominations.get(unit.key)
+        if self._settings.reserve_after is None or not unit.need or self.placer.try_out(unit) is not None:
+            return ""
+        found = self._reserver.plan(unit, (), now_s)
+        reserves = nomination is not None and nomination.reason.reservation
+        return found.message.strip() if reserves or isinstance(found, NoReservation) else ""
+
     def _viewer(self, unit: Unit, now_s: float, terms: Terms) -> Viewer:
         if not self._nominator.reservations:
             return Viewer(unit.key, unit.priority)

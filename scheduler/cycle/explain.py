@@ -38,6 +38,8 @@ def explain_unit(unit_key: str, scheduler: Scheduler, now_s: float) -> dict[str,
         "wouldFit": closest.fit,
         "closestDomain": closest.domain or None,
     }
+    if unit.viable and (reservation := cycle.describe_reservation(unit, now_s)):
+        found["reservation"] = reservation
     if closest.diagnosis is not None and closest.blocked is not None:
         found |= {
             "blockedPod": closest.blocked.key,

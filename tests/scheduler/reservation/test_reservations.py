@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from muster.cli.explain import render
+from muster.client.explain import explain
 from muster_core.model import resources
 from muster_core.rpc import operations
 from tests.scheduler.placement.test_topology import RACK, racks
@@ -208,3 +210,21 @@ async def test_a_backlog_that_no_reservation_helps_costs_few_attempts():
             for index in range(200)
         ]
         assert sum(attempts) < 300
+
+
+@simulated
+async def test_explain_says_what_a_reservation_waits_for_or_why_there_is_none():
+    async def explained(name):
+        return " ".join(" ".join(render(await explain(sim.transport, sim.config, name, "default"))).split())
+
+    async with cluster() as sim:
+        running = [pod("service", nodeName="n0"), lasting("job", "1h", nodeName="n1")]
+        await sim.client.create(*slots(3), *running, *gang("all", 3), *gang("two", 2))
+        await asyncio.sleep(400)
+        assert (
+            "Reservation It reserves no room, because it would wait for default/service"
+            in await explained("podgroup/all")
+        )
+        assert "waits for default/job to end, which should be by 2026-01-01T01:00:00Z" in await explained(
+            "podgroup/two"
+        )
