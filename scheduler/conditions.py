@@ -1,6 +1,7 @@
 """The conditions that tell users why their pods and groups wait."""
 
 import re
+from collections.abc import Container
 
 import msgspec
 
@@ -16,9 +17,10 @@ _NUMBERS = re.compile(r"[0-9]+")
 
 
 class Conditions:
-    """Writes only what has changed."""
+    """Writes only what has changed, and nothing on another scheduler's pod."""
 
-    def __init__(self, informer: Informer, writer: Writer) -> None:
+    def __init__(self, informer: Informer, writer: Writer, scheduler_names: Container[str]) -> None:
+        self._scheduler_names = scheduler_names
         self._objects = informer.objects
         self._writer = writer
 
@@ -30,6 +32,8 @@ class Conditions:
         known = {message: True}
         marked = msgspec.json.encode({"conditions": [condition]})
         for pod in pods:
+            if pod.shape.scheduler_name not in self._scheduler_names:
+                continue
             status: Manifest | bytes = marked
             old = pod.condition("PodScheduled") or {}
             said = old.get("message") or ""

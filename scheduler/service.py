@@ -29,6 +29,7 @@ class SchedulerService:
         self._on_decision = on_decision
         self._parts = choose_parts(context.config.feature_gates)
         profiles = load_profiles(context.config)
+        self._scheduler_names = set(profiles)
         self._metrics = SchedulerMetrics(stopwatch())
         self._scheduler = Scheduler(context.config, self._parts, profiles, self._metrics)
         self._cache = self._scheduler.cache
@@ -73,7 +74,7 @@ class SchedulerService:
             tasks.create_task(self._informer.run())
             tasks.create_task(self._writer.run())
             await self._informer.reach(0)
-            conditions = Conditions(self._informer, self._writer)
+            conditions = Conditions(self._informer, self._writer, self._scheduler_names)
             while True:
                 self._session = Session(
                     self._context,

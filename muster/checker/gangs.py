@@ -103,6 +103,7 @@ class Gangs:
             self._report.counts["partial binds"] += 1
             self._partial.setdefault(name, {}).update({pod.key: pod.uid for pod in pods})
             limit_s = case.config.scheduling.partial_gang_timeout
+            case.queue_clock.stop(("partial", name))  # The limit runs from the latest bind.
             case.queue_clock.start(
                 ("partial", name), self._report.now_s, limit_s, partial(self._overdue, name)
             )
@@ -192,6 +193,11 @@ class Gangs:
             self._report.violation("partial-gang", message, pod.subject, *self._case.cast(name))
 
     def _not_released(self, name: GroupId) -> None:
+        if any(
+            pod.spec.scheduler not in self._case.promises.scheduler_names
+            for pod in self._groups.running_under(name)
+        ):
+            return  # It is not ours to release.
         message = (
             f"group {name} has disruptionMode all, yet has run below its minimum"
             f" for over {self._case.config.scheduling.broken_gang_timeout:g}s"

@@ -31,10 +31,11 @@ from muster_core.rpc.plans import Plan, plans_of
 from muster_core.rpc.transport import Unavailable
 from muster_core.rpc.writer import Writer
 
-BINDS_AT_ONCE = 64
-_WRITES_AT_ONCE = 16
+BINDS_AT_ONCE = 256
+_WRITES_AT_ONCE = 64
 _WATCH_PATIENCE_S = 30.0
 _DELETION_PATIENCE_S = 180.0
+_ADVANCE_PATIENCE_S = 120.0
 
 
 class _SentBind(NamedTuple):
@@ -65,6 +66,8 @@ class Committer:
         self._rolling_back: dict[str, tuple[Pod, float]] = {}  # by uid: deletions under way, and until when
         self._slots = asyncio.Semaphore(BINDS_AT_ONCE)
         self._sent: dict[str, _SentBind] = {}  # by pod uid
+        # By gang, from a partial bind until its last or a failed one: the session, and until when at most.
+        self._advancing: dict[str, tuple[str, float]] = {}
         self._fenced = FencedSessions()
         self._under_way: list[str] = []  # sessions
         self._ended = Signal()
@@ -75,6 +78,7 @@ class Committer:
             await self._ended.wait()
         for uid in [uid for uid, sent in self._sent.items() if sent.session == session]:
             self._forget_bind(uid)
+        self._advancing = {gang: item for gang, item in self._advancing.items() if item[0] != session}
 
     async def commit(self, request: CommitRequest) -> CommitResponse:
         """Raises Unavailable if the outcome of any plan is unknown. A repeat finds out."""
@@ -82,6 +86,7 @@ class Committer:
         self._fenced.check(batch.session)
         self._under_way.append(batch.session)
         try:
+            self._recheck_gangs(batch)
             # Evictions cannot be taken back, so they wait to learn the fate of the binds before them.
             for binds, run in groupby(range(len(batch.plans)), lambda i: batch.plans[i].action == Plan.BIND):
                 await for_each(list(run), partial(self._apply, batch), BINDS_AT_ONCE if binds else 1)
@@ -92,6 +97,7 @@ class Committer:
         for index, plan in enumerate(batch.plans):
             if plan.action == Plan.BIND and len(plan.pods) == 1:
                 self._conclude_bind(batch, index)
+        self._end_advances(batch)
         refusals = [
             Refusal(index=index, code=error.code, reason=error.reason, message=error.message)
             for index, error in batch.refusals.items()
@@ -100,6 +106,8 @@ class Committer:
 
     async def _apply(self, batch: _Batch, index: int) -> None:
         plan = batch.plans[index]
+        if index in batch.refusals:
+            return
         try:
             async with self._slots:
                 if batch.session in self._fenced:
@@ -128,6 +136,29 @@ class Committer:
 
     # Binds
 
+    def _recheck_gangs(self, batch: _Batch) -> None:
+        """Members are sent side by side, so one whose place is already lost must hold the others back."""
+        gangs: dict[str, list[int]] = {}
+        for index, plan in enumerate(batch.plans):
+            unsent = plan.uids[0] not in self._sent and not self._has_stopped_waiting(
+                plan.pods[0], plan.uids[0]
+            )
+            if plan.binding == "partial" and unsent:
+                gangs.setdefault(plan.entry, []).append(index)
+        for entry, indexes in gangs.items():
+            plans = [batch.plans[index] for index in indexes]
+            together = Plan(
+                entry,
+                plans[0].snapshot_version,
+                [plan.pods[0] for plan in plans],
+                [plan.uids[0] for plan in plans],
+                [plan.nodes[0] for plan in plans],
+            )
+            try:
+                recheck(together, self._cluster, self._rivals)
+            except ApiError as error:
+                batch.refusals |= dict.fromkeys(indexes, error)
+
     async def _bind(self, batch: _Batch, plan: Plan, after_refusal: bool) -> None:
         if len(plan.pods) != 1:
             raise errors.bad_request("Kubernetes binds one pod at a time: turn AtomicGangBind off")
@@ -149,7 +180,17 @@ class Committer:
             if error.code not in (404, 409):
                 self._forget_bind(uid)
                 raise
+        else:
+            if plan.binding == "partial":
+                self._advancing[plan.entry] = (batch.session, now_s() + _ADVANCE_PATIENCE_S)
         batch.awaited.append(partial(self._has_stopped_waiting, key, uid))
+
+    def _end_advances(self, batch: _Batch) -> None:
+        for index, plan in enumerate(batch.plans):
+            if plan.binding == "whole" or (plan.binding and index in batch.refusals):
+                self._advancing.pop(plan.entry, None)
+        for gang in [gang for gang, (_, until_s) in self._advancing.items() if until_s < now_s()]:
+            del self._advancing[gang]
 
     def _forget_bind(self, uid: str) -> _SentBind | None:
         sent = self._sent.pop(uid, None)
@@ -194,6 +235,8 @@ class Committer:
             return
         recheck_rollback(pod, self._cluster)
         gang = self._gang_of(pod.group)
+        if gang in self._advancing and self._advancing[gang][1] > now_s():
+            raise errors.conflict(PODS, pod.name, "its gang's binds are under way")
         if any(sent.last and self._gang_of(sent.pod.group) == gang for sent in self._sent.values()):
             raise ApiError(503, "ServiceUnavailable", "the gang's last bind is under way: try again")
         self._forget_finished_rollbacks()
@@ -229,6 +272,8 @@ class Committer:
 
         async def nominate(index: int) -> None:
             pod, status = pods[index], statuses[index]
+            if not self._writes.is_ours(pod):
+                return  # A group of mixed schedulers is refused, and that clears nominations.
             written = await self._writes.patch_status(PODS, pod.key, status, {"uid": pod.uid})
             batch.awaited.append(lambda: self._view.revision >= written or self._is_leaving(pod))
 

@@ -7,19 +7,28 @@ from functools import partial
 from muster.kube.reflector import Reflector, WatchedObject
 from muster.kube.rest import Rest
 from muster.kube.view import View
-from muster_core.model.resources import RESOURCES
+from muster_core.model.resources import POD_OWNERS, READABLE
 from muster_core.model.state import SCHEDULING_RESOURCES
 from muster_core.rpc import methods
 from muster_core.rpc.generated import apiserver_pb2 as pb
 from muster_core.rpc.informer import Change
 from muster_core.rpc.transport import Handlers
 
+# The resources that we may lack the right to read, with what is lost then.
+_OPTIONAL = dict.fromkeys(POD_OWNERS, "their pods get no default spreading")
+
 
 class Mirror:
     def __init__(self, rest: Rest, window: int, resources: Sequence[str] = SCHEDULING_RESOURCES) -> None:
         self.view = view = View(window, resources)
         self.reflectors = {
-            name: Reflector(rest, RESOURCES[name], partial(self._listed, name), partial(view.update, name))
+            name: Reflector(
+                rest,
+                READABLE[name],
+                partial(self._listed, name),
+                partial(view.update, name),
+                without_it=_OPTIONAL.get(name, ""),
+            )
             for name in resources
         }
 

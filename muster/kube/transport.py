@@ -1,10 +1,11 @@
 """The Transport of a process that runs the queue and a scheduler, and whose API server is Kubernetes'."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
 from random import Random
 
+from muster.kube.budgets import PendingDisruptions
 from muster.kube.commit import Committer
 from muster.kube.events import Events
 from muster.kube.mirror import Mirror
@@ -27,32 +28,23 @@ class KubeTransport:
         rest: Rest,
         config: ClusterConfig,
         active: Callable[[], bool] = lambda: True,
-        *,
-        dry_run: Handlers | None = None,
     ) -> None:
-        """Nothing is written unless `active` says so. `dry_run` takes over Commit, Write and Fence."""
+        """Nothing is written unless `active` says so."""
         profiles = load_profiles(config)
         self.mirror = Mirror(rest, config.api_server.watch_window, watched_resources(profiles))
         self.view = self.mirror.view
-        self._loops: list[Callable[[], Coroutine[None, None, None]]] = [self.mirror.run]
-        writing = self._prepare_writes(rest, config, active) if dry_run is None else dry_run
-        self._servers: dict[str, Handlers] = {APISERVER: {**self.mirror.handlers(), **writing}}
-
-    def _prepare_writes(self, rest: Rest, config: ClusterConfig, active: Callable[[], bool]) -> Handlers:
-        events = Events(rest, active)
+        events, disruptions = Events(rest, active), PendingDisruptions(self.view)
         later = Writer(Context("transport", config, self, Random()))
-        writes = Writes(rest, self.view, events, active)
-        committer = Committer(self.view, writes, events, later, config.feature_gates)
-        self._loops += [events.run, later.run]
-
-        async def fence(request: pb.FenceRequest) -> pb.FenceResponse:
-            await committer.fence(request.session)
-            return pb.FenceResponse()
-
-        return {
-            methods.WRITE: partial(writes.write, committer.admit_deletion),
-            methods.COMMIT: committer.commit,
-            methods.FENCE: fence,
+        writes = Writes(rest, self.view, events, disruptions, profiles, active)
+        self._committer = Committer(self.view, writes, events, later, config.feature_gates)
+        self._loops = (self.mirror.run, events.run, later.run, disruptions.run)
+        self._servers: dict[str, Handlers] = {
+            APISERVER: {
+                **self.mirror.handlers(),
+                methods.WRITE: partial(writes.write, self._committer.admit_deletion),
+                methods.COMMIT: self._committer.commit,
+                methods.FENCE: self._fence,
+            }
         }
 
     def serve(self, name: str, handlers: Handlers) -> None:
@@ -76,3 +68,7 @@ class KubeTransport:
 
     async def wait_synced(self) -> None:
         await self.mirror.wait_synced()
+
+    async def _fence(self, request: pb.FenceRequest) -> pb.FenceResponse:
+        await self._committer.fence(request.session)
+        return pb.FenceResponse()

@@ -12,8 +12,8 @@ from muster.kube.trimming import trim
 from muster_core.commit.index import ClusterIndex
 from muster_core.model import errors
 from muster_core.model.pod import Pod, decode_pod
-from muster_core.model.resources import PODS, RESOURCES
-from muster_core.model.state import SCHEDULING_RESOURCES
+from muster_core.model.resources import PODS, READABLE
+from muster_core.model.state import GROUP_RESOURCES, SCHEDULING_RESOURCES
 from muster_core.rpc.clock import Signal
 from muster_core.rpc.informer import Change
 
@@ -32,9 +32,9 @@ class View:
         self.state = self.index.state
         self.resource_versions: dict[str, str] = {}  # the server's, by "<resource>/<key>"
         self.revision = 0  # the newest resourceVersion of a pod, which is etcd's revision and so only grows
-        # Given the resource, the key and the trimmed object, returns what readers are to see.
-        self.rewrite: Callable[[str, str, bytes], bytes] = lambda resource, key, data: data
-        self._originals: dict[tuple[str, str], bytes] = {}  # of the objects that `rewrite` changed
+        # By resource. Given the key and the trimmed object, each returns what readers are to see.
+        self.rewrites: dict[str, Callable[[str, bytes], bytes]] = {}
+        self._originals: dict[tuple[str, str], bytes] = {}  # of the objects that were rewritten
 
     @property
     def synced(self) -> bool:
@@ -57,7 +57,7 @@ class View:
         self.update(resource, listed)
 
     def update(self, resource: str, seen: list[WatchedObject]) -> None:
-        kind, api_version = RESOURCES[resource], self.api_versions[resource]
+        kind, api_version = READABLE[resource], self.api_versions[resource]
         for key, resource_version, data, deleted in seen:
             self.resource_versions[f"{resource}/{key}"] = resource_version
             if resource == PODS:
@@ -71,17 +71,23 @@ class View:
         self.changed.notify()
 
     def refresh(self, resource: str, key: str) -> None:
-        """For when `rewrite` has a new answer for an object."""
+        """For when one of `rewrites` has a new answer for an object."""
         if key in self.objects[resource]:
             self._store(resource, key, self._originals.get((resource, key)) or self.objects[resource][key])
             self.changed.notify()
 
-    def _store(self, resource: str, key: str, original: bytes | None) -> None:
-        data = None if original is None else self.rewrite(resource, key, original)
-        if original is None or data == original:
-            self._originals.pop((resource, key), None)
-        else:
+    def _rewritten(self, resource: str, key: str, original: bytes | None) -> bytes | None:
+        self._originals.pop((resource, key), None)
+        if original is None:
+            return None
+        data = self.rewrites[resource](key, original)
+        if data != original:
             self._originals[resource, key] = original
+        return data
+
+    def _store(self, resource: str, key: str, data: bytes | None) -> None:
+        if resource in self.rewrites:
+            data = self._rewritten(resource, key, data)
         name, objects = f"{resource}/{key}", self.objects[resource]
         old = objects.get(key)
         if data is None:
@@ -91,7 +97,9 @@ class View:
         if resource == PODS:
             self.index.set_pod(key, None if data is None else decode_pod(data), self.version + 1)
         else:
-            self.index.set_object(resource, key, None if data is None else _checked(data), self.version + 1)
+            self.index.set_object(
+                resource, key, None if data is None else _checked(resource, data), self.version + 1
+            )
         self.version += 1
         self._log.append((resource, key, data or objects[key], data is None))
         if data is None:
@@ -100,10 +108,11 @@ class View:
             objects[key] = data
 
 
-def _checked(data: bytes) -> dict[str, object]:
+def _checked(resource: str, data: bytes) -> dict[str, object]:
     """Nothing but its CRD, which is the cluster's own, vouches for the numbers of a PodGroup."""
     manifest: dict[str, object] = msgspec.json.decode(data)
-    msgspec.convert(manifest.get("spec") or {}, _GroupNumbers)
+    if resource in GROUP_RESOURCES:
+        msgspec.convert(manifest.get("spec") or {}, _GroupNumbers)
     return manifest
 
 

@@ -1,11 +1,12 @@
 """The writes that a scheduler makes, as Kubernetes' requests: bindings, status patches and deletions."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import msgspec
 
+from muster.kube.budgets import PendingDisruptions
 from muster.kube.events import Events
 from muster.kube.pool import for_each
 from muster.kube.reflector import watched_object
@@ -17,21 +18,40 @@ from muster_core.model.errors import ApiError
 from muster_core.model.patch import merge_patch
 from muster_core.model.pod import BINDING, Pod
 from muster_core.model.resources import PODS, RESOURCES, Manifest
+from muster_core.model.state import NO_MEMBERS
 from muster_core.model.times import format_time
 from muster_core.rpc.clock import now_s
 from muster_core.rpc.generated.apiserver_pb2 import Operation, WriteRequest, WriteResponse
 from muster_core.rpc.transport import Unavailable
 
-_OPERATIONS_AT_ONCE = 8
+_OPERATIONS_AT_ONCE = 32
 _Admit = Callable[[Pod, str], None]  # given a pod and the cause, it may raise ApiError
 
 log = logging.getLogger(__name__)
 
 
 class Writes:
-    def __init__(self, rest: Rest, view: View, events: Events, active: Callable[[], bool]) -> None:
-        """Nothing is sent unless `active` says so: another copy may have taken over during a pause."""
+    def __init__(
+        self,
+        rest: Rest,
+        view: View,
+        events: Events,
+        disruptions: PendingDisruptions,
+        names: Container[str],
+        active: Callable[[], bool],
+    ) -> None:
+        """`names` are our scheduler's. Nothing is sent unless `active` says that no other copy is."""
+        self._disruptions, self._names = disruptions, names
         self._rest, self._view, self._events, self._active = rest, view, events, active
+
+    def is_ours(self, pod: Pod) -> bool:
+        return pod.shape.scheduler_name in self._names
+
+    def is_our_group(self, group: str) -> bool:
+        state = self._view.state
+        return all(
+            self.is_ours(pod) for key in state.subtree(group) for pod in state.members.get(key, NO_MEMBERS)
+        )
 
     async def write(self, admit_deletion: _Admit, request: WriteRequest) -> WriteResponse:
         response = WriteResponse()
@@ -68,11 +88,13 @@ class Writes:
     async def disrupt(self, pod: Pod, cause: str, message: str) -> None:
         """Says why, then deletes. A pod that has gone already is no error."""
         condition = {"type": "DisruptionTarget", "status": "True", "reason": cause, "message": message}
+        self._disruptions.add(pod)
         try:
             await self.patch_status(PODS, pod.key, {"conditions": [condition]}, {"uid": pod.uid})
             await self._send("DELETE", PODS, pod.key, "", {"preconditions": {"uid": pod.uid}})
         except ApiError as error:
             if error.code not in (404, 409) and "metadata.uid" not in error.message:
+                self._disruptions.remove(pod)
                 raise
 
     async def _perform(self, operation: Operation, admit_deletion: _Admit) -> None:
@@ -80,6 +102,9 @@ class Writes:
         pod = self._view.pod(key, operation.uid) if resource == PODS else None
         if key not in self._view.objects.get(resource, ()) or (resource == PODS and pod is None):
             raise errors.not_found(resource, key)
+        if not (self.is_our_group(f"{resource}/{key}") if pod is None else self.is_ours(pod)):
+            # Whatever asked for it. A preemption does not come this way.
+            raise errors.not_found(f"{resource} of this scheduler", key)
         if operation.verb == Operation.STATUS:
             if not (operation.if_unbound and pod is not None and pod.node):
                 await self._set_status(operation, pod)

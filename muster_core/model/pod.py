@@ -135,6 +135,7 @@ class _Metadata(msgspec.Struct, gc=False):
     deletionTimestamp: str | None = None
     labels: Raw = Raw()
     annotations: Raw = Raw()
+    ownerReferences: Raw = Raw()
 
 
 class _Status(msgspec.Struct, frozen=True, gc=False):
@@ -173,6 +174,7 @@ _replace = msgspec.structs.replace
 _mentions_conditions = mentioning("conditions")
 _mentions_group_label = mentioning("pod-group", whole=False)  # in COSCHEDULING_LABEL and KUEUE_LABEL
 _NONE: dict[str, str] = {}
+_OWNER_KINDS = {(item.api_version(), item.kind): name for name, item in resources.POD_OWNERS.items()}
 
 
 def decode_pod(data: bytes) -> Pod:
@@ -180,7 +182,8 @@ def decode_pod(data: bytes) -> Pod:
     metadata, status = parsed.metadata, parsed.status
     namespace, label_key = metadata.namespace, bytes(metadata.labels)
     annotations = _strings(bytes(metadata.annotations)) if metadata.annotations else _NONE
-    shape, group, node = _read_spec(namespace, bytes(parsed.spec))
+    owner = _owner(namespace, bytes(metadata.ownerReferences)) if metadata.ownerReferences else ""
+    shape, group, node = _read_spec(namespace, bytes(parsed.spec), owner)
     return Pod(
         f"{namespace}/{metadata.name}",
         metadata.uid,
@@ -241,7 +244,18 @@ def marked_group(namespace: str, label_key: bytes, annotations: dict[str, str]) 
 
 
 @lru_cache(maxsize=2048)
-def _read_spec(namespace: str, data: bytes) -> tuple[Shape, str, str]:
+def _owner(namespace: str, references: bytes) -> str:
+    """As in `Shape.owner`."""
+    for item in _decode_any(references) or ():
+        if item.get("controller") and (
+            resource := _OWNER_KINDS.get((item.get("apiVersion"), item.get("kind")))
+        ):
+            return f"{resource}/{namespace}/{item.get('name')}"
+    return ""
+
+
+@lru_cache(maxsize=2048)
+def _read_spec(namespace: str, data: bytes, owner: str) -> tuple[Shape, str, str]:
     """The shape, the group that the spec names, and the node."""
     spec, group = _decode_fields(data), ""
     # What differs between otherwise equal pods comes out before the shape is looked up.
@@ -253,12 +267,12 @@ def _read_spec(namespace: str, data: bytes) -> tuple[Shape, str, str]:
     elif (reference := spec.pop("workloadRef", None)) is not None and (found := _decode_any(reference)):
         group = f"{resources.WORKLOADS}/{namespace}/{found['name']}/{found['podGroup']}"
         group += f"/{found.get('podGroupReplicaKey') or ''}"
-    return _shape(namespace, _encode(spec)), group, "" if node is None else _decode_any(node) or ""
+    return _shape(namespace, _encode(spec), owner), group, "" if node is None else _decode_any(node) or ""
 
 
 @lru_cache(maxsize=4096)
-def _shape(namespace: str, spec: bytes) -> Shape:
-    return compile_shape(namespace, _decode_any(spec))
+def _shape(namespace: str, spec: bytes, owner: str) -> Shape:
+    return compile_shape(namespace, _decode_any(spec), owner)
 
 
 @lru_cache(maxsize=4096)

@@ -22,6 +22,9 @@ POD_GROUP_SETS = "podgroupsets.cortex.cloud"
 BUDGETS = "poddisruptionbudgets.policy"
 JOBS = "jobs.batch"
 LEASES = "leases.coordination.k8s.io"
+REPLICA_SETS = "replicasets.apps"
+STATEFUL_SETS = "statefulsets.apps"
+REPLICATION_CONTROLLERS = "replicationcontrollers"
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,17 @@ RESOURCES = {
         Resource(LEASES, "Lease", ("v1",), has_status=False),
     )
 }
+
+# The controllers whose pods are spread by default. A list or a watch of one that is not stored is empty.
+POD_OWNERS = {
+    resource.name: resource
+    for resource in (
+        Resource(REPLICA_SETS, "ReplicaSet", ("v1",), short_names=("rs",)),
+        Resource(STATEFUL_SETS, "StatefulSet", ("v1",), short_names=("sts",)),
+        Resource(REPLICATION_CONTROLLERS, "ReplicationController", ("v1",), short_names=("rc",)),
+    )
+}
+READABLE = RESOURCES | POD_OWNERS
 
 BY_KIND = {
     (resource.api_version(version), resource.kind): resource

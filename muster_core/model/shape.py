@@ -92,6 +92,7 @@ class Shape:
     gates: tuple[str, ...]
     unmodelled: str  # what the pod needs that Muster does not model, if anything
     has_pod_rules: bool  # whether other pods' labels can rule a node out
+    owner: str  # "<resource>/<namespace>/<name>" of its controller, if that is one of POD_OWNERS
 
     def selects_node(self, node: Node) -> bool:
         return matches(self.node_selector, node.labels) and (
@@ -108,7 +109,7 @@ class Shape:
 _shapes: WeakValueDictionary[tuple[Any, ...], Shape] = WeakValueDictionary()
 
 
-def compile_shape(namespace: str, spec: Manifest) -> Shape:
+def compile_shape(namespace: str, spec: Manifest, owner: str = "") -> Shape:
     """The shape of a defaulted, valid pod spec."""
     affinity = spec.get("affinity") or {}
     to_nodes, to_pods, from_pods = (
@@ -152,6 +153,7 @@ def compile_shape(namespace: str, spec: Manifest) -> Shape:
         "unmodelled": _unmodelled(spec),
         "has_pod_rules": bool(to_pods.get(_REQUIRED) or from_pods.get(_REQUIRED))
         or any(constraint.required for constraint in spread),
+        "owner": owner,
     }
     identity = (*requests.items(), *fields.values())
     shape = _shapes.get(identity)

@@ -6,7 +6,8 @@ import numpy as np
 
 from muster_core.model.node import HOSTNAME, ZONE
 from muster_core.model.pod import Pod
-from muster_core.model.selectors import matches
+from muster_core.model.resources import POD_OWNERS, REPLICATION_CONTROLLERS
+from muster_core.model.selectors import Selector, equality_selector, label_selector, matches
 from muster_core.model.shape import Shape, Spread
 from scheduler.cache.columns import RUNNING, Counter, Domains, Ints
 from scheduler.cache.snapshot import Snapshot
@@ -24,7 +25,8 @@ class PodTopologySpread(Filter, Score):
 
     name = "PodTopologySpread"
     reads = Reads.PODS
-    wake_on = Wake.ROOM | Wake.PODS
+    watches = tuple(POD_OWNERS)
+    wake_on = Wake.ROOM | Wake.PODS | Wake.OBJECTS
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         defaulting = args.get("defaultingType", "System")
@@ -62,6 +64,9 @@ class PodTopologySpread(Filter, Score):
         return self._counts(pod, other.labels)
 
     def could_help(self, pod: Pod, events: ClusterEvents) -> bool:
+        resource, _, key = pod.shape.owner.partition("/")
+        if key in events.objects.get(resource, ()):
+            return True
         return any(self._counts(pod, labels) for labels in events.moved_labels)
 
     def _counts(self, pod: Pod, labels: Mapping[str, str]) -> bool:
@@ -107,14 +112,24 @@ class PodTopologySpread(Filter, Score):
     def _constraints(self, pod: Pod, snapshot: Snapshot, *, required: bool) -> list[Spread]:
         if pod.shape.spread:
             return [constraint for constraint in pod.shape.spread if constraint.required == required]
-        # The defaults spread the pods of the same Services.
+        # The defaults spread the pods of the same Services and the same owner.
         services = snapshot.state.services.get(pod.shape.namespace, {}).values()
         selector = tuple(term for service in services if matches(service, pod.labels) for term in service)
+        if pod.shape.owner:
+            selector += _owner_selector(pod.shape.owner, snapshot)
         return [
             item._replace(selector=selector)
             for item in self._defaults
             if selector and item.required == required
         ]
+
+
+def _owner_selector(owner: str, snapshot: Snapshot) -> Selector:
+    resource, _, key = owner.partition("/")
+    given = (snapshot.objects(resource).get(key, {}).get("spec") or {}).get("selector")
+    selector = equality_selector(given) if resource == REPLICATION_CONTROLLERS else label_selector(given)
+    snapshot.read_labels(selector)
+    return selector or ()
 
 
 def _matching(shape: Shape, constraint: Spread, snapshot: Snapshot) -> Counter:

@@ -106,7 +106,8 @@ class Observer:
                 and pod.nominated_node
                 and old.nomination_reason() != pod.nomination_reason()
             )
-            if (was_placed and (not placed or relabelled)) or released or moved_on:
+            resized = pod is not None and old.shape.requests != pod.shape.requests
+            if (was_placed and (not placed or relabelled or resized)) or released or moved_on:
                 events.left.append(old)
                 if (node := self._state.nodes.get(old.node or old.nominated_node)) is not None:
                     events.room_on[node.name] = node

@@ -48,7 +48,7 @@ class QueueService:
         self._profiles = load_profiles(config)
         grouping = choose_parts(config.feature_gates).grouping
         self._queue = SchedulingQueue(config, self._state, self._profiles, grouping)
-        watchdog = Watchdog(self._state, config.scheduling, grouping)
+        watchdog = Watchdog(self._state, config.scheduling, grouping, self._profiles)
         self._cleanup = Cleanup(self._state, watchdog, self._profiles, config.scheduling.preemption_timeout)
         self._observer = Observer(self._state, grouping, watchdog, self._cleanup)
         self._informer = Informer(
@@ -56,7 +56,7 @@ class QueueService:
         )
         self._lists = 0
         self._writer = Writer(context, self._on_refusal)
-        self._conditions = Conditions(self._informer, self._writer)
+        self._conditions = Conditions(self._informer, self._writer, self._profiles)
         # Strict order, and members that must meet at one scheduler's Permit, allow one session at a time.
         self._exclusive = self._queue.strict or grouping.needs_single_scheduler
         self._sessions: dict[str, _Session] = {}  # by scheduler name

@@ -1,5 +1,6 @@
 """Gangs that must not stay as they are: partly bound ones, and `all` groups that have lost members."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from muster_core.config import SchedulingSettings
@@ -26,19 +27,29 @@ class Watchdog:
     V is the plan's snapshot version. A whole mark thus vouches for every pod of that or an earlier plan.
     When a gang that was whole loses members, the rest are marked "settled", for the one that vouched
     for them may be gone by the time that the queue restarts.
+
+    Another scheduler's pod is never deleted or marked, and a group that runs one is never released.
     """
 
-    def __init__(self, state: ClusterState, settings: SchedulingSettings, grouping: Grouping) -> None:
+    def __init__(
+        self,
+        state: ClusterState,
+        settings: SchedulingSettings,
+        grouping: Grouping,
+        scheduler_names: Container[str],
+    ) -> None:
+        self._scheduler_names = scheduler_names
         self._grouping = grouping
         self._state = state
         self._settings = settings
         self._settled: dict[str, set[str]] = {}  # uids that were bound when the group was last whole
         self._lost: dict[str, None] = {}  # groups that lost a running member since they were last whole
         self._per_pod: dict[str, None] = {}  # groups with a member that was bound by itself
+        self._most_bound: dict[str, int] = {}  # the most unsettled members that a partial gang has had
         self._deadlines: Heap[tuple[str, str]] = Heap()  # of (group, cause)
 
     def member_bound(self, pod: Pod) -> None:
-        if BINDING in pod.annotations:
+        if self._was_bound_by_itself(pod):
             self._per_pod[pod.group] = None
 
     def member_lost(self, group: str) -> None:
@@ -77,7 +88,9 @@ class Watchdog:
                 self._settled.setdefault(key, set()).update(self._vouched_for(key))
             short = group is not None and bool(bound) and not whole
             lost = any(name in self._lost for name in below)
-            self._time(key, ROLLBACK, short and bool(self._unsettled(key)), now_s + timeouts_s[ROLLBACK])
+            unsettled = len(self._unsettled(key)) if short else 0
+            self._time(key, ROLLBACK, bool(unsettled), now_s + timeouts_s[ROLLBACK])
+            self._note_progress(key, unsettled, now_s)
             broken = short and lost and bool(state.disruption_group(key))
             self._time(key, RELEASE, broken, now_s + timeouts_s[RELEASE])
             if short and (settled := self._settled.get(key)):
@@ -95,7 +108,11 @@ class Watchdog:
                 all_whole and (state.reaches_minimum(key) or not state.bound_under(key))
             ):
                 self._lost.pop(key, None)
-        return [pod for pod in survivors.values() if pod.annotations.get(BINDING, SETTLED) != SETTLED]
+        return [
+            pod
+            for pod in survivors.values()
+            if self._was_bound_by_itself(pod) and pod.annotations[BINDING] != SETTLED
+        ]
 
     def next_deadline_s(self) -> float | None:
         deadline_s: float | None = self._deadlines.first_order()
@@ -108,6 +125,8 @@ class Watchdog:
                 pods, why = self._unsettled(key), f"partly bound for {self._settings.partial_gang_timeout:g}s"
             else:
                 pods = self._state.bound_under(self._state.disruption_group(key) or key)
+                if any(pod.shape.scheduler_name not in self._scheduler_names for pod in pods):
+                    continue
                 why = f"below its minimum for {self._settings.broken_gang_timeout:g}s"
             found.append(Teardown(pods, cause, f'gang "{group_name(key)}" stayed {why}'))
         return found
@@ -124,8 +143,20 @@ class Watchdog:
         return [
             pod
             for pod in self._state.bound_under(key)
-            if BINDING in pod.annotations and pod.uid not in settled
+            if self._was_bound_by_itself(pod) and pod.uid not in settled
         ]
+
+    def _was_bound_by_itself(self, pod: Pod) -> bool:
+        """By us: another Muster, under another name, leaves the same marks."""
+        return BINDING in pod.annotations and pod.shape.scheduler_name in self._scheduler_names
+
+    def _note_progress(self, key: str, unsettled: int, now_s: float) -> None:
+        """A gang's time starts again whenever it gets further than before. Replacing a member does not."""
+        if not unsettled:
+            self._most_bound.pop(key, None)
+        elif unsettled > self._most_bound.get(key, 0):
+            self._most_bound[key] = unsettled
+            self._deadlines.push((key, ROLLBACK), now_s + self._settings.partial_gang_timeout)
 
     def _time(self, key: str, cause: str, running: bool, deadline_s: float) -> None:
         if not running:

@@ -1,7 +1,6 @@
-"""`muster schedule`, but the process is killed between the second and the third bind of a gang."""
+"""`muster schedule`, but the process is killed before the last bind of a gang."""
 
 import asyncio
-import itertools
 import os
 import signal
 import sys
@@ -13,11 +12,9 @@ from muster.kube.credentials import load_credentials
 from muster.kube.rest import connect
 from muster_core.config import ClusterConfig
 
-binds = itertools.count(1)
-
 
 async def checkpoint(point):
-    if point == "between-binds" and next(binds) == 2:
+    if point == "between-binds":
         os.kill(os.getpid(), signal.SIGKILL)
 
 

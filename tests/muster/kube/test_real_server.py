@@ -60,18 +60,18 @@ async def test_a_gang_is_placed_whole_or_not_at_all(kube, dialect):
     assert "conditions" not in kube.pods()["theirs"]["status"]
 
 
-def die_after_two_binds(kube):
+def die_before_the_last_bind(kube):
     command = [sys.executable, "-m", "tests.muster.kube.dying_scheduler", kube.kubeconfig]
     died = subprocess.run(command, cwd=EXAMPLES.parent, timeout=PATIENCE_S, check=False)
     assert died.returncode == -signal.SIGKILL
-    assert len(kube.bound()) == 2
+    assert len(kube.bound()) == 3
     kube.rest.ok("DELETE", LEASE)  # as good as waiting for it to expire
 
 
 @dialects
 async def test_a_gang_is_completed_after_a_kill_between_two_binds(kube, dialect):
     kube.create(*nodes(4), *gang(dialect, "g", 4))
-    die_after_two_binds(kube)
+    die_before_the_last_bind(kube)
     before = kube.bound()
     async with kube.scheduling():
         await until(lambda: len(kube.bound()) == 4)
@@ -83,14 +83,14 @@ async def test_a_gang_is_completed_after_a_kill_between_two_binds(kube, dialect)
 @dialects
 async def test_a_gang_that_cannot_be_completed_after_a_kill_is_rolled_back(kube, dialect):
     kube.create(*nodes(4), *gang(dialect, "g", 4))
-    die_after_two_binds(kube)
+    die_before_the_last_bind(kube)
     free = sorted({"n0", "n1", "n2", "n3"} - set(kube.bound().values()))
     # Lone pods, because a slow machine could not bind another gang within so short a limit.
     kube.create(pod("intruder", nodeName=free[0]), *(pod(f"next-{index}") for index in range(3)))
     async with kube.scheduling(scheduling={"partialGangTimeout": 0.5}):
         await until(lambda: len(kube.bound("next-")) == 3)
     assert kube.bound("g-") == {}
-    assert len(kube.pods("g-")) == 2
+    assert len(kube.pods("g-")) == 1
 
 
 async def test_the_survivors_of_a_whole_gang_are_marked_as_settled(kube):
@@ -217,7 +217,8 @@ async def test_plans_are_rechecked_for_room_changed_nodes_and_fallen_predecessor
 async def test_a_last_bind_and_a_rollback_never_both_happen(kube, committing, first):
     kube.create(*gang("kueue", "g", 2))
     await until(lambda: "default/g-1" in committing.view.state.pods)
-    assert await committing.refusals(committing.plan("g-0", "n0", binding="partial")) == {}
+    bind_behind_its_back(kube, "g-0", "n0")
+    await until(lambda: committing.view.state.pods["default/g-0"].node)
     member = committing.view.state.pods["default/g-0"]
     rollback = WriteRequest(
         operations=[operations.delete("pods", member.key, member.uid, cause="GangRollback")]
