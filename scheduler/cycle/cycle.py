@@ -98,6 +98,7 @@ class Cycle:
         nomination = self._nominator.nominations.get(unit.key)
         if self._settings.reserve_after is None or not unit.need or self.placer.try_out(unit) is not None:
             return ""
+        self._nominator.show_to(Viewer(unit.key, unit.priority, only_behind=()))
         found = self._reserver.plan(unit, (), now_s)
         reserves = nomination is not None and nomination.reason.reservation
         return found.message.strip() if reserves or isinstance(found, NoReservation) else ""

@@ -38,8 +38,6 @@ def explain_unit(unit_key: str, scheduler: Scheduler, now_s: float) -> dict[str,
         "wouldFit": closest.fit,
         "closestDomain": closest.domain or None,
     }
-    if unit.viable and (reservation := cycle.describe_reservation(unit, now_s)):
-        found["reservation"] = reservation
     if closest.diagnosis is not None and closest.blocked is not None:
         found |= {
             "blockedPod": closest.blocked.key,
@@ -48,6 +46,8 @@ def explain_unit(unit_key: str, scheduler: Scheduler, now_s: float) -> dict[str,
             "reasons": dict(closest.diagnosis.reasons),
             "short": _short(closest.unit, closest.blocked, closest.rows, placer),
         }
+    if unit.viable and (reservation := cycle.describe_reservation(unit, now_s)):
+        found["reservation"] = reservation
     return found
 
 
