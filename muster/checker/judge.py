@@ -18,6 +18,7 @@ from muster.checker.placements import Placements
 from muster.checker.policy.judge import Policy
 from muster.checker.preemption import Preemption
 from muster.checker.progress import Progress
+from muster.checker.recorded import RecordedEvictions
 from muster.checker.specs import Plain
 from muster.checker.verdict import Verdict
 from muster_core.model import resources
@@ -70,6 +71,7 @@ class Judge:
         self._fencing = Fencing(case)
         self._policy = Policy(case)
         self._preemption = Preemption(case, self._policy.holds.pods)
+        self._recorded_evictions = RecordedEvictions(case)
         self._evictions = Evictions(case)
         self._job_indexes = JobIndexes(case)
         self._group_phases = GroupPhases(case)
@@ -79,6 +81,8 @@ class Judge:
     def fault(self, mark: FaultMark) -> None:
         self._report.counts["faults"] += 1
         self._case.add_fault(mark)
+        if mark.kind == "outage":
+            self._report.note("the recording lost its watch for a time: not all that happened then is judged")
         self._fencing.fault(mark)
 
     def write(self, write: Write) -> None:
@@ -222,6 +226,8 @@ class Judge:
             self._bind(write, old, pod)
         elif old.node and old.live and (new is None or pod.terminating or pod.outcome == "Failed"):
             transaction.lost.append(old)
+            if not self._case.promises.own_scheduler:
+                self._recorded_evictions.judge(old, write.verb, conditions, transaction)
             if write.verb == "preempt":
                 counts["evictions"] += 1
                 transaction.victims.append(old)

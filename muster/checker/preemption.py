@@ -28,7 +28,7 @@ class Preemption:
         self._last_rollback_s.clear()
 
     def judge(self, transaction: Transaction) -> None:
-        if transaction.victims:
+        if transaction.victims and self._case.promises.own_scheduler:
             self._judge_victims(transaction)
         for name in dict.fromkeys(pod.group for pod in transaction.rolled_back if pod.group):
             if self._report.now_s > self._last_rollback_s.get(name, 0) + 1:

@@ -27,7 +27,11 @@ class Progress:
         promises = case.promises
         self._judged = promises.own_scheduler and promises.no_other_filters
         if not self._judged:
-            why = "its profiles change the filters" if promises.own_scheduler else "it is not Muster's"
+            why = (
+                "its profiles change the filters"
+                if promises.own_scheduler
+                else "it ran outside Muster's cluster"
+            )
             self._report.note(f"progress is not judged for this scheduler: {why}")
         self._patience_s = case.config.queue.max_backoff + case.config.queue.lease_timeout + GRACE_S
 

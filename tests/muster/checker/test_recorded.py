@@ -1,0 +1,64 @@
+"""Evictions in a recorded history, which has no plans."""
+
+from tests.muster.checker.pairs import pair
+from tests.support import gang, node, pod
+
+
+def disrupt(s, name, reason, message="", verb="preempt", writer="muster"):
+    s.settings |= {"schedulers": 0, "scheduling": {"names": ["muster"]}}
+    mark = {"type": "DisruptionTarget", "status": "True", "reason": reason, "message": message}
+    s.patch(name, {"status": {"conditions": [mark]}}, verb=verb, writer=writer, deleted=True)
+
+
+def preempt(s, name, room_for="default/p"):
+    disrupt(s, name, "PreemptionByScheduler", f"muster: preempting to make room for {room_for}")
+
+
+@pair("victim-priority")
+def test_an_equal_is_evicted(s, broken):
+    s.create(node("n0"), pod("old", nodeName="n0", priority=4 + broken))
+    s.create(pod("p", priority=5, schedulerName="muster"))
+    preempt(s, "old")
+
+
+@pair("victim-priority")
+def test_a_pod_that_never_preempts_evicts(s, broken):
+    policy = "Never" if broken else "PreemptLowerPriority"
+    s.create(node("n0"), pod("old", nodeName="n0"))
+    s.create(pod("p", priority=5, schedulerName="muster", preemptionPolicy=policy))
+    preempt(s, "old")
+
+
+@pair("victim-priority")
+def test_the_gang_that_is_named_is_not_the_one_that_outranks_the_victim(s, broken):
+    s.create(node("n0"), pod("old", nodeName="n0"))
+    s.create(*gang("high", 2, priority=5, schedulerName="muster"), *gang("low", 2, schedulerName="muster"))
+    preempt(s, "old", "default/low" if broken else "default/high")
+
+
+@pair("victim-priority")
+def test_only_another_schedulers_pod_outranks_the_victim(s, broken):
+    s.create(node("n0"), pod("old", nodeName="n0"))
+    s.create(pod("p", priority=5, schedulerName="muster" if broken else "default-scheduler"))
+    disrupt(s, "old", "PreemptionByScheduler", writer="default-scheduler")
+
+
+@pair("victim-priority")
+def test_the_preemptor_left_long_before(s, broken):
+    s.create(node("n0"), pod("old", nodeName="n0"), pod("p", priority=5, schedulerName="muster"))
+    s.delete("p")
+    s.wait(60 if broken else 1)
+    preempt(s, "old")
+
+
+@pair("partial-gang")
+def test_another_schedulers_pod_is_rolled_back(s, broken):
+    group, member, _ = gang("g", 2, nodeName="n0", schedulerName="volcano" if broken else "muster")
+    s.create(node("n0"), group, member)
+    disrupt(s, "g-0", "GangRollback", verb="delete")
+
+
+@pair("whole-disruption")
+def test_another_schedulers_pod_is_released(s, broken):
+    s.create(node("n0"), *gang("g", 2, nodeName="n0", schedulerName="volcano" if broken else "muster"))
+    disrupt(s, "g-0", "GangReleased", verb="delete")
