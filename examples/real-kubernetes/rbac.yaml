@@ -15,6 +15,13 @@ rules:
   - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [workloads, podgroups, compositepodgroups], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [podgroups/status, compositepodgroups/status], verbs: [patch]}
+  # For the default spreading of their pods.
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
+  # For the status that coscheduling's and Volcano's controllers wait for. Leave out what you do not run.
+  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
+  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -28,6 +28,7 @@ _COMMANDS = {
     "replay": ("replay", "Replay a trace in virtual time"),
     "compare": ("compare", "Run one workload under several settings"),
     "schedule": ("schedule", "Schedule for a real Kubernetes cluster"),
+    "record": ("record", "Record a real Kubernetes cluster's history, for check"),
 }
 
 

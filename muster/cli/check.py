@@ -19,7 +19,9 @@ _REPORT_EVERY = 20_000
 
 @app.command("check")
 def check_command(
-    history: Annotated[Path, typer.Argument(metavar="HISTORY", help="A history file of `muster run`.")],
+    history: Annotated[
+        Path, typer.Argument(metavar="HISTORY", help="A file of `muster run` or `muster record`.")
+    ],
     json: Json = False,
 ) -> None:
     """Judge a recorded history. Exits with 1 if an invariant is broken."""

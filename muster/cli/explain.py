@@ -6,17 +6,20 @@ from typing import Annotated, Any
 
 import typer
 
-from muster.cli.options import DEFAULT_STATE, Json, Namespace, State
+from muster.cli.options import DEFAULT_STATE, ConfigFile, Json, KubeContext, Namespace, State
 from muster.cli.terminal import print_json, printable
 from muster.cli.typer_app import new_app
 from muster.client.explain import explain, in_words
+from muster.inputs.cluster_config import load_config
 from muster.runtime.launcher import connect
+from muster_core.model.errors import BadInput
 
 app = new_app()
 
 
 @app.command("explain")
 def command(
+    invocation: typer.Context,
     words: Annotated[
         list[str],
         typer.Argument(metavar="KIND/NAME", help="A pod, a podgroup, a composite, a job or a podgroupset."),
@@ -24,9 +27,22 @@ def command(
     namespace: Namespace = "default",
     as_json: Json = False,
     state: State = DEFAULT_STATE,
+    kubeconfig: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Read a real Kubernetes cluster instead of --state.")
+    ] = None,
+    context: KubeContext = None,
+    config_file: ConfigFile = None,
 ) -> None:
     """Say why a pod or a group waits, or where it runs."""
-    found = asyncio.run(_explain(state, "/".join(words), namespace))
+    target = "/".join(words)
+    if kubeconfig is not None:
+        if (source := invocation.get_parameter_source("state")) and source.name == "COMMANDLINE":
+            raise BadInput("--state and --kubeconfig name two clusters: give one")
+        found = _explain_real(kubeconfig, context, config_file, target, namespace)
+    elif context or config_file:
+        raise BadInput("--context and --config are for a real cluster: give --kubeconfig too")
+    else:
+        found = asyncio.run(_explain(state, target, namespace))
     if as_json:
         print_json(found)
     else:
@@ -36,6 +52,20 @@ def command(
 async def _explain(state: Path, target: str, namespace: str) -> dict[str, Any]:
     async with connect(state) as cluster:
         return await explain(cluster.transport, cluster.config, target, namespace)
+
+
+def _explain_real(
+    kubeconfig: Path, context: str | None, config_file: Path | None, target: str, namespace: str
+) -> dict[str, Any]:
+    # Kubernetes' client is slow to import, and a local cluster does not need it.
+    from muster.cli.real_cluster import run_connected
+    from muster.kube.explain import explain_objects
+    from muster.kube.second_scheduler import for_real_cluster
+
+    config = for_real_cluster(load_config(config_file))
+    return run_connected(
+        kubeconfig, context, lambda rest: explain_objects(rest, config, target, namespace), read_only=True
+    )
 
 
 def render(found: dict[str, Any]) -> list[str]:

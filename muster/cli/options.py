@@ -10,12 +10,25 @@ from muster.inputs.documents import brief
 from muster_core.model.errors import BadInput
 
 DEFAULT_STATE = Path(".muster")
+DEFAULT_LEASE = "kube-system/muster"
 
 State = Annotated[
     Path, typer.Option("--state", metavar="DIR", envvar="MUSTER_STATE", help="The cluster's state directory.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")]
 Namespace = Annotated[str, typer.Option("--namespace", "-n", help="The namespace.")]
+
+# For a real Kubernetes cluster
+Kubeconfig = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Leave it out in a pod, to use its service account.")
+]
+KubeContext = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Default: the kubeconfig's current context.")
+]
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", "-c", metavar="FILE", help="Settings, as in cluster.yaml.")
+]
+Lease = Annotated[str, typer.Option(metavar="NAMESPACE/NAME", help="The Lease that elects the active copy.")]
 
 
 def parse_seeds(text: str) -> range:

@@ -1,67 +1,55 @@
 """`muster schedule`."""
 
-import asyncio
 import gc
-import logging
-import re
-import signal
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import typer
-import uvloop
 
+from muster.cli.options import DEFAULT_LEASE, ConfigFile, Kubeconfig, KubeContext, Lease
+from muster.cli.real_cluster import check_lease, run_connected, until_signal
 from muster.cli.typer_app import new_app
 from muster.inputs.cluster_config import load_config
-from muster.inputs.documents import brief, load_document
-from muster.kube import second_scheduler
-from muster.kube.credentials import Credentials, load_credentials
-from muster.kube.rest import connect
-from muster_core.config import ClusterConfig
-from muster_core.model.errors import BadInput
+from muster.kube.dry_run import serve_dry_run
+from muster.kube.endpoints import parse_address
+from muster.kube.rest import Rest
+from muster.kube.second_scheduler import for_real_cluster, serve
 
 app = new_app()
-
-_LEASE = re.compile(r"[a-z0-9][-a-z0-9]{0,62}/[a-z0-9][-a-z0-9.]{0,252}")
 
 
 @app.command()
 def schedule(
-    kubeconfig: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Leave it out in a pod, to use its service account.")
-    ] = None,
-    context: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: the kubeconfig's current context.")
-    ] = None,
-    config_file: Annotated[
-        Path | None, typer.Option("--config", "-c", metavar="FILE", help="Settings, as in cluster.yaml.")
-    ] = None,
-    lease: Annotated[
-        str, typer.Option(metavar="NAMESPACE/NAME", help="The Lease that elects the active copy.")
-    ] = "kube-system/muster",
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
+    config_file: ConfigFile = None,
+    lease: Lease = DEFAULT_LEASE,
     lease_duration: Annotated[
         int, typer.Option(metavar="SECONDS", min=1, max=3600, help="How long a silent copy keeps the Lease.")
     ] = 15,
+    listen: Annotated[
+        str,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="For /metrics, /healthz and /readyz. Port 0 is a free one, and :PORT is every address.",
+            show_default=True,
+        ),
+    ] = "127.0.0.1:0",
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Write nothing: log what Muster would do with every pending pod."),
+    ] = False,
 ) -> None:
     """Schedule the pods of a real Kubernetes cluster whose schedulerName is `muster`."""
-    if not _LEASE.fullmatch(lease):
-        raise BadInput(f"--lease: invalid value {brief(lease)}: expected NAMESPACE/NAME")
-    if kubeconfig is not None and not isinstance(load_document(kubeconfig), dict):
-        raise BadInput(f"{kubeconfig}: is not a kubeconfig")
-    config = second_scheduler.for_real_cluster(load_config(config_file))
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    check_lease(lease)
+    address = parse_address(listen)
+    config = for_real_cluster(load_config(config_file))
     gc.freeze()
     gc.set_threshold(50_000)  # What is allocated either dies by its reference count or lives long.
-    uvloop.run(_run(partial(load_credentials, kubeconfig, context), config, lease, lease_duration))
 
+    async def work(rest: Rest) -> None:
+        if dry_run:
+            await until_signal(serve_dry_run(rest, config, address))
+        else:
+            await until_signal(serve(rest, config, lease, lease_duration, listen=address))
 
-async def _run(load: Callable[[], Credentials], config: ClusterConfig, lease: str, duration_s: int) -> None:
-    async with connect(load) as rest:
-        work = asyncio.create_task(second_scheduler.serve(rest, config, lease, duration_s))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, work.cancel)
-        with suppress(asyncio.CancelledError):
-            await work
+    run_connected(kubeconfig, context, work, read_only=dry_run)

@@ -16,24 +16,39 @@ from muster_core.model.admission.jobs import JOB_NAME_LABEL
 from muster_core.model.errors import BadInput
 from muster_core.model.group import group_name
 from muster_core.model.pod import Pod, decode_pod
-from muster_core.model.resources import RESOURCES
+from muster_core.model.resources import RESOURCES, Manifest
 from muster_core.model.state import GROUP_RESOURCES, NO_MEMBERS, ClusterState, Members
 from muster_core.rpc.transport import QUEUE, Transport, Unavailable
 from scheduler.gates import choose_parts
 
 _OWNERS = (resources.JOBS, resources.POD_GROUP_SETS)
+_READ = (resources.WORKLOADS, *GROUP_RESOURCES, resources.PODS)
 _MAX_LISTED = 20
 _MAX_COMPARED_NAMES = 2000
 
 
 @dataclass
-class _Namespace:
+class Namespace:
     """Its pods and groups. Groups go by their keys in `state`."""
 
     name: str
     state: ClusterState = field(default_factory=ClusterState)
     uids: dict[str, str] = field(default_factory=dict)  # by group
     owned: dict[tuple[str, str], str] = field(default_factory=dict)  # groups, by their owner's kind and name
+
+    def add(self, resource: str, key: str, data: bytes) -> None:
+        """Ignores other kinds, and other namespaces."""
+        if resource not in _READ or not key.startswith(f"{self.name}/"):
+            return
+        if resource == resources.PODS:
+            self.state.set_pod(key, decode_pod(data))
+            return
+        manifest = msgspec.json.decode(data)
+        self.state.set_object(resource, key, manifest)
+        if resource in GROUP_RESOURCES:
+            self.uids[f"{resource}/{key}"] = manifest["metadata"]["uid"]
+            for owner in manifest["metadata"].get("ownerReferences") or ():
+                self.owned[owner["kind"], owner["name"]] = f"{resource}/{key}"
 
     def groups(self) -> list[str]:
         """Those that have an object, then those that only pods name."""
@@ -61,27 +76,53 @@ class _Namespace:
 
 async def explain(transport: Transport, config: ClusterConfig, target: str, namespace: str) -> dict[str, Any]:
     """`target` is KIND/NAME: a pod, a group in any dialect, or the owner of one. Raises BadInput."""
+    parse_target(target)
+    client, seen = Client(transport, attempts=5), Namespace(namespace)
+    for resource in _READ:
+        for key, data in (await client.list_json(resource)).items():
+            seen.add(resource, key, data)
+    found, waiting = describe(seen, target, await client.list(resources.EVENTS))
+    if waiting is None:
+        return found
+    entry = choose_parts(config.feature_gates).grouping.unit_key(waiting, seen.state)
+    for component in ("scheduler-0", QUEUE) if config.schedulers else ():
+        try:
+            answer = await client.inspect(component, "explain", entry) or {}
+        except Unavailable:
+            found["unreachable"].append(component)
+            continue
+        if component == QUEUE and not answer and not found["message"]:
+            found["message"] = f'it is left to the scheduler named "{waiting.shape.scheduler_name}"'
+        found |= {key: value for key, value in answer.items() if value != "" and key != "pods"}
+    return found
+
+
+def parse_target(target: str) -> tuple[str, str]:
+    """The resource and the name. Raises BadInput."""
     kind, _, name = target.partition("/")
-    if not name or (resource := resource_named(kind).name) not in (
-        resources.PODS,
-        *GROUP_RESOURCES,
-        *_OWNERS,
-    ):
+    resource = resource_named(kind).name if name else ""
+    if resource not in (resources.PODS, *GROUP_RESOURCES, *_OWNERS):
         raise BadInput(f"cannot explain {brief(target)}: expected pod/NAME, podgroup/NAME or job/NAME")
-    client = Client(transport, attempts=5)
-    seen = await _read(client, namespace)
+    return resource, name
+
+
+def describe(seen: Namespace, target: str, events: list[Manifest]) -> tuple[dict[str, Any], Pod | None]:
+    """What the objects say, and one of the target's pods that waits. Raises BadInput."""
+    resource, name = parse_target(target)
     group, pods = seen.find(resource, name)
     is_pod = resource == resources.PODS
-    victims = {f"{namespace}/{name}"} if is_pod else {pod.key for pod in pods}
+    victims = {f"{seen.name}/{name}"} if is_pod else {pod.key for pod in pods}
     groups = (group, seen.state.root_of(group))
     preemptors = {pod.uid for pod in pods} | {seen.uids[one] for one in groups if one in seen.uids}
-    evictions = await _evictions(client, victims, preemptors)
+    # `muster schedule` names a preemptor by its key.
+    preemptors |= {pod.key for pod in pods} | {one.partition("/")[2] for one in groups}
+    evictions = _evictions(events, victims, preemptors)
     if not (pods or group or evictions):
         raise BadInput(_not_found(seen, resource, target))
     nodes = Counter(pod.node for pod in pods if pod.node)
     found: dict[str, Any] = {
         "target": target,
-        "namespace": namespace,
+        "namespace": seen.name,
         "state": "evicted" if is_pod and not pods else _state_of(pods),
         "boundTo": dict(sorted(nodes.items())[:_MAX_LISTED]),
         "boundNodes": len(nodes),
@@ -92,38 +133,10 @@ async def explain(transport: Transport, config: ClusterConfig, target: str, name
         found |= _membership(seen, group)
     if waiting := next((pod for pod in pods if pod.waiting), None):
         found["message"] = (waiting.condition("PodScheduled") or {}).get("message", "")
-        entry = choose_parts(config.feature_gates).grouping.unit_key(waiting, seen.state)
-        for component in ("scheduler-0", QUEUE) if config.schedulers else ():
-            try:
-                answer = await client.inspect(component, "explain", entry) or {}
-            except Unavailable:
-                found["unreachable"].append(component)
-                continue
-            if component == QUEUE and not answer and not found["message"]:
-                found["message"] = f'it is left to the scheduler named "{waiting.shape.scheduler_name}"'
-            found |= {key: value for key, value in answer.items() if value != "" and key != "pods"}
-    return found
+    return found, waiting
 
 
-async def _read(client: Client, namespace: str) -> _Namespace:
-    seen = _Namespace(namespace)
-    for resource in (resources.WORKLOADS, *GROUP_RESOURCES, resources.PODS):
-        for key, data in (await client.list_json(resource)).items():
-            if not key.startswith(f"{namespace}/"):
-                continue
-            if resource == resources.PODS:
-                seen.state.set_pod(key, decode_pod(data))
-                continue
-            manifest = msgspec.json.decode(data)
-            seen.state.set_object(resource, key, manifest)
-            if resource in GROUP_RESOURCES:
-                seen.uids[f"{resource}/{key}"] = manifest["metadata"]["uid"]
-                for owner in manifest["metadata"].get("ownerReferences") or ():
-                    seen.owned[owner["kind"], owner["name"]] = f"{resource}/{key}"
-    return seen
-
-
-def _not_found(seen: _Namespace, resource: str, target: str) -> str:
+def _not_found(seen: Namespace, resource: str, target: str) -> str:
     message = f"there is no {brief(target)} in namespace {brief(seen.name)}"
     if resource in _OWNERS:
         return f"{message}, or it has made no pods"
@@ -141,7 +154,7 @@ def _state_of(pods: list[Pod]) -> str:
     return min(("terminating" if pod.deletion else pod.phase.lower() for pod in pods), default="no pods")
 
 
-def _membership(seen: _Namespace, group: str) -> dict[str, Any]:
+def _membership(seen: Namespace, group: str) -> dict[str, Any]:
     members, defined = seen.members(group), seen.state.group(group)
     counts = {
         part: sum(len(getattr(one, part)) for one in members) for part in ("bound", "succeeded", "waiting")
@@ -153,15 +166,16 @@ def _membership(seen: _Namespace, group: str) -> dict[str, Any]:
     }
 
 
-async def _evictions(client: Client, pods: set[str], preemptors: set[str]) -> list[dict[str, str]]:
-    """Evictions of these pods, or by these uids, for as long as their events are kept."""
+def _evictions(events: list[Manifest], pods: set[str], preemptors: set[str]) -> list[dict[str, str]]:
+    """Evictions of these pods, or by these uids or keys, for as long as their events are kept."""
     found = []
-    for event in await client.list(resources.EVENTS):
+    for event in events:
         if event.get("reason") == "Preempted":
             victim, message = event["involvedObject"], event.get("message", "")
             key = f"{victim.get('namespace')}/{victim.get('name')}"
             if key in pods or not preemptors.isdisjoint(message.split()):
-                found.append({"time": event.get("lastTimestamp") or "", "pod": key, "message": message})
+                time = event.get("lastTimestamp") or event.get("eventTime") or ""
+                found.append({"time": time, "pod": key, "message": message})
     return sorted(found, key=lambda item: item["time"])[-_MAX_LISTED:]
 
 
@@ -173,6 +187,8 @@ def in_words(found: dict[str, Any]) -> tuple[str, dict[str, list[str]]]:
     short = "{resource}: needs {needs} {scope}, {free} free, short by {short}"
     sections = {
         "Last attempt" if tried else "Why": [found.get("message", "")],
+        "Scheduler": [found.get("scheduler", "")],
+        "Muster would": [_decision_in_words(found["musterWould"])] if "musterWould" in found else [],
         "Members": [_members_in_words(found)] if "members" in found else [],
         "Nodes": [_nodes_in_words(found)],
         "Would fit": [_fit_in_words(found)] if "wouldFit" in found else [],
@@ -198,9 +214,21 @@ def _members_in_words(found: dict[str, Any]) -> str:
 
 
 def _nodes_in_words(found: dict[str, Any]) -> str:
-    listed = ", ".join(f"{node} ({count})" for node, count in found["boundTo"].items())
-    more = found["boundNodes"] - len(found["boundTo"])
-    return f"{listed} and {more:,} more" if more else listed
+    return _first_few([f"{node} ({count})" for node, count in found["boundTo"].items()], found["boundNodes"])
+
+
+def _decision_in_words(decision: dict[str, Any]) -> str:
+    nodes = _first_few(list(decision["nodes"]), decision["nodeCount"])
+    if decision["outcome"] == "bind":
+        return f"bind {decision['pods']} pod(s) to {nodes}"
+    if decision["outcome"] == "preempt":
+        victims = _first_few(decision["victims"], decision["victimCount"])
+        return f"{f'evict {victims}' if victims else 'wait for terminating pods'}, to make room on {nodes}"
+    return f"wait: {decision['why']}"
+
+
+def _first_few(listed: list[str], count: int) -> str:
+    return ", ".join(listed) + (f" and {count - len(listed):,} more" if count > len(listed) else "")
 
 
 def _fit_in_words(found: dict[str, Any]) -> str:

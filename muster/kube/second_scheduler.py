@@ -5,14 +5,19 @@ import logging
 import secrets
 import socket
 from random import Random
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from muster.kube.decisions import DecisionLog
 from muster.kube.election import Election
+from muster.kube.endpoints import ON_LOOPBACK, Address, endpoints, why_behind
+from muster.kube.failures import first_failure
 from muster.kube.rest import Rest
 from muster.kube.transport import KubeTransport
 from muster_core.config import ClusterConfig
-from muster_core.model.errors import ApiError, BadInput
+from muster_core.instruments import exposition, gauge
+from muster_core.model.errors import BadInput
 from muster_core.rpc.transport import QUEUE, Checkpoint, Context, no_faults
 from scheduler.configuration import load_profiles
 from scheduler.queue.service import QueueService
@@ -38,38 +43,74 @@ def for_real_cluster(config: ClusterConfig) -> ClusterConfig:
 
 
 async def serve(
-    rest: Rest, config: ClusterConfig, lease: str, lease_duration_s: int, checkpoint: Checkpoint = no_faults
+    rest: Rest,
+    config: ClusterConfig,
+    lease: str,
+    lease_duration_s: int,
+    checkpoint: Checkpoint = no_faults,
+    *,
+    listen: Address = ON_LOOPBACK,
 ) -> None:
-    """Runs until cancelled. Each term as the active copy starts from nothing but the cluster's state."""
-    election = Election(rest, lease, f"{socket.gethostname()}_{secrets.token_hex(4)}", lease_duration_s)
-    try:
-        while True:
-            await election.acquire()
-            await _serve_one_term(
-                KubeTransport(rest, config, election.is_leader), config, election, checkpoint
-            )
-            log.warning("lost the Lease; standing by")
-    except* ApiError as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        raise BadInput(f"{rest.url}: {error}") from None
-    finally:
-        await election.release()
+    """Runs until cancelled. Raises BadInput."""
+    copy = _Copy(rest, config, lease, lease_duration_s, checkpoint)
+    with first_failure(rest.url):
+        async with endpoints(listen, copy):
+            await copy.run()
 
 
-async def _serve_one_term(
-    transport: KubeTransport, config: ClusterConfig, election: Election, checkpoint: Checkpoint
-) -> None:
-    queue = QueueService(Context(QUEUE, config, transport, Random()))
-    scheduler = SchedulerService(Context("scheduler-0", config, transport, Random(), checkpoint))
-    transport.serve(QUEUE, queue.handlers())
-    async with asyncio.TaskGroup() as tasks:
-        running = [tasks.create_task(part.run()) for part in (transport, queue, scheduler)]
-        running.append(tasks.create_task(_announce(transport)))
-        await election.keep()
-        for task in running:
-            task.cancel()
+class _Term(NamedTuple):
+    transport: KubeTransport
+    queue: QueueService
+    scheduler: SchedulerService
+
+
+class _Copy:
+    """Each term as the active copy starts from nothing but the cluster's state."""
+
+    def __init__(
+        self, rest: Rest, config: ClusterConfig, lease: str, duration_s: int, checkpoint: Checkpoint
+    ) -> None:
+        self._rest, self._config, self._lease, self._checkpoint = rest, config, lease, checkpoint
+        self._election = Election(rest, lease, f"{socket.gethostname()}_{secrets.token_hex(4)}", duration_s)
+        self._decisions = DecisionLog(dry_run=False)
+        self._term: _Term | None = None
+
+    def why_not_ready(self) -> str:
+        """A standby is ready, or a rolling update would wait for it for ever."""
+        if self._term is not None:
+            return why_behind(self._term.transport.mirror)
+        return "" if self._election.holder else f"has not read the Lease {self._lease}"
+
+    def metrics(self) -> str:
+        name, active = self._lease.partition("/")[2], self._election.is_leader()
+        text = "1 for the active copy, and 0 for one that stands by."
+        status = gauge("leader_election_master_status", text, ("name",), {(name,): float(active)})
+        parts = (self._term.queue, self._term.scheduler) if self._term else ()
+        return exposition(self._decisions, [status]) + "".join(part.inspect("metrics", "") for part in parts)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._election.acquire()
+                await self._serve_one_term()
+                self._term = None
+                log.warning("lost the Lease; standing by")
+        finally:
+            await self._election.release()
+
+    async def _serve_one_term(self) -> None:
+        config = self._config
+        transport = KubeTransport(self._rest, config, self._election.is_leader)
+        queue = QueueService(Context(QUEUE, config, transport, Random()))
+        context = Context("scheduler-0", config, transport, Random(), self._checkpoint)
+        self._term = _Term(transport, queue, SchedulerService(context, self._decisions.attempt_ended))
+        transport.serve(QUEUE, queue.handlers())
+        async with asyncio.TaskGroup() as tasks:
+            running = [tasks.create_task(part.run()) for part in (transport, queue, self._term.scheduler)]
+            running.append(tasks.create_task(_announce(transport)))
+            await self._election.keep()
+            for task in running:
+                task.cancel()
 
 
 async def _announce(transport: KubeTransport) -> None:

@@ -161,9 +161,11 @@ class Cluster:
 class Kubernetes(Cluster):
     @classmethod
     @contextmanager
-    def started(cls, directory):
+    def started(cls, directory, flags=()):
         (directory / "clients.crt").write_bytes(_CLIENT_AUTHORITY.certificate)
-        with ControlPlane(directory, flags=[f"--client-ca-file={directory / 'clients.crt'}"]) as plane:
+        with ControlPlane(
+            directory, flags=[f"--client-ca-file={directory / 'clients.crt'}", *flags]
+        ) as plane:
             kube = cls(plane)
             eventually(lambda: kube.rest.call("GET", "/api/v1/namespaces/kube-system").code == 200)
             kube.create(*yaml.safe_load_all((EXAMPLES / "real-kubernetes/rbac.yaml").read_text()))

@@ -1,0 +1,1 @@
+"""Records a history from a real cluster's watches, for `muster check`."""
