@@ -7,13 +7,16 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 STUBS := muster_core/rpc/generated
 
-.PHONY: run test mutants lint proto check-proto bench pins
+.PHONY: run test test-kube mutants lint proto check-proto bench pins
 
 run: .venv/installed  ## competing gangs on a real cluster
 	$(BIN)/python examples/competing-gangs/demo.py
 
-test: .venv/installed-dev  ## ARGS go to pytest, as in ARGS='-m "not cluster"'
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope $(ARGS)
+test: .venv/installed-dev  ## ARGS go to pytest, as in ARGS='-m "not cluster and not slow"'
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope -m "not slow" $(ARGS)
+
+test-kube: .venv/installed-dev  ## the slow tests against Kubernetes' own control plane
+	$(BIN)/python -m pytest -m slow $(ARGS)
 
 mutants: .venv/installed-dev  ## plants bugs one at a time; ARGS may be words of their names or files
 	$(BIN)/python -m tests.mutants $(ARGS)

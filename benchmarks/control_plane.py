@@ -76,10 +76,20 @@ class Program:
 
 @contextmanager
 def kube_scheduler(
-    directory: Path, kubeconfig: Path, *, json_client: bool = True, **settings: Any
+    directory: Path,
+    kubeconfig: Path,
+    *,
+    json_client: bool = True,
+    rate_limited: bool = False,
+    **settings: Any,
 ) -> Iterator[Program]:
-    """`settings` are keys of its KubeSchedulerConfiguration. Muster's API server needs the JSON client."""
-    connection = {"kubeconfig": str(kubeconfig), "qps": 5000, "burst": 5000}
+    """`settings` are keys of its KubeSchedulerConfiguration. Muster's API server needs the JSON client.
+
+    With `rate_limited` it keeps its default of 50 requests a second, after a burst of 100.
+    """
+    connection: dict[str, Any] = {"kubeconfig": str(kubeconfig)}
+    if not rate_limited:
+        connection |= {"qps": 5000, "burst": 5000}
     if json_client:
         connection |= {"contentType": "application/json", "acceptContentTypes": "application/json"}
     config = {

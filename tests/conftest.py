@@ -3,6 +3,9 @@ import pytest
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "cluster: starts real processes")
+    config.addinivalue_line(
+        "markers", "slow: waits for many seconds on a real control plane; see `make test-kube`"
+    )
 
 
 def pytest_make_parametrize_id(val: object, argname: str) -> str | None:
