@@ -20,6 +20,8 @@ REACTION_S = 0.9
 # A scheduler whose binds name no snapshot is taken to be at most this far behind.
 OUTSIDE_LAG_S = 30.0
 _OF_ONE_COMPONENT = ("kill", "pause", "restart", "cut-watch", "lag-watch")
+_OF_REQUESTS = ("api-error", "fail-binds")  # Their target is an object's name.
+_NOT_SCHEDULING = ("nodeagent", "controllers", "client")
 _NOT_THE_QUEUE = ("scheduler", "nodeagent", "controllers")
 
 
@@ -120,10 +122,14 @@ class Case:
         self.clock = Clock(recovery_s)
         # For what the queue enforces by itself, and so owes even while no scheduler can bind.
         self.queue_clock = Clock(recovery_s)
+        # Tells when scheduling was left alone: faults of controllers, kubelets and clients do not count.
+        self.scheduling_clock = Clock(recovery_s)
 
     def add_fault(self, mark: FaultMark) -> None:
         if mark.control_plane:
             self.clock.add_fault(mark)
+            if not mark.target.startswith(_NOT_SCHEDULING) or mark.kind in _OF_REQUESTS:
+                self.scheduling_clock.add_fault(mark)
             elsewhere = mark.kind in _OF_ONE_COMPONENT and mark.target.startswith(_NOT_THE_QUEUE)
             if not (self.promises.own_scheduler and (elsewhere or mark.kind == "fail-binds")):
                 self.queue_clock.add_fault(mark)

@@ -127,7 +127,7 @@ class Judge:
 
     def _advance(self, now_s: float) -> None:
         self._case.advance(now_s)
-        self._policy.held_room.time_passes(now_s)
+        self._policy.needless_holds.time_passes(now_s)
         self._progress.time_passes(now_s)
 
     def _close_transaction(self) -> None:

@@ -1,44 +1,41 @@
-"""Held room is given back: in time, when it is of no use, and when it is no longer needed."""
+"""Held room is given back: in time, and as soon as it is of no use."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 from muster.checker import rules
-from muster.checker.case import GRACE_S, Case, Transaction
-from muster.checker.entries import cast, entry_of, is_owed, may_evict, may_preempt, root_of
+from muster.checker.case import Case, Transaction
+from muster.checker.entries import entry_of, may_evict, may_preempt, root_of
 from muster.checker.objects import GroupId, Pod
-from muster.checker.policy.effort import Effort
-from muster.checker.policy.holds import Hold, Holds, never_ends
+from muster.checker.policy.holds import Hold, Holds, never_ends, says_when_it_ends
 from muster.checker.policy.line import Line
-from muster.checker.policy.sight import Sight, has_changed
 from muster.checker.world import total_requests
 from muster_core.model import resources
 
+# A nomination ends by the first two, which their namesakes enforce, and a reservation by the last.
+_DEADLINES = ("scheduler", "queue", "patience")
 _STUCK_AFTER_S = 5.0  # past the end of a victim's grace period
 
 
 class HeldRoom:
-    def __init__(self, case: Case, line: Line, holds: Holds, sight: Sight) -> None:
+    def __init__(self, case: Case, line: Line, holds: Holds) -> None:
         self._case = case
         self._world = case.world
         self._report = case.report
         self._line = line
         self._holds = holds
-        self._sight = sight
-        self._effort = Effort(case, "needless-hold")
         self._touched: dict[str, None] = {}  # the nodes to review when the transaction ends
         self._planned_s: dict[str, float] = {}  # by pod key, of nominations for preemption
-        self._deadlines_s: dict[str, float] = {}
-        self._looked_s = -math.inf
-        self._reported: set[str] = set()
+        self._deadlines_s: dict[tuple[str, str], float] = {}  # by kind of limit and pod key
 
     def pod_changed(self, key: str, planned: bool) -> None:
         """For a pod that holds room, or did. `planned`: a scheduler has just written its nomination."""
         pod = self._holds.pods.get(key)
         if pod is None or planned:
-            self._case.queue_clock.stop(("nomination", key))
             self._planned_s.pop(key, None)
-            self._deadlines_s.pop(key, None)
+            for kind in _DEADLINES:
+                self._set_deadline(kind, key, math.inf)
         if pod is None:
             self._case.clock.stop(("orphan", key))
             self._case.clock.stop(("useless", key))
@@ -67,7 +64,9 @@ class HeldRoom:
                 here.setdefault(holds.of(pod), []).append(pod)
             for hold, pods in here.items():
                 self._watch("useless", pods, self._obstacle(name, hold, pods))
-                if not pods[0].reserved:
+                if pods[0].reserved:
+                    self._review_patience(name, pods)
+                else:
                     nominations[hold] = None
         for hold in nominations:
             self._review_deadline(hold)
@@ -102,13 +101,12 @@ class HeldRoom:
         for pod in pods:
             if objection := rules.node_objection(pod.spec, node):
                 return f"although that node {objection}"
-        staying = [pod for pod in self._world.tenants.get(name, {}).values() if pod.live]
         if first.reserved:
-            evicts = may_preempt(case, first)
-            staying = [pod for pod in staying if never_ends(pod)]
-            staying = [pod for pod in staying if not (evicts and may_evict(case, first.spec.priority, pod))]
-        elif all(self._line.placed[pod.key].version <= hold.snapshot_version for pod in staying):
-            return ""
+            staying = list(filter(never_ends, self._lasting(name, first)))
+        else:
+            staying = [pod for pod in self._world.tenants.get(name, {}).values() if pod.live]
+            if all(self._line.placed[pod.key].version <= hold.snapshot_version for pod in staying):
+                return ""
         used = total_requests([*staying, *pods])
         for pod in pods:
             clash = pod.spec.ports and any(rules.ports_clash(pod.spec, other.spec) for other in staying)
@@ -123,7 +121,7 @@ class HeldRoom:
 
     def _review_deadline(self, hold: Hold) -> None:
         """A nomination lasts for its timeout, and for as long as a victim is within its grace period."""
-        clock, now_s, first = self._case.queue_clock, self._report.now_s, hold.first
+        first = hold.first
         timeout_s, root = self._case.config.scheduling.preemption_timeout, root_of(self._case, first)
         mates = list(hold.pods.values())
         if root is not None and root != hold.owner:
@@ -134,67 +132,74 @@ class HeldRoom:
             pod.grace_end_s for pod in tenants if pod.terminating and pod.spec.priority < first.spec.priority
         )
         victims_until_s = max(ends, default=0) + _STUCK_AFTER_S
+        why = f"for over {timeout_s:g}s, with no victim left within its grace period"
+        # No scheduler looks at a nominee that waits at Permit, or behind another in strict order.
+        gets_attempts = not self._case.promises.permit_stalls and self._case.config.queue.order != "fifo"
         for pod in mates:
-            if pod.key not in self._planned_s:
-                continue
-            deadline_s = max(self._planned_s[pod.key] + timeout_s, victims_until_s)
-            if deadline_s != self._deadlines_s.get(pod.key):
-                self._deadlines_s[pod.key] = deadline_s
-                why = f"for over {timeout_s:g}s, with no victim left within its grace period"
-                clock.stop(("nomination", pod.key))
-                clock.start(
-                    ("nomination", pod.key),
-                    now_s,
-                    max(0, deadline_s - now_s),
-                    partial(self._overdue, pod, why),
-                )
+            if pod.key in self._planned_s:
+                deadline_s = max(self._planned_s[pod.key] + timeout_s, victims_until_s)
+                if gets_attempts:
+                    self._set_deadline("scheduler", pod.key, deadline_s, partial(self._overdue, pod, why))
+                # The queue goes by the grace periods as they were when the nomination was made.
+                deadline_s = max(deadline_s, pod.expected_start_s + _STUCK_AFTER_S)
+                self._set_deadline("queue", pod.key, deadline_s, partial(self._overdue, pod, why))
+
+    def _review_patience(self, name: str, pods: list[Pod]) -> None:
+        """A reservation waits only so long for pods that do not say when they end."""
+        first = pods[0]
+        deadline_s, awaited = self._patience_ends(name, pods)
+        deadline_s += self._case.config.queue.max_backoff
+
+        def overdue() -> None:
+            if self._patience_ends(name, pods)[0] > deadline_s:  # A longer job has ended meanwhile.
+                self._review_patience(name, pods)
+            else:
+                self._overdue(first, f"for too long, waiting for pod {awaited}, whose end is unknown")
+
+        self._set_deadline("patience", first.key, deadline_s, overdue)
+        for pod in pods[1:]:
+            self._set_deadline("patience", pod.key, math.inf)
+
+    def _patience_ends(self, name: str, pods: list[Pod]) -> tuple[float, str]:
+        """When the pods that the reservation must give up on are enough to block it, and the last of them."""
+        case, line, node = self._case, self._line, self._world.nodes.get(name)
+        if node is None or not case.promises.no_other_filters:
+            return math.inf, ""
+        patience_s = max(case.config.scheduling.reserve_timeout, 2 * line.longest_run_s)
+        waiting_s = min(line.arrived[pod.key].time_s for pod in pods)
+        unknown = [pod for pod in self._lasting(name, pods[0]) if not says_when_it_ends(pod)]
+        used = total_requests(pods)
+        for pod in sorted(unknown, key=lambda pod: line.placed[pod.key]):
+            used.update(pod.spec.requests)
+            if any(rules.shortage(spec, node, used) for spec in {holder.spec for holder in pods}):
+                return max(waiting_s, line.placed[pod.key].time_s) + patience_s, pod.key
+        return math.inf, ""
+
+    def _lasting(self, name: str, holder: Pod) -> list[Pod]:
+        """The pods on a node that are not leaving, and that a reservation's holder cannot evict."""
+        case, evicts = self._case, may_preempt(self._case, holder)
+        live = (pod for pod in self._world.tenants.get(name, {}).values() if pod.live)
+        return [pod for pod in live if not (evicts and may_evict(case, holder.spec.priority, pod))]
+
+    def _set_deadline(
+        self, kind: str, key: str, deadline_s: float, overdue: Callable[[], None] | None = None
+    ) -> None:
+        if deadline_s == self._deadlines_s.get((kind, key), math.inf):
+            return
+        clock = self._case.queue_clock if kind == "queue" else self._case.clock
+        clock.stop((kind, key))
+        self._deadlines_s.pop((kind, key), None)
+        if overdue is not None and deadline_s < math.inf:
+            self._deadlines_s[kind, key] = deadline_s
+            clock.start((kind, key), self._report.now_s, max(0, deadline_s - self._report.now_s), overdue)
 
     def _overdue(self, pod: Pod, why: str) -> None:
+        for kind in _DEADLINES:  # One finding is enough.
+            self._case.clock.stop((kind, pod.key))
+            self._case.queue_clock.stop((kind, pod.key))
         subjects = [
             pod.subject,
             (resources.NODES, pod.nominated),
             *([pod.group.subject] if pod.group else []),
         ]
         self._report.violation("held-room", f"pod {pod.key} has held node {pod.nominated} {why}", *subjects)
-
-    def time_passes(self, now_s: float) -> None:
-        """A holder waits out no backoff, so it must not go on holding while it fits."""
-        promises = self._case.promises
-        if not self._holds.pods or now_s < self._looked_s + 1 or not promises.no_other_filters:
-            return
-        if promises.permit_stalls or (
-            self._case.config.queue.order == "fifo" and len(self._holds.by_owner) > 1
-        ):
-            return
-        patience_s = self._sight.lag_s + GRACE_S
-        # Without a change since, the last look has seen all that this one would.
-        if self._world.changed_s + patience_s < self._looked_s and self._case.clock.is_calm(
-            self._looked_s - patience_s, now_s
-        ):
-            return
-        self._looked_s = now_s
-        with self._effort.searching():
-            self._effort.spend(len(self._holds.by_owner))
-            for hold in list(self._holds.by_owner.values()):
-                if hold.since_s + patience_s < now_s and hold.first.uid not in self._reported:
-                    self._judge_need(hold, patience_s)
-
-    def _judge_need(self, hold: Hold, patience_s: float) -> None:
-        self._effort.spend(len(self._world.nodes) + len(self._holds.pods))
-        entry = entry_of(self._case, hold.first)
-        simple = entry.plain and entry.root in (None, hold.owner) and is_owed(self._case, entry)
-        if not simple or not self._sight.is_calm(entry, patience_s):
-            return
-        past = self._effort.past(self._world.versions_around(self._report.now_s - patience_s)[0])
-        if has_changed(entry, past):
-            return
-        self._report.counts["hold checks"] += 1
-        with self._sight.crowded(past, entry.keys):
-            where = self._effort.place(entry, self._sight.steady_nodes(past, entry.pods))
-        if where:
-            self._reported.add(hold.first.uid)
-            message = (
-                f"{entry} still holds node {hold.first.nominated},"
-                f" although it has fitted for {patience_s:.0f}s: {where}"
-            )
-            self._report.violation("needless-hold", message, *cast(self._case, entry))

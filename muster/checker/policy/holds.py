@@ -61,12 +61,16 @@ def runtime_s(pod: Pod) -> float:
     return min(pod.traits.expected_runtime_s, pod.spec.deadline_s)
 
 
+def says_when_it_ends(pod: Pod) -> bool:
+    return pod.terminating or min(runtime_s(pod), pod.traits.run_for_s) < math.inf
+
+
 def never_ends(pod: Pod) -> bool:
-    timed = min(runtime_s(pod), pod.traits.run_for_s) < math.inf
-    return (pod.spec.restarts or pod.traits.service) and not timed and not pod.terminating
+    return (pod.spec.restarts or pod.traits.service) and not says_when_it_ends(pod)
 
 
 def may_borrow(case: Case, pod: Pod, holder: Pod) -> bool:
     """Reserved room is lent to what its holder can evict without breaking a budget."""
     lower = pod.spec.priority < holder.spec.priority
-    return lower and may_preempt(case, holder) and not case.world.budgets.covering(pod)
+    evicts = case.promises.delayed_preemption and may_preempt(case, holder)
+    return lower and evicts and not case.world.budgets.covering(pod)

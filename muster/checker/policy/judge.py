@@ -5,6 +5,7 @@ from muster.checker.objects import Pod
 from muster.checker.policy.held_room import HeldRoom
 from muster.checker.policy.holds import Holds
 from muster.checker.policy.line import Line
+from muster.checker.policy.needless_holds import NeedlessHolds
 from muster.checker.policy.order import Order
 from muster.checker.policy.preferred import Preferred
 from muster.checker.policy.sight import Sight
@@ -18,7 +19,8 @@ class Policy:
         self._line = Line(case)
         self.holds = Holds(case)
         self._sight = Sight(case, self._line, self.holds)
-        self.held_room = HeldRoom(case, self._line, self.holds, self._sight)
+        self.held_room = HeldRoom(case, self._line, self.holds)
+        self.needless_holds = NeedlessHolds(case, self.holds, self._sight)
         self.order = Order(case, self._line, self.holds, self._sight)
         self.preferred = Preferred(case, self.holds, self._sight)
         self._taken_room = TakenRoom(case, self._line, self.holds, self._sight)

@@ -120,6 +120,11 @@ class Order:
         return False
 
     def _took_room(self, rival: Entry, taken: list[Pod], past: Past) -> str:
+        # One preemptor leaves another's room alone, whatever their priorities.
+        if any(pod.nominated and not pod.reserved for pod in rival.pods) and any(
+            old and old.nominated for pod in taken for old in past.pods.get(pod.key, ())
+        ):
+            return ""
         self._effort.spend(2 * len(self._world.nodes) + len(self._holds.pods))
         with self._sight.crowded(past, rival.keys | {pod.key for pod in taken}):
             where = self._effort.place(rival, self._sight.steady_nodes(past, rival.pods))
@@ -140,7 +145,9 @@ class Order:
                 continue
             # Age is kept to the second, and a queue that has listed afresh breaks ties otherwise.
             since_s = self._line.arrived[head.key].time_s
-            if int(since_s) == int(came.time_s) and not self._case.clock.is_calm(since_s, self._report.now_s):
+            if int(since_s) == int(came.time_s) and not self._case.scheduling_clock.is_calm(
+                since_s, self._report.now_s
+            ):
                 continue
             # Bound pod by pod, the rival may be on its way already.
             if self._case.promises.atomic:

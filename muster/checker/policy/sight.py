@@ -43,7 +43,7 @@ class Sight:
         now_s = self._case.report.now_s
         if transaction.plan and transaction.plan.snapshot_version + 1 < transaction.first_version:
             missed_s = self._world.time_after(transaction.plan.snapshot_version)
-            if now_s - missed_s > self._slowest_s and self._case.clock.is_calm(missed_s, now_s):
+            if now_s - missed_s > self._slowest_s and self._case.scheduling_clock.is_calm(missed_s, now_s):
                 self._slowest_s = now_s - missed_s
 
     @property
@@ -54,7 +54,9 @@ class Sight:
     def is_calm(self, entry: Entry, for_s: float) -> bool:
         """Whether no fault has struck lately, or can have left this entry in a backoff."""
         now_s, backoff_s = self._case.report.now_s, self._case.config.queue.max_backoff
-        return self._case.clock.is_calm(now_s - for_s - backoff_s * (math.sqrt(len(entry.pods)) - 1), now_s)
+        return self._case.scheduling_clock.is_calm(
+            now_s - for_s - backoff_s * (math.sqrt(len(entry.pods)) - 1), now_s
+        )
 
     def may_hide(self, transaction: Transaction, since_version: int) -> bool:
         """Whether its scheduler may have had a plan, made after this version, that the log does not show.
@@ -67,7 +69,7 @@ class Sight:
 
     def _may_refuse(self, transaction: Transaction, since_version: int) -> bool:
         now_s = self._case.report.now_s
-        if not self._case.clock.is_calm(now_s, now_s):
+        if not self._case.scheduling_clock.is_calm(now_s, now_s):
             return True
         for writer, moment in reversed(self._conflicts.items()):
             if writer != transaction.writer:

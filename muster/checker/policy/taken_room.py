@@ -85,8 +85,8 @@ class TakenRoom:
             self._report.counts["binds on held nodes"] += 1
             if not holders[0].reserved:
                 self._judge_fit("nominated-room", name, holders, takers, seen)
-            elif not self._goes_first(transaction, past):
-                staying = self._staying(transaction, hold, seen)
+            elif not (self._goes_first(transaction, past) or self._may_be_ahead(transaction, hold)):
+                staying = self._staying(transaction, hold, holders, seen)
                 self._judge_fit(
                     "reserved-room", name, holders, [it for it in takers if it in staying], staying
                 )
@@ -112,7 +112,7 @@ class TakenRoom:
                 return
 
     def _goes_first(self, transaction: Transaction, past: Past) -> bool:
-        """A running gang's replacements do, as does a preemptor, and a reservation that may be ahead."""
+        """A running gang's replacements do, and so does whoever held room itself."""
         case, groups, pods = self._case, self._world.groups, transaction.bound
         root, own = root_of(case, pods[0]), {pod.key for pod in pods}
         earlier = [old for versions in past.pods.values() for old in versions if old]
@@ -124,7 +124,20 @@ class TakenRoom:
         joined = Counter(pod.group for pod in pods if pod.group)
         return not groups.is_whole(root, {name: -count for name, count in joined.items()})
 
-    def _staying(self, transaction: Transaction, hold: Hold, tenants: list[Pod]) -> list[Pod]:
+    def _may_be_ahead(self, transaction: Transaction, hold: Hold) -> bool:
+        """Whether the taker has waited long enough to reserve, and comes before the holder in the queue."""
+        config, pods = self._case.config, transaction.bound
+        came = self._line.first_seen(pods, root_of(self._case, pods[0]))
+        after_s = config.scheduling.reserve_after
+        if after_s is None or self._report.now_s < came.time_s + after_s:
+            return False
+        if pods[0].spec.priority < hold.first.spec.priority:
+            return False
+        return config.queue.order != "priority" or came < min(self._line.arrived[key] for key in hold.pods)
+
+    def _staying(
+        self, transaction: Transaction, hold: Hold, holders: list[Pod], tenants: list[Pod]
+    ) -> list[Pod]:
         """Those that will still be there when the holder should start, and that it cannot evict."""
         case, holder, fresh = self._case, hold.first, {pod.key for pod in transaction.bound}
         start_s = max(pod.expected_start_s for pod in hold.pods.values()) or self._last_end_s(hold, fresh)
@@ -136,6 +149,12 @@ class TakenRoom:
                 return may_borrow(case, pod, holder) or end_s <= start_s < math.inf
             if may_preempt(case, holder) and may_evict(case, holder.spec.priority, pod):
                 return True
+            node, pairs = (
+                self._world.nodes[pod.node],
+                ((it.spec, total_requests([it, pod])) for it in holders),
+            )
+            if any(rules.shortage(spec, node, used) for spec, used in pairs):
+                return True  # The holder cannot start before it has left, whenever that is.
             if end_s < math.inf:
                 return end_s <= start_s
             # With no start in sight, the holder may be waiting for any pod that it found there.

@@ -24,7 +24,7 @@ def test_a_reservation_outlives_its_group(s, broken):
     s.hold({"g-0": "n0", "g-1": "n0"}, reason="Reservation")
     if broken:
         s.delete("g", resources.POD_GROUPS)
-    s.wait(1000)
+    s.wait(500)
 
 
 @pair("held-room")
@@ -105,3 +105,28 @@ def test_a_holder_is_not_hurried_during_an_outage(s, broken):
     s.hold({"p": "n0"}, ["old"])
     s.fault(10, control_plane=not broken)
     s.wait(20)
+
+
+@pair("held-room")
+def test_the_queue_alone_goes_by_the_grace_period_that_was_stored(s, broken):
+    s.create(node("n0"), pod("old", nodeName="n0"), pod("p", priority=5))
+    s.hold({"p": "n0"}, ["old"], starts_in_s=200 if broken else 300)
+    s.fault(1000, target="scheduler-0")
+    s.wait(300)
+
+
+@pair("held-room")
+def test_a_reservation_waits_only_so_long_for_an_unknown_end(s, broken):
+    reserved_pair(s, restartPolicy="Never", run_for=None if broken else "2h")
+    s.wait(1000)
+
+
+@pair("held-room")
+def test_a_long_job_that_ended_makes_a_reservation_patient(s, broken):
+    s.create(node("small", 0), pod("job", 0, nodeName="small"))
+    reserved_pair(s, restartPolicy="Never")
+    s.wait(100 if broken else 800)
+    s.set_phase("job", "Succeeded")
+    s.wait(900 if broken else 200)
+    s.create(pod("noise", 9))
+    s.wait(100)

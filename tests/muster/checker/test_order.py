@@ -1,5 +1,6 @@
 """Room goes to whoever is first in line."""
 
+from tests.muster.checker.builders import nodes
 from tests.muster.checker.pairs import pair
 from tests.support import gang, node, pod, pod_group
 
@@ -111,3 +112,16 @@ def test_a_running_gangs_replacement_goes_first(s, broken):
     s.create(*([] if broken else [pod("g-0", group="g", nodeName="n0")]), pod("g-1", group="g"))
     s.wait(2)
     s.bind({"g-1": "n0"})
+
+
+@pair("priority-order")
+def test_one_preemptor_leaves_anothers_room_alone(s, broken):
+    s.create(*nodes("a", "a"), pod("x", nodeName="n0"), pod("y", nodeName="n1"))
+    s.create(pod("high", priority=9), pod("low", priority=5))
+    s.hold({"high": "n0"}, ["x"], grace_s=30)
+    if broken:
+        s.delete("y")
+    else:
+        s.hold({"low": "n1"}, ["y"])
+    s.wait(2)
+    s.bind({"low": "n1"})

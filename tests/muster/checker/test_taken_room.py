@@ -110,3 +110,11 @@ def test_the_holder_must_still_fit_beside_a_newcomer(s, broken):
     s.hold({"big": "n0"}, reason="Reservation")
     s.create(pod("filler", 1 + broken))
     s.bind({"filler": "n0"})
+
+
+@pair("reserved-room")
+def test_whoever_is_ahead_and_may_reserve_goes_first(s, broken):
+    s.create(pod("elder"))
+    s.wait(10 if broken else 60)
+    reserved_pair(s)
+    s.bind({"elder": "n1"})
