@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from muster.cluster_config import parse_config
+from muster.faults.injector import Injector
+from muster.faults.table import FileFaultTable
 from muster.launcher import launch
 from muster_core.model.budget import Budget
 from muster_core.rpc.faults import SlowCycles
@@ -17,7 +19,7 @@ from tests.support import bound, gang, node, pod, slots
 async def test_a_cycle_twice_as_long_as_the_lease_timeout_binds(tmp_path):
     config = parse_config({"nodePools": [], "nodeAgents": 0, "queue": {"leaseTimeout": "3s"}}, "test")
     async with launch(config, tmp_path) as cluster:
-        await cluster.faults.inject(SlowCycles(name="slow", delay=6))
+        await Injector(cluster, FileFaultTable(cluster.state.path)).inject(SlowCycles(name="slow", delay=6))
         await cluster.client.create(*slots(3), *gang("slow", 2), pod("next"))
         async with asyncio.timeout(120):  # Were it fenced, it would start the same cycle again for ever.
             while len(await bound(cluster)) < 3:
