@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 
 from muster.checker.history import Write
+from muster.checker.objects import Pod, read_pod
 from muster.kube.recording.ordering import Changed, Listed
 from muster_core.model.group import ROLLBACK
-from muster_core.model.pod import ROOM_HELD, Pod, decode_pod
+from muster_core.model.pod import ROOM_HELD
 from muster_core.model.resources import NODES, PODS, Manifest
 from scheduler.queue.watchdog import RELEASE
 
@@ -64,12 +65,12 @@ class Transcript:
             manifest = news.manifests.get(key)
             if manifest is not None and _encode(manifest) == data:
                 continue
-            old, new = decode_pod(data), manifest and decode_pod(_encode(manifest))
+            old, new = _read(key, data), manifest and _read(key, _encode(manifest))
             if not (manifest and new and new.uid == old.uid):
                 shrunk.add(old.group)
                 self._forget(PODS, key, time_s)
                 continue
-            if new.deletion or new.finished:
+            if not new.live:
                 shrunk.add(old.group)
             if new.node and not old.node:
                 bound.append((new, manifest))
@@ -78,7 +79,7 @@ class Transcript:
         for pod, manifest in bound:
             steady = self._node_changed_s.get(pod.node, time_s) <= self._pods_heard_s
             if steady and not (
-                pod.deletion or pod.shape.has_pod_rules or (pod.group and pod.group in shrunk)
+                pod.terminating or pod.spec.has_pod_rules or (pod.group and pod.group in shrunk)
             ):
                 self._changed(Changed(PODS, time_s, pod.key, manifest, False))
             else:
@@ -151,6 +152,10 @@ class Transcript:
             scheduler, found, _ = mark.get("message", "").partition(": preempting")
             return "preempt", scheduler if found else UNKNOWN
         return "delete", "muster" if cause in (ROLLBACK, RELEASE) else writer
+
+
+def _read(key: str, data: bytes) -> Pod:
+    return read_pod(key, msgspec.Raw(data))[0]
 
 
 def _is_terminating(pod: Manifest) -> bool:

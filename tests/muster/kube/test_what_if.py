@@ -1,6 +1,7 @@
 """The decisions of a dry run follow the real cluster, and are said once."""
 
 import json
+import random
 
 import pytest
 
@@ -137,6 +138,36 @@ def test_a_decision_lists_only_the_first_nodes_and_victims():
     news = Watched(*slots(50), *running, *gang("g", 50, priority=1)).round()["g"]
     assert (len(news.nodes), len(news.victims)) == (MAX_LISTED, MAX_LISTED)
     assert (news.pods, news.node_count, news.victim_count) == (50, 50, 50)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_after_any_changes_it_knows_of_the_same_room_as_one_that_has_just_started(seed):
+    def decided(cluster):
+        cluster.create(*gang("probe", 3, priority=1))
+        news = cluster.what_if.decide("podgroups.scheduling.k8s.io/default/probe", 2e9)
+        return news.outcome, news.victim_count
+
+    dice, cluster, names = random.Random(seed), Watched(*slots(4)), []
+    for step in range(60):
+        if not names or dice.random() < 0.5:
+            made = (
+                gang(f"g{step}", 2, priority=step % 3) if step % 2 else [pod(f"p{step}", priority=step % 3)]
+            )
+            cluster.create(*made)
+            names += [one["metadata"]["name"] for one in made if one["kind"] == "Pod"]
+        elif "nodeName" in cluster.objects[name := dice.choice(names)]["spec"]:
+            cluster.delete(name)
+            names.remove(name)
+            del cluster.objects[name]
+        elif free := {f"n{n}" for n in range(4)} - {
+            cluster.objects[n]["spec"].get("nodeName") for n in names
+        }:
+            cluster.bind(name, min(free))
+        cluster.round()
+        assert cluster.round() == {}
+    assert decided(cluster) == decided(
+        Watched(*(it for key, it in cluster.objects.items() if "probe" not in key))
+    )
 
 
 def test_members_that_meet_only_at_permit_are_refused_by_name():
