@@ -7,7 +7,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 STUBS := muster_core/rpc/generated
 
-.PHONY: run test test-kube mutants lint proto check-proto bench pins
+.PHONY: run test test-kube mutants lint proto check-proto bench soak pins
 
 run: .venv/installed  ## competing gangs on a real cluster
 	$(BIN)/python examples/competing-gangs/demo.py
@@ -36,6 +36,9 @@ check-proto: .venv/installed-dev
 
 bench: .venv/installed-dev  ## Muster and the Kubernetes control plane, side by side
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: .venv/installed-dev  ## muster schedule beside kube-scheduler, under faults, for 10 minutes or ARGS='--for 2m'
+	$(BIN)/python -m tests.muster.kube.soak $(ARGS)
 
 pins: .venv/installed-dev  ## after a change of dependencies; keeps the pins that still fit
 	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
