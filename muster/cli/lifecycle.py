@@ -62,8 +62,8 @@ async def _up(
     config: ClusterConfig, origin: str, state: StateDir, detach: bool, ray_address: str | None
 ) -> None:
     if detach:
-        with progress("Starting the cluster"):
-            await launcher.start_detached(config, str(state), ray_address)
+        with progress("Starting the cluster") as show:
+            await launcher.start_detached(config, str(state), ray_address, on_progress=show)
         async with launcher.connect(str(state)) as cluster:
             await _print_ready(cluster, origin, f"`{state.command('down')}`")
         return
@@ -73,8 +73,8 @@ async def _up(
         loop.add_signal_handler(number, task.cancel)
     try:
         async with AsyncExitStack() as stack:
-            with progress("Starting the cluster"):
-                starting = launcher.launch(config, str(state), ray_address=ray_address)
+            with progress("Starting the cluster") as show:
+                starting = launcher.launch(config, str(state), ray_address=ray_address, on_progress=show)
                 cluster = await stack.enter_async_context(starting)
             await _print_ready(cluster, origin, "Ctrl-C")
             await cluster.wait_stopped()
@@ -123,6 +123,8 @@ def status(state: State = DEFAULT_STATE, as_json: Json = False) -> None:
         for one in report["components"]
     ]
     print_table(["NAME", "HOST", "PID", "RESTARTS", "STATE", "DETAIL"], rows)
+    if report["problem"]:
+        print(f"\nproblem: {report['problem']}")
 
 
 async def _status(state: Path) -> dict[str, Any]:
@@ -141,7 +143,12 @@ async def _status(state: Path) -> dict[str, Any]:
             }
             for name, member in cluster.members().items()
         ]
-        return {"server": cluster.url, "kubeconfig": str(cluster.kubeconfig), "components": components}
+        return {
+            "server": cluster.url,
+            "kubeconfig": str(cluster.kubeconfig),
+            "components": components,
+            "problem": cluster.state.problem() or None,
+        }
 
 
 def _state_of(answer: dict[str, Any] | None) -> str:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
@@ -20,18 +20,26 @@ from muster.faults.table import FileFaultTable
 from muster.inputs.documents import to_plain
 from muster.runtime.errors import ClusterFailed
 from muster.runtime.launcher.cluster import Cluster, connect
-from muster.runtime.launcher.messages import StartRequest, StartResult
+from muster.runtime.launcher.messages import STAGE_PATIENCE_S, StartRequest, StartResult
 from muster.runtime.launcher.ports import hold_rest_port
 from muster.runtime.launcher.state import StateDir, write_private
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput
 
 _STOP_PATIENCE_S = 15.0
+_PROGRESS_EVERY_S = 5.0
+
+# Told the stage of a start as it changes, and every few seconds.
+OnProgress = Callable[[str], None]
 
 
 @asynccontextmanager
 async def launch(
-    config: ClusterConfig, state_dir: Path | str | None = None, *, ray_address: str | None = None
+    config: ClusterConfig,
+    state_dir: Path | str | None = None,
+    *,
+    ray_address: str | None = None,
+    on_progress: OnProgress | None = None,
 ) -> AsyncIterator[Cluster]:
     """A ready cluster, which ends with the block or with this process.
 
@@ -40,18 +48,22 @@ async def launch(
     state = StateDir(tempfile.mkdtemp(prefix="muster-") if state_dir is None else state_dir)
     request = StartRequest(to_plain(config), ray_address, temporary=state_dir is None)
     with _running_reaper(state, request) as connection:
-        await _wait_until_ready(state, connection)
+        await _wait_until_ready(state, connection, on_progress)
         async with connect(str(state)) as cluster:
             yield cluster
 
 
 async def start_detached(
-    config: ClusterConfig, state_dir: Path | str, ray_address: str | None = None
+    config: ClusterConfig,
+    state_dir: Path | str,
+    ray_address: str | None = None,
+    *,
+    on_progress: OnProgress | None = None,
 ) -> None:
     """Returns once the cluster is ready. It then runs until `stop`."""
     state = StateDir(state_dir)
     with _running_reaper(state, StartRequest(to_plain(config), ray_address, temporary=False)) as connection:
-        await _wait_until_ready(state, connection)
+        await _wait_until_ready(state, connection, on_progress)
         connection.send(b"\n")  # Tells the reaper to let the cluster outlive this connection.
         connection.close()
 
@@ -133,13 +145,40 @@ def _environment() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": os.pathsep.join(paths), "PYTHONUSERBASE": site.getuserbase()}
 
 
-async def _wait_until_ready(state: StateDir, connection: socket.socket) -> None:
+async def _wait_until_ready(
+    state: StateDir, connection: socket.socket, on_progress: OnProgress | None
+) -> None:
+    loop = asyncio.get_running_loop()
     connection.setblocking(False)
-    answer = b""
-    while not answer.endswith(b"\n"):
-        if not (chunk := await asyncio.get_running_loop().sock_recv(connection, 65536)):
+    stage, unread = "Starting the supervisor", b""
+    start_s = stage_s = loop.time()
+    while loop.time() - stage_s < STAGE_PATIENCE_S:
+        if on_progress is not None:
+            on_progress(f"{stage} ({loop.time() - start_s:.0f}s so far)")
+        if not await _readable(connection, _PROGRESS_EVERY_S):
+            continue
+        if not (chunk := connection.recv(65536)):
             raise ClusterFailed(f"the cluster stopped while it was starting; see {state.log('supervisor')}")
-        answer += chunk
-    result = msgspec.json.decode(answer, type=StartResult)
-    if result.error:
-        raise (BadInput if result.bad_input else ClusterFailed)(result.error)
+        *lines, unread = (unread + chunk).split(b"\n")
+        for line in lines:
+            result = msgspec.json.decode(line, type=StartResult)
+            if result.error:
+                raise (BadInput if result.bad_input else ClusterFailed)(result.error)
+            if not result.stage:
+                return
+            stage, stage_s = result.stage, loop.time()
+    with suppress(OSError):
+        state.keep_file.touch()
+    raise ClusterFailed(f'the start was given up after {STAGE_PATIENCE_S}s at "{stage}"; see {state.logs}')
+
+
+async def _readable(connection: socket.socket, timeout_s: float) -> bool:
+    """Reads nothing, so that no message can be lost to the timeout."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(connection, readable.set)
+    try:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(readable.wait(), timeout_s)
+    finally:
+        loop.remove_reader(connection)
+    return readable.is_set()

@@ -12,7 +12,7 @@ from muster.client.client import Client
 from muster.faults.table import FileFaultTable
 from muster.runtime.launcher.assignment import Assignment
 from muster.runtime.launcher.ports import LOOPBACK
-from muster.runtime.launcher.state import StateDir, write_private
+from muster.runtime.launcher.state import StateDir
 from muster.web import add_routes
 from muster_core.config import ClusterConfig
 from muster_core.rpc.grpc_transport import REUSE_PORT
@@ -34,7 +34,5 @@ async def serve_front_end(
     runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
     await runner.setup()
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    pem = state.path / "server.pem"  # The ssl module reads keys only from files.
-    write_private(pem, assignment.keys.certificate + assignment.keys.key, durable=False)
-    tls.load_cert_chain(pem)
+    tls.load_cert_chain(state.server_keys_file)
     await web.TCPSite(runner, LOOPBACK, assignment.rest_port, ssl_context=tls, reuse_port=REUSE_PORT).start()

@@ -12,7 +12,12 @@ class StartRequest(msgspec.Struct, frozen=True):
 
 
 class StartResult(msgspec.Struct, frozen=True):
-    """No error means that the cluster is ready."""
+    """With a stage, the start goes on. Without a stage or an error, the cluster is ready."""
 
     error: str = ""
     bad_input: bool = False
+    stage: str = ""
+
+
+# How long one stage of a start may take. A loaded machine is slow, and only one that is stuck gets here.
+STAGE_PATIENCE_S = 600

@@ -1,25 +1,31 @@
 """Starts Ray and the actors. Ray is imported late, because it reads the environment as it loads."""
 
 import asyncio
+import logging
 import os
 import secrets
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from muster.inputs.documents import brief
 from muster.runtime.errors import ClusterFailed
 from muster.runtime.launcher.assignment import Assignment
+from muster.runtime.launcher.messages import STAGE_PATIENCE_S
 from muster.runtime.launcher.ports import PortHolder
-from muster.runtime.launcher.ray_internals import connect_driver, start_head
+from muster.runtime.launcher.ray_internals import RayDied, connect_driver, start_head
 from muster.runtime.launcher.state import Member, Process, StateDir
 from muster.runtime.launcher.worker import Worker
 from muster_core.model.errors import BadInput
 from muster_core.rpc.transport import APISERVER
 
 _CONNECT_TIMEOUT_S = 5.0
+_START_ATTEMPTS = 3
 
 _ONE_BLAS_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 _ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", **_ONE_BLAS_THREAD}
@@ -33,6 +39,14 @@ _PRIVATE = {
     "RAY_memory_monitor_refresh_ms": "0",
     # A busy or suspended machine is not a dead one.
     "RAY_health_check_failure_threshold": "1000000",
+    "RAY_gcs_server_port_wait_time_s": str(STAGE_PATIENCE_S),
+    "RAY_gcs_server_request_timeout_seconds": str(STAGE_PATIENCE_S),
+    "RAY_gcs_rpc_server_connect_timeout_s": str(STAGE_PATIENCE_S),
+    "RAY_gcs_rpc_server_reconnect_timeout_s": str(STAGE_PATIENCE_S),
+    "RAY_py_gcs_connect_timeout_s": str(STAGE_PATIENCE_S),
+    "RAY_raylet_start_wait_time_s": str(STAGE_PATIENCE_S),
+    "RAY_worker_register_timeout_seconds": str(STAGE_PATIENCE_S),
+    "RAY_agent_register_timeout_ms": str(STAGE_PATIENCE_S * 1000),
     # No idle workers, and no bookkeeping that nothing reads.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
@@ -42,6 +56,8 @@ _PRIVATE = {
     "RAY_task_events_report_interval_ms": "0",
     "RAY_raylet_report_resources_period_milliseconds": "1000",
 }
+
+log = logging.getLogger(__name__)
 
 
 class Actor:
@@ -82,13 +98,14 @@ class RayRuntime:
         self._handles: list[Any] = []
         self._nodes: dict[str, str] = {}  # Ray's node id, by component
 
-    def start(self, address: str | None) -> None:
+    def start(self, address: str | None, on_stage: Callable[[str], None]) -> None:
         if address is None:
-            self._start_private()
+            self._start_private(on_stage)
         else:
+            on_stage(f"Joining Ray at {address}")
             self._join(address)
 
-    def _start_private(self) -> None:
+    def _start_private(self, on_stage: Callable[[str], None]) -> None:
         for name in [
             name for name in os.environ if name.startswith("RAY_") or name.lower().endswith("_proxy")
         ]:
@@ -98,7 +115,16 @@ class RayRuntime:
         os.environ.update(
             _ALWAYS | _PRIVATE, HOME=str(self._state.ray_home), RAY_AUTH_TOKEN=secrets.token_hex(32)
         )
-        self._head = start_head(self._scratch)
+        for attempt in range(1, _START_ATTEMPTS + 1):
+            on_stage("Starting Ray" if attempt == 1 else f"Starting Ray, attempt {attempt}")
+            try:
+                self._head = start_head(self._scratch, agents_may_be_slow=attempt > 1)
+                return
+            except RayDied as error:
+                log.warning("%s", error)
+                failure = error
+                _end_children()
+        raise ClusterFailed(f"Ray did not start in {_START_ATTEMPTS} attempts: {failure}")
 
     def _join(self, address: str) -> None:
         own_host = _own_host_towards(address)
@@ -162,6 +188,13 @@ class RayRuntime:
             for handle in self._handles:
                 ray.kill(handle)
             ray.shutdown()
+
+
+def _end_children() -> None:
+    """Those that they have orphaned end with the reaper's session."""
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
 
 
 def _own_host_towards(address: str) -> str:

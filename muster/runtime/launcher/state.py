@@ -5,6 +5,7 @@ import fcntl
 import os
 import secrets
 import shlex
+import shutil
 import time
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +21,9 @@ T = TypeVar("T")
 
 FORMAT_VERSION = 1
 _LOCK_PATIENCE_S = 0.25
+_PAGE_SIZE_FIELD = slice(16, 18)  # of an SQLite file's header
+_FULL_BELOW_BYTES = 256 * 1024
+_SPARE_BYTES = 1024  # in running.json, for pids and counts that gain digits
 
 
 class Saved(msgspec.Struct, rename="camel"):
@@ -80,6 +84,7 @@ class StateDir:
         self.kubeconfig = self.path / "kubeconfig"
         self.token_file = self.path / "token"
         self.ca_file = self.path / "ca.crt"
+        self.server_keys_file = self.path / "server.pem"  # The ssl module reads keys only from files.
         self.logs = self.path / "logs"
         self.ray_home = self.path / "ray"
         self.start_request_file = self.ray_home / "orders.json"
@@ -139,6 +144,7 @@ class StateDir:
 
     def prepare(self) -> None:
         """Checks the format, and makes whatever is missing. Needs the lock."""
+        self.check_database()
         self.save(self.saved())
         self.logs.mkdir(exist_ok=True)
         self.ray_home.mkdir(exist_ok=True)
@@ -148,6 +154,33 @@ class StateDir:
             write_private(self.ca_file, authority.certificate)
         if not (self.token_file.exists() and self.token()):
             write_private(self.token_file, secrets.token_urlsafe(32).encode())
+
+    def check_database(self) -> None:
+        """Raises BadInput for a loss that SQLite would take for a new database, or pass over."""
+        has_started = self.saved().pools_created
+        size, log_size = _size(self.database), _size(self.path / "objects.db-wal")
+        if size is None:
+            damage = "is missing" if has_started or log_size else ""
+        elif size == 0:
+            # Only a first start that was interrupted leaves an empty one, and state.json is older than that.
+            damage = "is empty" if has_started or not self._saved_file.exists() else ""
+        else:
+            damage = "is cut short" if not log_size and size % _page_bytes(self.database) else ""
+        if damage:
+            raise BadInput(
+                f"{self.database} {damage}, and it held this cluster's objects: restore it from a copy, "
+                f"or remove {self} to start a new cluster"
+            )
+
+    def problem(self) -> str:
+        """What keeps the cluster from storing its objects, or ""."""
+        try:
+            self.check_database()
+        except BadInput as error:
+            return str(error)
+        if shutil.disk_usage(self.path).free < _FULL_BELOW_BYTES:
+            return f"the disk that holds {self} is full: writes are refused until there is room"
+        return ""
 
     def saved(self) -> Saved:
         if not self._saved_file.is_file():
@@ -169,6 +202,15 @@ class StateDir:
         if not self.running_file.exists():
             raise BadInput(f"the cluster in {self} is starting or stopping: try again in a few seconds")
         return self._read(self.running_file, Running)
+
+    def set_running(self, running: Running) -> None:
+        """Works on a full disk too, by writing over the file and the spare room at its end."""
+        data = msgspec.json.encode(running)
+        try:
+            write_private(self.running_file, data + b" " * _SPARE_BYTES, durable=False)
+        except OSError:
+            with self.running_file.open("r+b") as file:
+                file.write(data.ljust(self.running_file.stat().st_size))
 
     def token(self) -> str:
         return self.token_file.read_text().strip()
@@ -212,6 +254,19 @@ def write_private(path: Path, data: bytes, *, durable: bool = True) -> None:
             file.flush()
             os.fsync(file.fileno())
     draft.replace(path)
+
+
+def _size(path: Path) -> int | None:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return None
+
+
+def _page_bytes(database: Path) -> int:
+    with database.open("rb") as file:
+        header = file.read(_PAGE_SIZE_FIELD.stop)
+    return int.from_bytes(header[_PAGE_SIZE_FIELD]) or 512
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:

@@ -1,6 +1,7 @@
 """The Ray driver: creates the actors, waits until they are ready, and records their processes."""
 
 import asyncio
+import errno
 import logging
 import signal
 import socket
@@ -25,7 +26,7 @@ from muster_core.rpc import operations
 from muster_core.rpc.grpc_transport import GrpcTransport
 from muster_core.rpc.transport import APISERVER, Unavailable, component_names
 
-_START_TIMEOUT_S = 300.0
+_RETRY_S = 2.0  # while the state directory has a problem
 _POLL_S = 0.05
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def supervise(
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
     runtime = RayRuntime(state, scratch)
     try:
-        runtime.start(request.ray_address)
+        runtime.start(request.ray_address, lambda stage: _enter(caller, stage))
         asyncio.run(_Supervisor(state, request, runtime).run(caller, reaper))
     except asyncio.CancelledError:
         log.info("stopping")
@@ -47,10 +48,19 @@ def supervise(
         cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
         known = isinstance(cause, BadInput | ClusterFailed)
         message = str(cause) if known else f"{cause!r:.300}; see {state.log('supervisor')}"
+        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+            message = f"the cluster cannot start, because a disk is full: {cause}"
         if request.temporary and not isinstance(cause, BadInput):
-            state.keep_file.touch()
+            with suppress(OSError):
+                state.keep_file.touch()
         _report(caller, StartResult(message, bad_input=isinstance(cause, BadInput)))
     runtime.end_remote_actors()
+
+
+def _enter(caller: socket.socket, stage: str) -> None:
+    """The caller shows the stage, and ends the cluster if one lasts too long."""
+    log.info(stage)
+    _report(caller, StartResult(stage=stage))
 
 
 def _report(caller: socket.socket, result: StartResult) -> None:
@@ -67,6 +77,7 @@ class _Supervisor:
         url = f"https://{LOOPBACK}:{self._rest_port.getsockname()[1]}"
         self._running = Running(request.config, url, {})
         self._ready = False
+        self._unpublished = False
 
     async def run(self, caller: socket.socket, reaper: socket.socket) -> None:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
@@ -85,19 +96,26 @@ class _Supervisor:
             token=state.token(),
             state_dir=str(state.path),
         )
+        keys = assignment.keys  # Written now, so that the API server needs no room on the disk to restart.
+        write_private(state.server_keys_file, keys.certificate + keys.key, durable=False)
         transport = GrpcTransport(addresses, assignment.authority, assignment.token)
         client = Client(transport, "launcher")
         async with asyncio.TaskGroup() as tasks:
             for name, member in members.items():
                 tasks.create_task(self._follow(name, member, self._runtime.create(name, assignment)))
+            _enter(caller, f"Starting {APISERVER}")
             await self._wait_for(client, APISERVER)
+            _enter(caller, "Creating the nodes")
             await self._create_pools(client)
             for name in members:
-                await self._wait_for(client, name)
+                if name != APISERVER:
+                    _enter(caller, f"Starting {name}")
+                    await self._wait_for(client, name)
             await transport.close()
             state.announce(self._running.url)
+            state.set_running(self._running)
             self._ready = True
-            self._publish()
+            tasks.create_task(self._watch_state_dir())
             log.info("ready at %s", self._running.url)
             _report(caller, StartResult())
 
@@ -113,10 +131,31 @@ class _Supervisor:
             await actor.run(process)
             if not self._ready:
                 raise self._failure(name, member)
+            if name == APISERVER and self._problem():
+                await asyncio.sleep(_RETRY_S)  # It may be failing as fast as it can start.
+
+    async def _watch_state_dir(self) -> None:
+        """Logs each problem as it comes and goes, and catches up on what could not be written meanwhile."""
+        known = ""
+        while True:
+            await asyncio.sleep(_RETRY_S)
+            if (problem := self._problem()) != known:
+                log.warning(problem or f"no longer so: {known}")
+                known = problem
+            if self._unpublished:
+                self._publish()
+
+    def _problem(self) -> str:
+        try:
+            return self._state.problem()
+        except OSError as error:
+            return f"{self._state} cannot be read: {error.strerror}"
 
     def _failure(self, name: str, member: Member) -> Exception:
         if not member.local:
             return ClusterFailed(f"{name} failed to start; see Ray's worker logs on {member.host}")
+        if problem := self._problem():
+            return BadInput(f"{name} failed to start: {problem}")
         path = self._state.log(name)
         last_line = path.read_text(errors="replace").strip().rpartition("\n")[2].strip(" |")
         if refusal := last_line.partition(f"{BadInput.__name__}: ")[2]:
@@ -125,15 +164,21 @@ class _Supervisor:
 
     def _publish(self) -> None:
         if self._ready:
-            write_private(self._state.running_file, msgspec.json.encode(self._running), durable=False)
+            try:
+                self._state.set_running(self._running)
+            except OSError as error:
+                if not self._unpublished:
+                    log.warning("%s cannot be written: %s", self._state.running_file, error.strerror)
+                self._unpublished = True
+            else:
+                self._unpublished = False
 
     async def _wait_for(self, client: Client, name: str) -> None:
-        for _ in range(int(_START_TIMEOUT_S / _POLL_S)):
+        while True:
             with suppress(Unavailable):
                 if self._running.members[name].process and (await client.inspect(name))["ready"]:
                     return
             await asyncio.sleep(_POLL_S)
-        raise ClusterFailed(f"{name} did not become ready; see {self._state.log(name)}")
 
     async def _create_pools(self, client: Client) -> None:
         """Once in a state directory's life: a node that the user deletes stays deleted."""

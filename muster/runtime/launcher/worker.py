@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 from typing import NoReturn
@@ -64,9 +65,10 @@ class Worker:
 
 
 def _send_output_to(path: Path) -> None:
-    if path.exists() and path.stat().st_size > _MAX_LOG_BYTES:
-        path.replace(path.with_suffix(".log.1"))
-    sys.stdout = sys.stderr = path.open("a", buffering=1, errors="backslashreplace")
+    with suppress(OSError):  # A full disk may have no room for a new file. Ray's own log is used then.
+        if path.exists() and path.stat().st_size > _MAX_LOG_BYTES:
+            path.replace(path.with_suffix(".log.1"))
+        sys.stdout = sys.stderr = path.open("a", buffering=1, errors="backslashreplace")
 
 
 def _crash(error: BaseException) -> NoReturn:
@@ -74,7 +76,8 @@ def _crash(error: BaseException) -> NoReturn:
     log.critical("exiting after a failure", exc_info=error)
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    print(f"{type(error).__name__}: {error}".partition("\n")[0], file=sys.stderr, flush=True)
+    with suppress(OSError):
+        print(f"{type(error).__name__}: {error}".partition("\n")[0], file=sys.stderr, flush=True)
     os._exit(1)
 
 
@@ -84,7 +87,10 @@ async def _run(name: str, assignment: Assignment, state: StateDir | None) -> Non
         faults: FaultTable = MemoryFaultTable() if state is None else FileFaultTable(state.path)
         await wait_while_held_down(name, faults)
         transport = GrpcTransport(assignment.addresses, assignment.authority, assignment.token)
-        disk = SqliteDisk(state.database) if state and name == APISERVER else None
+        disk = None
+        if state and name == APISERVER:
+            state.check_database()
+            disk = SqliteDisk(state.database)
         host = ComponentHost(
             name, config, transport, Random(), faults, ThreadStalls(transport.send_heartbeat), disk
         )

@@ -29,9 +29,10 @@ def test_ray_still_takes_the_arguments_that_start_a_head(ray, tmp_path):
         mock.patch.object(node, "gcs_address", "127.0.0.1:1"),
         mock.patch.object(ray, "init", autospec=True) as init,
     ):
-        start_head(tmp_path)
+        start_head(tmp_path, agents_may_be_slow=True)
     parameters = construct.call_args.args[1]
     assert (parameters.node_ip_address, parameters.temp_dir) == ("127.0.0.1", str(tmp_path))
+    assert parameters.runtime_env_agent_port and parameters.metrics_agent_port
     # ray.init() takes these through **kwargs, so its signature does not show them.
     unstable = [name for name in init.call_args.kwargs if name.startswith("_")]
     assert unstable and [name for name in unstable if f'"{name}"' not in init_source] == []
@@ -39,3 +40,10 @@ def test_ray_still_takes_the_arguments_that_start_a_head(ray, tmp_path):
 
 def test_the_dashboard_is_still_started_by_the_method_that_we_replace(ray):
     assert "self.start_api_server(" in inspect.getsource(ray._private.node.Node.start_head_processes)
+
+
+def test_the_raylet_is_still_started_and_found_as_we_do_it(ray):
+    node = ray._private.node.Node
+    source = inspect.getsource(node.__init__)
+    assert source.index("self.start_ray_processes()") < source.index("ray._private.services.get_node(")
+    assert callable(ray._raylet.GcsClient.get_all_node_info) and callable(node.dead_processes)
