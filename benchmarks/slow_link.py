@@ -16,21 +16,24 @@ from benchmarks.control_plane import ControlPlane, Program, kube_scheduler, must
 from benchmarks.kube_backend import KubeBackend
 from benchmarks.proxy import distant
 from muster.kube.credentials import load_credentials
-from muster.kube.rest import Rest, connect
+from muster.kube.rest import Rest, connect, path_of
 from muster_core.model.group import KUEUE_COUNT
 from muster_core.model.pod import KUEUE_LABEL, decode_pod
-from muster_core.model.resources import NODES, PODS, RESOURCES
+from muster_core.model.resources import LEASES, NODES, PODS, RESOURCES
 from muster_core.rpc.clock import Signal
 from muster_core.rpc.informer import Change
 
 _PATIENCE_S = 120
 _REST_S = 3.0  # so that kube-scheduler's rate limiter is full again
+_WAITING = "the scheduler's start, with the pods waiting"
+_ARRIVING = "the first pod's creation, with the scheduler running"
 
+_kube_scheduler = partial(kube_scheduler, json_client=False, leaderElection={"leaderElect": True})
 _Start = Callable[[Path, Path], AbstractContextManager[Program]]
 _SIDES: dict[str, tuple[str, _Start]] = {
     "muster schedule": ("muster", muster_scheduler),
-    "kube-scheduler": ("default-scheduler", partial(kube_scheduler, json_client=False, rate_limited=True)),
-    "kube-scheduler, 5,000 requests/s": ("default-scheduler", partial(kube_scheduler, json_client=False)),
+    "kube-scheduler": ("default-scheduler", partial(_kube_scheduler, rate_limited=True)),
+    "kube-scheduler, 5,000 requests/s": ("default-scheduler", _kube_scheduler),
 }
 
 
@@ -47,35 +50,53 @@ def _gang(name: str, size: int) -> list[bytes]:
     ]
 
 
-async def _time_gang(rest: Rest, scheduler_name: str, size: int) -> float:
-    """From the first create to the last bind, as a client beside the server sees them."""
-    backend, bound, changed = KubeBackend(rest, dict, scheduler_name), set[str](), Signal()
+class _Client:
+    """Creates gangs and sees them bound, from beside the server."""
 
-    def note(changes: list[Change]) -> None:
-        bound.update(key for _, key, data, _ in changes if decode_pod(data).node)
-        changed.notify()
+    def __init__(self, rest: Rest, scheduler_name: str) -> None:
+        self.backend = KubeBackend(rest, dict, scheduler_name)
+        self._bound: set[str] = set()
+        self._changed = Signal()
 
-    async def place(name: str, count: int) -> float:
-        started_s, before = time.monotonic(), len(bound)
-        await backend.create(RESOURCES[PODS], "default", _gang(name, count))
-        while len(bound) < before + count:
-            await changed.wait()
-        return time.monotonic() - started_s
+    def note(self, changes: list[Change]) -> None:
+        self._bound.update(key for _, key, data, _ in changes if decode_pod(data).node)
+        self._changed.notify()
 
-    async with asyncio.timeout(_PATIENCE_S), asyncio.TaskGroup() as tasks:
-        watching = tasks.create_task(backend.watch_pods(note))
-        await place("first", 1)  # The scheduler has started.
-        await asyncio.sleep(_REST_S)
-        seconds = await place("gang", size)
-        watching.cancel()
-    await backend.delete(RESOURCES[PODS], list(bound))
+    async def create(self, name: str, size: int) -> None:
+        await self.backend.create(RESOURCES[PODS], "default", _gang(name, size))
+
+    async def wait_until_bound(self, count: int) -> None:
+        async with asyncio.timeout(_PATIENCE_S):
+            while len(self._bound) < count:
+                await self._changed.wait()
+
+    async def delete_all(self) -> None:
+        await self.backend.delete(RESOURCES[PODS], list(self._bound))
+
+
+async def _time_gang(
+    client: _Client, start: Callable[[], AbstractContextManager[Program]], size: int, case: str
+) -> float:
+    await (client.create("gang", size) if case == _WAITING else client.create("probe", 1))
+    started_s = time.monotonic()
+    with start():
+        await client.wait_until_bound(size if case == _WAITING else 1)
+        if case == _ARRIVING:
+            await asyncio.sleep(_REST_S)
+            started_s = time.monotonic()
+            await client.create("gang", size)
+            await client.wait_until_bound(1 + size)
+        seconds = time.monotonic() - started_s
+    await client.delete_all()
     return seconds
 
 
 async def _measure(
     plane: ControlPlane, directory: Path, options: argparse.Namespace
-) -> dict[str, list[float]]:
-    times: dict[str, list[float]] = {side: [] for side in _SIDES}
+) -> dict[tuple[str, str], list[float]]:
+    times: dict[tuple[str, str], list[float]] = {
+        (case, side): [] for case in (_WAITING, _ARRIVING) for side in _SIDES
+    }
     async with (
         connect(partial(load_credentials, plane.kubeconfig)) as rest,
         distant(plane.url, options.round_trip) as url,
@@ -85,12 +106,16 @@ async def _measure(
         await KubeBackend(rest, dict, "").create(
             RESOURCES[NODES], "", [_node(i) for i in range(options.pods)]
         )
-        for _ in range(options.repeats):
-            for side, (scheduler_name, start) in _SIDES.items():
-                with start(directory, far) as program:
-                    times[side].append(await _time_gang(rest, scheduler_name, options.pods))
-                    program.process.terminate()  # Muster gives up its Lease, through the proxy.
-                    await asyncio.to_thread(program.process.wait, _PATIENCE_S)
+        for case, side in [*times] * options.repeats:
+            scheduler_name, start = _SIDES[side]
+            client = _Client(rest, scheduler_name)
+            async with asyncio.TaskGroup() as tasks:
+                watching = tasks.create_task(client.backend.watch_pods(client.note))
+                times[case, side].append(
+                    await _time_gang(client, partial(start, directory, far), options.pods, case)
+                )
+                watching.cancel()
+            await rest.request("DELETE", path_of(RESOURCES[LEASES], key="kube-system/"))
     return times
 
 
@@ -104,9 +129,10 @@ def main() -> None:
         parser.error("--pods and --repeats must be at least 1, and --round-trip at least 0")
     with tempfile.TemporaryDirectory() as directory, ControlPlane(Path(directory)) as plane:
         times = asyncio.run(_measure(plane, Path(directory), options))
-    print("| Scheduler | Median | Runs |\n| --- | --- | --- |")
-    for side, runs in times.items():
-        print(f"| {side} | {statistics.median(runs):.2f} s | {', '.join(f'{run:.2f}' for run in runs)} |")
+    print("| From | Scheduler | Median | Runs |\n| --- | --- | --- | --- |")
+    for (case, side), runs in times.items():
+        each = ", ".join(f"{run:.2f}" for run in runs)
+        print(f"| {case} | {side} | {statistics.median(runs):.2f} s | {each} |")
 
 
 if __name__ == "__main__":

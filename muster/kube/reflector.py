@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec import Raw
 
+from muster.kube.pool import for_each
 from muster.kube.rest import Rest, path_of, status_error
 from muster_core.model.errors import ApiError
 from muster_core.model.resources import Resource
@@ -136,16 +137,23 @@ class Reflector:
 
     async def _discover(self) -> str:
         resource = self._resource
-        for version in resource.versions:
+        served: dict[str, set[str]] = {}
+
+        async def ask(version: str) -> None:
             try:
                 answer = await self._rest.request("GET", path_of(resource, version).rpartition("/")[0])
             except ApiError as error:
                 if error.code != 404:
                     raise
-                continue
-            served = {item.name for item in msgspec.json.decode(answer, type=_Discovery).resources or ()}
-            if resource.plural in served:
-                self.has_status = f"{resource.plural}/status" in served
+            else:
+                served[version] = {
+                    item.name for item in msgspec.json.decode(answer, type=_Discovery).resources or ()
+                }
+
+        await for_each(resource.versions, ask, len(resource.versions))
+        for version in resource.versions:
+            if resource.plural in served.get(version, ()):
+                self.has_status = f"{resource.plural}/status" in served[version]
                 return version
         return ""
 
