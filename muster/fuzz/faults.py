@@ -59,6 +59,8 @@ def random_fault(dice: Dice, config: ClusterConfig, nodes: list[str]) -> Fault:
         faults.FailBinds(
             name=dice.one_of("*", "*-1"), rate=rate, code=dice.one_of(500, 403, 409), duration=long_span
         ),
+        faults.SlowCycles(delay=dice.one_of(delay, Duration(12)), target=scheduler, duration=long_span),
+        faults.SlowCycles(delay=Duration(12), name=dice.one_of("j0*", "j1*"), duration=long_span),
         faults.Throttle(per_second=dice.one_of(1, 5), duration=span),
         faults.SlowDisk(delay=delay, duration=span),
         faults.FullDisk(duration=span),

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 
 from muster.experiments.scenario.format import Scenario, Step
+from muster.fuzz.contests import contests
 from muster.fuzz.dice import Dice
 from muster.fuzz.faults import random_fault, steady_latency
 from muster.fuzz.full_cluster import FullCluster
 from muster.fuzz.load import Load
 from muster.fuzz.races import races
 from muster.fuzz.settings import gangs_may_never_rest, random_settings
+from muster.fuzz.stage import Stage
 from muster_core.config import ClusterConfig, Duration
 from muster_core.model.resources import Manifest
 
@@ -16,12 +18,13 @@ _SPAN_S = 50  # within which work arrives
 # Longer than any limit in the settings, with the time that the checker allows on top.
 _QUIET_S = 45
 _RESTLESS_S = 90  # how long gangs that may never rest are left to try
-_RACES = 5  # in a seed that has nothing else
+_STAGES = 5  # in a seed of races, or of contests
+_BETWEEN_CONTESTS_S = 9
 _BETWEEN_RACES_S = 60  # enough for the checker to judge one before the next can hide its outcome
 
 
 @dataclass
-class _Story:
+class _Draft:
     config: ClusterConfig
     manifests: list[Manifest] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
@@ -30,64 +33,72 @@ class _Story:
 
 def generate(seed: int) -> Scenario:
     dice = Dice(seed)
-    story = dice.choices([_varied_work, _full_cluster, _only_races], [40, 45, 15])[0](dice)
-    steps = sorted(story.steps, key=lambda step: (step.at, step.fault is None))
+    draft = dice.choices([_varied_work, _full_cluster, _only_races, _contests], [40, 30, 15, 15])[0](dice)
+    steps = sorted(draft.steps, key=lambda step: (step.at, step.fault is None))
     end_s = max(step.at + ((step.fault and step.fault.duration) or 0) for step in steps) + 5
-    if gangs_may_never_rest(story.config) and story.gang_work:
+    if gangs_may_never_rest(draft.config) and draft.gang_work:
         # Their owners give up in the end, so that every run has an ending to judge.
         steps.append(Step(at=Duration(end_s), heal=True))
         end_s += _RESTLESS_S
-        steps.append(Step(at=Duration(end_s), delete=story.gang_work))
+        steps.append(Step(at=Duration(end_s), delete=draft.gang_work))
     return Scenario(
         name=f"fuzz-{seed}",
         seed=seed,
-        cluster=story.config,
-        manifests=list(story.manifests),
+        cluster=draft.config,
+        manifests=list(draft.manifests),
         timeline=steps,
         duration=Duration(end_s),
         quiet_for=Duration(_QUIET_S),
     )
 
 
-def _varied_work(dice: Dice) -> _Story:
+def _varied_work(dice: Dice) -> _Draft:
     """Every dialect and placement rule on an empty cluster, under any gates, with many faults."""
     config, load = random_settings(dice, usual=False), Load(dice, _SPAN_S)
-    story = _Story(config, load.manifests, load.steps, list(load.gang_work))
+    draft = _Draft(config, load.manifests, load.steps, list(load.gang_work))
     lasting = [name for name in load.node_names if name not in load.deleted_nodes]
-    _add_faults(dice, story, dice.one_of(0, 1, 2, 3, 4, 6), lasting)
+    _add_faults(dice, draft, dice.one_of(0, 1, 2, 3, 4, 6), lasting)
     if dice.chance(0.35):
-        story.steps.append(Step(at=Duration(0), fault=steady_latency(dice, _SPAN_S + 20)))
+        draft.steps.append(Step(at=Duration(0), fault=steady_latency(dice, _SPAN_S + 20)))
     if dice.chance(0.25):
-        _add_races(dice, story, [load.moment()])
-    return story
+        _add_stages(draft, races(dice, config, [load.moment()]))
+    return draft
 
 
-def _full_cluster(dice: Dice) -> _Story:
+def _full_cluster(dice: Dice) -> _Draft:
     """Mostly without faults, since a fault excuses the scheduler from much of its policy for a while."""
     config, load = random_settings(dice, usual=True), FullCluster(dice, _SPAN_S)
-    story = _Story(config, load.manifests, load.steps)
-    _add_faults(dice, story, dice.one_of(0, 0, 0, 0, 1, 1, 3), load.node_names)
+    draft = _Draft(config, load.manifests, load.steps)
+    _add_faults(dice, draft, dice.one_of(0, 0, 0, 0, 1, 1, 3), load.node_names)
     if dice.chance(0.1):
-        story.steps.append(Step(at=Duration(0), fault=steady_latency(dice, _SPAN_S + 20)))
-    return story
+        draft.steps.append(Step(at=Duration(0), fault=steady_latency(dice, _SPAN_S + 20)))
+    return draft
 
 
-def _only_races(dice: Dice) -> _Story:
-    story = _Story(random_settings(dice, usual=dice.chance(0.6)))
-    _add_races(dice, story, [index * _BETWEEN_RACES_S for index in range(_RACES)])
-    return story
+def _only_races(dice: Dice) -> _Draft:
+    draft = _Draft(random_settings(dice, usual=dice.chance(0.6)))
+    _add_stages(draft, races(dice, draft.config, [index * _BETWEEN_RACES_S for index in range(_STAGES)]))
+    return draft
 
 
-def _add_faults(dice: Dice, story: _Story, count: int, nodes: list[str]) -> None:
-    arrivals = [step.at for step in story.steps]
+def _contests(dice: Dice) -> _Draft:
+    draft = _Draft(random_settings(dice, usual=True))
+    _add_stages(
+        draft, contests(dice, draft.config, [index * _BETWEEN_CONTESTS_S for index in range(_STAGES)])
+    )
+    return draft
+
+
+def _add_faults(dice: Dice, draft: _Draft, count: int, nodes: list[str]) -> None:
+    arrivals = [step.at for step in draft.steps]
     for _ in range(count):
         # Mostly just before something arrives, so that there is work under way to break.
         before_s = max(0, dice.choice(arrivals) - dice.one_of(0, 0, 0.5, 2))
         at_s = before_s if dice.chance(0.7) else dice.randrange(_SPAN_S)
-        story.steps.append(Step(at=Duration(round(at_s, 3)), fault=random_fault(dice, story.config, nodes)))
+        draft.steps.append(Step(at=Duration(round(at_s, 3)), fault=random_fault(dice, draft.config, nodes)))
 
 
-def _add_races(dice: Dice, story: _Story, times_s: list[float]) -> None:
-    for stage in races(dice, story.config, times_s):
-        story.steps += stage.steps
-        story.gang_work += stage.gang_work
+def _add_stages(draft: _Draft, stages: list[Stage]) -> None:
+    for stage in stages:
+        draft.steps += stage.steps
+        draft.gang_work += stage.gang_work

@@ -40,6 +40,7 @@ def random_settings(dice: Dice, *, usual: bool) -> ClusterConfig:
             partial_gang_timeout=Duration(dice.one_of(5, 15)),
             broken_gang_timeout=Duration(dice.one_of(8, 20)),
             preemption_timeout=Duration(dice.one_of(8, 20)),
+            reserve_timeout=Duration(dice.one_of(15, 900)),
             reserve_after=dice.one_of(Duration(3) if usual else None, Duration(3), Duration(12)),
         ),
         node_lifecycle=NodeLifecycle(

@@ -9,14 +9,20 @@ QUEUE = [
     Mutant(
         "the queue's order is reversed",
         "scheduler/plugins/queue_orders.py",
-        "(-entry.priority, not entry.running, *entry.age)",
-        "(entry.priority, not entry.running, *entry.age)",
+        "(-entry.priority, entry.extra, not entry.running, *entry.age)",
+        "(entry.priority, entry.extra, not entry.running, *entry.age)",
     ),
     Mutant(
         "a lower priority passes a woken entry that is backing off",
         "scheduler/queue/core.py",
-        "self._keep_order([equals.released for equals in helped if equals.released], now_s)",
-        "pass",
+        "woken.order < entry.order and _outranks(woken, entry)",
+        "False",
+    ),
+    Mutant(
+        "a gang's extras do not wait for others' minimums",
+        "scheduler/queue/core.py",
+        "if entry.has_extras and self._others_wait_for_minimum(entry):",
+        "if False:",
     ),
     Mutant(
         "under fifo a later job passes a waiting one",
@@ -51,8 +57,8 @@ QUEUE = [
     Mutant(
         "a partial gang is not rolled back",
         "scheduler/queue/watchdog.py",
-        "short and bool(self._unsettled(key))",
-        "False",
+        "unsettled = len(self._unsettled(key)) if short else 0",
+        "unsettled = 0",
     ),
     Mutant(
         "a broken group is not released",
@@ -102,8 +108,8 @@ CYCLE = [
     Mutant(
         "an equal priority takes nominated room",
         "scheduler/cache/nominator.py",
-        "nomination.priority >= priority",
-        "nomination.priority > priority",
+        "self.priority <= nomination.priority",
+        "self.priority < nomination.priority",
     ),
     Mutant(
         "a refused plan stays assumed",
@@ -129,8 +135,8 @@ PREEMPTION = [
     Mutant(
         "victims are chosen without regard to budgets",
         "scheduler/preemption/victims.py",
-        "if self._state.budgets:",
-        "if False:",
+        "if self._state.budgets else None",
+        "if False else None",
     ),
     Mutant(
         "the highest priorities are evicted first",
@@ -141,8 +147,8 @@ PREEMPTION = [
     Mutant(
         "preemptionPolicy Never is ignored for a lone pod",
         "scheduler/plugins/default_preemption.py",
-        "placer.evaluator, finder) if unit.may_preempt else _NEVER",
-        "placer.evaluator, finder)",
+        "[0], placer, finder) if unit.may_preempt else _NEVER",
+        "[0], placer, finder)",
     ),
     Mutant(
         "disruption modes are ignored",
@@ -153,8 +159,20 @@ PREEMPTION = [
     Mutant(
         "a preemptor keeps its nomination although it fits elsewhere",
         "scheduler/cycle/cycle.py",
-        "all_preemptors=True)\n        if outcome := self._place(unit):",
-        "all_preemptors=True)\n        if outcome := None:",
+        "has_evicted=True))\n        if outcome := self._place(unit, None, minimal):",
+        "has_evicted=True))\n        if outcome := None:",
+    ),
+    Mutant(
+        "a nomination lapses within a victim's grace period",
+        "scheduler/cache/nominator.py",
+        "max(reason.since_s + timeout_s, victims_gone_by_s + STUCK_AFTER_S)",
+        "reason.since_s + timeout_s",
+    ),
+    Mutant(
+        "a nomination that has become unusable is kept",
+        "scheduler/cycle/cycle.py",
+        "victims = self._awaited_victims(unit, rows)",
+        "victims = self._awaited_victims(unit, rows) or []",
     ),
 ]
 
@@ -162,8 +180,20 @@ RESERVATIONS = [
     Mutant(
         "backfill may end after the holder's expected start",
         "scheduler/cache/nominator.py",
-        "ends_at_s is not None and ends_at_s <= reason.expected_start_s",
-        "ends_at_s is not None",
+        " and self.ends_at_s <= reason.expected_start_s",
+        "",
+    ),
+    Mutant(
+        "a reservation counts on pods that never end",
+        "scheduler/reservation/forecast.py",
+        "if not lifetime.may_end or give_up_at_s <= now_s:",
+        "if give_up_at_s <= now_s:",
+    ),
+    Mutant(
+        "reserved room is lent to pods that a budget covers",
+        "scheduler/cycle/cycle.py",
+        " and not any(map(budgets.covering, unit.pods))",
+        "",
     ),
 ]
 
@@ -236,6 +266,12 @@ CONTROLLERS = [
         "muster/controllers/job.py",
         "taken, room = {_index(pod) for pod in kept}, wanted - len(kept)",
         "kept = tally.active[:wanted]\n        taken, room = set(), wanted - len(kept)",
+    ),
+    Mutant(
+        "pods are evicted while every node is silent",
+        "muster/controllers/eviction_pace.py",
+        "if any(zone.not_ready for zone in zones) and not any(zone.ready for zone in zones):",
+        "if False:",
     ),
     Mutant(
         "taints evict before their toleration has run out",

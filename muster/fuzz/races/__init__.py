@@ -5,7 +5,7 @@ A race does harm if its guard is missing, and none otherwise.
 
 from muster.fuzz.dice import Dice
 from muster.fuzz.races import commits, wake_ups
-from muster.fuzz.races.stage import Stage
+from muster.fuzz.stage import Stage
 from muster_core.config import ClusterConfig
 
 

@@ -1,7 +1,7 @@
 """Plans that are spoiled on their way to the API server, each in a way that one guard must notice."""
 
 from muster.fuzz.objects import manifest_of, policy
-from muster.fuzz.races.stage import NODE_CPU, Race, Stage
+from muster.fuzz.stage import NODE_CPU, Stage, Story
 from muster_core.config import ClusterConfig, Duration
 from muster_core.model import resources
 from muster_core.model.node import HOSTNAME
@@ -14,9 +14,9 @@ _CORDON = {"spec": {"unschedulable": True}}
 _ONE_NODE = {"topology": [{"key": HOSTNAME}]}
 
 
-def possible(config: ClusterConfig) -> list[Race]:
+def possible(config: ClusterConfig) -> list[Story]:
     gates = config.feature_gates
-    found: list[Race] = [node_changes, room_is_taken, port_is_taken, rival_is_repelled, pod_is_made_again]
+    found: list[Story] = [node_changes, room_is_taken, port_is_taken, rival_is_repelled, pod_is_made_again]
     found += [pod_is_relabelled, leader_is_refused, api_server_forgets, victims_node_is_taken]
     if gates.workload_scheduling_cycle:
         found += [minimum_is_raised, member_is_lost, member_lands_elsewhere, parent_is_deleted]

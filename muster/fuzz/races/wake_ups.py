@@ -1,6 +1,6 @@
 """Work whose only obstacle goes in a way that the queue could easily miss."""
 
-from muster.fuzz.races.stage import NODE_CPU, Race, Stage
+from muster.fuzz.stage import NODE_CPU, Stage, Story
 from muster_core.config import Duration
 from muster_core.rpc import faults
 from muster_core.rpc.transport import QUEUE
@@ -39,4 +39,4 @@ def obstacle_was_only_assumed(stage: Stage) -> None:
     stage.delete(stage.dice.uniform(0.1, 0.9), first)
 
 
-RACES: list[Race] = [*2 * [obstacle_goes_during_the_attempt], *2 * [obstacle_was_only_assumed]]
+RACES: list[Story] = [*2 * [obstacle_goes_during_the_attempt], *2 * [obstacle_was_only_assumed]]

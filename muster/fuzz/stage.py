@@ -1,4 +1,4 @@
-"""Where a race is run: on nodes that nothing else can use, so that no other event hides its outcome."""
+"""Where a short story plays: on nodes that nothing else can use, so that no other event hides its outcome."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -15,11 +15,11 @@ from muster_core.rpc.transport import APISERVER
 
 NODE_CPU = 8
 _ASIDE = "aside"
-_SETTING_UP_S = 1.3  # also keeps a race off the round times at which other work arrives
+_SETTING_UP_S = 1.3  # also keeps a story off the round times at which other work arrives
 
 
 class Stage:
-    """Its times count from the arrival of the work that the race is about."""
+    """Its times count from the arrival of the work that the story is about."""
 
     def __init__(self, dice: Dice, config: ClusterConfig, name: str, at_s: float) -> None:
         self.dice, self.config = dice, config
@@ -108,4 +108,4 @@ class Stage:
         return Duration(round(self._zero_s + at_s, 3))
 
 
-Race = Callable[[Stage], None]
+Story = Callable[[Stage], None]
