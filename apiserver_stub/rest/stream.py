@@ -17,6 +17,8 @@ class Stream:
         self.response = web.StreamResponse(headers={"Content-Type": content_type})
 
     async def open(self) -> None:
+        if (transport := self._request.transport) is not None:
+            transport.set_write_buffer_limits(_CHUNK_BYTES)  # TLS would buffer eight times as much.
         await self.response.prepare(self._request)
 
     async def send(self, pieces: Iterable[bytes]) -> None:

@@ -46,4 +46,4 @@ def test_the_raylet_is_still_started_and_found_as_we_do_it(ray):
     node = ray._private.node.Node
     source = inspect.getsource(node.__init__)
     assert source.index("self.start_ray_processes()") < source.index("ray._private.services.get_node(")
-    assert callable(ray._raylet.GcsClient.get_all_node_info) and callable(node.dead_processes)
+    assert callable(ray._raylet.InnerGcsClient.get_all_node_info) and callable(node.dead_processes)
