@@ -20,7 +20,8 @@ _ONE_CPU: Requests = {"cpu": 1}
 
 
 def looks_like(text: str) -> bool:
-    lines = (line.split() for line in io.StringIO(text) if line.strip() and not line.lstrip().startswith(";"))
+    start = io.StringIO(text[: 2**20])  # It copies its text, at four bytes a character.
+    lines = (line.split() for line in start if line.strip() and not line.lstrip().startswith(";"))
     return any(len(cells) > 8 and all(map(_is_number, cells[:9])) for cells in islice(lines, 20))
 
 
