@@ -156,6 +156,8 @@ def read_pod(key: str, data: Raw) -> tuple[Pod, list[Condition]]:
         bytes(spec.pop("workloadRef", b"")),
     )
     conditions = status.conditions or []
+    if conditions and reason_of(conditions, "PodResizePending") == "Infeasible":
+        spec |= _containers_as_allocated(msgspec.json.decode(data))
     nominated = status.nominatedNodeName or ""
     held = next((item for item in conditions if item.type == "muster/RoomHeld"), None) if nominated else None
     pod = Pod(
@@ -176,6 +178,16 @@ def read_pod(key: str, data: Raw) -> tuple[Pod, list[Condition]]:
         read_traits(bytes(metadata.labels), bytes(metadata.annotations), bytes(metadata.ownerReferences)),
     )
     return pod, conditions
+
+
+def _containers_as_allocated(manifest: Plain) -> dict[str, Raw]:
+    """A real kubelet has refused the spec's new requests for good, so no scheduler counts them."""
+    found = {}
+    for kind, statuses in (("containers", "containerStatuses"), ("initContainers", "initContainerStatuses")):
+        actual = {item["name"]: item.get("resources") for item in manifest["status"].get(statuses) or ()}
+        containers = manifest["spec"].get(kind) or ()
+        found[kind] = Raw(_encode([item | {"resources": actual.get(item["name"])} for item in containers]))
+    return found
 
 
 def reason_of(conditions: list[Condition], kind: str) -> str:

@@ -31,7 +31,7 @@ _METADATA = _whole(
 _CONTAINER = _whole("name", "restartPolicy", "resources") | {
     "ports": _whole("hostPort", "hostIP", "protocol")
 }
-_CONTAINER_STATUS = _whole("name", "resources", "allocatedResources")
+_CONTAINER_STATUS = _whole("name", "resources")
 _POD_SPEC = {
     **_whole("nodeName", "schedulerName", "priority", "priorityClassName", "preemptionPolicy"),
     **_whole("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "schedulingGates"),

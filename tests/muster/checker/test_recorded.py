@@ -1,4 +1,4 @@
-"""Evictions in a recorded history, which has no plans."""
+"""What only a recorded history has: evictions without plans, and resizes."""
 
 from tests.muster.checker.pairs import pair
 from tests.support import gang, node, pod
@@ -62,3 +62,12 @@ def test_another_schedulers_pod_is_rolled_back(s, broken):
 def test_another_schedulers_pod_is_released(s, broken):
     s.create(node("n0"), *gang("g", 2, nodeName="n0", schedulerName="volcano" if broken else "muster"))
     disrupt(s, "g-0", "GangReleased", verb="delete")
+
+
+@pair("room", schedulers=0)
+def test_a_resize_counts_unless_the_kubelet_has_refused_it(s, broken):
+    pending = {"type": "PodResizePending", "status": "True", "reason": "Deferred" if broken else "Infeasible"}
+    actual = {"name": "main", "resources": {"requests": {"cpu": "1"}}}
+    status = {"conditions": [pending], "containerStatuses": [actual]}
+    s.create(node("n0", cpu=4), pod("grown", 0, cpu=4, nodeName="n0") | {"status": status}, pod("p", cpu=3))
+    s.bind({"p": "n0"})
