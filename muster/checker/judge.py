@@ -233,8 +233,15 @@ class Judge:
                 transaction.victims.append(old)
             elif cause := _CAUSES.get(reason_of(conditions, "DisruptionTarget")):
                 counts[cause] += 1
+                if not self._is_ours(old):
+                    self._report_foreign_teardown(old, rolled_back=cause == "rollbacks")
                 if cause == "rollbacks":
                     transaction.rolled_back.append(old)
+
+    def _report_foreign_teardown(self, pod: Pod, *, rolled_back: bool) -> None:
+        invariant, done = ("partial-gang", "rolled back") if rolled_back else ("whole-disruption", "released")
+        message = f"pod {pod.key} was {done}, although it belongs to scheduler {pod.spec.scheduler}"
+        self._report.violation(invariant, message, pod.subject)
 
     def _may_conflict(self, old: Pod | None, pod: Pod | None) -> bool:
         """Whether a plan that was made before this change may be refused for it."""

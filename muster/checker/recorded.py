@@ -7,10 +7,6 @@ from muster.checker.gangs import enclosing
 from muster.checker.objects import Condition, Pod
 
 _NAMING = "preempting to make room for "  # as `muster schedule` says; kube-scheduler names no preemptor
-_TEARDOWNS = {
-    "GangRollback": ("partial-gang", "rolled back"),
-    "GangReleased": ("whole-disruption", "released"),
-}
 
 
 class RecordedEvictions:
@@ -24,10 +20,6 @@ class RecordedEvictions:
         mark = next((item for item in conditions if item.type == "DisruptionTarget"), Condition())
         if verb == "preempt":
             self._judge_victim(victim, (mark.message or "").partition(_NAMING)[2], transaction)
-        elif mark.reason in _TEARDOWNS and victim.spec.scheduler not in self._case.promises.scheduler_names:
-            invariant, done = _TEARDOWNS[mark.reason]
-            message = f"pod {victim.key} was {done}, although it belongs to scheduler {victim.spec.scheduler}"
-            self._report.violation(invariant, message, victim.subject)
 
     def _judge_victim(self, victim: Pod, named: str, transaction: Transaction) -> None:
         evictor = transaction.writer

@@ -32,16 +32,19 @@ class GroupStatus(Controller):
         resource, _, name = key.partition("/")
         if resource not in _GROUPS or (group := self.view.get(resource, name)) is None:
             return []
-        pods = self.view.pods_of(key)
-        phases = Counter(pod.phase for pod in pods)
-        minimum = max((group.get("spec") or {}).get("minMember") or 0, 1)
-        judge = _coscheduling_phase if resource == resources.COSCHEDULING_GROUPS else _volcano_phase
-        wanted: Manifest = {phase.lower(): phases[phase] for phase in ("Running", "Succeeded", "Failed")}
-        wanted["phase"] = judge(pods, phases, minimum)
+        wanted = wanted_status(resource, group, self.view.pods_of(key))
         status = group.get("status") or {}
         if all(status.get(field, 0) == value for field, value in wanted.items()):
             return []
         return [operations.set_status(resource, name, wanted, group["metadata"]["uid"])]
+
+
+def wanted_status(resource: str, group: Manifest, pods: list[Pod]) -> Manifest:
+    phases = Counter(pod.phase for pod in pods)
+    minimum = max((group.get("spec") or {}).get("minMember") or 0, 1)
+    judge = _coscheduling_phase if resource == resources.COSCHEDULING_GROUPS else _volcano_phase
+    wanted: Manifest = {phase.lower(): phases[phase] for phase in ("Running", "Succeeded", "Failed")}
+    return wanted | {"phase": judge(pods, phases, minimum)}
 
 
 def _coscheduling_phase(pods: list[Pod], phases: Counter[str], minimum: int) -> str:

@@ -8,6 +8,7 @@ from random import Random
 from muster.kube.budgets import PendingDisruptions
 from muster.kube.commit import Committer
 from muster.kube.events import Events
+from muster.kube.group_status import GroupStatuses
 from muster.kube.mirror import Mirror
 from muster.kube.rest import Rest
 from muster.kube.writes import Writes
@@ -37,7 +38,8 @@ class KubeTransport:
         later = Writer(Context("transport", config, self, Random()))
         writes = Writes(rest, self.view, events, disruptions, profiles, active)
         self._committer = Committer(self.view, writes, events, later, config.feature_gates)
-        self._loops = (self.mirror.run, events.run, later.run, disruptions.run)
+        statuses = GroupStatuses(rest, self.mirror, profiles, active)
+        self._loops = (self.mirror.run, events.run, later.run, disruptions.run, statuses.run)
         self._servers: dict[str, Handlers] = {
             APISERVER: {
                 **self.mirror.handlers(),

@@ -61,6 +61,12 @@ QUEUE = [
         "unsettled = 0",
     ),
     Mutant(
+        "another scheduler's group is released",
+        "scheduler/queue/watchdog.py",
+        "if any(pod.shape.scheduler_name not in self._scheduler_names for pod in pods):",
+        "if False:",
+    ),
+    Mutant(
         "a broken group is not released",
         "scheduler/queue/watchdog.py",
         "broken = short and lost and bool(state.disruption_group(key))",

@@ -93,6 +93,15 @@ def test_a_rollback_comes_after_the_last_bind(s, broken):
     s.patch("p", {"status": status}, verb="delete", deleted=True)
 
 
+@pair("whole-disruption")
+def test_another_schedulers_pod_is_released(s, broken):
+    scheduler = "other" if broken else "muster"
+    s.create(node("n0"), pod_group("g", 2, disruptionMode={"all": {}}))
+    s.create(pod("p", group="g", nodeName="n0", schedulerName=scheduler))
+    status = {"conditions": [{"type": "DisruptionTarget", "reason": "GangReleased"}]}
+    s.patch("p", {"status": status}, verb="delete", deleted=True)
+
+
 @pair("partial-gang", schedulers=0)
 def test_an_outside_scheduler_leaves_a_gang_partial(s, broken):
     _bind_pair(s, True, pod_group("g", 2), group="g")

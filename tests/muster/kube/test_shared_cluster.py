@@ -18,13 +18,13 @@ from muster_core.config import ClusterConfig
 from muster_core.model import resources
 from muster_core.model.errors import ApiError, BadInput
 from muster_core.model.node import HOSTNAME
-from muster_core.model.pod import BINDING
+from muster_core.model.pod import BINDING, VOLCANO_ANNOTATIONS
 from muster_core.rpc import methods
 from muster_core.rpc.plans import Plan, to_request
 from muster_core.rpc.transport import APISERVER, Unavailable
 from tests.apiserver_stub.samples import budget, made, priority_class
 from tests.apiserver_stub.served import MERGE, STRATEGIC, eventually
-from tests.muster.kube.clusters import LEASE, PODS, beside, gang, nodes, pod, until
+from tests.muster.kube.clusters import GROUPS, LEASE, PODS, beside, gang, nodes, pod, pod_group_crd, until
 from tests.muster.kube.interceptor import intercepted, seen_with
 from tests.support import node
 
@@ -503,3 +503,82 @@ async def test_a_missing_right_to_what_a_plugin_watches_is_named(kube):
     with pytest.RaisesGroup(pytest.RaisesExc(BadInput, match='cannot list resource "priorityclasses"')):
         async with kube.scheduling(scheduling=with_plugin()):
             await asyncio.sleep(60)
+
+
+# The status of other projects' groups
+
+VOLCANO = "/apis/scheduling.volcano.sh/v1beta1/namespaces/default/podgroups"
+
+
+@pytest.fixture(scope="module")
+def volcano(control_plane):
+    """As in the real ones, coscheduling's CRD has a status subresource and Volcano's has none."""
+    jobs = pod_group_crd("batch.volcano.sh", "v1alpha1")
+    jobs["metadata"]["name"], jobs["spec"]["names"] = (
+        "jobs.batch.volcano.sh",
+        {"plural": "jobs", "kind": "Job"},
+    )
+    control_plane.create(jobs, pod_group_crd("scheduling.volcano.sh", "v1beta1"))
+    versions = pod_group_crd("scheduling.x-k8s.io", "v1alpha1")["spec"]["versions"]
+    patch = {"spec": {"versions": [versions[0] | {"subresources": {"status": {}}}]}}
+    rest = control_plane.rest
+    rest.ok(
+        "PATCH",
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/podgroups.scheduling.x-k8s.io",
+        patch,
+        MERGE,
+    )
+    eventually(lambda: "podgroups/status" in str(rest.get("/apis/scheduling.x-k8s.io/v1alpha1")))
+    for group in ("batch.volcano.sh/v1alpha1", "scheduling.volcano.sh/v1beta1"):
+        eventually(lambda group=group: rest.call("GET", f"/apis/{group}").code == 200)
+
+
+def volcano_job(name, scheduler):
+    """With the group that Volcano's controller makes for it."""
+    job = made(
+        "batch.volcano.sh/v1alpha1",
+        "Job",
+        name,
+        spec={"schedulerName": scheduler, "tasks": [{"replicas": 2}]},
+    )
+    group = made("scheduling.volcano.sh/v1beta1", "PodGroup", name, spec={"minMember": 2})
+    owner = {"apiVersion": job["apiVersion"], "kind": "Job", "name": name, "uid": "1", "controller": True}
+    group["metadata"]["ownerReferences"] = [owner]
+    return job, group
+
+
+def status_of(kube, path):
+    return kube.rest.get(path).get("status", {})
+
+
+async def test_a_volcano_job_of_ours_is_let_in_before_it_has_pods(kube, volcano):
+    kube.create(*nodes(2), *volcano_job("another", "volcano"), *volcano_job("ours", "muster"))
+    async with kube.scheduling():
+        await until(lambda: status_of(kube, f"{VOLCANO}/ours").get("phase") == "Inqueue")
+        kube.create(
+            *(pod(f"ours-{index}", annotations={VOLCANO_ANNOTATIONS[0]: "ours"}) for index in range(2))
+        )
+        await until(lambda: status_of(kube, f"{VOLCANO}/ours")["phase"] == "Running")
+    assert len(kube.bound()) == 2
+    assert status_of(kube, f"{VOLCANO}/another") == {}
+
+
+async def test_a_coscheduling_group_of_ours_gets_its_status_and_no_other_does(kube, volcano):
+    mixed = gang("coscheduling", "mixed", 2)
+    mixed[-1]["spec"]["schedulerName"] = "other"
+    theirs = gang("coscheduling", "foreign", 2, schedulerName="other")
+    kube.create(*nodes(2), *mixed, *theirs, *gang("coscheduling", "ours", 2))
+    async with kube.scheduling():
+        await until(lambda: status_of(kube, f"{GROUPS}/ours").get("scheduled") == 2)
+        for name in kube.pods("ours"):
+            kube.rest.ok("PATCH", f"{PODS}/{name}/status", {"status": {"phase": "Running"}}, MERGE)
+        await until(lambda: status_of(kube, f"{GROUPS}/ours")["phase"] == "Running")
+    assert status_of(kube, f"{GROUPS}/mixed") == status_of(kube, f"{GROUPS}/foreign") == {}
+
+
+async def test_without_the_right_to_write_a_groups_status_it_says_so_and_still_binds(kube, volcano, caplog):
+    kube.create(*nodes(2), *gang("coscheduling", "g", 2))
+    async with account_with(kube, "no-status").scheduling():
+        await until(
+            lambda: len(kube.bound()) == 2 and 'cannot patch resource "podgroups/status"' in caplog.text
+        )
