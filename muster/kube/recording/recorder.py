@@ -29,6 +29,7 @@ _HOLD_S = 5.0  # for another kind's watch to show what was written earlier
 _HOLD_IN_TROUBLE_S = 60.0
 _MAX_HELD = 50_000
 _TICK_S = 0.25
+_STALL_S = 2.0  # A tick this late makes the times of arrival wrong.
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +52,9 @@ class Recorder:
         self._transcript = Transcript()
         self._marks: list[FaultMark] = []
         self._blind_since_s: float | None = None  # while the watch of pods is down
-        self._has_pods = False
+        self._pods_heard_s: float | None = None
         self._started = False
+        self._disk_failed = False
 
     async def run(self, duration_s: float | None = None) -> None:
         """Saves the history when the time is up, or when it is cancelled. Raises BadInput and ApiError."""
@@ -82,9 +84,10 @@ class Recorder:
             yield spool
         finally:
             with self._disk_errors(), spool:
-                if self._started:
+                if self._started and not self._disk_failed:
                     self._write(spool, now_s())
                     self._save()
+            if not (self._started and self._disk_failed):  # Otherwise it is all that is left.
                 self._part.unlink()
 
     @contextmanager
@@ -92,15 +95,20 @@ class Recorder:
         try:
             yield
         except OSError as error:
+            self._disk_failed = True
             raise BadInput(f"{self._part}: cannot write the history: {error.strerror}") from None
 
     async def _keep_writing(self, spool: IO[bytes]) -> None:
+        ticked_s = now_s()
         while True:
             await asyncio.sleep(_TICK_S)
-            if not self._reflectors[PODS].trouble:
+            if now_s() - ticked_s > _STALL_S:
+                self._blind_since_s = self._blind_since_s or ticked_s
+            ticked_s = now_s()
+            if self._reflectors[PODS].trouble:  # It may have been dead long before that showed.
+                self._blind_since_s = self._blind_since_s or self._pods_heard_s
+            else:
                 self._end_blindness()
-            elif self._blind_since_s is None:
-                self._blind_since_s = now_s() - _TICK_S
             troubled = any(reflector.trouble for reflector in self._reflectors.values())
             hold_s = _HOLD_IN_TROUBLE_S if troubled else _HOLD_S
             with self._disk_errors():
@@ -136,16 +144,18 @@ class Recorder:
             self._ordering.add(0, news)  # Nodes and groups come before the pods that count on them.
             return
         self._ordering.add(max(map(_revision, listed), default=0), news)
-        if self._has_pods:
+        if self._pods_heard_s is not None:
             log.warning("the watch of pods expired: what happened meanwhile is known only by its result")
-            self._blind_since_s = self._blind_since_s or now_s()
-        self._has_pods = True
+            self._blind_since_s = self._blind_since_s or self._pods_heard_s
+        self._pods_heard_s = now_s()
 
     def _watched(self, resource: str, seen: list[WatchedObject]) -> None:
         kind, version = RESOURCES[resource], self._reflectors[resource].version
         for one in seen:
             news = Changed(resource, now_s(), one.key, redact(kind, version, one.data), one.deleted)
             self._ordering.add(_revision(one), news)
+        if resource == PODS:
+            self._pods_heard_s = now_s()
 
 
 def _revision(one: WatchedObject) -> int:

@@ -1,13 +1,15 @@
 """The recorder's files and its marks of faults."""
 
 import asyncio
+import errno
 import json
+import time
 from contextlib import suppress
 
 import pytest
 
 from muster.checker import check
-from muster.checker.history import Write, load_history
+from muster.checker.history import FaultMark, Write, load_history
 from muster.kube.recording import recorder
 from muster.kube.recording.takeovers import mark_takeovers
 from muster_core.config import ClusterConfig
@@ -59,6 +61,30 @@ async def test_a_missing_right_or_folder_leaves_no_file(cluster, tmp_path):
     with pytest.raises(ExceptionGroup):
         await record(cluster, tmp_path / "history")
     assert not list(tmp_path.glob("history*"))
+
+
+async def test_a_full_disk_is_named_and_what_was_recorded_is_kept(cluster, tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(recorder.Recorder, "_write", fail)
+    with pytest.RaisesGroup(pytest.RaisesExc(BadInput, match="No space left")):
+        await record(cluster, tmp_path / "history")
+    assert [path.name for path in tmp_path.glob("history*")] == ["history.part"]
+
+
+async def test_a_stall_of_the_recorder_is_not_held_against_the_scheduler(
+    cluster, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(recorder, "_STALL_S", 0.4)
+    caplog.set_level("INFO")
+    async with beside(record(cluster, tmp_path / "history")):
+        await until(lambda: "recording to" in caplog.text)
+        before_s = now_s()
+        time.sleep(0.5)
+        await asyncio.sleep(0.01)
+    marks = [one for one in load_history(tmp_path / "history") if isinstance(one, FaultMark)]
+    assert any(mark.time <= before_s and mark.until >= before_s + 0.5 for mark in marks)
 
 
 def test_a_wrong_time_is_refused_by_name(tmp_path):
