@@ -2,6 +2,8 @@
 
 import asyncio
 import copy
+from functools import reduce
+from operator import getitem
 
 import msgspec
 import pytest
@@ -15,6 +17,7 @@ from muster_core.model.errors import ApiError
 from muster_core.model.pod import decode_pod
 from muster_core.model.resources import RESOURCES
 from muster_core.rpc.generated.apiserver_pb2 import Operation
+from muster_core.rpc.transport import component_names
 from muster_core.rpc.virtual_loop import run_virtual
 from tests.apiserver_stub.samples import everything, resource_of
 from tests.support import simulation
@@ -103,5 +106,31 @@ def test_a_whole_cluster_lives_through_mangled_objects(data):
             assert all(400 <= error.code < 500 for error in refusals.values())
             await asyncio.sleep(10)
             read_all(sim.component("apiserver"))
+
+    run_virtual(run())
+
+
+EXTREMES = [0, 2**31 - 1, 2**63 - 1, "8Ei", "0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59-23:00"]
+
+
+def test_every_component_starts_on_objects_with_extreme_values():
+    batch = [writes(sample, sample)[0] for sample in SAMPLES]
+    for sample in SAMPLES:
+        for path in paths(sample):
+            old = reduce(getitem, path, sample)
+            for value in EXTREMES:
+                if type(value) is type(old) and path[0] in ("spec", "status"):
+                    renamed = replaced(sample, ("metadata", "name"), f"odd-{len(batch)}")
+                    batch += writes(renamed, replaced(renamed, path, value))
+
+    async def run():
+        async with simulation(nodeAgents=1) as sim:  # It raises any component's exception.
+            await sim.client.try_write(batch)
+            await asyncio.sleep(3)
+            names = component_names(sim.config)
+            for name in names:
+                await sim.restart(name)
+            await asyncio.sleep(3)
+            assert [name for name in names if not (await sim.client.inspect(name))["ready"]] == []
 
     run_virtual(run())
