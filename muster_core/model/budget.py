@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from muster_core.model.pod import Pod
 from muster_core.model.resources import Manifest
+from muster_core.model.selector_index import SelectorIndex
 from muster_core.model.selectors import Selector, label_selector, matches
 
 # On a budget from a real cluster, whose controller knows which pods are Ready and how many there should be.
@@ -62,14 +63,13 @@ class BudgetCount(NamedTuple):
 class Budgets(Mapping[str, Budget]):
     """A cluster's budgets, by key. A question costs what it touches, not budgets times pods.
 
-    The index and the counts are built at the first question after a selector has changed.
+    The counts are built at the first question after a selector has changed.
     """
 
     def __init__(self, pods: Mapping[str, Pod]) -> None:
         self._pods = pods
         self._budgets: dict[str, Budget] = {}
-        # By namespace and one label that the selector requires; by namespace alone if there is none.
-        self._index: dict[tuple[str, ...], list[str]] | None = None
+        self._by_namespace: dict[str, SelectorIndex[str]] = {}
         self._covering: dict[tuple[str, bytes], list[str]] = {}
         self._counts: dict[str, list[int]] = {}  # expected and healthy pods
         self.counting = False  # While it is, `pod_changed` must be told of every change.
@@ -91,7 +91,12 @@ class Budgets(Mapping[str, Budget]):
         else:
             self._budgets[key] = budget
         if old is None or budget is None or old.selector != budget.selector:
-            self._index, self._covering, self.counting = None, {}, False
+            self._covering, self.counting = {}, False
+            index = self._by_namespace.setdefault(key.partition("/")[0], SelectorIndex())
+            if budget is None:
+                index.discard(key)
+            else:
+                index.add(key, budget.selector)
         return old != budget
 
     def covering(self, pod: Pod) -> list[str]:
@@ -103,9 +108,8 @@ class Budgets(Mapping[str, Budget]):
         if found is None:
             if len(self._covering) >= _MAX_CACHED_LABEL_SETS:
                 self._covering.clear()
-            index = self._index = self._index or self._build_index()
-            slots = [(namespace,), *((namespace, *label) for label in pod.labels.items())]
-            found = [key for slot in slots for key in index.get(slot, ()) if self._budgets[key].covers(pod)]
+            index = self._by_namespace.get(namespace)
+            found = list(index.matching(pod.labels)) if index else []
             self._covering[namespace, pod.label_key] = found
         return found
 
@@ -131,15 +135,6 @@ class Budgets(Mapping[str, Budget]):
             for key in self.covering(pod):
                 self._counts[key][0] += sign
                 self._counts[key][1] += sign if pod.node and not pod.deletion else 0
-
-    def _build_index(self) -> dict[tuple[str, ...], list[str]]:
-        index: dict[tuple[str, ...], list[str]] = {}
-        for key, budget in self._budgets.items():
-            term = next((term for term in budget.selector or () if term.operator == "In"), None)
-            labels = [()] if term is None else [(term.key, value) for value in dict.fromkeys(term.values)]
-            for label in labels:
-                index.setdefault((budget.namespace, *label), []).append(key)
-        return index
 
 
 def _scaled(value: int | str, total: int) -> int:

@@ -20,7 +20,8 @@ from muster_core.model.group import (
 from muster_core.model.node import Node, parse_node
 from muster_core.model.pod import KUEUE_GROUPS, Pod
 from muster_core.model.resources import Manifest
-from muster_core.model.selectors import Selector, equality_selector
+from muster_core.model.selectors import equality_selector
+from muster_core.model.services import Services
 
 T = TypeVar("T")
 
@@ -85,7 +86,7 @@ class ClusterState:
         self.nodes: dict[str, Node] = {}
         self.pods: dict[str, Pod] = {}
         self.namespace_labels: dict[str, dict[str, str]] = {}
-        self.services: dict[str, dict[str, Selector]] = {}  # by namespace, then key
+        self.services = Services()
         self.budgets = Budgets(self.pods)
         self.evicting: dict[str, None] = {}  # in a scheduler: pods whose eviction is on its way
         self.members: dict[str, Members] = {}
@@ -139,8 +140,7 @@ class ClusterState:
                 return self.budgets.replace(key, Budget.parse(manifest) if manifest else None)
             case resources.SERVICES:
                 labels = (manifest.get("spec") or {}).get("selector") if manifest else None
-                selectors = self.services.setdefault(key.partition("/")[0], {})
-                return _replace(selectors, key, equality_selector(labels) if labels else None)
+                return self.services.replace(key, equality_selector(labels) if labels else None)
         return _replace(self.objects.setdefault(resource, {}), key, manifest)
 
     def _set_group(self, resource: str, key: str, manifest: Manifest | None) -> bool:

@@ -64,16 +64,17 @@ class Cache:
             return
         if resource == resources.NODES:
             self.snapshot.set_node(key, state.nodes.get(key))
-        elif resource in (resources.NAMESPACES, resources.SERVICES):
+        elif resource == resources.NAMESPACES:
             self.snapshot.forget_counters()
-            for selector in state.services.get(key.partition("/")[0], {}).values():
-                self.snapshot.read_labels(selector)
+        elif resource == resources.SERVICES:
+            self.snapshot.rules_changed()
+            self.snapshot.read_labels(state.services.get(key))
         elif resource in SCHEDULING_RESOURCES:
             self.group_changes += 1
             if had_trees or state.children:
                 self._sync_all(list(self.nominator.unit_of))  # A tree may have a new root.
         else:
-            self.snapshot.forget_counters()  # A plugin watches it, and may count by it.
+            self.snapshot.rules_changed()  # A plugin watches it.
 
     def assume(self, keys: list[str], nodes: list[str]) -> None:
         """Keeps the trial that is in the snapshot, which placed these pods."""

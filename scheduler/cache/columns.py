@@ -1,7 +1,8 @@
 """What the snapshot is made of: the placed pods, their kinds, and columns with one element a row."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import IntEnum
+from itertools import compress
 from typing import Any, Protocol
 
 import msgspec
@@ -36,18 +37,21 @@ RUNNING, TERMINATING, NOMINATED = Presence
 class PodKind:
     """The pods in the snapshot that have one shape, one presence, and agree on the labels that rules read."""
 
-    __slots__ = ("amounts", "counters", "key", "labels", "presence", "rows", "shape")
+    __slots__ = ("amounts", "counters", "key", "labels", "presence", "rows", "shape", "tags")
 
     def __init__(self, key: "PodKindKey", labels: dict[str, str]) -> None:
         self.key = key
         self.shape, _, self.presence = key
         self.labels = labels
         self.amounts = amounts_of(self.shape)
+        self.tags: list[Hashable] = []  # see kinds.py
         self.rows: dict[int, int] = {}
         self.counters: dict[Counter, int] = {}  # with this kind's weight in each
 
 
-PodKindKey = tuple[Shape, tuple[str | None, ...], Presence]
+LabelView = tuple[tuple[str, str], ...]
+PodKindKey = tuple[Shape, LabelView, Presence]
+Term = tuple[str, int, PodTerm]  # the relation, the weight and the term
 
 
 class PlacedPod(msgspec.Struct, frozen=True, gc=False):
@@ -68,7 +72,7 @@ class Domains:
     def __init__(self, codes: Ints, names: list[Any]) -> None:
         self.codes = codes
         self.names = names  # by code
-        self._rows: list[Ints] | None = None
+        self._sorted: tuple[Ints, Ints] | None = None  # the rows by code, and where each code's rows start
         self._code_of: dict[Any, int] | None = None
 
     @classmethod
@@ -77,16 +81,32 @@ class Domains:
         codes = [index.setdefault(value, len(index)) for value in values]
         return cls(np.array(codes, dtype=np.intp), list(index))
 
+    def changed(self, values: Mapping[int, Hashable]) -> "Domains":
+        """With these rows in other domains; itself if they are there already."""
+        moved = {row: value for row, value in values.items() if self.names[self.codes[row]] != value}
+        if not moved:
+            return self
+        codes, names = self.codes.copy(), self.names.copy()
+        added: dict[Hashable, int] = {}
+        for row, value in moved.items():
+            code = self.code_of(value)
+            codes[row] = added.setdefault(value, len(names) + len(added)) if code is None else code
+        names += added
+        kept = np.bincount(codes, minlength=len(names)) > 0
+        kept[0] = True
+        return Domains((np.cumsum(kept) - 1)[codes], list(compress(names, kept.tolist())))
+
     def code_of(self, name: Hashable) -> int | None:
         if self._code_of is None:
-            self._code_of = {value: code for code, value in enumerate(self.names)}
+            self._code_of = dict(zip(self.names, range(len(self.names)), strict=True))
         return self._code_of.get(name)
 
     def rows(self, code: int) -> Ints:
-        if self._rows is None:
-            ends = np.cumsum(np.bincount(self.codes, minlength=len(self.names)))
-            self._rows = np.split(np.argsort(self.codes, kind="stable"), ends[:-1])
-        return self._rows[code]
+        if self._sorted is None:
+            starts = np.cumsum(np.bincount(self.codes + 1, minlength=len(self.names) + 1))
+            self._sorted = (np.argsort(self.codes, kind="stable"), starts)
+        rows, starts = self._sorted
+        return rows[starts[code] : starts[code + 1]]
 
     def total(self, values: Ints, rows: Ints | None = None) -> Ints:
         """Sums by domain of `values`, which holds one element for each of `rows`."""
@@ -103,9 +123,10 @@ class Domains:
 class Counter:
     """A weighted count of pods per node and per domain, kept up to date as pods come and go."""
 
-    __slots__ = ("by_domains", "per_node", "weigh")
+    __slots__ = ("by_domains", "per_node", "tags", "weigh")
 
-    def __init__(self, weigh: Callable[[PodKind], int], per_node: Ints) -> None:
+    def __init__(self, weigh: Callable[[PodKind], int], tags: Sequence[Hashable], per_node: Ints) -> None:
+        self.tags = tags
         self.weigh = weigh
         self.per_node = per_node
         self.by_domains: dict[Domains, Ints] = {}
@@ -131,8 +152,7 @@ def amounts_of(shape: Shape) -> dict[str, int]:
     return {**shape.requests, SCORING_CPU: shape.scoring_cpu, SCORING_MEMORY: shape.scoring_memory}
 
 
-def terms_of(shape: Shape) -> list[tuple[str, int, PodTerm]]:
-    """A shape's inter-pod terms as (relation, weight, term)."""
+def terms_of(shape: Shape) -> list[Term]:
     if not (shape.has_pod_rules or shape.preferred_terms):
         return []
     return [

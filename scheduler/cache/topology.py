@@ -54,8 +54,7 @@ class Topology:
         return [*(widest + self.level(key) for key in ladder), widest]
 
     def domains(self, level: Level) -> Domains:
-        nodes = self._snapshot.nodes
-        return self._snapshot.memo(("level", level), lambda: Domains.of(_path(node, level) for node in nodes))
+        return self._snapshot.partition(("level", level), lambda node: _path(node, level))
 
     def within(self, key: str, rows: Ints | None, bound_rows: Sequence[int]) -> Ints | None:
         """Those of `rows` that members already bound leave open to a group that requires `key`."""
@@ -100,9 +99,7 @@ def bound_on_pods(
     return could_take, np.maximum(gangs * sum(count for count, _ in totals), could_take)
 
 
-def _path(node: Node | None, level: Level) -> tuple[str | None, ...] | None:
-    if node is None:
-        return None
+def _path(node: Node, level: Level) -> tuple[str | None, ...] | None:
     path = tuple(node.name if key == _NODE else node.labels.get(key) for key, _ in level)
     return (
         None

@@ -30,17 +30,10 @@ class Ranking:
         self._pod, self._snapshot = pod, snapshot
         snapshot.read_labels_of(pod.shape)
         self.epoch = snapshot.epoch
-        everywhere = Nodes(snapshot)
-        self.usable: Mask = snapshot.present  # by the filters that read only Node objects
-        for plugin in plugins.filters_reading([Reads.NODES], pod, snapshot):
-            for rejection in plugin.filter(pod, everywhere):
-                self.usable = self.usable & ~rejection.nodes
-        # A score that is the same everywhere cannot change the order.
-        self.node_scores = [
-            (plugin, weight, raw)
-            for plugin, weight in plugins.scorers_reading([Reads.NODES], pod, snapshot)
-            if _varies(raw := plugin.score(pod, everywhere), self.usable)
-        ]
+        self._plugins = plugins
+        self._nodes_seen = len(snapshot.changed_nodes)  # how much of `changed_nodes` it has taken in
+        self.usable: Mask = self._usable(ALL_ROWS)  # by the filters that read only Node objects
+        self.node_scores = self._node_scores()
         self._filters = plugins.filters_reading([Reads.ROOM], pod, snapshot)
         self._scorers = plugins.scorers_reading([Reads.ROOM], pod, snapshot)
         self.rank = self._compute(ALL_ROWS, 0)
@@ -52,7 +45,29 @@ class Ranking:
         # The PODS and CLUSTER plugins that apply, by labels, as of the snapshot's `rules_epoch`.
         self.cluster_plugins: dict[object, tuple[int, list[Filter], list[tuple[Score, int]]]] = {}
 
+    def _usable(self, rows: Ints | slice) -> Mask:
+        pod, snapshot = self._pod, self._snapshot
+        usable: Mask = snapshot.present[rows].copy()
+        for plugin in self._plugins.filters_reading([Reads.NODES], pod, snapshot):
+            for rejection in plugin.filter(pod, Nodes(snapshot, rows)):
+                usable &= ~rejection.nodes
+        return usable
+
+    def _node_scores(self) -> list[tuple[Score, int, Ints]]:
+        """Without those that are the same everywhere, which cannot change the order."""
+        return [
+            (plugin, weight, raw)
+            for plugin, weight in self._plugins.scorers_reading([Reads.NODES], self._pod, self._snapshot)
+            if _varies(raw := plugin.score(self._pod, Nodes(self._snapshot)), self.usable)
+        ]
+
     def refresh(self) -> None:
+        if changed := self._snapshot.changed_nodes[self._nodes_seen :]:
+            rows = np.frombuffer(changed, np.int64)
+            self.usable[rows] = self._usable(rows)
+            self.node_scores = self._node_scores()
+            self._nodes_seen += len(changed)
+            self.cluster_plugins.clear()
         touched = self._snapshot.touched
         behind = len(touched) - self.cursor
         if behind > 1:

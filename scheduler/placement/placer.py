@@ -67,25 +67,28 @@ class Placer:
 
         Labels set pods apart only where a rule reads them: an index label does not split a Job.
         """
-        first = pods[0].shape
+        first, repelling = pods[0].shape, self._snapshot.kinds.repelling_keys
         for pod in pods:
             if pod.shape is not first or pod.nominated_node:
                 break
         else:
-            if not (first.has_pod_rules or self._snapshot.terms):
+            if len(pods) == 1 or not (first.has_pod_rules or repelling):
                 return [pods]
         shapes = dict.fromkeys(pod.shape for pod in pods)
-        selectors = [
-            term.selector for relation, _, term in self._snapshot.terms if relation == "anti-affinity"
-        ]
+        selectors = []
         for shape in shapes:
             if shape.has_pod_rules:
                 selectors += [rule.selector for rule in shape.affinity + shape.anti_affinity]
                 selectors += [rule.selector for rule in shape.spread]
-        keys = list(dict.fromkeys(term.key for selector in selectors for term in selector or ()))
+        own = {term.key for selector in selectors for term in selector or ()}
         kinds: dict[object, list[Pod]] = {}
         for pod in sorted(pods, key=lambda pod: not pod.nominated_node):
-            kinds.setdefault((pod.shape, *map(pod.labels.get, keys)) if keys else pod.shape, []).append(pod)
+            read = (
+                [item for item in pod.labels.items() if item[0] in own or item[0] in repelling]
+                if own or repelling
+                else ()
+            )
+            kinds.setdefault((pod.shape, frozenset(read)) if read else pod.shape, []).append(pod)
         return list(kinds.values())
 
     def hardest_first(self, pods: list[Pod], rows: Ints | None) -> list[list[Pod]]:

@@ -16,15 +16,15 @@ class ImageLocality(Score):
     reads = Reads.NODES
 
     def scores(self, pod: Pod, snapshot: Snapshot) -> bool:
-        return any(_tagged(image) in _images(snapshot) for image in pod.shape.images)
+        return any(_tagged(image) in snapshot.image_bytes for image in pod.shape.images)
 
     def score(self, pod: Pod, nodes: Nodes) -> Ints:
         snapshot = nodes.snapshot
         total = np.zeros(snapshot.size, np.int64)
         most = _MAX_BYTES_PER_CONTAINER * len(pod.shape.images)
         for image in pod.shape.images:
-            if found := _images(snapshot).get(_tagged(image)):
-                size_bytes, rows = found
+            if sizes := snapshot.image_bytes.get(_tagged(image)):
+                size_bytes, rows = sizes[min(sizes)], list(sizes)  # the size as the first node reports it
                 share = int(min(size_bytes, 2**50) * (len(rows) / int(snapshot.present.sum())))
                 total[rows] = np.minimum(total[rows] + share, most)
         return MAX_SCORE * (np.clip(total[nodes.rows], _MIN_BYTES, most) - _MIN_BYTES) // (most - _MIN_BYTES)
@@ -32,16 +32,3 @@ class ImageLocality(Score):
 
 def _tagged(image: str) -> str:
     return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
-
-
-def _images(snapshot: Snapshot) -> dict[str, tuple[int, list[int]]]:
-    """Each image's size, as the first node reports it, and the rows that have it."""
-
-    def build() -> dict[str, tuple[int, list[int]]]:
-        images: dict[str, tuple[int, list[int]]] = {}
-        for row, node in enumerate(snapshot.nodes):
-            for name, size_bytes in node.image_bytes.items() if node else ():
-                images.setdefault(name, (size_bytes, []))[1].append(row)
-        return images
-
-    return snapshot.memo(("images",), build)

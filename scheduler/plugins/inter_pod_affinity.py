@@ -6,12 +6,10 @@ import numpy as np
 from muster_core.model.pod import Pod
 from muster_core.model.selectors import matches
 from muster_core.model.shape import PodTerm, Shape
-from scheduler.cache.columns import NOMINATED, Counter, Ints, Mask, terms_of
+from scheduler.cache.columns import NOMINATED, Counter, Ints, Mask, Term, terms_of
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import MAX_SCORE, ClusterEvents, Filter, Nodes, Reads, Rejection, Score, Wake
 from scheduler.framework.ranking import UNLIMITED
-
-Term = tuple[str, int, PodTerm]
 
 
 class InterPodAffinity(Filter, Score):
@@ -123,7 +121,11 @@ class InterPodAffinity(Filter, Score):
         if self._aimed[0] != key:
             self._aimed = (
                 key,
-                [term for term in snapshot.terms if _selects(term[2], pod.shape, pod.labels, snapshot)],
+                [
+                    term
+                    for term in snapshot.kinds.terms.matching(pod.labels)
+                    if _selects(term[2], pod.shape, pod.labels, snapshot)
+                ],
             )
         return self._aimed[1]
 
@@ -145,6 +147,7 @@ def _selected(terms: tuple[PodTerm, ...], snapshot: Snapshot, *, nominated: bool
             (nominated or kind.presence != NOMINATED)
             and all(_selects(term, kind.shape, kind.labels, snapshot) for term in terms)
         ),
+        snapshot.kinds.tags_for(terms[0].selector),
     )
 
 
@@ -153,6 +156,7 @@ def _owners(term: Term, snapshot: Snapshot) -> Counter:
     return snapshot.counter(
         ("owners", term),
         lambda kind: terms_of(kind.shape).count(term) if nominated or kind.presence != NOMINATED else 0,
+        [term],
     )
 
 

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from muster_core.model.pod import Pod
 from muster_core.model.shape import HostPort
 from scheduler.cache.columns import Ints, Mask
+from scheduler.cache.kinds import HOST_PORTS
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import Filter, Nodes, Reads, Rejection, Wake
 
@@ -34,5 +35,7 @@ def _clash(used: tuple[HostPort, ...], wanted: tuple[HostPort, ...]) -> bool:
 
 def _taken(pod: Pod, nodes: Nodes) -> Mask:
     ports = pod.shape.host_ports
-    users = nodes.snapshot.counter(("ports", ports), lambda kind: _clash(kind.shape.host_ports, ports))
+    users = nodes.snapshot.counter(
+        ("ports", ports), lambda kind: _clash(kind.shape.host_ports, ports), [HOST_PORTS]
+    )
     return users.per_node[nodes.rows] > 0

@@ -1,7 +1,5 @@
 from collections.abc import Iterator
 
-import numpy as np
-
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
 from muster_core.model.selectors import UNSCHEDULABLE_TAINT, tolerated
@@ -20,8 +18,5 @@ class NodeUnschedulable(Filter):
 
     def filter(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
         if not tolerated(UNSCHEDULABLE_TAINT, pod.shape.tolerations):
-            rows = nodes.snapshot.nodes
-            cordoned = nodes.snapshot.memo(
-                self, lambda: np.array([node is not None and node.unschedulable for node in rows], dtype=bool)
-            )
-            yield Rejection(cordoned[nodes.rows], "node(s) were unschedulable")
+            cordoned = nodes.snapshot.partition("cordoned", lambda node: node.unschedulable or None)
+            yield Rejection(cordoned.codes[nodes.rows] != 0, "node(s) were unschedulable")

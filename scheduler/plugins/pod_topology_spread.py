@@ -113,8 +113,7 @@ class PodTopologySpread(Filter, Score):
         if pod.shape.spread:
             return [constraint for constraint in pod.shape.spread if constraint.required == required]
         # The defaults spread the pods of the same Services and the same owner.
-        services = snapshot.state.services.get(pod.shape.namespace, {}).values()
-        selector = tuple(term for service in services if matches(service, pod.labels) for term in service)
+        selector = tuple(term for service in snapshot.state.services.selecting(pod) for term in service)
         if pod.shape.owner:
             selector += _owner_selector(pod.shape.owner, snapshot)
         return [
@@ -139,6 +138,7 @@ def _matching(shape: Shape, constraint: Spread, snapshot: Snapshot) -> Counter:
         lambda kind: (
             kind.presence == RUNNING and kind.shape.namespace == namespace and matches(selector, kind.labels)
         ),
+        snapshot.kinds.tags_for(selector),
     )
 
 
@@ -157,7 +157,7 @@ def _eligible(
             counted &= ~repelled(shape, nodes)
         label = snapshot.label(constraint.topology_key)
         codes = label.codes * counted
-        return Domains(codes, label.names), np.unique(codes[codes != 0])
+        return Domains(codes, label.names), np.flatnonzero(np.bincount(codes)[1:]) + 1
 
     affinity = (shape.node_selector, shape.node_terms) if constraint.honor_affinity else None
     tolerations = shape.tolerations if constraint.honor_taints else None

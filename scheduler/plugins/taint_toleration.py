@@ -51,6 +51,4 @@ def repelled(shape: Shape, nodes: Nodes) -> Mask:
 
 
 def _taint_sets(snapshot: Snapshot) -> Domains:
-    return snapshot.memo(
-        ("taints",), lambda: Domains.of((node.taints or None) if node else None for node in snapshot.nodes)
-    )
+    return snapshot.partition("taints", lambda node: node.taints or None)

@@ -7,6 +7,7 @@ import numpy as np
 
 from muster_core.model.pod import Pod
 from scheduler.cache.columns import RUNNING, TERMINATING, Ints, Mask, PlacedPod, Presence
+from scheduler.cache.kinds import requesting
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import Handle, Preemption
 from scheduler.framework.evaluator import Evaluator
@@ -160,4 +161,5 @@ def _used_by(snapshot: Snapshot, resource: str, tier: int, presence: Presence) -
             if kind.presence == presence and kind.shape.priority <= tier
             else 0
         ),
+        requesting(resource),
     ).per_node

@@ -8,7 +8,8 @@ from muster.cluster_config import parse_config
 from muster.faults.injector import Injector
 from muster.faults.table import FileFaultTable
 from muster.launcher import launch
-from muster_core.model.budget import Budget
+from muster_core.model import selector_index
+from muster_core.model.selectors import matches
 from muster_core.rpc.faults import SlowCycles
 from tests.scheduler.bench import Workbench, evicted
 from tests.scheduler.preemption.test_preemption import budget
@@ -28,7 +29,7 @@ async def test_a_cycle_twice_as_long_as_the_lease_timeout_binds(tmp_path):
 
 def test_a_preemption_among_many_budgets_tries_each_label_set_against_one(monkeypatch):
     tried = []
-    monkeypatch.setattr(Budget, "covers", lambda *pair, real=Budget.covers: tried.append(pair) or real(*pair))
+    monkeypatch.setattr(selector_index, "matches", lambda *pair: tried.append(pair) or matches(*pair))
     apps = [
         pod(f"app{app}-{index}", nodeName=f"n{(app * 4 + index) % 35}", labels={"app": f"app{app}"})
         for app in range(70)

@@ -269,4 +269,5 @@ async def test_a_hopeless_large_gang_is_refused_without_a_trial():
         await sim.client.create(*gang("big", 801), pod("lone"))
         await asyncio.sleep(1)
         assert list(await bound(sim)) == ["lone"]
-        assert len(sim.component("scheduler-0")._cache.snapshot.touched) == 1
+        snapshot = sim.component("scheduler-0")._cache.snapshot
+        assert len(snapshot.touched) - len(snapshot.changed_nodes) == 1
