@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.cases import CASES, RATE, ROWS, Row, Run, Side
+from benchmarks.cases import RATE, ROWS, Row, Run, Side
 from benchmarks.control_plane import find_program
 from benchmarks.results import Results, load_results
 from benchmarks.sides import measure
@@ -19,7 +19,13 @@ from muster_core.rpc.transport import Unavailable
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add, names = parser.add_argument, [row.name for row in ROWS]
-    add("--rows", nargs="+", choices=names, default=names, metavar="ROW", help=f"of: {', '.join(names)}")
+    add(
+        "--rows",
+        nargs="+",
+        choices=names,
+        metavar="ROW",
+        help=f"of: {', '.join(names)} (default: all but million)",
+    )
     add(
         "--sides",
         nargs="*",
@@ -57,7 +63,7 @@ def _run_all(options: argparse.Namespace, rows: list[Row], results: Results) -> 
         for (side, case), done in runs.items():
             started_s = time.monotonic()
             try:
-                done.append(measure(side, CASES[case], options.scale))
+                done.append(measure(side, case, options.scale))
                 outcome = f"{RATE.of(done[-1]):,.0f} pods/s"
             except (ClusterFailed, Unavailable) as error:
                 ok, outcome = False, f"failed: {error}"
@@ -71,15 +77,17 @@ def _run_all(options: argparse.Namespace, rows: list[Row], results: Results) -> 
 def main() -> int:
     options = _parse()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
-    rows = [row for row in ROWS if row.name in options.rows]
+    named = options.rows or [row.name for row in ROWS if row.by_default]
     try:
         results = load_results(options.results, options.scale, adding=bool(options.sides))
-        ok = _run_all(options, rows, results)
+        ok = _run_all(options, [row for row in ROWS if row.name in named], results)
     except BadInput as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
+    # Unless rows are named, one that is not run by default still shows what --results holds for it.
+    rows = [row for row in ROWS if row.name in named or (not options.rows and results.median(row.figure))]
     print(render(results, rows))
     return 0 if ok else 1
 

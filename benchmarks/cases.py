@@ -7,6 +7,8 @@ from pathlib import Path
 
 import msgspec
 
+from benchmarks import rest_workloads
+
 SUITE = Path(__file__).parent / "workloads" / "performance-config.yaml"
 
 
@@ -45,6 +47,14 @@ CASES = {
     "idle-pod": _case("IdlePod/5000Nodes"),
     "large": _case("SchedulingBasic/50000Nodes_100000Pods", *_PODS),
     "backlog": _case("Backlog/5000Nodes_20000Unschedulable", *_PODS, "backlog"),
+    "million": _case("SchedulingBasic/100000Nodes_1000000Pods", *_PODS),
+}
+REST_CASES = {
+    "rest-plain": rest_workloads.plain,
+    "rest-apps": rest_workloads.apps,
+    "rest-preemption": rest_workloads.preemption,
+    "real-day": rest_workloads.real_day,
+    "empty-day": rest_workloads.empty_day,
 }
 
 
@@ -97,20 +107,23 @@ class Row:
     title: str
     figure: Figure
     baseline: Figure | None
+    by_default: bool = True  # otherwise it runs only when --rows names it
 
     @property
     def figures(self) -> list[Figure]:
         return [self.figure, self.baseline] if self.baseline else [self.figure]
 
 
-WHOLE = "The whole control plane: Muster against kube-scheduler, kube-apiserver and etcd"
+REST = "Through REST, one object a request: Muster against kube-scheduler, kube-apiserver and etcd"
+REAL_DAY = "A real day, through REST: Muster against itself on an empty cluster"
+WHOLE = "In batches: Muster's batch API against single creates on kube-scheduler, kube-apiserver and etcd"
 SCHEDULER = "The scheduler alone: Muster's queue and scheduler against kube-scheduler"
 SAME_SERVER = "Both on the same kube-apiserver and etcd: `muster schedule` against kube-scheduler"
 ITSELF = "Muster against its own SchedulingBasic"
 
 
-def _against_kubernetes(case: str, title: str) -> Row:
-    return Row(case, WHOLE, title, Figure(Side.MUSTER, case), Figure(Side.KUBERNETES, case))
+def _against_kubernetes(case: str, title: str, comparison: str = WHOLE) -> Row:
+    return Row(case, comparison, title, Figure(Side.MUSTER, case), Figure(Side.KUBERNETES, case))
 
 
 def _against_itself(case: str, title: str, metric: Metric = RATE) -> Row:
@@ -118,6 +131,18 @@ def _against_itself(case: str, title: str, metric: Metric = RATE) -> Row:
 
 
 ROWS = [
+    _against_kubernetes("rest-plain", "10,000 plain pods, 5,000 nodes", REST),
+    _against_kubernetes(
+        "rest-apps", "1,000 apps of 3 pods, each with its own anti-affinity, 1,000 nodes", REST
+    ),
+    _against_kubernetes("rest-preemption", "500 pods that each evict three, 1,000 full nodes", REST),
+    Row(
+        "real-day",
+        REAL_DAY,
+        "2,000 gangs of 4 that fit, on 5,000 busy nodes",
+        Figure(Side.MUSTER, "real-day"),
+        Figure(Side.MUSTER, "empty-day"),
+    ),
     _against_kubernetes("basic", "SchedulingBasic, create to bound"),
     _against_kubernetes("spreading", "Topology spreading"),
     _against_kubernetes("anti-affinity", "Pod anti-affinity"),
@@ -154,5 +179,13 @@ ROWS = [
         "50,000 nodes, 100,000 pods: memory of all processes at the end",
         Figure(Side.MUSTER, "large", _MEMORY),
         None,
+    ),
+    Row(
+        "million",
+        ITSELF,
+        "100,000 nodes, 1,000,000 pods: memory of all processes at the end",
+        Figure(Side.MUSTER, "million", _MEMORY),
+        None,
+        by_default=False,
     ),
 ]

@@ -58,8 +58,13 @@ class KubeBackend:
 
     async def settle(self) -> None:
         """kube-scheduler cannot be asked how far it has read, so wait until the processes fall idle."""
-        for _ in range(_SETTLE_ROUNDS):
-            before_s = sum(self._cpu_s().values())
-            await asyncio.sleep(_QUIET_WINDOW_S)
-            if sum(self._cpu_s().values()) - before_s < _QUIET_CPU_S:
-                return
+        await until_idle(self._cpu_s)
+
+
+async def until_idle(cpu_s: Callable[[], Mapping[str, float]]) -> None:
+    """Gives up after a minute."""
+    for _ in range(_SETTLE_ROUNDS):
+        before_s = sum(cpu_s().values())
+        await asyncio.sleep(_QUIET_WINDOW_S)
+        if sum(cpu_s().values()) - before_s < _QUIET_CPU_S:
+            return

@@ -13,14 +13,20 @@ import msgspec
 import psutil
 import uvloop
 
-from benchmarks.cases import SUITE, Case, Run, Side
+from benchmarks.cases import CASES, REST_CASES, SUITE, Case, Run, Side
 from benchmarks.control_plane import ControlPlane, muster_scheduler
 from benchmarks.kube_backend import KubeBackend
+from benchmarks.rest_run import run_rest
+from benchmarks.rest_workloads import RestWorkload
+from muster.experiments.perf.backend import MusterBackend
 from muster.experiments.perf.runner import Runner
 from muster.experiments.perf.workload import load_workload
 from muster.kube.credentials import load_credentials
 from muster.kube.rest import connect
 from muster.runtime.errors import ClusterFailed
+from muster.runtime.host import role_of
+from muster.runtime.launcher import launch
+from muster_core.config import ClusterConfig
 
 # Nothing but the machine limits the server.
 _UNTHROTTLED = (
@@ -30,23 +36,24 @@ _UNTHROTTLED = (
 )
 
 
-def measure(side: Side, case: Case, scale: float) -> Run:
-    if side is Side.MUSTER:
-        return _on_muster(case, scale)
-    runner = Runner(load_workload(SUITE, case.workload, case.params(scale)))
+_Processes = dict[str, psutil.Process]  # by role
+
+
+def measure(side: Side, name: str, scale: float) -> Run:
     with ExitStack() as stack:
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="muster-bench-")))
-        plane = ControlPlane(directory, scheduler=side is Side.KUBERNETES, flags=_UNTHROTTLED)
-        programs = dict(stack.enter_context(plane).programs)
-        if side is Side.MIXED:
-            programs["scheduler"] = stack.enter_context(muster_scheduler(directory, plane.kubeconfig))
-        processes = {
-            name.removeprefix("kube-"): psutil.Process(one.process.pid) for name, one in programs.items()
-        }
         gc.disable()  # as `muster perf` does
         stack.callback(gc.enable)
-        name = "muster" if side is Side.MIXED else "default-scheduler"
-        return uvloop.run(_on_kubernetes(runner, plane.kubeconfig, processes, name))
+        if side is Side.MUSTER and name in REST_CASES:
+            return uvloop.run(_rest_on_muster(REST_CASES[name](scale)))
+        if side is Side.MUSTER:
+            return _on_muster(CASES[name], scale)
+        kubeconfig, processes = _start_kubernetes(side, stack)
+        scheduler_name = "muster" if side is Side.MIXED else "default-scheduler"
+        return uvloop.run(_on_kubernetes(name, scale, kubeconfig, processes, scheduler_name))
+
+
+def _cpu_s(processes: _Processes) -> dict[str, float]:
+    return {role: sum(process.cpu_times()[:2]) for role, process in processes.items()}
 
 
 def _on_muster(case: Case, scale: float) -> Run:
@@ -58,14 +65,38 @@ def _on_muster(case: Case, scale: float) -> Run:
     return msgspec.json.decode(done.stdout, type=Run)
 
 
-async def _on_kubernetes(
-    runner: Runner, kubeconfig: Path, processes: dict[str, psutil.Process], scheduler_name: str
-) -> Run:
-    def cpu_s() -> dict[str, float]:
-        return {role: sum(process.cpu_times()[:2]) for role, process in processes.items()}
+async def _rest_on_muster(workload: RestWorkload) -> Run:
+    config = ClusterConfig(node_pools=[], node_agents=0)
+    async with launch(config) as cluster:
+        pids = cluster.pids()
+        processes = {role_of(name): psutil.Process(pid) for name, pid in pids.items()}
+        credentials, setup = load_credentials(cluster.kubeconfig), MusterBackend(cluster.client, config)
+        try:
+            return await run_rest(workload, credentials, setup, partial(_cpu_s, processes))
+        except psutil.NoSuchProcess:
+            raise ClusterFailed("a component crashed during the run") from None
 
-    async with connect(partial(load_credentials, kubeconfig), "muster-bench") as rest:
+
+def _start_kubernetes(side: Side, stack: ExitStack) -> tuple[Path, _Processes]:
+    directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="muster-bench-")))
+    plane = ControlPlane(directory, scheduler=side is Side.KUBERNETES, flags=_UNTHROTTLED)
+    programs = dict(stack.enter_context(plane).programs)
+    if side is Side.MIXED:
+        programs["scheduler"] = stack.enter_context(muster_scheduler(directory, plane.kubeconfig))
+    return plane.kubeconfig, {
+        name.removeprefix("kube-"): psutil.Process(one.process.pid) for name, one in programs.items()
+    }
+
+
+async def _on_kubernetes(
+    name: str, scale: float, kubeconfig: Path, processes: _Processes, scheduler_name: str
+) -> Run:
+    credentials, cpu_s = load_credentials(kubeconfig), partial(_cpu_s, processes)
+    async with connect(lambda: credentials, "muster-bench") as rest:
         backend = KubeBackend(rest, cpu_s, scheduler_name)
+        if name in REST_CASES:
+            return await run_rest(REST_CASES[name](scale), credentials, backend, cpu_s)
+        runner = Runner(load_workload(SUITE, CASES[name].workload, CASES[name].params(scale)))
         measured = await runner.run(backend, lambda: cpu_s() | {"client": time.process_time()})
     used_s = {role: round(seconds, 3) for role, seconds in measured.cpu_s.items()}
     return Run(

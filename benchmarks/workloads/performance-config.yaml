@@ -13,6 +13,8 @@
       params: {nodes: 5000, initPods: 1000, measurePods: 10000}
     - name: 50000Nodes_100000Pods
       params: {nodes: 50000, initPods: 10000, measurePods: 100000}
+    - name: 100000Nodes_1000000Pods
+      params: {nodes: 100000, initPods: 10000, measurePods: 990000}
 
 - name: TopologySpreading
   workloadTemplate:

@@ -1,16 +1,26 @@
 """The benchmark's workloads run, and its table shows what was measured."""
 
+import asyncio
+from collections import Counter
+
 import pytest
 
-from benchmarks.cases import CASES, ROWS, SUITE, Run
+from benchmarks.cases import CASES, REST_CASES, ROWS, SUITE, Run
+from benchmarks.kube_backend import KubeBackend
+from benchmarks.rest_run import run_rest
+from benchmarks.rest_workloads import MEASURED, RestWorkload, plain
 from benchmarks.results import Results, load_results, this_machine
 from benchmarks.table import render
 from muster.experiments.perf.backend import MusterBackend
 from muster.experiments.perf.runner import Runner
 from muster.experiments.perf.workload import load_workload
+from muster.kube.credentials import load_credentials
+from muster.kube.rest import connect
+from muster.runtime.errors import ClusterFailed
 from muster.runtime.simulation import Simulation
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput
+from tests.apiserver_stub.served import Served
 from tests.support import simulated
 
 MEASURED_PODS = {"gangs-3": 18, "gangs-1000": 18, "spreading": 10, "anti-affinity": 4, "idle-gang": 160}
@@ -24,7 +34,41 @@ async def test_each_case_binds_its_pods(name):
     config = workload.cluster_config(ClusterConfig(), agents=case.agents)
     async with Simulation(config, 0) as cluster:
         measured = await Runner(workload, kubelets=case.agents).run(MusterBackend(cluster.client, config))
-    assert measured.pods == (MEASURED_PODS | {"large": 200}).get(name, 20)
+    assert measured.pods == (MEASURED_PODS | {"large": 200, "million": 1980}).get(name, 20)
+
+
+def run_on(served, workload):
+    async def run():
+        credentials = load_credentials(served.kubeconfig)
+        async with connect(lambda: credentials) as rest:
+            return await run_rest(workload, credentials, KubeBackend(rest, dict, "muster"), dict)
+
+    return asyncio.run(run())
+
+
+PODS_AFTERWARDS = {  # case: pods by namespace, and whether they have a node
+    "rest-plain": {(MEASURED, True): 40},
+    "rest-apps": {(MEASURED, True): 12},
+    "rest-preemption": {(MEASURED, True): 2, ("default", True): 16 - 2 * 3},
+    "empty-day": {(MEASURED, True): 32},
+    "real-day": {(MEASURED, True): 32, ("waiting", False): 4 + 5},
+}
+
+
+@pytest.mark.parametrize("name", REST_CASES)
+def test_each_rest_case_ends_once_its_pods_are_bound(name, tmp_path):
+    with Served(tmp_path, schedulers=1) as served:
+        run = run_on(served, REST_CASES[name](0.004))
+        pods = served.rest.get("/api/v1/pods?fieldSelector=metadata.namespace!=apps")["items"]
+    found = Counter((pod["metadata"]["namespace"], "nodeName" in pod["spec"]) for pod in pods)
+    assert found == PODS_AFTERWARDS[name]
+    assert run.pods == found[MEASURED, True]
+
+
+def test_a_refused_create_fails_the_run(tmp_path):
+    workload = plain(0.001)
+    with Served(tmp_path) as served, pytest.raises(ClusterFailed, match="already exists"):
+        run_on(served, RestWorkload(workload.setup, 2 * workload.measured))
 
 
 def results_with(runs):
