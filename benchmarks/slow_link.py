@@ -17,8 +17,8 @@ from benchmarks.kube_backend import KubeBackend
 from benchmarks.proxy import distant
 from muster.kube.credentials import load_credentials
 from muster.kube.rest import Rest, connect, path_of
-from muster_core.model.group import KUEUE_COUNT
-from muster_core.model.pod import KUEUE_LABEL, decode_pod
+from muster_core.model.dialects.kueue import KUEUE_COUNT, KUEUE_LABEL
+from muster_core.model.pod import decode_pod
 from muster_core.model.resources import LEASES, NODES, PODS, RESOURCES
 from muster_core.rpc.clock import Signal
 from muster_core.rpc.informer import Change

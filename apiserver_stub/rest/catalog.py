@@ -11,7 +11,12 @@ from muster_core.model.resources import RESOURCES, Manifest, Resource
 KUBERNETES_VERSION = "v1.34.3"
 _READ_VERBS = ["get", "list", "watch"]
 _ALL_VERBS = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"]
-_CUSTOM = (resources.COSCHEDULING_GROUPS, resources.VOLCANO_GROUPS, resources.POD_GROUP_SETS)
+_CUSTOM = (
+    resources.COSCHEDULING_GROUPS,
+    resources.VOLCANO_GROUPS,
+    resources.KAI_GROUPS,
+    resources.POD_GROUP_SETS,
+)
 
 # core/v1's names for the fields of an events.k8s.io Event.
 _CORE_EVENT_FIELDS = {

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from muster_core.model import resources
-from muster_core.model.group import SCHEDULED_CONDITIONS, Group, group_name, parse_group
+from muster_core.model.dialects import parse_group
+from muster_core.model.group import SCHEDULED_CONDITIONS, Group, group_name
 from muster_core.model.pod import decode_pod
 from muster_core.model.resources import Manifest
 from muster_core.model.times import parse_time
@@ -195,6 +196,7 @@ _COLUMNS = {
     resources.COMPOSITES: _GROUP,
     resources.COSCHEDULING_GROUPS: _GROUP,
     resources.VOLCANO_GROUPS: _GROUP,
+    resources.KAI_GROUPS: _GROUP,
     resources.POD_GROUP_SETS: [
         _NAME,
         _Column("Pods", lambda row: sum(group["spec"]["replicas"] for group in row.at("spec.podGroups"))),

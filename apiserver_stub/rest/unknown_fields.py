@@ -21,6 +21,17 @@ Known = dict[str, "Known"]
 
 _EVENT_MODELS = {"": "CoreV1Event", "events.k8s.io": "EventsV1Event"}
 _VOLCANO_ONLY = ("minTaskMember", "networkTopology", "subGroupPolicy")
+_KAI_ONLY = (
+    "subGroups",
+    "minSubGroup",
+    "topologyConstraint",
+    "preemptibility",
+    "markUnschedulable",
+    "schedulingBackoff",
+    "parallelism",
+    "completions",
+    "backoffLimit",
+)
 
 
 @cache
@@ -37,6 +48,8 @@ def known_fields(endpoint: Endpoint) -> Known:
         known |= {"metadata": _of_model("V1ObjectMeta", seen), "status": {}}
     if endpoint.stored == resources.VOLCANO_GROUPS:
         known["spec"] |= {name: {} for name in _VOLCANO_ONLY}
+    elif endpoint.stored == resources.KAI_GROUPS:
+        known["spec"] |= {name: {} for name in _KAI_ONLY}
     elif endpoint.stored == resources.POD_GROUP_SETS:
         known["spec"]["podGroups"]["spec"]["podSpec"] = _of_model("V1PodSpec", seen)
     return known

@@ -97,11 +97,12 @@ class PodTemplate:
             group = f"{resources.POD_GROUPS}/{namespace}/{group_name}"
             reference = b',"schedulingGroup":{"podGroupName":"%b"}' % group_name.encode()
         else:
-            group, reference = self._workload_group or marked_group(namespace, labels, first.annotations), b""
+            group, reference = self._workload_group, b""
         data = _NEW_POD % (
             *(name.encode(), version, uid.encode(), created.encode()),
             *(labels and b'"labels":%b,' % labels, self._shared, reference, self._status),
         )
+        group = group or marked_group(namespace, labels, first.annotations, data)
         pod = Pod(
             *(f"{namespace}/{name}", uid, first.shape, labels, first.annotations, group, first.node),
             *(first.phase, "", created, "", "", data),

@@ -4,7 +4,9 @@ from collections import Counter
 
 from muster.controllers.controller import Controller
 from muster_core.model import resources
-from muster_core.model.pod import COSCHEDULING_LABEL, VOLCANO_ANNOTATIONS, Pod, decode_pod
+from muster_core.model.dialects.coscheduling import COSCHEDULING_LABEL
+from muster_core.model.dialects.volcano import VOLCANO_ANNOTATIONS
+from muster_core.model.pod import Pod, decode_pod
 from muster_core.model.resources import Manifest
 from muster_core.rpc import operations
 from muster_core.rpc.generated.apiserver_pb2 import Operation
@@ -48,10 +50,10 @@ def wanted_status(resource: str, group: Manifest, pods: list[Pod]) -> Manifest:
 
 
 def _coscheduling_phase(pods: list[Pod], phases: Counter[str], minimum: int) -> str:
-    if phases["Succeeded"] >= minimum and not phases["Running"]:
+    if phases["Succeeded"] >= minimum and all(pod.finished for pod in pods):
         return "Finished"
     if phases["Running"] + phases["Succeeded"] >= minimum:
-        return "Running"
+        return "Running" if phases["Running"] else "Scheduling"
     if len(pods) - phases["Failed"] >= minimum:
         return "Scheduling"
     return "Failed" if phases["Failed"] else "Pending"
@@ -60,7 +62,8 @@ def _coscheduling_phase(pods: list[Pod], phases: Counter[str], minimum: int) -> 
 def _volcano_phase(pods: list[Pod], phases: Counter[str], minimum: int) -> str:
     if len(pods) >= minimum and all(pod.finished for pod in pods):
         return "Completed"
-    if sum(pod.holds_room for pod in pods) + phases["Succeeded"] >= minimum:
+    placed = sum(pod.holds_room for pod in pods)
+    if placed and placed + phases["Succeeded"] >= minimum:
         return "Running"
     if phases["Running"]:
         return "Unknown"  # Volcano's word for a gang that runs below its minimum

@@ -69,13 +69,13 @@ class _Tally:
             self.indexes = Ranges(status.get("completedIndexes", ""), indexes)
             self.succeeded = self.indexes.count_below(spec["completions"])
         self.active = [pod for pod in pods.values() if not pod.finished and not pod.deletion]
-        self.terminating = sum(bool(pod.deletion) and not pod.finished for pod in pods.values())
+        self.terminating = [pod for pod in pods.values() if pod.deletion and not pod.finished]
 
     def status(self) -> Manifest:
         return {
             "active": len(self.active) or None,
             "ready": sum(pod.phase == "Running" for pod in self.active),
-            "terminating": self.terminating,
+            "terminating": len(self.terminating),
             "succeeded": self.succeeded or None,
             "failed": self.failed or None,
             "completedIndexes": str(self.indexes) or None,
@@ -187,6 +187,9 @@ class Jobs(Controller):
             kept = [pod for pod in kept if pod.node]
             wanted = len(kept)
         taken, room = {_index(pod) for pod in kept}, wanted - len(kept)
+        if spec.get("podReplacementPolicy") == "Failed":  # A pod keeps its turn until it has stopped.
+            taken.update(map(_index, tally.terminating))
+            room = max(0, room - len(tally.terminating))
 
         def needed(index: int | None) -> bool:
             return index is None or not (
@@ -203,10 +206,15 @@ class Jobs(Controller):
             for _ in range(min(room, most) - len(memory.asked)):
                 memory.asked[memory.next_serial] = None if free is None else next(free)
                 memory.next_serial += 1
+        progress = objects.progress(tally.succeeded)
         creates = self._group_writes(objects) if wanted else []
-        creates += [operations.create(objects.pod(serial, index)) for serial, index in memory.asked.items()]
+        creates += [
+            operations.create(objects.pod(serial, index, progress)) for serial, index in memory.asked.items()
+        ]
         if not creates:
             memory.refusal = ""
+        if progress and not memory.asked:
+            creates += _tell_progress(kept, progress)
         staying = {pod.key for pod in kept}
         return creates + [_delete(pod) for pod in tally.active if pod.key not in staying]
 
@@ -222,6 +230,15 @@ class Jobs(Controller):
                     operations.patch(resource, key_of(wanted), {"spec": {name: wanted["spec"][name]}})
                 )
         return writes
+
+
+def _tell_progress(pods: list[Pod], progress: dict[str, str]) -> list[Operation]:
+    """The scheduler goes by the lowest figures among a Job's pods, so it is enough to correct one."""
+    waiting = [pod for pod in pods if not pod.node]
+    if not waiting or any(progress.items() <= pod.annotations.items() for pod in waiting):
+        return []
+    changes = {"metadata": {"annotations": progress}}
+    return [operations.patch(resources.PODS, waiting[0].key, changes, waiting[0].uid)]
 
 
 def _index(pod: Pod) -> int | None:

@@ -3,8 +3,10 @@
 import zlib
 
 from muster.controllers.ownership import owned, priority_of, reference_to
-from muster_core.model import resources
+from muster_core.model import dialects, resources
 from muster_core.model.admission.jobs import JOB_NAME_LABEL
+from muster_core.model.group import COMPLETIONS_LEFT, JOB_SIZE, MORE
+from muster_core.model.pod import JOB_UID_LABEL
 from muster_core.model.resources import Manifest
 
 INDEX_KEY = "batch.kubernetes.io/job-completion-index"
@@ -25,6 +27,25 @@ class JobObjects:
         has_group = {"schedulingGroup", "workloadRef"} & set(self._spec["template"]["spec"])
         self._makes_group = "scheduling" in self._spec and not has_group
         self.group_key = f"{self._metadata['namespace']}/{self._group}" if self._makes_group else ""
+        given, own = self._spec["template"].get("metadata", {}), self._metadata.get("annotations", {})
+        handed_on = {key: own[key] for key in dialects.OWNER_ANNOTATIONS if key in own}
+        self._annotations: dict[str, str] = handed_on | given.get("annotations", {})
+        marks = given.get("labels", {}), self._annotations
+        self._names_group = bool(self._makes_group or has_group or dialects.named_group(*marks))
+        self._is_group = not self._names_group and dialects.asks_for_group(*marks)
+
+    def progress(self, succeeded: int) -> dict[str, str]:
+        """The annotations from which the scheduler learns how large a wave of a gang is."""
+        found, parallelism = {}, self._spec["parallelism"]
+        completions = self._spec.get("completions", parallelism)
+        if self._is_group:
+            found[JOB_SIZE] = str(max(1, min(parallelism, completions)))
+        if (self._is_group or self._names_group) and "completions" in self._spec:
+            if completions - succeeded > parallelism:
+                found[COMPLETIONS_LEFT] = MORE
+            elif succeeded:
+                found[COMPLETIONS_LEFT] = str(completions - succeeded)
+        return found
 
     def serial_of(self, pod_name: str) -> int | None:
         """None for a pod that this Job did not make."""
@@ -35,11 +56,11 @@ class JobObjects:
             number = number * len(_LETTERS) + _LETTERS.index(letter)
         return (number - self._salt) * _UNSTRIDE % _SUFFIXES
 
-    def pod(self, serial: int, index: int | None) -> Manifest:
+    def pod(self, serial: int, index: int | None, progress: dict[str, str]) -> Manifest:
         template, name, uid = self._spec["template"], self._metadata["name"], self._metadata["uid"]
         given = template.get("metadata", {})
         indexed = {} if index is None else {INDEX_KEY: str(index)}
-        own = {JOB_NAME_LABEL: name, "job-name": name, "batch.kubernetes.io/controller-uid": uid}
+        own = {JOB_NAME_LABEL: name, "job-name": name, JOB_UID_LABEL: uid}
         stem = name if index is None else f"{name}-{index}"
         joins = {"schedulingGroup": {"podGroupName": self._group}} if self._makes_group else {}
         return owned(
@@ -48,7 +69,7 @@ class JobObjects:
             f"{stem}-{self._suffix(serial)}",
             template["spec"] | joins,
             labels=given.get("labels", {}) | own | indexed,
-            annotations=given.get("annotations", {}) | indexed,
+            annotations=self._annotations | progress | indexed,
         )
 
     def groups(self) -> list[tuple[str, Manifest]]:

@@ -26,7 +26,7 @@ PATH = "/ui"
 
 # The kind to explain a queue entry by. "podgroup" also finds the groups that have no object of their own.
 _KINDS = {resources.PODS: "pod", resources.COMPOSITES: "compositepodgroup"} | {
-    name: name for name in (resources.COSCHEDULING_GROUPS, resources.VOLCANO_GROUPS)
+    name: name for name in (resources.COSCHEDULING_GROUPS, resources.VOLCANO_GROUPS, resources.KAI_GROUPS)
 }
 
 

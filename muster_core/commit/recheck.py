@@ -50,7 +50,7 @@ class Proposal(msgspec.Struct, gc=False):
     plan: Plan
     rivals: Rivals
     pods: list[Pod]  # parallel to `plan.nodes`
-    added: dict[str, int]  # by group: how many members the plan gives a node
+    added: dict[str, list[Pod]]  # by group: the members that the plan gives a node
     groups: Sequence[str]  # those groups, and the composites above them
     victims: Sequence[Pod]  # Those that have left on their own are no reason to refuse, and are not here.
 
@@ -95,11 +95,11 @@ def _look_up(plan: Plan, cluster: Cluster, rivals: Rivals) -> Proposal:
         if pod is None or pod.uid != uids[len(pods)]:
             raise stale(Guard.POD_GONE, f"pod {key} is gone")
         pods.append(pod)
-    added: dict[str, int] = {}
+    added: dict[str, list[Pod]] = {}
     if pods[0].group and cluster.gangs:
         for pod, node in zip(pods, plan.nodes, strict=True):
             if node:
-                added[pod.group] = added.get(pod.group, 0) + 1
+                added.setdefault(pod.group, []).append(pod)
     groups = _with_ancestors(added, cluster) if added else ()
     victims = _remaining_victims(plan, cluster.state) if plan.victims else ()
     return Proposal(plan, rivals, pods, added, groups, victims)
@@ -245,7 +245,7 @@ def check_nodes_not_taken(proposal: Proposal, cluster: Cluster) -> None:
 
 
 def check_victim_priorities(proposal: Proposal, cluster: Cluster) -> None:
-    priority = proposal.pods[0].shape.priority
+    priority = min(pod.shape.priority for pod in proposal.pods)
     if any(victim.shape.priority >= priority for victim in proposal.victims):
         error = errors.bad_request("a victim must have a lower priority than its preemptor")
         raise Refused(Guard.VICTIM_PRIORITY, error)

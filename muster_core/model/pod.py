@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 from msgspec import Raw
 
-from muster_core.model import resources
+from muster_core.model import dialects, resources
 from muster_core.model.json_search import mentioning
 from muster_core.model.resources import Manifest
 from muster_core.model.shape import Shape, compile_shape
@@ -21,10 +21,7 @@ ROOM_HELD = "muster/RoomHeld"
 # The changes to a pod's status that clear its nomination.
 RELEASED: Manifest = {"nominatedNodeName": None, "conditions": [{"type": ROOM_HELD, "status": None}]}
 
-COSCHEDULING_LABEL = "scheduling.x-k8s.io/pod-group"
-VOLCANO_ANNOTATIONS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
-KUEUE_LABEL = "kueue.x-k8s.io/pod-group-name"
-KUEUE_GROUPS = "kueue"
+JOB_UID_LABEL = "batch.kubernetes.io/controller-uid"
 
 # What a watch says of a write that only bound a pod or changed a status, so that watchers need not decode
 # the object. Empty if anything may have changed. Only `progress_of` and `progress_fields` know the format.
@@ -117,6 +114,11 @@ class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
         seconds = _decode_details(self.data).spec.terminationGracePeriodSeconds
         return 30 if seconds is None else seconds
 
+    def binding_mark(self) -> tuple[str, int]:
+        """Of a member that was bound by itself: "partial", "whole" or "settled", and its plan's version."""
+        word, _, version = self.annotations.get(BINDING, "").partition("@")
+        return word, int(version) if version.isdecimal() and len(version) < 20 else 0
+
     def nomination_reason(self) -> NominationReason:
         condition = self.condition(ROOM_HELD) or {}
         since, start = condition.get("lastTransitionTime"), condition.get("lastProbeTime")
@@ -172,7 +174,6 @@ _decode_any = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 _replace = msgspec.structs.replace
 _mentions_conditions = mentioning("conditions")
-_mentions_group_label = mentioning("pod-group", whole=False)  # in COSCHEDULING_LABEL and KUEUE_LABEL
 _NONE: dict[str, str] = {}
 _OWNER_KINDS = {(item.api_version(), item.kind): name for name, item in resources.POD_OWNERS.items()}
 
@@ -190,7 +191,7 @@ def decode_pod(data: bytes) -> Pod:
         shape,
         label_key,
         annotations,
-        group or marked_group(namespace, label_key, annotations),
+        group or marked_group(namespace, label_key, annotations, data),
         node,
         status.phase or "Pending",
         status.nominatedNodeName or "",
@@ -229,18 +230,11 @@ def next_pod(old: Pod | None, data: bytes, progress: Progress) -> Pod:
     )
 
 
-def marked_group(namespace: str, label_key: bytes, annotations: dict[str, str]) -> str:
+def marked_group(namespace: str, label_key: bytes, annotations: dict[str, str], data: bytes) -> str:
     """The group that a pod joins by a label or an annotation."""
-    if not (annotations or _mentions_group_label(label_key)):
+    if not dialects.is_marked(label_key, annotations):
         return ""
-    labels = _strings(label_key)
-    if name := labels.get(COSCHEDULING_LABEL):
-        return f"{resources.COSCHEDULING_GROUPS}/{namespace}/{name}"
-    if name := annotations.get(VOLCANO_ANNOTATIONS[0]) or annotations.get(VOLCANO_ANNOTATIONS[1]):
-        return f"{resources.VOLCANO_GROUPS}/{namespace}/{name}"
-    if name := labels.get(KUEUE_LABEL):
-        return f"{KUEUE_GROUPS}/{namespace}/{name}"
-    return ""
+    return dialects.group_key(namespace, _strings(label_key), annotations, data)
 
 
 @lru_cache(maxsize=2048)

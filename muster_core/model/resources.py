@@ -18,6 +18,7 @@ POD_GROUPS = "podgroups.scheduling.k8s.io"
 COMPOSITES = "compositepodgroups.scheduling.k8s.io"
 COSCHEDULING_GROUPS = "podgroups.scheduling.x-k8s.io"
 VOLCANO_GROUPS = "podgroups.scheduling.volcano.sh"
+KAI_GROUPS = "podgroups.scheduling.run.ai"
 POD_GROUP_SETS = "podgroupsets.cortex.cloud"
 BUDGETS = "poddisruptionbudgets.policy"
 JOBS = "jobs.batch"
@@ -66,9 +67,10 @@ RESOURCES = {
         ),
         Resource(WORKLOADS, "Workload", ("v1beta1", "v1alpha3", "v1alpha2", "v1alpha1"), has_status=False),
         Resource(POD_GROUPS, "PodGroup", ("v1beta1", "v1alpha3", "v1alpha2"), short_names=("pg",)),
-        Resource(COMPOSITES, "CompositePodGroup", ("v1alpha3",), short_names=("cpg",)),
+        Resource(COMPOSITES, "CompositePodGroup", ("v1alpha3", "v1beta1"), short_names=("cpg",)),
         Resource(COSCHEDULING_GROUPS, "PodGroup", ("v1alpha1",)),
         Resource(VOLCANO_GROUPS, "PodGroup", ("v1beta1",)),
+        Resource(KAI_GROUPS, "PodGroup", ("v2alpha2",)),
         Resource(POD_GROUP_SETS, "PodGroupSet", ("v1alpha1",), short_names=("pgs",)),
         Resource(BUDGETS, "PodDisruptionBudget", ("v1",), short_names=("pdb",)),
         Resource(JOBS, "Job", ("v1",)),

@@ -1,24 +1,17 @@
 """The cluster as scheduling sees it: typed objects, and who belongs to which group."""
 
-from collections.abc import Iterator
-from itertools import chain
 from typing import TypeVar
 
 import msgspec
 
-from muster_core.model import resources
+from muster_core.model import resources, waves
 from muster_core.model.budget import Budget, Budgets
-from muster_core.model.group import (
-    MAX_TREE_DEPTH,
-    Group,
-    group_name,
-    kueue_group,
-    parse_group,
-    parse_workload,
-    with_annotations,
-)
+from muster_core.model.dialects import parse_group, parse_workload
+from muster_core.model.group import MAX_TREE_DEPTH, Group, group_name
+from muster_core.model.members import NO_MEMBERS as NO_MEMBERS
+from muster_core.model.members import Members as Members
 from muster_core.model.node import Node, parse_node
-from muster_core.model.pod import KUEUE_GROUPS, Pod
+from muster_core.model.pod import Pod
 from muster_core.model.resources import Manifest
 from muster_core.model.selectors import equality_selector
 from muster_core.model.services import Services
@@ -30,6 +23,7 @@ GROUP_RESOURCES = (
     resources.POD_GROUPS,
     resources.COSCHEDULING_GROUPS,
     resources.VOLCANO_GROUPS,
+    resources.KAI_GROUPS,
 )
 # In the order to list them: what a pod refers to comes before the pod.
 SCHEDULING_RESOURCES = (
@@ -41,36 +35,6 @@ SCHEDULING_RESOURCES = (
     *GROUP_RESOURCES,
     resources.PODS,
 )
-
-
-class Members:
-    """A group's pods, by key. Failed and terminating ones are in none of the three."""
-
-    __slots__ = ("annotated", "bound", "succeeded", "waiting")
-
-    def __init__(self) -> None:
-        self.waiting: dict[str, Pod] = {}
-        self.bound: dict[str, Pod] = {}
-        self.succeeded: dict[str, Pod] = {}
-        self.annotated = False  # whether any has had annotations
-
-    @property
-    def placed(self) -> int:
-        """How many count toward minCount."""
-        return len(self.bound) + len(self.succeeded)
-
-    def __iter__(self) -> Iterator[Pod]:
-        return chain(self.waiting.values(), self.bound.values(), self.succeeded.values())
-
-    def place_of(self, pod: Pod) -> dict[str, Pod] | None:
-        if pod.deletion or pod.phase == "Failed":
-            return None
-        if pod.phase == "Succeeded":
-            return self.succeeded
-        return self.bound if pod.node else self.waiting
-
-
-NO_MEMBERS = Members()
 
 
 class BrokenTree(Exception):
@@ -110,9 +74,11 @@ class ClusterState:
                 del place[key]
             if pod is not None and pod.group == old.group and (place := members.place_of(pod)) is not None:
                 place[key] = pod
-                if pod.annotations:
-                    members.annotated = True
+                if pod.annotations or pod.label_key or members.wishes:
+                    members.reread(key, old if members.place_of(old) is not None else None, pod)
                 return old
+            if members.wishes:
+                members.reread(key, old, None)
             if not (members.waiting or members.bound or members.succeeded):
                 del self.members[old.group]
         if pod is not None and pod.group:
@@ -120,8 +86,8 @@ class ClusterState:
             if (place := members.place_of(pod)) is not None:
                 place[key] = pod
                 self.members[pod.group] = members
-                if pod.annotations:
-                    members.annotated = True
+                if pod.annotations or pod.label_key or members.wishes:
+                    members.reread(key, None, pod)
         return old
 
     def set_object(self, resource: str, key: str, manifest: Manifest | None) -> bool:
@@ -166,23 +132,25 @@ class ClusterState:
         return _replace(self._groups, key, group)
 
     def group(self, key: str) -> Group | None:
-        """The group with this key, with the topology annotations of its members. None if undefined."""
+        """The group with this key, with what its members' annotations ask. None if it is undefined."""
         group = self._groups.get(key)
+        if group is None and key.startswith(f"{resources.WORKLOADS}/"):
+            _, namespace, workload, template, _ = key.split("/")
+            found = self._workloads.get(f"{namespace}/{workload}", {}).get(template)
+            group = found and msgspec.structs.replace(found, key=key, priority=None)
         members = self.members.get(key, NO_MEMBERS)
-        if group is not None and not members.annotated:
-            return group
-        sample = next(iter((members.waiting or members.bound or members.succeeded).values()), None)
-        if group is None:
-            resource, _, rest = key.partition("/")
-            if resource == resources.WORKLOADS:
-                namespace, workload, template, _ = rest.split("/")
-                found = self._workloads.get(f"{namespace}/{workload}", {}).get(template)
-                group = found and msgspec.structs.replace(found, key=key, priority=None)
-            elif resource == KUEUE_GROUPS and sample is not None:
-                group = kueue_group(key, sample.annotations)
-        if group is not None and sample is not None and sample.annotations:
-            return with_annotations(group, sample.annotations)
-        return group
+        return members.grant(key, group) if members.wishes else group
+
+    def priority_of(self, pod: Pod) -> int:
+        """That of the pod's unit. A gang whose members differ has the lowest of theirs.
+
+        So it evicts only what none of its members could be evicted by, and never one of its own.
+        """
+        group = self.group(pod.group) if pod.group else None
+        if group is None or not group.mixed_priorities:
+            return pod.shape.priority
+        members = self.members.get(pod.group, NO_MEMBERS).live()
+        return min((member.shape.priority for member in members), default=pod.shape.priority)
 
     def ancestors(self, key: str) -> list[Group]:
         """The composites above a group, nearest first. Raises BrokenTree."""
@@ -227,16 +195,36 @@ class ClusterState:
             seen.update(fresh)
         return keys
 
-    def reaches_minimum(self, key: str, extra: dict[str, int] | None = None) -> bool:
-        """Whether a group is whole with its placed members, plus `extra` pods by group key."""
+    def reaches_minimum(self, key: str, extra: dict[str, list[Pod]] | None = None) -> bool:
+        """Whether a group is whole with its placed members, plus `extra` waiting ones by group key."""
         group = self.group(key)
         if group is None:
             return False
         if group.composite:
-            count = sum(self.reaches_minimum(child, extra) for child in self.children.get(key, ()))
-        else:
-            count = self.members.get(key, NO_MEMBERS).placed + (extra.get(key, 0) if extra else 0)
-        return count >= max(group.min_count, 1)
+            return len(self.whole_children(key, extra)) >= max(group.min_count, 1)
+        members = self.members.get(key, NO_MEMBERS)
+        return not members.lacking(group, extra.get(key, []) if extra else []).pods
+
+    def whole_children(self, key: str, extra: dict[str, list[Pod]] | None = None) -> list[str]:
+        """Those that count toward a composite's minimum. One that has finished sits out no new wave."""
+        whole = [child for child in self.children.get(key, ()) if self.reaches_minimum(child, extra)]
+        below = {name: self.members[name] for name in self.subtree(key) if name in self.members}
+        succeeded = [pod for members in below.values() for pod in members.succeeded.values()]
+        if not succeeded or waves.is_running(self.bound_under(key), succeeded):
+            return whole
+        again = [
+            waves.is_used_again(group.min_count, members.live(), members.succeeded.values())
+            for name, members in below.items()
+            if (members.waiting or members.bound) and (group := self.group(name))
+        ]
+
+        def is_awaited(child: str) -> bool:
+            parts = [below[name] for name in self.subtree(child) if name in below]
+            if not again or any(members.waiting or members.bound for members in parts):
+                return False
+            return all(again) or any(waves.expects_another_wave(part.succeeded.values()) for part in parts)
+
+        return [child for child in whole if not is_awaited(child)]
 
     def disruption_group(self, key: str) -> str:
         """The widest group around this one that must be disrupted whole, or ""."""

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 from muster_core.model.pod import Pod
-from muster_core.model.state import NO_MEMBERS
 from scheduler.binding.attempt import Attempt
 from scheduler.cache.cache import Cache
 from scheduler.cycle.outcome import Bind
@@ -78,7 +77,7 @@ class WaitingPods:
         group = state.group(key)
         if group is None or group.uid != gang.uid or group.deleting or not gang.members:
             self._reject(key, "the pod group was deleted while its pods waited on permit", now_s, verdicts)
-        elif state.members.get(key, NO_MEMBERS).placed + len(gang.members) >= group.min_count:
+        elif state.reaches_minimum(key, {key: [member.outcome.pods[0] for member in gang.members]}):
             del self._gangs[key]
             verdicts.allowed.append((_merged(key, gang.members), now_s - gang.since_s))
         elif now_s >= gang.deadline_s:

@@ -35,6 +35,8 @@ def _disagreement(unit: Unit, state: ClusterState) -> str:
                 return _must_share("scheduler name", first.scheduler_name, shape.scheduler_name)
             if group is not None and group.priority is not None and group.priority != shape.priority:
                 return _must_share("priority as the pod group's priority", shape.priority, group.priority)
+            if group is not None and group.mixed_priorities:
+                continue
             if shape.priority != first.priority:
                 return _must_share("priority", first.priority, shape.priority)
             if shape.may_preempt != first.may_preempt:

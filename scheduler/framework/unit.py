@@ -1,15 +1,14 @@
 """A unit is what one cycle places: a lone pod, a group, or a tree of groups."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import filterfalse
 from operator import attrgetter
 
-from muster_core.model.group import Group
+from muster_core.model.group import Group, Role, Slice
 from muster_core.model.pod import Pod
-from muster_core.model.state import NO_MEMBERS
+from muster_core.model.state import NO_MEMBERS, Members
 from scheduler.cache.snapshot import Snapshot
 from scheduler.cache.topology import Topology
 
@@ -26,6 +25,8 @@ class Unit:
     bound_rows: list[int] = field(default_factory=list)  # of the members at or below it
     required_topology: str = ""
     preferred_topology: str = ""
+    role: str = ""  # if it is only a part of its group
+    lowest_priority: int | None = None  # if the members may differ: see `ClusterState.priority_of`
     pods: list[Pod] = field(init=False)  # all that wait, at or below it
     min_pods: int = field(init=False)  # no placement that meets `need` has fewer
 
@@ -38,11 +39,12 @@ class Unit:
 
     @property
     def priority(self) -> int:
-        return self.pods[0].shape.priority
+        return self.pods[0].shape.priority if self.lowest_priority is None else self.lowest_priority
 
     @property
     def may_preempt(self) -> bool:
-        return self.pods[0].shape.may_preempt and (self.group is None or self.group.may_preempt)
+        pods = self.pods[:1] if self.lowest_priority is None else self.pods
+        return all(pod.shape.may_preempt for pod in pods) and (self.group is None or self.group.may_preempt)
 
     @property
     def optional(self) -> bool:
@@ -78,48 +80,134 @@ def group_unit(
     group = state.group(key)
     if group is None:
         return None
-    minimum = max(group.min_count, 1)
-    waiting: list[Pod] = []
-    children: list[Unit] = []
     if group.composite:
         below = [
             unit
             for child in state.children.get(key, ())
             if (unit := group_unit(child, snapshot, topology, gate))
         ]
-        need = max(0, minimum - sum(state.reaches_minimum(child.key) for child in below))
+        need = max(0, max(group.min_count, 1) - len(state.whole_children(key)))
         children = sorted((child for child in below if child.viable), key=lambda child: -child.min_pods)
-        bound_rows = [row for child in below for row in child.bound_rows]
-    else:
-        members = state.members.get(key, NO_MEMBERS)
-        need = max(0, minimum - members.placed)
-        waiting = sorted(filterfalse(gate, members.waiting.values()), key=_KEY)
-        bound_rows = []
-        for pod in members.bound.values():
-            if snapshot.nodes[row := snapshot.row_of[pod.node]] is not None:
-                bound_rows.append(row)
-        if group.slice_topology and group.slice_size and len(waiting) >= max(need, 1):
-            children = _slices(group, waiting, need, bound_rows, topology)
-            need = len(children) if need else 0
-    return Unit(
-        key, group, need, waiting, children, bound_rows, group.required_topology, group.preferred_topology
-    )
+        rows = [row for child in below for row in child.bound_rows]
+        return Unit(key, group, need, [], children, rows, group.required_topology, group.preferred_topology)
+    members = state.members.get(key, NO_MEMBERS)
+    waiting = [] if group.problem else sorted(filterfalse(gate, members.waiting.values()), key=_KEY)
+    unit = _Parts(group, members, snapshot, topology).whole(waiting)
+    if group.mixed_priorities and waiting:
+        unit.lowest_priority = state.priority_of(waiting[0])
+    return unit
 
 
-def _slices(
-    group: Group, waiting: list[Pod], need: int, bound_rows: list[int], topology: Topology
-) -> list[Unit]:
-    """Kueue's slices as children: first the gaps in slices that have lost members, then whole ones."""
-    codes = topology.domains(topology.level(group.slice_topology)).codes
-    a_row_in = {int(codes[row]): row for row in bound_rows if codes[row]}
-    counts = Counter(int(codes[row]) for row in bound_rows)
-    gaps = [(gap, [row]) for code, row in a_row_in.items() if (gap := -counts[code] % group.slice_size)]
-    pods = sorted(waiting, key=lambda pod: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), pod.key))
-    slices: list[Unit] = []
-    start = 0
-    while start < (need or len(pods)):
-        size, pinned = gaps.pop() if gaps else (group.slice_size, [])
-        members = pods[start : start + size]
-        slices.append(Unit(group.key, group, len(members), members, [], pinned, group.slice_topology))
-        start += size
-    return slices
+@dataclass
+class _Share:
+    """The members that have a role."""
+
+    role: Role
+    waiting: list[Pod] = field(default_factory=list)  # those that have no narrower role
+    bound_rows: list[int] = field(default_factory=list)
+    own_rows: list[int] = field(default_factory=list)  # of those that have no narrower role
+    parts: dict[Role, "_Share"] = field(default_factory=dict)
+    available: int = 0  # how many wait, at or below it
+    need: int = 0
+
+
+class _Parts:
+    """Makes the unit of a group of pods, whose children are its roles and slices."""
+
+    def __init__(self, group: Group, members: Members, snapshot: Snapshot, topology: Topology) -> None:
+        self._group, self._members = group, members
+        self._snapshot, self._topology = snapshot, topology
+        self._need = members.need(group)
+
+    def whole(self, waiting: list[Pod]) -> Unit:
+        group, snapshot = self._group, self._snapshot
+        rows = {key: snapshot.row_of[pod.node] for key, pod in self._members.bound.items()}
+        rows = {key: row for key, row in rows.items() if snapshot.nodes[row] is not None}
+        role = Role("", 0, group.required_topology, group.preferred_topology)
+        if not group.has_roles or self._members.lacking(group, waiting).pods:
+            need = len(waiting) + 1 if group.has_roles else self._need.pods  # With roles, it is not viable.
+            return self._leaf(role, waiting, need, list(rows.values()), group.slices)
+        top = _Share(role)
+        for pod in waiting:
+            path = self._path(top, pod)
+            path[-1].waiting.append(pod)
+            for share in path:
+                share.available += 1
+        for key, row in rows.items():
+            path = self._path(top, self._members.bound[key])
+            path[-1].own_rows.append(row)
+            for share in path:
+                share.bound_rows.append(row)
+        self._count_needs(top)
+        return self._unit(top, self._need.pods, group.slices)
+
+    def _path(self, top: _Share, pod: Pod) -> list[_Share]:
+        path = [top]
+        for role in self._group.roles_of(self._members.wishes_of(pod)):
+            path.append(path[-1].parts.get(role) or path[-1].parts.setdefault(role, _Share(role)))
+        return path
+
+    def _count_needs(self, share: _Share) -> int:
+        own = self._need.roles.get(share.role.name, 0) if share.role.min_count else 0
+        share.need = max(own, sum(map(self._count_needs, share.parts.values())))
+        return share.need
+
+    def _unit(self, share: _Share, need: int, slices: tuple[Slice, ...]) -> Unit:
+        """What no role's minimum accounts for is asked first of the pods that may go anywhere."""
+        role, slices = share.role, share.role.slices or slices
+        if not share.parts:
+            return self._leaf(role, share.waiting, need, share.bound_rows, slices)
+        anywhere, tied, children = list(share.waiting), [], []
+        for part in share.parts.values():
+            if slices or part.parts or part.role.has_topology:
+                tied.append(part)
+            elif part.waiting:
+                alike = len({pod.shape for pod in part.waiting}) == 1
+                kept = part.need if alike or not part.need else len(part.waiting)
+                anywhere += part.waiting[kept:]
+                tied.append(replace(part, waiting=part.waiting[:kept], available=kept))
+        slack = need - sum(part.need for part in tied)
+        loose = min(slack, len(anywhere))
+        slack -= loose
+        for part in tied:
+            more = min(slack, part.available - part.need)
+            slack -= more
+            if part.available:
+                children.append(self._unit(part, part.need + more, slices))
+        children.sort(key=lambda child: (not child.required_topology, -child.min_pods))
+        if anywhere:
+            children.append(self._leaf(Role(""), anywhere, loose, share.own_rows, slices))
+        needed = sum(1 for child in children if child.need)
+        return self._part(role, needed, [], children, share.bound_rows)
+
+    def _leaf(
+        self, role: Role, waiting: list[Pod], need: int, rows: list[int], slices: tuple[Slice, ...]
+    ) -> Unit:
+        if not slices or len(waiting) < max(need, 1):
+            return self._part(role, need, waiting, [], rows)
+        children = self._slices(role.name, waiting, need, rows, slices)
+        return self._part(role, len(children) if need else 0, waiting, children, rows)
+
+    def _part(self, role: Role, need: int, waiting: list[Pod], children: list[Unit], rows: list[int]) -> Unit:
+        group, required, preferred = self._group, role.required_topology, role.preferred_topology
+        return Unit(group.key, group, need, waiting, children, rows, required, preferred, role.name)
+
+    def _slices(
+        self, name: str, waiting: list[Pod], need: int, bound_rows: list[int], layers: tuple[Slice, ...]
+    ) -> list[Unit]:
+        """First the gaps in slices that have lost members, then whole ones. Each holds the next layer."""
+        key, full = layers[0]
+        codes = self._topology.domains(self._topology.level(key)).codes
+        rows_in: dict[int, list[int]] = {}
+        for row in bound_rows:
+            rows_in.setdefault(int(codes[row]), []).append(row)
+        gaps = [(gap, rows) for code, rows in rows_in.items() if code and (gap := -len(rows) % full)]
+        pods = sorted(waiting, key=lambda pod: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), pod.key))
+        slices: list[Unit] = []
+        start = 0
+        while start < (need or len(pods)):
+            size, pinned = gaps.pop() if gaps else (full, [])
+            members = pods[start : start + size]
+            slices.append(self._leaf(Role(name, 0, key), members, len(members), pinned, layers[1:]))
+            start += size
+        return slices

@@ -155,7 +155,10 @@ def group_message(root: Unit, found: Shortfall, gave_up: bool) -> str:
         remaining = max(minimum - scheduled, 0)
         head = f"minCount ({minimum}) cannot be satisfied: {scheduled} scheduled, {remaining} remaining"
     if unit is not root:
-        head = f'group "{group.name}": {head}'
+        head = f'role "{unit.role}": {head}' if unit.role else f'group "{group.name}": {head}'
+    if group.priority_class:
+        unused = f'priorityClassName "{group.priority_class}" is not honoured'
+        head += f". The group's {unused}: it has its pods' priority, {root.priority}"
     verdict = "The search gave up, so a placement may exist" if gave_up else _CANNOT_FIT
     if found.cause or found.diagnosis is None or found.blocked is None:
         return f"{head}. {verdict}: {found.cause or 'no placement was accepted'}."

@@ -139,7 +139,8 @@ class SchedulingQueue:
         if retry or entry.state is None or entry.state is GATED:
             fresh = entry.state is None
             self._count_minimum(entry, -1)
-            entry.priority, entry.running = first.shape.priority, False
+            entry.priority = first.shape.priority if entry.lone else self._state.priority_of(first)
+            entry.running = False
             if first.group:
                 self._weigh_gang(entry)
             self._count_minimum(entry, 1)
@@ -164,9 +165,9 @@ class SchedulingQueue:
         group = None if entry.lone else state.group(root)
         is_gang = bool(group and group.min_count)
         entry.needs_gang, entry.extra = is_gang and short, is_gang and not short
-        all_but_one = {root: len(entry.pods) - 1}
+        all_but_one = {root: entry.pods[1:]}
         entry.has_extras = entry.needs_gang and (
-            root in state.children or state.reaches_minimum(root, all_but_one)
+            root in state.children or bool(group and group.roles) or state.reaches_minimum(root, all_but_one)
         )
 
     def _count_minimum(self, entry: Entry, sign: int) -> None:
@@ -339,7 +340,7 @@ class SchedulingQueue:
         if entry.lone:
             return kind
         group = self._state.group(entry.key)
-        if group is None or group.composite or self._state.members[entry.key].placed:
+        if group is None or group.composite or group.has_roles or self._state.members[entry.key].placed:
             return entry.key
         return kind, len(entry.pods), msgspec.structs.replace(group, key="", uid="", workload="")
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from muster_core.model.group import KUEUE_COUNT, group_name
-from muster_core.model.pod import KUEUE_GROUPS, Pod
+from muster_core.model.dialects import why_undefined
+from muster_core.model.group import Group
+from muster_core.model.pod import Pod
 from muster_core.model.state import NO_MEMBERS, BrokenTree, ClusterState
 from scheduler.framework.profile import Profile
 
@@ -30,10 +31,9 @@ class Gating:
         state = self._state
         group = state.group(key)
         if group is None:
-            name = group_name(key)
-            if key.startswith(f"{KUEUE_GROUPS}/"):
-                return Gate(f'pod group "{name}" needs a positive {KUEUE_COUNT} annotation on its pods')
-            return Gate(f'waiting for pods\'s pod group "{name}" to appear in scheduling queue')
+            return Gate(why_undefined(key))
+        if group.problem:
+            return Gate(group.problem, invalid=True)
         if group.deleting:
             return Gate(f'pod group "{group.name}" is being deleted')
         if group.parent:
@@ -43,22 +43,26 @@ class Gating:
                 return Gate(str(error), error.invalid)
         if group.composite:
             return self._for_composite(key, group.min_count)
-        members = state.members.get(key, NO_MEMBERS)
-        gates = [gate for pod in members.waiting.values() if (gate := self.for_pod(pod))]
-        ready = len(members.waiting) - len(gates)
-        if ready and ready + members.placed >= group.min_count:
+        return self._for_members(group)
+
+    def _for_members(self, group: Group) -> Gate | None:
+        members = self._state.members.get(group.key, NO_MEMBERS)
+        ready = [pod for pod in members.waiting.values() if not self.for_pod(pod)]
+        if members.waiting and not ready:
+            return self.for_pod(next(iter(members.waiting.values())))
+        lacking = members.lacking(group, ready)
+        if ready and not lacking.pods:
             return None
-        return (
-            gates[0]
-            if gates and not ready
-            else Gate(f"{_TOO_FEW} ({ready + members.placed} of {group.min_count})")
-        )
+        message = f"{_TOO_FEW} ({max(0, group.min_count - lacking.pods)} of {group.min_count})"
+        roles = ", ".join(f'{count} more of "{name}"' for name, count in list(lacking.roles.items())[:8])
+        return Gate(f"{message}: it needs {roles}" if roles else message)
 
     def _for_composite(self, key: str, minimum: int) -> Gate | None:
         gates = {child: self.for_group(child) for child in self._state.children.get(key, ())}
         if invalid := next((gate for gate in gates.values() if gate and gate.invalid), None):
             return invalid
-        count = sum(gate is None or self._state.reaches_minimum(child) for child, gate in gates.items())
+        whole = set(self._state.whole_children(key))
+        count = sum(gate is None or child in whole for child, gate in gates.items())
         if None in gates.values() and count >= minimum:
             return None
         return Gate(f"waiting for minGroupCount groups to have enough pods ({count} of {max(minimum, 1)})")

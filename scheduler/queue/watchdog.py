@@ -134,7 +134,7 @@ class Watchdog:
     def _vouched_for(self, key: str) -> list[str]:
         state = self._state
         members = [pod for name in state.subtree(key) for pod in state.members.get(name, NO_MEMBERS)]
-        marks = {pod.uid: _read_mark(pod) for pod in members if pod.node}
+        marks = {pod.uid: pod.binding_mark() for pod in members if pod.node}
         last = max((version for word, version in marks.values() if word == "whole"), default=-1)
         return [uid for uid, (word, version) in marks.items() if word == SETTLED or version <= last]
 
@@ -163,8 +163,3 @@ class Watchdog:
             self._deadlines.discard((key, cause))
         elif (key, cause) not in self._deadlines:
             self._deadlines.push((key, cause), deadline_s)
-
-
-def _read_mark(pod: Pod) -> tuple[str, int]:
-    word, _, version = pod.annotations.get(BINDING, "").partition("@")
-    return word, int(version) if version.isdecimal() and len(version) < 20 else 0

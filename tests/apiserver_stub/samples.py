@@ -164,6 +164,7 @@ def everything():
         ),
         made("scheduling.x-k8s.io/v1alpha1", "PodGroup", "co", spec=dialect),
         made("scheduling.volcano.sh/v1beta1", "PodGroup", "vc", spec=dialect),
+        made("scheduling.run.ai/v2alpha2", "PodGroup", "kai", spec=dialect),
         made(
             "cortex.cloud/v1alpha1",
             "PodGroupSet",

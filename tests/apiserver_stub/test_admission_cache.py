@@ -13,8 +13,10 @@ from apiserver_stub.service import ApiServer
 from apiserver_stub.storage.disk import MemoryDisk
 from apiserver_stub.storage.store import Origin
 from muster_core.config import ClusterConfig
+from muster_core.model.dialects.coscheduling import COSCHEDULING_LABEL
+from muster_core.model.dialects.volcano import VOLCANO_ANNOTATIONS
 from muster_core.model.errors import ApiError
-from muster_core.model.pod import COSCHEDULING_LABEL, VOLCANO_ANNOTATIONS, decode_pod
+from muster_core.model.pod import decode_pod
 from muster_core.model.resources import NAMESPACES, PODS, PRIORITY_CLASSES
 from muster_core.rpc.transport import APISERVER, Context
 from tests.apiserver_stub.samples import namespace, priority_class

@@ -10,8 +10,8 @@ import msgspec
 from muster.experiments.load.job import Submission
 from muster.experiments.load.pod_summary import pod_summary
 from muster.experiments.results.usage import Usage
-from muster_core.model import resources
-from muster_core.model.group import group_name, kueue_group
+from muster_core.model import dialects, resources
+from muster_core.model.group import group_name
 from muster_core.model.pod import Pod, decode_pod
 from muster_core.model.state import GROUP_RESOURCES, ClusterState
 
@@ -224,7 +224,13 @@ class Collector:
             attempt.nodes = []
 
     def _minimum(self, pod: Pod) -> int:
-        group = pod.group and (self._state.group(pod.group) or kueue_group(pod.group, pod.annotations))
+        if not pod.group:
+            return 1
+        group = self._state.group(pod.group)
+        if group is None:
+            group = dialects.group_without_object(
+                pod.group, [dialects.read_wishes(pod.labels, pod.annotations)], 1
+            )
         return group.min_count if group else 1
 
     def _domains(self, names: list[str]) -> tuple[int, ...]:

@@ -151,7 +151,7 @@ V1ALPHA1_WORKLOAD_SPEC = Object(
     required=("podGroups",),
 )
 
-# Coscheduling's and Volcano's PodGroups agree on the fields that Muster reads.
+# What the other dialects' PodGroups have in common. Their readers check the rest.
 DIALECT_SPEC = Object(
     {"minMember": COUNT, "scheduleTimeoutSeconds": COUNT, "minResources": QUANTITIES}
     | dict.fromkeys(("queue", "priorityClassName"), TEXT)

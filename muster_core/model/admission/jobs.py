@@ -49,6 +49,7 @@ JOB_SPEC = Object(
         "ttlSecondsAfterFinished": COUNT,
         "suspend": BOOLEAN,
         "managedBy": TEXT,
+        "podReplacementPolicy": Choice("TerminatingOrFailed", "Failed"),
         "selector": LABEL_SELECTOR,
         "scheduling": Object(GROUP_FIELDS | {"schedulingPolicy": policy()}),
         "template": Object({"metadata": METADATA, "spec": POD_SPEC}, defaults={"spec": {}}),

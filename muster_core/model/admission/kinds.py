@@ -144,6 +144,7 @@ KINDS = {
     resources.COMPOSITES: Kind(_spec(groups.COMPOSITE_SPEC), groups.GROUP_STATUS, check_change=_frozen),
     resources.COSCHEDULING_GROUPS: _DIALECT,
     resources.VOLCANO_GROUPS: _DIALECT,
+    resources.KAI_GROUPS: _DIALECT,
     resources.POD_GROUP_SETS: Kind(
         _spec(groups.POD_GROUP_SET_SPEC),
         groups.POD_GROUP_SET_STATUS,

@@ -19,6 +19,7 @@ from muster_core.model.admission.schema import (
     Quantity,
     Text,
 )
+from muster_core.model.dialects import kueue
 from muster_core.model.resources import Manifest
 from muster_core.model.times import parse_duration
 
@@ -99,11 +100,11 @@ _ANNOTATION_FORMS: dict[str, Format] = {
     pod.EXPECTED_RUNTIME: _duration,
     group.PERMIT_TIMEOUT: _duration,
     group.PREFERRED_TOPOLOGY: qualified_name,  # "true" is one too
-    group.KUEUE_COUNT: _positive,
-    group.KUEUE_REQUIRED: qualified_name,
-    group.KUEUE_PREFERRED: qualified_name,
-    group.KUEUE_SLICE: qualified_name,
-    group.KUEUE_SLICE_SIZE: _positive,
+    kueue.KUEUE_COUNT: _positive,
+    kueue.KUEUE_REQUIRED: qualified_name,
+    kueue.KUEUE_PREFERRED: qualified_name,
+    kueue.KUEUE_SLICE: qualified_name,
+    kueue.KUEUE_SLICE_SIZE: _positive,
 }
 
 
@@ -117,8 +118,8 @@ def _check_annotations(metadata: Manifest, path: str, problems: Problems) -> Non
     for key, value in annotations.items():
         if (form := _ANNOTATION_FORMS.get(key)) and (why := form(value)):
             problems.invalid(f"{path}[{key}]", value, why)
-    if group.KUEUE_SLICE in annotations and group.KUEUE_SLICE_SIZE not in annotations:
-        problems.required(f"{path}[{group.KUEUE_SLICE_SIZE}]", f"must be set with {group.KUEUE_SLICE}")
+    if kueue.KUEUE_SLICE in annotations and kueue.KUEUE_SLICE_SIZE not in annotations:
+        problems.required(f"{path}[{kueue.KUEUE_SLICE_SIZE}]", f"must be set with {kueue.KUEUE_SLICE}")
 
 
 def _check_expression(item: Manifest, path: str, problems: Problems) -> None:

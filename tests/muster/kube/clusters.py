@@ -17,8 +17,8 @@ from muster.inputs.cluster_config import parse_config
 from muster.kube import second_scheduler
 from muster.kube.credentials import load_credentials
 from muster.kube.rest import connect
-from muster_core.model.group import KUEUE_COUNT
-from muster_core.model.pod import COSCHEDULING_LABEL, KUEUE_LABEL
+from muster_core.model.dialects.coscheduling import COSCHEDULING_LABEL
+from muster_core.model.dialects.kueue import KUEUE_COUNT, KUEUE_LABEL
 from muster_core.rpc import tls
 from tests import support
 from tests.apiserver_stub.served import PATIENCE_S, Rest, eventually

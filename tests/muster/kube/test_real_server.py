@@ -14,8 +14,9 @@ from muster.kube import reflector
 from muster.kube.election import Election
 from muster.kube.transport import KubeTransport
 from muster_core.config import ClusterConfig
+from muster_core.model.dialects.volcano import VOLCANO_ANNOTATIONS
 from muster_core.model.errors import ApiError, BadInput
-from muster_core.model.pod import BINDING, ROOM_HELD, VOLCANO_ANNOTATIONS
+from muster_core.model.pod import BINDING, ROOM_HELD
 from muster_core.rpc import methods, operations
 from muster_core.rpc.generated.apiserver_pb2 import FenceRequest, WriteRequest
 from muster_core.rpc.plans import Plan, to_request

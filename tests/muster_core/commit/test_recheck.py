@@ -201,7 +201,8 @@ def test_a_victim_that_has_left_is_not_evicted():
 
 def test_only_a_nomination_may_leave_a_pod_without_a_node():
     world, nodes = World(), {"g-0": "n0", "g-1": ""}
-    assert world.recheck(nodes, action=Plan.RESERVE).added == {f"{POD_GROUPS}/default/g": 1}
+    added = world.recheck(nodes, action=Plan.RESERVE).added
+    assert {key: len(pods) for key, pods in added.items()} == {f"{POD_GROUPS}/default/g": 1}
     assert guard_of(world.recheck, nodes) == Guard.NODE_CHANGED
 
 

@@ -3,8 +3,8 @@ import copy
 import pytest
 
 from muster_core.model.admission import admit_create, admit_update, to_version
+from muster_core.model.dialects import parse_group, parse_workload
 from muster_core.model.errors import ApiError
-from muster_core.model.group import parse_group, parse_workload
 from muster_core.model.patch import merge_patch
 from muster_core.model.resources import POD_GROUPS
 from tests.apiserver_stub.samples import (
