@@ -90,6 +90,8 @@ def is_owed(case: Case, entry: Entry) -> bool:
             return False
         if group.priority not in (None, first.priority) or len(members.wishes) > 1:
             return False
+        if not groups.needs_are_known(name, group, promises.atomic):
+            return False
         if not promises.group_cycle and (group.topology or group.slice_topology):
             return False
         if any(

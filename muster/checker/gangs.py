@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from muster.checker.case import Case, Transaction
 from muster.checker.objects import Group, GroupId, Pod
+from muster.checker.wishes import Placement
 from muster.checker.world import Domain
 
 
@@ -26,7 +27,14 @@ def enclosing(case: Case, pods: Iterable[Pod]) -> dict[GroupId, list[Pod]]:
 
 
 def topology_objection(
-    case: Case, name: GroupId, key: str, pods: list[Pod], transaction: Transaction, *, nominal: bool = False
+    case: Case,
+    name: GroupId,
+    key: str,
+    pods: list[Pod],
+    transaction: Transaction,
+    *,
+    nominal: bool = False,
+    peer: Callable[[Pod], bool] = lambda _: True,
 ) -> str:
     """What is wrong with where `pods` go, given the members that already run."""
     world, past = case.world, case.past(transaction)
@@ -44,7 +52,7 @@ def topology_objection(
     # Relabelled nodes can leave the running members in several domains; any of them will do.
     fresh, stranger = {pod.key for pod in pods}, None
     for member in world.groups.running_under(name):
-        if member.key not in fresh and (theirs := domains(member.node)):
+        if member.key not in fresh and peer(member) and (theirs := domains(member.node)):
             if theirs & shared:
                 return ""
             if None not in world.node_versions(member.node, past):
@@ -52,6 +60,10 @@ def topology_objection(
     if stranger is None:
         return ""
     return f"node {next(iter(nodes))} is in another domain of {key} than {stranger.key} on {stranger.node}"
+
+
+def _has_role(name: str, placement: Placement | None, pod: Pod) -> bool:
+    return pod.wishes.role == name and placement in (None, pod.wishes.placement)
 
 
 class Gangs:
@@ -92,6 +104,8 @@ class Gangs:
                 message = f"pod {pods[0].key} was bound, but its group {name} does not exist"
                 self._report.violation("whole-gang", message, pods[0].subject, name.subject)
             return
+        if atomic and (objection := self._start_objection(name, group, pods)):
+            self._report.violation("whole-gang", f"group {name} {objection}", *case.cast(name))
         if self._groups.is_whole(name):
             self._report.counts["gang binds"] += group.minimum > 1
             if group.all_or_none:
@@ -114,15 +128,70 @@ class Gangs:
             objection = topology_objection(case, name, group.topology, pods, transaction)
             if objection and not self._redefined(name, transaction):
                 self._report.violation("topology", f"group {name}: {objection}", *case.cast(name))
-        if group.slice_topology and group.slice_size and pods[0].group == name:
+        if pods[0].group == name and not self._redefined(name, transaction):
+            self._judge_roles(name, group, pods, transaction)
+        one_role = len({wishes.role for wishes in self._groups.members(name).wishes}) == 1
+        if group.slice_topology and group.slice_size and pods[0].group == name and one_role:
             self._judge_slices(name, group, pods, transaction)
+
+    def _start_objection(self, name: GroupId, group: Group, pods: list[Pod]) -> str:
+        """What a bind lacks, besides the minimum: the rest of its wave, or of a role."""
+        members = self._groups.members(name)
+        starts = len(members.running) == len(pods)
+        if starts and members.succeeded:
+            self._report.counts["later waves"] += 1
+            if len(pods) < (wave := members.wave(group.minimum)):
+                return f"started a wave with {len(pods)} of {wave}"
+        if members.completions_left() is None:
+            placed = Counter(pod.wishes.role for pod in members.all() if pod.node or pod.outcome)
+            for role in group.roles:
+                if placed[role.name] < role.minimum:
+                    return f"was bound with {placed[role.name]} of {role.minimum} in its role {role.name}"
+        return ""
+
+    def _judge_roles(self, name: GroupId, group: Group, pods: list[Pod], transaction: Transaction) -> None:
+        case, members = self._case, self._groups.members(name)
+
+        def judge(key: str, peer: Callable[[Pod], bool]) -> None:
+            if key and (own := list(filter(peer, pods))):
+                self._report.counts["role topology binds"] += 1
+                if objection := topology_objection(case, name, key, own, transaction, peer=peer):
+                    self._report.violation(
+                        "topology", f"a role of group {name}: {objection}", *case.cast(name)
+                    )
+
+        for role in group.roles:
+            judge(role.topology, partial(_has_role, role.name, None))
+        past = case.past(transaction)
+        had_others = any(old and old.group == name and old.node for v in past.pods.values() for old in v)
+        one_plan = case.promises.atomic and transaction.plan is not None and len(members.running) == len(pods)
+        for task, placement in dict.fromkeys((pod.wishes.role, pod.wishes.placement) for pod in pods):
+            peer = partial(_has_role, task, placement)
+            judge(placement.topology, peer)
+            nodes = [pod.node for pod in pods if peer(pod)]
+            if not one_plan or had_others or any(node in past.nodes for node in nodes):
+                continue
+            for key, size in placement.layers or (group.layers if len(nodes) == len(pods) else ()):
+                counts = Counter(case.world.domain(case.world.nodes.get(node), key) for node in nodes)
+                needed = sum(math.ceil(count / size) for count in counts.values())
+                if None in counts or needed > math.ceil(len(nodes) / size):
+                    message = f"a role of group {name} cannot be cut into slices of {size}, each in one {key}"
+                    self._report.violation("slices", message, *case.cast(name))
 
     def _judge_rollback(self, pod: Pod) -> None:
         """A rollback must not be what breaks a gang."""
         around = enclosing(self._case, [pod])
-        if pod.group and all(self._groups.is_whole(name, {pod.group: 1}) for name in around):
+        if pod.group and all(self._would_be_whole(name, pod.group) for name in around):
             message = f"pod {pod.key} was rolled back, although group {pod.group} was whole"
             self._report.violation("partial-gang", message, pod.subject, *self._case.cast(pod.group))
+
+    def _would_be_whole(self, name: GroupId, home: GroupId) -> bool:
+        """Beyond doubt, with one more pod in `home`."""
+        for part in self._groups.tree(name):
+            group = self._groups.get(part)
+            if group is None or not self._groups.needs_are_known(part, group, atomic=False):
+                return False
+        return self._groups.is_whole(name, {home: 1})
 
     def _redefined(self, name: GroupId, transaction: Transaction) -> bool:
         """Only an outside scheduler's binds are not refused when their group has changed meanwhile."""

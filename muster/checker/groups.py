@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from muster.checker.objects import Group, GroupId, Pod, Wishes
+from muster.checker.objects import Group, GroupId, Pod
 from muster.checker.verdict import Subject
+from muster.checker.wishes import MANY, NO_OBJECT, OWNER, Wishes
 from muster_core.model import resources
 
 _MAX_LEVELS = 4
@@ -24,6 +25,24 @@ class Members:
 
     def all(self) -> list[Pod]:
         return [*self.waiting.values(), *self.running.values(), *self.succeeded.values()]
+
+    def completions_left(self) -> int | None:
+        """What the Jobs of the waiting and running members say, if any does."""
+        by_job: dict[str | None, list[int]] = {}
+        for pod in (*self.waiting.values(), *self.running.values()):
+            by_job.setdefault(pod.labels.get("batch.kubernetes.io/controller-uid"), []).append(
+                pod.completions_left
+            )
+        if not any(map(any, by_job.values())):
+            return None
+        return sum(max(len(said), min(filter(None, said), default=0)) for said in by_job.values())
+
+    def wave(self, minimum: int) -> int:
+        """The fewest pods with which a wave may start."""
+        left, live = self.completions_left(), len(self.waiting) + len(self.running)
+        if left is None:
+            left = max(live, minimum - len(self.succeeded))
+        return min(minimum, left)
 
 
 _NOBODY = Members()
@@ -82,14 +101,29 @@ class Groups:
     def get(self, name: GroupId) -> Group | None:
         """Where members' annotations disagree, the group is held only to what all of them ask."""
         wishes = list(self.members(name).wishes)
-        if name.resource == "kueue":
-            size = min((wish.size for wish in wishes), default=0)
-            group = Group(size) if size else None
+        if name.resource in NO_OBJECT:
+            size = min((wish.size for wish in wishes if wish.size), default=0)
+            roles = next((wish.roles for wish in wishes if wish.roles), ())
+            defined = size or (wishes and name.resource == OWNER)
+            group = Group(size or 1, roles=roles, unread=not size) if defined else None
         else:
             group = self.defined.get(name.subject, {}).get(name.template)
-        if group is not None and wishes and all(wish[1:] == wishes[0][1:] for wish in wishes):
+        if group is not None and wishes and all(wish.placement == wishes[0].placement for wish in wishes):
             return group.granting(wishes[0])
         return group
+
+    def needs_are_known(self, name: GroupId, group: Group, atomic: bool) -> bool:
+        """Whether `minimum` less `standing` is all that a group needs, and not only the least."""
+        members = self.members(name)
+        if group.unread or group.roles:
+            return False
+        if not members.succeeded:
+            return True
+        if group.parent or (members.running and not atomic):
+            return False
+        said = members.completions_left() is not None
+        enough = len(members.waiting) >= group.minimum or len(members.succeeded) < group.minimum
+        return bool(members.running) or said or enough
 
     def lineage(self, name: GroupId) -> dict[GroupId, Group]:
         """A group and the composites above it, nearest first, as far as they exist."""
@@ -126,8 +160,15 @@ class Groups:
         if name.resource == resources.COMPOSITES:
             children = self._children.get(name, ()) if depth < _MAX_LEVELS else ()
             return sum(self.is_whole(child, more, depth + 1) for child in children)
-        members = self.members(name)
-        return len(members.running) + len(members.succeeded) + (more.get(name, 0) if more else 0)
+        members, group = self.members(name), self.get(name)
+        added, done = more.get(name, 0) if more else 0, len(members.succeeded)
+        minimum = max(group.minimum, 1) if group else 1
+        is_new_wave = len(members.running) + min(added, 0) == 0 and (members.waiting or members.running)
+        if done and is_new_wave:
+            done = minimum - members.wave(minimum)
+        elif len(members.running) + done + min(added, 0) < minimum:
+            done = max(done, minimum - (members.completions_left() or MANY))
+        return len(members.running) + done + added
 
     def is_whole(self, name: GroupId, more: Mapping[GroupId, int] | None = None, depth: int = 0) -> bool:
         group = self.get(name)

@@ -30,6 +30,7 @@ _GROUP_RESOURCES = (
     resources.WORKLOADS,
     resources.COSCHEDULING_GROUPS,
     resources.VOLCANO_GROUPS,
+    resources.KAI_GROUPS,
 )
 _COMPONENTS = ("scheduler", "queue", "controllers", "nodeagent")
 _CAUSES = {"GangRollback": "rollbacks", "GangReleased": "releases"}

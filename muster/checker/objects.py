@@ -9,13 +9,21 @@ from msgspec import Raw
 from muster.checker.specs import Plain, Spec, read_amounts, read_spec
 from muster.checker.traits import Traits, read_time_s, read_traits
 from muster.checker.verdict import Subject
+from muster.checker.wishes import (
+    OWNER,
+    Role,
+    Wishes,
+    completions_left,
+    group_named,
+    read_roles,
+    read_wishes,
+    required_level,
+)
 from muster_core.model import resources
-
-_KUEUE = "kueue.x-k8s.io/"
 
 
 class GroupId(NamedTuple):
-    resource: str  # "kueue" for groups that have no object
+    resource: str  # or one of wishes.NO_OBJECT
     key: str  # of the object that defines the group
     template: str = ""  # with `replica`, for v1alpha1's workloadRef
     replica: str = ""
@@ -26,15 +34,6 @@ class GroupId(NamedTuple):
 
     def __str__(self) -> str:
         return "/".join(part for part in self[1:] if part)
-
-
-class Wishes(NamedTuple):
-    """What annotations, on a group or on its members, ask of the group."""
-
-    size: int = 0
-    topology: str = ""
-    slice_topology: str = ""
-    slice_size: int = 0
 
 
 class Group(NamedTuple):
@@ -50,14 +49,20 @@ class Group(NamedTuple):
     has_claims: bool = False
     deleting: bool = False
     uid: str = ""
+    roles: tuple[Role, ...] = ()
+    layers: tuple[tuple[str, int], ...] = ()  # of slices; the first is `slice_topology` and `slice_size`
+    unread: bool = False  # it may ask more than this
 
     def granting(self, wishes: Wishes) -> "Group":
-        if not any(wishes[1:]):
-            return self
+        topology, layers, _ = wishes.placement
+        differs = self.topology not in ("", topology or self.topology) or bool(self.layers and layers)
+        layers = self.layers or layers
         return self._replace(
-            topology=self.topology or wishes.topology,
-            slice_topology=self.slice_topology or wishes.slice_topology,
-            slice_size=self.slice_size or wishes.slice_size,
+            topology=self.topology or topology,
+            slice_topology=layers[0][0] if layers else "",
+            slice_size=layers[0][1] if layers else 0,
+            layers=layers,
+            unread=self.unread or wishes.unread or differs,
         )
 
 
@@ -87,6 +92,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     expected_start_s: float  # of a reservation; 0 if it names none
     grace_end_s: float  # 0 unless it is terminating
     traits: Traits
+    completions_left: int = 0
 
     @property
     def subject(self) -> Subject:
@@ -148,13 +154,18 @@ def read_pod(key: str, data: Raw) -> tuple[Pod, list[Condition]]:
     namespace = key.partition("/")[0]
     node = spec.pop("nodeName", None)
     spec.pop("hostname", None)
-    labels, group, wishes = _identity(
+    labels, group, wishes, left = _identity(
         namespace,
         bytes(metadata.labels),
         bytes(metadata.annotations),
         bytes(spec.pop("schedulingGroup", b"")),
         bytes(spec.pop("workloadRef", b"")),
     )
+    if group is not None and group.resource == OWNER:
+        owners = msgspec.json.decode(bytes(metadata.ownerReferences) or b"null") or []
+        itself = {"kind": "Pod", "name": key.partition("/")[2]}
+        owner = next((item for item in owners if item.get("controller")), owners[0] if owners else itself)
+        group = GroupId(OWNER, f"{namespace}/{owner.get('name')}", owner.get("kind", ""))
     conditions = status.conditions or []
     if conditions and reason_of(conditions, "PodResizePending") == "Infeasible":
         spec |= _containers_as_allocated(msgspec.json.decode(data))
@@ -176,6 +187,7 @@ def read_pod(key: str, data: Raw) -> tuple[Pod, list[Condition]]:
         read_time_s(held.lastProbeTime if held else None),
         read_time_s(metadata.deletionTimestamp),
         read_traits(bytes(metadata.labels), bytes(metadata.annotations), bytes(metadata.ownerReferences)),
+        left,
     )
     return pod, conditions
 
@@ -202,38 +214,22 @@ def _spec(namespace: str, data: bytes) -> Spec:
 @lru_cache(maxsize=16384)
 def _identity(
     namespace: str, label_data: bytes, annotation_data: bytes, named: bytes, referenced: bytes
-) -> tuple[dict[str, str], GroupId | None, Wishes]:
+) -> tuple[dict[str, str], GroupId | None, Wishes, int]:
     labels, annotations = (_decode_labels(data or b"null") or {} for data in (label_data, annotation_data))
     direct, reference = (msgspec.json.decode(data or b"null") or {} for data in (named, referenced))
     ways = (
         (resources.POD_GROUPS, direct.get("podGroupName")),
         (resources.WORKLOADS, reference.get("name")),
-        (resources.COSCHEDULING_GROUPS, labels.get("scheduling.x-k8s.io/pod-group")),
-        (resources.VOLCANO_GROUPS, annotations.get("scheduling.k8s.io/group-name")),
-        (resources.VOLCANO_GROUPS, annotations.get("scheduling.volcano.sh/group-name")),
-        ("kueue", labels.get(_KUEUE + "pod-group-name")),
     )
-    for resource, name in ways:
-        if name:
-            group = GroupId(resource, f"{namespace}/{name}")
-            if resource == resources.WORKLOADS:
-                replica = reference.get("podGroupReplicaKey") or ""
-                group = group._replace(template=reference["podGroup"], replica=replica)
-            return labels, group, _wishes(annotations)
-    return labels, None, Wishes()
-
-
-def _wishes(annotations: dict[str, str]) -> Wishes:
-    def number(name: str) -> int:
-        text = annotations.get(_KUEUE + name, "")
-        return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
-
-    return Wishes(
-        number("pod-group-total-count"),
-        annotations.get(_KUEUE + "podset-required-topology", ""),
-        annotations.get(_KUEUE + "podset-slice-required-topology", ""),
-        number("podset-slice-size"),
-    )
+    found = next((way for way in ways if way[1]), None) or group_named(labels, annotations)
+    if found is None:
+        return labels, None, Wishes(), 0
+    group = GroupId(found[0], f"{namespace}/{found[1]}")
+    if group.resource == resources.WORKLOADS:
+        group = group._replace(
+            template=reference["podGroup"], replica=reference.get("podGroupReplicaKey") or ""
+        )
+    return labels, group, read_wishes(labels, annotations), completions_left(annotations)
 
 
 def read_node(name: str, manifest: Plain) -> Node:
@@ -265,8 +261,12 @@ def read_groups(resource: str, key: str, manifest: Plain) -> dict[str, Group]:
         )
         groups = {"": group}
     else:
-        groups = {"": Group(int(spec.get("minMember") or 0))}
-    wishes = _wishes(metadata.get("annotations") or {})
+        roles = read_roles(spec)
+        minimum = max(int(spec.get("minMember") or 0), sum(role.minimum for role in roles))
+        more = ("networkTopology", "subGroupPolicy", "subGroups", "minSubGroup", "minTaskMember")
+        unread = any(spec.get(name) for name in more)
+        groups = {"": Group(minimum, required_level(spec), roles=roles, unread=unread)}
+    wishes = read_wishes({}, metadata.get("annotations") or {})
     life: dict[str, Any] = {"deleting": bool(metadata.get("deletionTimestamp")), "uid": metadata.get("uid")}
     return {name: group.granting(wishes)._replace(**life) for name, group in groups.items()}
 

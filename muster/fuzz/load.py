@@ -3,6 +3,7 @@
 from copy import deepcopy
 
 from muster.experiments.scenario.format import Patch, Step
+from muster.fuzz.dialects import gang_with_roles, job_in_waves
 from muster.fuzz.dice import Dice
 from muster.fuzz.objects import address, manifest_of, policy
 from muster.fuzz.pods import APPS, BLOCK, GPU, NAMESPACES, RACK, TAINT, random_node, random_template
@@ -74,6 +75,8 @@ class Load:
             ("composites", self._composite),
             ("sets", self._pod_group_set),
             ("jobs", self._batch_job),
+            ("roles", self._gang_with_roles),
+            ("waves", self._job_in_waves),
         ):
             makers += [maker, maker] if dice.has(feature) else []
         maker, first_step = dice.choice(makers), len(self.steps)
@@ -232,6 +235,12 @@ class Load:
             for part in self._dice.some_of(["leader", "workers"], 2)
         ]
         return [manifest_of(resources.POD_GROUP_SETS, name, self._namespace, spec={"podGroups": parts})]
+
+    def _gang_with_roles(self, name: str) -> list[Manifest]:
+        return gang_with_roles(self._dice, name, self._namespace, self._pods)
+
+    def _job_in_waves(self, name: str) -> list[Manifest]:
+        return job_in_waves(self._dice, name, self._namespace, self._template())
 
     def _batch_job(self, name: str) -> list[Manifest]:
         """Unlike bare pods, a Job's come back when they are evicted or rolled back."""

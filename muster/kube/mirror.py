@@ -7,7 +7,7 @@ from functools import partial
 from muster.kube.reflector import Reflector, WatchedObject
 from muster.kube.rest import Rest
 from muster.kube.view import View
-from muster_core.model.resources import POD_OWNERS, READABLE
+from muster_core.model.resources import KAI_GROUPS, POD_OWNERS, READABLE
 from muster_core.model.state import SCHEDULING_RESOURCES
 from muster_core.rpc import methods
 from muster_core.rpc.generated import apiserver_pb2 as pb
@@ -15,7 +15,9 @@ from muster_core.rpc.informer import Change
 from muster_core.rpc.transport import Handlers
 
 # The resources that we may lack the right to read, with what is lost then.
-_OPTIONAL = dict.fromkeys(POD_OWNERS, "their pods get no default spreading")
+_OPTIONAL = dict.fromkeys(POD_OWNERS, "their pods get no default spreading") | {
+    KAI_GROUPS: "the pods of its groups wait"
+}
 
 
 class Mirror:

@@ -72,6 +72,8 @@ class Order:
         group = groups.get(name)
         if group is None or not group.minimum or group.slice_topology or not taker.plain:
             return []
+        if not groups.needs_are_known(name, group, atomic=False):
+            return []
         spare = groups.standing(name) - group.minimum
         return taker.pods[-spare:] if spare > 0 else []
 
