@@ -159,3 +159,50 @@ def test_a_slice_is_split(s, broken):
     wishes = {KUEUE + "podset-slice-required-topology": HOSTNAME, KUEUE + "podset-slice-size": "2"}
     s.create(*nodes("a", "a", gpus=3), *gang("g", 4, annotations=wishes))
     s.bind({"g-0": "n0", "g-1": "n0", "g-2": "n0" if broken else "n1", "g-3": "n1"})
+
+
+@pair("slices")
+def test_an_inner_slice_is_split(s, broken):
+    layers = f'[{{"topology": "{ZONE}", "size": 4}}, {{"topology": "{HOSTNAME}", "size": 2}}]'
+    wishes = {KUEUE + "podset-slice-required-topology-constraints": layers}
+    s.create(*nodes("a", "a", gpus=3), *gang("g", 4, annotations=wishes))
+    s.bind({"g-0": "n0", "g-1": "n0", "g-2": "n0" if broken else "n1", "g-3": "n1"})
+
+
+def _finish_first_wave(s, size):
+    s.create(*nodes("a", "a"), *gang("g", size, min_count=2))
+    s.bind({"g-0": "n0", "g-1": "n1"})
+    s.set_phase("g-0", "Succeeded")
+    s.set_phase("g-1", "Succeeded")
+
+
+@pair("whole-gang")
+def test_a_second_wave_starts_by_halves(s, broken):
+    _finish_first_wave(s, 4)
+    s.bind({"g-2": "n0"} if broken else {"g-2": "n0", "g-3": "n1"})
+
+
+@pair("whole-gang")
+def test_a_small_wave_is_not_the_last(s, broken):
+    _finish_first_wave(s, 2)
+    s.create(pod("g-2", group="g", annotations={"muster/completions-left": "more" if broken else "1"}))
+    s.bind({"g-2": "n0"})
+
+
+@pair("whole-gang")
+def test_a_role_stays_below_its_minimum(s, broken):
+    s.create(
+        *nodes("a", "a"), other_group("scheduling.volcano.sh/v1beta1", minMember=2, minTaskMember={"ps": 1})
+    )
+    for name in ("ps-0", "w-0", "w-1"):
+        s.create(
+            pod(name, annotations={"scheduling.k8s.io/group-name": "g", "volcano.sh/task-spec": name[:-2]})
+        )
+    s.bind({"w-0": "n0", "w-1" if broken else "ps-0": "n1"})
+
+
+@pair("topology")
+def test_a_role_spans_zones(s, broken):
+    wishes = {KUEUE + "podset-required-topology": ZONE}
+    s.create(*nodes("a", "a", "b"), *gang("g", 2, min_count=3, annotations=wishes), pod("driver", group="g"))
+    s.bind({"g-0": "n0", "g-1": f"n{1 + broken}", "driver": f"n{2 - broken}"})

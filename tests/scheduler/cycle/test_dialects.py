@@ -97,7 +97,7 @@ async def test_each_role_has_its_own_domain_and_a_replacement_returns_to_it():
         assert [await racks_of(sim, role) for role in "xy"] == [{"a2": 2}, {"a1": 3}]
         await sim.client.create(*racks(a0=1))
         await sim.client.delete(resources.PODS, "default/y-0")
-        await sim.client.create(*members("y", 1, in_kueue(6, "y") | RACK))
+        await sim.client.create(*members("y-again", 1, in_kueue(6, "y") | RACK))
         assert await racks_of(sim, "y") == {"a1": 3}
 
 

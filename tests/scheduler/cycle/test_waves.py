@@ -109,7 +109,7 @@ async def test_a_later_wave_that_stays_partly_bound_is_rolled_back():
     async with simulation(**settings) as sim:
         await sim.client.create(*slots(2), *gang("g", 2, run_for="5s"))
         await sleep_until(10)
-        await sim.inject(FailBinds(name="again-1", code=403, duration=100))
+        await sim.faults.inject(FailBinds(name="again-1", code=403))
         await sim.client.create(pod("again-0", group="g"), pod("again-1", group="g"))
         await sleep_until(12)
         assert list(await bound(sim, "again")) == ["again-0"]
