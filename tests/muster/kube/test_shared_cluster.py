@@ -16,9 +16,10 @@ from muster.kube.transport import KubeTransport
 from muster.plugins import Filter, Rejection
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
+from muster_core.model.dialects.volcano import VOLCANO_ANNOTATIONS
 from muster_core.model.errors import ApiError, BadInput
 from muster_core.model.node import HOSTNAME
-from muster_core.model.pod import BINDING, VOLCANO_ANNOTATIONS
+from muster_core.model.pod import BINDING
 from muster_core.rpc import methods
 from muster_core.rpc.plans import Plan, to_request
 from muster_core.rpc.transport import APISERVER, Unavailable
