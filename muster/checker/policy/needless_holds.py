@@ -7,6 +7,7 @@ from muster.checker.entries import cast, entry_of, is_owed
 from muster.checker.policy.effort import Effort
 from muster.checker.policy.holds import Hold, Holds
 from muster.checker.policy.sight import Sight, has_changed
+from muster.checker.world import Past
 
 
 class NeedlessHolds:
@@ -24,9 +25,7 @@ class NeedlessHolds:
         promises = self._case.promises
         if not self._holds.pods or now_s < self._looked_s + 1 or not promises.no_other_filters:
             return
-        if promises.permit_stalls or (
-            self._case.config.queue.order == "fifo" and len(self._holds.by_owner) > 1
-        ):
+        if promises.permit_stalls:
             return
         patience_s = self._sight.lag_s + GRACE_S
         # Without a change since, the last look has seen all that this one would.
@@ -41,6 +40,11 @@ class NeedlessHolds:
                 if hold.since_s + patience_s < now_s and hold.first.uid not in self._reported:
                     self._judge_need(hold, patience_s)
 
+    def _may_be_blocked(self, past: Past) -> bool:
+        """In strict order a nominee gets no attempt while an earlier one waits."""
+        earlier = (old and old.nominated for versions in past.pods.values() for old in versions)
+        return self._case.config.queue.order == "fifo" and (len(self._holds.by_owner) > 1 or any(earlier))
+
     def _judge_need(self, hold: Hold, patience_s: float) -> None:
         self._effort.spend(len(self._world.nodes) + len(self._holds.pods))
         entry = entry_of(self._case, hold.first)
@@ -48,7 +52,7 @@ class NeedlessHolds:
         if not simple or not self._sight.is_calm(entry, patience_s):
             return
         past = self._effort.past(self._world.versions_around(self._report.now_s - patience_s)[0])
-        if has_changed(entry, past):
+        if has_changed(entry, past) or self._may_be_blocked(past):
             return
         self._report.counts["hold checks"] += 1
         with self._sight.crowded(past, entry.keys):

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -184,7 +185,8 @@ class Order:
 
         def finding(since_version: int) -> Callable[[], None] | None:
             past = self._effort.past(min(since_version, snapshot_version))
-            if has_changed(rival, past) or not past.complete or not (message := prove(past)):
+            changed = has_changed(rival, _but_nominations(rival, past) if invariant == "fifo-order" else past)
+            if changed or not past.complete or not (message := prove(past)):
                 return None
             subjects = [taker.pods[0].subject, *cast(self._case, rival)]
             return partial(self._report.violation, invariant, message, *subjects)
@@ -213,3 +215,13 @@ class Order:
 
     def _confirm(self, key: str) -> None:
         self._unless_tried.pop(key)()
+
+
+def _but_nominations(entry: Entry, past: Past) -> Past:
+    """An entry that has since been nominated was waiting all the same."""
+    pods = dict(past.pods)
+    for pod in entry.pods:
+        same = (pod.uid, pod.spec, pod.group, True)
+        if all(old and (old.uid, old.spec, old.group, old.waiting) == same for old in pods.get(pod.key, ())):
+            pods.pop(pod.key, None)
+    return replace(past, pods=pods)

@@ -130,3 +130,15 @@ def test_a_long_job_that_ended_makes_a_reservation_patient(s, broken):
     s.wait(900 if broken else 200)
     s.create(pod("noise", 9))
     s.wait(100)
+
+
+@pair("needless-hold")
+def test_in_strict_order_a_nominee_may_wait_behind_another(s, broken):
+    s.settings["queue"] = {"order": "priority" if broken else "fifo"}
+    s.create(*nodes("a", "a"), pod("x", nodeName="n0"), pod("y", nodeName="n1"))
+    s.create(pod("q", priority=5))
+    s.hold({"q": "n1"}, ["y"], grace_s=30)
+    s.create(pod("p", priority=5))
+    s.patch("p", {"status": {"nominatedNodeName": "n0"}}, verb="status")
+    s.delete("x")
+    s.wait(10)

@@ -125,3 +125,14 @@ def test_one_preemptor_leaves_anothers_room_alone(s, broken):
         s.hold({"low": "n1"}, ["y"])
     s.wait(2)
     s.bind({"low": "n1"})
+
+
+@pair("fifo-order", **FIFO)
+def test_a_later_job_passes_one_that_has_just_evicted(s, broken):
+    s.create(node("n0"), pod("old", nodeName="n0"))
+    first, second = pod("head", priority=5), pod("small", 0)
+    s.create(*((first, second) if broken else (second, first)))
+    snapshot = s.version
+    if broken:
+        s.hold({"head": "n0"}, ["old"], grace_s=30)
+    s.bind({"small": "n0"}, snapshot)
