@@ -101,6 +101,9 @@ class Session:
                 yield_at_s = started_s + _YIELD_AFTER_S
         if assumed:
             await self._context.checkpoint("after-assume")
+        if stop_at_failure:
+            # A preemptor is out of the line until it is reported, and the next lease would pass it.
+            await self.binding.last_nomination_ended()
 
     async def _catch_up(self, version: int) -> bool:
         """False if the watch lags so far that another scheduler had better take the work."""

@@ -43,6 +43,7 @@ class BindingCycle:
         self._waiting_pods = WaitingPods(self._cache, context.config.scheduling.permit_timeout)
         self._reserved: dict[int, Bind] = {}  # the placements that Reserve plugins know of, by lease
         self._committing_pods = 0
+        self._nominating: asyncio.Task[None] | None = None
         self._drained = Signal()
         self._permit_changed = Signal()
 
@@ -168,7 +169,13 @@ class BindingCycle:
             self._act_on(self._waiting_pods.review(now_s(), outcome.victims))
             plan.victims = [victim for victim in plan.victims if victim.pod in self._cache.snapshot.placed]
         # Sent at once: later plans count on its evictions, and must not overtake it.
-        self._tasks.create_task(self._await_nomination(attempt, self._pipeline.commit(plan)))
+        self._nominating = self._tasks.create_task(
+            self._await_nomination(attempt, self._pipeline.commit(plan))
+        )
+
+    async def last_nomination_ended(self) -> None:
+        if self._nominating is not None:
+            await asyncio.wait([self._nominating])
 
     async def _await_nomination(
         self, attempt: Attempt[Nominate | Reserve | Fail], answer: Awaitable[Refusal | None]

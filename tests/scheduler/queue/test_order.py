@@ -107,3 +107,15 @@ async def test_a_queue_that_stalls_does_not_blame_the_scheduler():
         await sim.faults.run(Pause(target="queue", duration=20))
         await sleep_until(33)
         assert await bound(sim) == {"p": "n0"}
+
+
+@simulated
+async def test_under_fifo_nothing_passes_a_preemptor_while_its_evictions_are_committed():
+    async with simulation(queue={"order": "fifo"}) as sim:
+        await sim.client.create(node("n"), pod("old", stop_takes="20s"))
+        await sleep_until(5)
+        await sim.client.create(pod("first", priority=5), pod("later", 0, cpu=1))
+        await sleep_until(15)
+        assert set(await bound(sim)) == {"old"}
+        await sleep_until(30)
+        assert set(await bound(sim)) == {"first", "later"}
