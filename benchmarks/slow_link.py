@@ -2,7 +2,9 @@
 
 import argparse
 import asyncio
+import signal
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -115,6 +117,7 @@ async def _measure(
                     await _time_gang(client, partial(start, directory, far), options.pods, case)
                 )
                 watching.cancel()
+            print(f"{side}, from {case}: {times[case, side][-1]:.2f} s", file=sys.stderr)
             await rest.request("DELETE", path_of(RESOURCES[LEASES], key="kube-system/"))
     return times
 
@@ -127,6 +130,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.pods < 1 or options.repeats < 1 or options.round_trip < 0:
         parser.error("--pods and --repeats must be at least 1, and --round-trip at least 0")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the control plane is stopped
     with tempfile.TemporaryDirectory() as directory, ControlPlane(Path(directory)) as plane:
         times = asyncio.run(_measure(plane, Path(directory), options))
     print("| From | Scheduler | Median | Runs |\n| --- | --- | --- | --- |")
