@@ -20,7 +20,8 @@ _CRITICAL = 1000
 def contests(dice: Dice, config: ClusterConfig, times_s: list[float]) -> list[Stage]:
     """A contest at each of these times."""
     kinds = 2 * [_line_for_a_node, _choice_of_victims, _wait_for_victims, _big_job_behind_small_ones]
-    kinds += [_gang_loses_a_member, _narrow_domain_has_room]
+    kinds += [_gang_loses_a_member, _narrow_domain_has_room, _extras_or_a_minimum, _room_for_many_equals]
+    kinds += [_group_is_used_again]
     stages = [Stage(dice, config, f"contest{index}", at_s) for index, at_s in enumerate(times_s)]
     for stage, contest in zip(stages, dice.sample(kinds, len(stages)), strict=True):
         contest(stage)
@@ -54,19 +55,31 @@ def _protect(stage: Stage, pod: Manifest) -> Manifest:
     return manifest_of(resources.BUDGETS, pod["metadata"]["name"], "default", spec=spec)
 
 
-def _line_for_a_node(stage: Stage) -> None:
-    """The last to arrive is still backing off when the node comes free."""
-    dice, free_at_s = stage.dice, stage.dice.one_of(2.5, 2.5, 6)
-    occupant = stage.pod("occupant", NODE_CPU, on="node", priority=_CRITICAL)
+def _occupied_until(stage: Stage, free_at_s: float) -> None:
+    occupant = stage.pod("occupant", NODE_CPU, on="node", priority=_CRITICAL, terminationGracePeriodSeconds=0)
     stage.set_up(stage.node(), occupant)
     stage.delete(free_at_s, occupant)
-    priorities = dice.one_of(_PRIORITIES, _PRIORITIES, (0,))
-    for index, at_s in enumerate((0, dice.one_of(0, 0.1), free_at_s - dice.one_of(0.3, 1.5))):
-        part, priority = f"rival{index}", dice.choice(priorities)
-        if dice.chance(0.35):
-            stage.apply(at_s, *_gang(stage, part, 1, 2, _HALF, priority))
-        else:
-            stage.apply(at_s, *_pod_or_gang(stage, part, dice.one_of(_HALF, NODE_CPU), priority))
+
+
+def _line_for_a_node(stage: Stage) -> None:
+    """When it comes free, one rival has waited, one is still backing off, and one is just arriving."""
+    dice = stage.dice
+    _occupied_until(stage, 2.5)
+    for at_s, priority in zip((0, 2.2, 2.5), dice.sample(_PRIORITIES, 3), strict=True):
+        cpu = dice.one_of(_HALF, NODE_CPU, NODE_CPU)
+        stage.apply(at_s, *_pod_or_gang(stage, f"rival{priority}", cpu, priority))
+
+
+def _extras_or_a_minimum(stage: Stage) -> None:
+    _occupied_until(stage, 2.5)
+    stage.apply(0, *_gang(stage, "elastic", stage.dice.randint(1, 2), 4, _QUARTER))
+    stage.apply(stage.dice.one_of(0, 1), *_pod_or_gang(stage, "rival", _HALF, 0))
+
+
+def _room_for_many_equals(stage: Stage) -> None:
+    _occupied_until(stage, 2.5)
+    stage.apply(0, *(stage.pod(f"equal{index}", _QUARTER, priority=5) for index in range(4)))
+    stage.apply(0, stage.pod("lower", _QUARTER))
 
 
 def _choice_of_victims(stage: Stage) -> None:
@@ -78,8 +91,12 @@ def _choice_of_victims(stage: Stage) -> None:
             stage.set_up(victim, *([_protect(stage, victim)] if dice.chance(0.25) else []))
         stage.set_up(stage.node(node))
     preemptor = _pod_or_gang(stage, "preemptor", dice.one_of(_QUARTER, _HALF), _PREEMPTOR)
-    if len(preemptor) == 1 and dice.chance(0.3):
-        preemptor[0]["spec"]["preemptionPolicy"] = "Never"
+    if len(preemptor) == 1:
+        spec = preemptor[0]["spec"]
+        if dice.chance(0.5):  # With more than resources at stake, victims are chosen by other code.
+            spec["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 8000}]
+        elif dice.chance(0.5):
+            spec["preemptionPolicy"] = "Never"
     stage.apply(0, *preemptor)
 
 
@@ -119,6 +136,17 @@ def _gang_loses_a_member(stage: Stage) -> None:
         stage.delete(0, members[0])
     else:
         stage.apply(0, stage.pod("preemptor", _HALF, priority=_PREEMPTOR))
+
+
+def _group_is_used_again(stage: Stage) -> None:
+    """Its first pod has succeeded, and its second must wait."""
+    group = manifest_of(resources.COSCHEDULING_GROUPS, stage.name("gang"), "default", spec={"minMember": 1})
+    first, second = _running_for(stage.pod("first", _HALF), 1), stage.pod("second", NODE_CPU)
+    for pod in (first, second):
+        pod["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] = stage.name("gang")
+    occupant = stage.pod("occupant", _HALF, on="node", priority=_CRITICAL)
+    stage.set_up(stage.node(), _running_for(occupant, 20), group, first)
+    stage.apply(stage.dice.one_of(-1, 2), second)
 
 
 def _narrow_domain_has_room(stage: Stage) -> None:

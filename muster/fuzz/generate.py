@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from muster.experiments.scenario.format import Scenario, Step
 from muster.fuzz.contests import contests
 from muster.fuzz.dice import Dice
@@ -33,7 +35,7 @@ class _Draft:
 
 def generate(seed: int) -> Scenario:
     dice = Dice(seed)
-    draft = dice.choices([_varied_work, _full_cluster, _only_races, _contests], [40, 30, 15, 15])[0](dice)
+    draft = dice.choices([_varied_work, _full_cluster, _only_races, _contests], [38, 27, 15, 20])[0](dice)
     steps = sorted(draft.steps, key=lambda step: (step.at, step.fault is None))
     end_s = max(step.at + ((step.fault and step.fault.duration) or 0) for step in steps) + 5
     if gangs_may_never_rest(draft.config) and draft.gang_work:
@@ -82,7 +84,8 @@ def _only_races(dice: Dice) -> _Draft:
 
 
 def _contests(dice: Dice) -> _Draft:
-    draft = _Draft(random_settings(dice, usual=True))
+    # Where schedulers race, the checker must allow nearly any order.
+    draft = _Draft(replace(random_settings(dice, usual=True), schedulers=dice.one_of(1, 1, 1, 2)))
     _add_stages(
         draft, contests(dice, draft.config, [index * _BETWEEN_CONTESTS_S for index in range(_STAGES)])
     )

@@ -133,6 +133,11 @@ class Load:
         if dice.uses("odd members", 0.1):
             oddities: list[Manifest] = [
                 {"schedulerName": "someone-else"},
+                {
+                    "schedulerName": "someone-else",
+                    "nodeName": dice.choice(self.node_names),
+                    "schedulingGates": [],
+                },
                 {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]},
                 {"nodeName": dice.choice(self.node_names), "schedulingGates": []},
             ]

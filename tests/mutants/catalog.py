@@ -133,7 +133,7 @@ PREEMPTION = [
         "if False:",
     ),
     Mutant(
-        "no victim of a group is reprieved",
+        "no victim is reprieved",
         "scheduler/preemption/victims.py",
         "if not stays:",
         "if True:",
@@ -278,6 +278,12 @@ CONTROLLERS = [
         "muster/controllers/eviction_pace.py",
         "if any(zone.not_ready for zone in zones) and not any(zone.ready for zone in zones):",
         "if False:",
+    ),
+    Mutant(
+        "a coscheduling group is Finished while a pod waits",
+        "muster/controllers/group_status.py",
+        '>= minimum and all(pod.finished for pod in pods):\n        return "Finished"',
+        '>= minimum and not phases["Running"]:\n        return "Finished"',
     ),
     Mutant(
         "taints evict before their toleration has run out",

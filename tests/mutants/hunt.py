@@ -6,8 +6,6 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 
-import pytest
-
 from tests.mutants.mutant import ROOT, Mutant
 
 # What a mutant raises when the code around it has changed, and it is no longer the bug that it names.
@@ -80,6 +78,8 @@ def _first_failing_seed(seeds):
 
 
 def _first_failing_test(options):
+    import pytest  # Slow to import, and most processes only run seeds.
+
     failed = []
 
     class Listener:
