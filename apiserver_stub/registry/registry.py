@@ -110,8 +110,8 @@ class Registry:
             manifest = tainted_by_conditions(manifest)
         return self._put(resource, key, manifest, "create")
 
-    def create_pod(self, body: bytes) -> Stored:
-        """`create` for a pod's JSON, through the admission cache."""
+    def create_pod(self, body: bytes, decoded: Manifest | None = None) -> Stored:
+        """`create` for a pod's JSON, through the admission cache. The caller may have `decoded` it."""
         store, cache = self._store, self._admission_cache
         if self._admitted_under != self._index.admission_changes:
             self._admitted_under = self._index.admission_changes
@@ -119,14 +119,14 @@ class Registry:
         new = split_new_pod(body)
         admitted = None if new is None else cache.entries.get(new.cache_key)
         if new is None or admitted is None:
-            stored = self.create(PODS, decode_manifest(body))
+            stored = self.create(PODS, decoded or decode_manifest(body))
             if new is not None:
                 cache.remember(new, stored)
             return stored
         template = admitted.template
         name = new.name or (admitted.generate_name and self._new_name(admitted.generate_name))
         if not name or f"{template.namespace}/{name}" in store.objects[PODS]:
-            return self.create(PODS, decode_manifest(body))
+            return self.create(PODS, decoded or decode_manifest(body))
         uid, version = self._new_uid(), store.version + 1
         stored = template.copy(name, new.labels, new.group_name, uid, store.timestamp, version)
         assert stored.pod is not None

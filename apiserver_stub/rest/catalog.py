@@ -2,8 +2,9 @@
 
 import platform
 from dataclasses import dataclass
+from functools import cached_property
 
-from apiserver_stub.rest.containers import with_containers
+from apiserver_stub.rest.containers import may_have_started, with_containers
 from muster_core.model import resources
 from muster_core.model.admission import to_version
 from muster_core.model.resources import RESOURCES, Manifest, Resource
@@ -66,19 +67,13 @@ class Endpoint:
     version: str
     stored: str  # the resource that holds its objects; "" if it is always empty
 
-    @property
+    @cached_property
     def api_version(self) -> str:
         return self.resource.api_version(self.version)
 
     @property
     def prefix(self) -> str:
         return f"{'apis' if self.resource.group else 'api'}/{self.api_version}"
-
-    @property
-    def converts(self) -> bool:
-        """Whether what clients see may differ from what is stored."""
-        is_old = self.version != self.resource.versions[0]
-        return is_old or self.resource is _NEW_EVENTS or self.stored == resources.PODS
 
     @property
     def is_custom(self) -> bool:
@@ -90,6 +85,12 @@ class Endpoint:
         if self.stored == resources.PODS:
             return ("binding", "eviction", "status")
         return ("status",) if self.stored and self.resource.has_status else ()
+
+    def converts(self, data: bytes) -> bool:
+        """Whether clients may see this stored JSON changed. If not, it is sent without being decoded."""
+        if self.stored == resources.PODS:
+            return may_have_started(data)
+        return self.version != self.resource.versions[0] or self.resource is _NEW_EVENTS
 
     def outward(self, stored: Manifest) -> Manifest:
         if self.stored == resources.PODS:

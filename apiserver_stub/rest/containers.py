@@ -1,8 +1,12 @@
 """What a kubelet would say of a pod's containers. It follows from the phase, so it is never stored."""
 
+from muster_core.model.json_search import mentioning
 from muster_core.model.resources import Manifest
 
 _REJECTED = "Pod was rejected"  # how a kubelet begins the message of a pod that it does not admit
+
+# Of a stored pod. If not, `with_containers` adds nothing to it.
+may_have_started = mentioning("startTime")
 
 
 def with_containers(pod: Manifest) -> Manifest:

@@ -47,11 +47,12 @@ def select(server: ApiServer, call: Call, selection: Selection) -> list[Stored]:
 
 
 def as_object(call: Call, stored: Stored) -> object:
-    return call.endpoint.outward(stored.manifest) if call.endpoint.converts else Raw(stored.data)
+    return Raw(as_json(call, stored))
 
 
 def as_json(call: Call, stored: Stored) -> bytes:
-    return _encode(as_object(call, stored)) if call.endpoint.converts else stored.data
+    endpoint = call.endpoint
+    return _encode(endpoint.outward(stored.manifest)) if endpoint.converts(stored.data) else stored.data
 
 
 def as_list(call: Call, found: list[Stored], metadata: Manifest) -> Manifest:

@@ -3,9 +3,9 @@
 Admission describes only the fields that Muster reads. The rest come from the official Python client's models.
 """
 
+import asyncio
 import importlib
 from collections.abc import Iterator
-from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -34,9 +34,17 @@ _KAI_ONLY = (
 )
 
 
-@cache
+_loaded: dict[Endpoint, Known] = {}
+
+
+async def load_known_fields(endpoint: Endpoint) -> Known:
+    """Importing the models takes too long for the event loop, and a thread too long for every request."""
+    if endpoint not in _loaded:
+        _loaded[endpoint] = await asyncio.to_thread(known_fields, endpoint)
+    return _loaded[endpoint]
+
+
 def known_fields(endpoint: Endpoint) -> Known:
-    """The first call imports the models, which takes too long for the event loop."""
     resource, version, seen = endpoint.resource, endpoint.version, dict[str, Known]()
     if endpoint.stored == resources.EVENTS:
         return _of_model(_EVENT_MODELS[resource.group], seen)

@@ -95,10 +95,9 @@ class Watch:
     def _change(self, change: Change) -> Sequence[bytes]:
         """An object that comes into the selection is added, and one that leaves it is deleted."""
         selection, previous = self._selection, change.previous
-        parsed = selection.reads_objects or self._tables or self._call.endpoint.converts
-        manifest = _decode(change.data) if parsed else {}
+        manifest = _decode(change.data) if selection.reads_objects else None
         was, is_now = previous is not None, not change.deleted
-        if selection.reads_objects:
+        if manifest is not None:
             before = _decode(previous) if previous else {}
             was, is_now = was and selection.accepts(before), is_now and selection.accepts(manifest)
             if was and not is_now and not change.deleted:  # It is last seen as it was while selected.

@@ -1,10 +1,8 @@
 """Create, update, patch and delete, and the binding and eviction subresources."""
 
-import asyncio
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
 
+import msgspec
 from aiohttp import web
 
 from apiserver_stub.rest.containers import without_containers
@@ -12,9 +10,9 @@ from apiserver_stub.rest.patches import check_patch_type, invalid_patch, patched
 from apiserver_stub.rest.reads import as_object, reply_list, select
 from apiserver_stub.rest.request import Call, not_allowed, reply, status
 from apiserver_stub.rest.selection import Selection
-from apiserver_stub.rest.unknown_fields import Known, complaints, known_fields
+from apiserver_stub.rest.unknown_fields import Known, complaints, load_known_fields
 from apiserver_stub.service import ApiServer
-from apiserver_stub.storage.store import Origin
+from apiserver_stub.storage.store import Origin, Store
 from apiserver_stub.storage.stored import Stored
 from muster_core.model import errors, resources
 from muster_core.model.admission import admit_options
@@ -39,7 +37,7 @@ class _FieldCheck:
     @classmethod
     async def asked_by(cls, call: Call) -> "_FieldCheck":
         asked = call.option("fieldValidation") in ("Strict", "Warn")
-        return cls(call, await asyncio.to_thread(known_fields, call.endpoint) if asked else {})
+        return cls(call, await load_known_fields(call.endpoint) if asked else {})
 
     def check(self, manifest: Manifest, before: Manifest) -> None:
         self._found = complaints(self._known, manifest, before) if self._known else []
@@ -54,6 +52,23 @@ class _FieldCheck:
         return response
 
 
+class _Transaction:
+    """The block must not await. Even a refusal waits for the disk, as it may rest on an unsaved write."""
+
+    def __init__(self, store: Store, writer: str, dry_run: bool) -> None:
+        self._store = store
+        self._writer = writer
+        self._dry_run = dry_run
+
+    async def __aenter__(self) -> None:
+        self._store.begin(Origin(self._writer, now_s()))
+
+    async def __aexit__(self, *exception: object) -> None:
+        if self._dry_run:
+            self._store.rollback()
+        await self._store.durable()
+
+
 class Writes:
     def __init__(self, server: ApiServer) -> None:
         self._server = server
@@ -65,7 +80,10 @@ class Writes:
         manifest, fields = _addressed(call, await call.body()), await _FieldCheck.asked_by(call)
         async with self._transaction(call, "create"):
             fields.check(manifest, {})
-            stored = self._registry.create(call.endpoint.stored, call.endpoint.inward(manifest))
+            if call.endpoint.stored == resources.PODS:
+                stored = self._registry.create_pod(msgspec.json.encode(manifest), manifest)
+            else:
+                stored = self._registry.create(call.endpoint.stored, call.endpoint.inward(manifest))
         return fields.warn(reply(as_object(call, stored), 201))
 
     async def update(self, call: Call) -> web.Response:
@@ -129,24 +147,11 @@ class Writes:
             self._registry.evict(call.key, grace_period_s=options.get("gracePeriodSeconds"))
         return reply(status(201), 201)
 
-    @asynccontextmanager
-    async def _transaction(
-        self, call: Call, verb: str, options: Manifest | None = None
-    ) -> AsyncIterator[None]:
-        """The block must not await. Even a refusal waits for the disk, as it may rest on an unsaved write."""
+    def _transaction(self, call: Call, verb: str, options: Manifest | None = None) -> _Transaction:
         call.wants_table()
-        query = {
-            "dryRun": call.request.query.getall("dryRun", []),
-            "fieldValidation": call.option("fieldValidation"),
-        }
-        dry_run = admit_options("Options", WRITE_OPTIONS, query)["dryRun"] or (options or {}).get("dryRun")
+        dry_run = _asks_dry_run(call) or bool(options and options.get("dryRun"))
         self._server.intercept(call.writer, verb, call.endpoint.stored, call.key if call.name else "")
-        self._server.store.begin(Origin(call.writer, now_s()))
-        try:
-            with self._registry.dry_run() if dry_run else nullcontext():
-                yield
-        finally:
-            await self._server.store.durable()
+        return _Transaction(self._server.store, call.writer, dry_run)
 
     def _replace(self, call: Call, manifest: Manifest, fields: _FieldCheck) -> Stored:
         endpoint = call.endpoint
@@ -168,6 +173,17 @@ class Writes:
         if (version := wanted.get("resourceVersion")) and version != actual:
             why = f"Precondition failed: ResourceVersion in precondition: {version}, in record: {actual}"
             raise errors.conflict(call.endpoint.stored, call.name, why)
+
+
+def _asks_dry_run(call: Call) -> bool:
+    """Also checks `fieldValidation`."""
+    if not call.request.query_string:
+        return False
+    query = {
+        "dryRun": call.request.query.getall("dryRun", []),
+        "fieldValidation": call.option("fieldValidation"),
+    }
+    return bool(admit_options("Options", WRITE_OPTIONS, query)["dryRun"])
 
 
 async def _delete_options(call: Call) -> Manifest:
