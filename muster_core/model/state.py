@@ -6,7 +6,7 @@ import msgspec
 
 from muster_core.model import resources, waves
 from muster_core.model.budget import Budget, Budgets
-from muster_core.model.dialects import parse_group, parse_workload
+from muster_core.model.dialects import DEFINED_BY_LABELS, parse_group, parse_workload
 from muster_core.model.group import MAX_TREE_DEPTH, Group, group_name
 from muster_core.model.members import NO_MEMBERS as NO_MEMBERS
 from muster_core.model.members import Members as Members
@@ -74,7 +74,7 @@ class ClusterState:
                 del place[key]
             if pod is not None and pod.group == old.group and (place := members.place_of(pod)) is not None:
                 place[key] = pod
-                if pod.annotations or pod.label_key or members.wishes:
+                if pod.annotations or members.wishes or pod.group.startswith(DEFINED_BY_LABELS):
                     members.reread(key, old if members.place_of(old) is not None else None, pod)
                 return old
             if members.wishes:
@@ -86,7 +86,7 @@ class ClusterState:
             if (place := members.place_of(pod)) is not None:
                 place[key] = pod
                 self.members[pod.group] = members
-                if pod.annotations or pod.label_key or members.wishes:
+                if pod.annotations or members.wishes or pod.group.startswith(DEFINED_BY_LABELS):
                     members.reread(key, None, pod)
         return old
 

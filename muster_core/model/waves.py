@@ -29,17 +29,18 @@ def need_of(group: Group, waiting: Pods, bound: Pods, succeeded: Pods, role_of: 
     if pods > 0 and (group.counts_completions or earlier):
         live = [*waiting, *bound]
         left = _completions_left(live, minimum) if group.counts_completions else None
+        last_wave = left is not None and left - len(bound) < pods
         if left is None and earlier:
             left = max(len(live), _left_of_run(minimum, live, earlier) - len(counted))
-        if left is not None and left - len(bound) < pods:
-            pods, last_wave = left - len(bound), True
+        if left is not None:
+            pods = min(pods, left - len(bound))
     roles: dict[str, int] = {}
     if group.roles:
         placed, before = Counter(map(role_of, [*bound, *counted])), Counter(map(role_of, earlier))
         ready = Counter(map(role_of, waiting))
         for role in group.roles:
             short = role.min_count - placed[role.name]
-            # No wave waits for the pods of a role that has had its turn.
+            # No wave waits for a role that has had its turn, nor for pods that a Job will not make.
             owed = 0 if last_wave else short - before[role.name]
             if (short := min(short, max(owed, ready[role.name]))) > 0:
                 roles[role.name] = short

@@ -134,7 +134,7 @@ def shortfall(unit: Unit, placer: Placer) -> Shortfall:
         snapshot.rollback(mark)
     if unit.children and found.fit >= unit.min_pods:
         child = next((child for child in unit.children if placer.try_out(child, found.rows) is None), None)
-        if child is not None and (below := shortfall(child, placer)).fit < child.min_pods:
+        if child is not None and (below := shortfall(child, placer)).fit < max(child.min_pods, 1):
             return below
         found.cause = "its groups do not fit together within their topology constraints"
     return found

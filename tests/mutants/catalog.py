@@ -82,6 +82,18 @@ QUEUE = [
 
 CYCLE = [
     Mutant(
+        "an earlier wave counts toward the next",
+        "muster_core/model/waves.py",
+        "starting = bool(succeeded) and",
+        "starting = False and",
+    ),
+    Mutant(
+        "a role's topology is lost",
+        "scheduler/framework/unit.py",
+        "if slices or part.parts or part.role.has_topology:",
+        "if slices or part.parts:",
+    ),
+    Mutant(
         "a single kind of taint is ignored",
         "scheduler/plugins/taint_toleration.py",
         "len(_taint_sets(snapshot).names) > 1",

@@ -56,6 +56,8 @@ _DEFINED_BY = {
     yunikorn.YUNIKORN_GROUPS: yunikorn.TASK_GROUPS,
     koordinator.KOORDINATOR_GROUPS: koordinator.MIN_AVAILABLE,
 }
+# How the keys of the groups start whose members can have wishes without having annotations.
+DEFINED_BY_LABELS = (koordinator.KOORDINATOR_GROUPS, owners.OWNED)
 # The annotations that ask for a gang or a topology, even of a pod that names no group.
 _REQUESTS = frozenset(
     kueue.REQUESTS + volcano.REQUESTS + kai.REQUESTS + yunikorn.REQUESTS + koordinator.REQUESTS

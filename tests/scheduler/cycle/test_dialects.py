@@ -88,6 +88,18 @@ async def test_pods_beyond_the_roles_minimums_make_up_the_groups():
 
 
 @simulated
+async def test_a_leftover_worker_does_not_start_without_the_leader_that_was_lost():
+    async with simulation() as sim:
+        await sim.client.create(*slots(3), *with_role("yunikorn", "lead", 1))
+        await sim.client.create(*with_role("yunikorn", "work", 3, run_for="20s"))
+        await asyncio.sleep(5)
+        assert "Insufficient nvidia.com/gpu" in await why(sim, "work-2")
+        await sim.client.delete(resources.PODS, "default/lead-0")
+        await asyncio.sleep(25)
+        assert '1 more of "lead"' in await why(sim, "work-2")
+
+
+@simulated
 async def test_each_role_has_its_own_domain_and_a_replacement_returns_to_it():
     async with simulation() as sim:
         await sim.client.create(*racks(a1=3, a2=2, a3=1), *members("a", 1, in_kueue(6, "a")))
