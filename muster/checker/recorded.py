@@ -53,4 +53,5 @@ class RecordedEvictions:
             yield from (old for old in versions if old is not None and old.waiting)
 
     def _goes_by(self, pod: Pod, name: str) -> bool:
-        return name in ("", pod.key) or name.rstrip("/") in map(str, enclosing(self._case, [pod]))
+        keys = (pod.key, *(group.key for group in enclosing(self._case, [pod])))
+        return not name or "/".join(name.split("/")[:2]) in keys

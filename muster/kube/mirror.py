@@ -15,7 +15,7 @@ from muster_core.rpc.informer import Change
 from muster_core.rpc.transport import Handlers
 
 # The resources that we may lack the right to read, with what is lost then.
-_OPTIONAL = dict.fromkeys(POD_OWNERS, "their pods get no default spreading") | {
+OPTIONAL_READS = dict.fromkeys(POD_OWNERS, "their pods get no default spreading") | {
     KAI_GROUPS: "the pods of its groups wait"
 }
 
@@ -29,7 +29,7 @@ class Mirror:
                 READABLE[name],
                 partial(self._listed, name),
                 partial(view.update, name),
-                without_it=_OPTIONAL.get(name, ""),
+                without_it=OPTIONAL_READS.get(name, ""),
             )
             for name in resources
         }

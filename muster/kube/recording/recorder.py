@@ -12,6 +12,7 @@ from typing import IO
 from msgspec.structs import replace
 
 from muster.checker.history import Ending, FaultMark, Header, history_lines, save_history
+from muster.kube.mirror import OPTIONAL_READS
 from muster.kube.recording.ordering import Changed, Listed, Ordering
 from muster.kube.recording.redaction import redact
 from muster.kube.recording.takeovers import mark_takeovers
@@ -45,7 +46,13 @@ class Recorder:
             config=replace(config, schedulers=0, node_agents=0, node_pools=[]), name="recorded"
         )
         self._reflectors = {
-            name: Reflector(rest, RESOURCES[name], partial(self._listed, name), partial(self._watched, name))
+            name: Reflector(
+                rest,
+                RESOURCES[name],
+                partial(self._listed, name),
+                partial(self._watched, name),
+                without_it="its groups are not recorded" if name in OPTIONAL_READS else "",
+            )
             for name in _RECORDED
         }
         self._ordering = Ordering()

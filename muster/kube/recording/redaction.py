@@ -21,13 +21,23 @@ def _whole(*fields: str) -> _Kept:
 
 
 _ANNOTATION_PREFIXES = (
-    *("muster/", "kueue.x-k8s.io/", "scheduling.k8s.io/", "scheduling.volcano.sh/", "volcano.sh/task-spec"),
-    *("kai.scheduler/", "pod-group-name"),
+    "muster/",
+    "kueue.x-k8s.io/",
+    "scheduling.k8s.io/",
+    "scheduling.volcano.sh/",
+    "volcano.sh/task-spec",
+    "volcano.sh/network-topology-",
+    "kai.scheduler/",
+    "pod-group-name",
+    "gang.scheduling.koordinator.sh/",
+    "yunikorn.apache.org/app-id",
+    "yunikorn.apache.org/task-group",
 )
 _CONDITIONS = ("PodScheduled", "DisruptionTarget", "PodResizePending", ROOM_HELD)
-_METADATA = _whole(
-    "name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "labels", "annotations"
-)
+_METADATA = {
+    **_whole("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "labels", "annotations"),
+    "ownerReferences": _whole("kind", "name", "uid", "controller"),
+}
 _CONTAINER = _whole("name", "restartPolicy", "resources") | {
     "ports": _whole("hostPort", "hostIP", "protocol")
 }

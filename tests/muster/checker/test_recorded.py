@@ -71,3 +71,11 @@ def test_a_resize_counts_unless_the_kubelet_has_refused_it(s, broken):
     status = {"conditions": [pending], "containerStatuses": [actual]}
     s.create(node("n0", cpu=4), pod("grown", 0, cpu=4, nodeName="n0") | {"status": status}, pod("p", cpu=3))
     s.bind({"p": "n0"})
+
+
+@pair("victim-priority")
+def test_a_gang_without_a_name_goes_by_its_owners(s, broken):
+    member = pod("p", priority=5, schedulerName="muster", annotations={"kai.scheduler/batch-min-member": "1"})
+    member["metadata"]["ownerReferences"] = [{"kind": "Job", "name": "train", "controller": True}]
+    s.create(node("n0"), pod("old", nodeName="n0"), member)
+    preempt(s, "old", "default/other" if broken else "default/train")
