@@ -29,7 +29,6 @@ from muster_core.rpc.transport import Context, Handlers
 BUILT_IN_NAMESPACES = ("default", "kube-system")
 MAX_RETURNED_BYTES = 256 * 2**20  # in the answer to one Write; further objects come as their identity alone
 _IDENTITY = ("name", "namespace", "uid", "resourceVersion")
-_NEVER_STORED = resources.READABLE.keys() - RESOURCES.keys()
 _MAX_OPEN_LISTS = 64
 _VERBS = {number: name.lower() for name, number in pb.Operation.Verb.items()}
 # Looking a value up on a generated class takes as long as a call.
@@ -168,7 +167,7 @@ class ApiServer:
             self._admit_read("list", request.selection)
             remaining, version = self._select(request.selection)[::-1], self.store.version
             await self.store.durable()
-            relevant_version = min(version, self._relevant_version(_stored(request.selection)))
+            relevant_version = min(version, self._relevant_version(request.selection.resources))
         page: list[_Listed] = []
         size = 0
         while remaining and size < BATCH_BYTES:
@@ -192,7 +191,7 @@ class ApiServer:
     def _select(self, selection: pb.Selection) -> list[_Listed]:
         found: list[_Listed] = []
         pods, shard, shards = self.index.state.pods, selection.shard, selection.shards
-        for resource in _stored(selection):
+        for resource in selection.resources:
             if resource == resources.EVENTS:
                 found += [
                     (resource, key_of(item), msgspec.json.encode(item)) for item in self.events.manifests()
@@ -209,7 +208,7 @@ class ApiServer:
         return await self._watches.answer(request, self._admit_read("watch", request.selection))
 
     def _admit_read(self, verb: str, selection: pb.Selection) -> set[str]:
-        wanted = _stored(selection)
+        wanted = selection.resources[:]
         for resource in wanted:
             if resource not in RESOURCES:
                 raise errors.bad_request(f"unknown resource {resource!r}")
@@ -223,7 +222,3 @@ class ApiServer:
 def _identity(data: bytes) -> bytes:
     metadata = msgspec.json.decode(data)["metadata"]
     return msgspec.json.encode({"metadata": {name: metadata[name] for name in _IDENTITY if name in metadata}})
-
-
-def _stored(selection: pb.Selection) -> list[str]:
-    return [name for name in selection.resources[:] if name not in _NEVER_STORED]

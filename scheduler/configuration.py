@@ -9,7 +9,7 @@ import msgspec
 
 from muster_core.config import ClusterConfig, Section
 from muster_core.model.errors import BadInput, did_you_mean
-from muster_core.model.resources import READABLE
+from muster_core.model.resources import RESOURCES
 from muster_core.model.state import SCHEDULING_RESOURCES
 from scheduler import framework
 from scheduler.framework import Plugin
@@ -179,7 +179,7 @@ def _build(profile: _Profile, config: ClusterConfig) -> Profile:
 
 
 def _check_watches(plugin: Plugin, where: str) -> None:
-    known = [name for name in READABLE if name not in SCHEDULING_RESOURCES]
+    known = [name for name in RESOURCES if name not in SCHEDULING_RESOURCES]
     for name in plugin.watches:
         if name in SCHEDULING_RESOURCES:
             raise BadInput(f"{where}: {plugin.name} need not watch {name}: they are in `snapshot.state`")

@@ -10,7 +10,6 @@ from muster_core.model.admission import to_version
 from muster_core.model.resources import RESOURCES, Manifest, Resource
 
 KUBERNETES_VERSION = "v1.34.3"
-_READ_VERBS = ["get", "list", "watch"]
 _ALL_VERBS = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"]
 _CUSTOM = (
     resources.COSCHEDULING_GROUPS,
@@ -32,32 +31,10 @@ _CORE_EVENT_FIELDS = {
 _NEW_EVENT_FIELDS = {core: name for name, core in _CORE_EVENT_FIELDS.items()}
 _NEW_EVENTS = Resource("events.events.k8s.io", "Event", ("v1",), has_status=False)
 
-# Not modelled, so always empty. kube-scheduler or kubectl lists them, or people try to create them.
-_EMPTY = (
-    Resource("configmaps", "ConfigMap", ("v1",), short_names=("cm",)),
-    Resource("endpoints", "Endpoints", ("v1",)),
-    Resource("limitranges", "LimitRange", ("v1",)),
-    Resource("persistentvolumeclaims", "PersistentVolumeClaim", ("v1",), short_names=("pvc",)),
-    Resource("persistentvolumes", "PersistentVolume", ("v1",), namespaced=False, short_names=("pv",)),
-    Resource("replicationcontrollers", "ReplicationController", ("v1",)),
-    Resource("resourcequotas", "ResourceQuota", ("v1",)),
-    Resource("secrets", "Secret", ("v1",)),
-    Resource("serviceaccounts", "ServiceAccount", ("v1",), short_names=("sa",)),
-    Resource("cronjobs.batch", "CronJob", ("v1",)),
-    Resource("daemonsets.apps", "DaemonSet", ("v1",)),
-    Resource("deployments.apps", "Deployment", ("v1",), short_names=("deploy",)),
-    Resource("replicasets.apps", "ReplicaSet", ("v1",)),
-    Resource("statefulsets.apps", "StatefulSet", ("v1",)),
-    Resource("endpointslices.discovery.k8s.io", "EndpointSlice", ("v1",)),
-    Resource("ingresses.networking.k8s.io", "Ingress", ("v1",)),
-    Resource("csidrivers.storage.k8s.io", "CSIDriver", ("v1",), namespaced=False),
-    Resource("csinodes.storage.k8s.io", "CSINode", ("v1",), namespaced=False),
-    Resource("csistoragecapacities.storage.k8s.io", "CSIStorageCapacity", ("v1",)),
-    Resource("storageclasses.storage.k8s.io", "StorageClass", ("v1",), namespaced=False),
-    Resource("volumeattachments.storage.k8s.io", "VolumeAttachment", ("v1",), namespaced=False),
-    Resource("deviceclasses.resource.k8s.io", "DeviceClass", ("v1",), namespaced=False),
-    Resource("resourceclaims.resource.k8s.io", "ResourceClaim", ("v1",)),
-    Resource("resourceslices.resource.k8s.io", "ResourceSlice", ("v1",), namespaced=False),
+# What `kubectl get all` lists.
+_IN_ALL = (
+    *(resources.PODS, resources.SERVICES, resources.JOBS, resources.CRON_JOBS, resources.AUTOSCALERS),
+    *(resources.DEPLOYMENTS, resources.DAEMON_SETS, *resources.POD_OWNERS),
 )
 
 
@@ -65,7 +42,7 @@ _EMPTY = (
 class Endpoint:
     resource: Resource
     version: str
-    stored: str  # the resource that holds its objects; "" if it is always empty
+    stored: str  # the resource that holds its objects
 
     @cached_property
     def api_version(self) -> str:
@@ -84,7 +61,7 @@ class Endpoint:
     def subresources(self) -> tuple[str, ...]:
         if self.stored == resources.PODS:
             return ("binding", "eviction", "status")
-        return ("status",) if self.stored and self.resource.has_status else ()
+        return ("status",) if self.resource.has_status else ()
 
     def converts(self, data: bytes) -> bool:
         """Whether clients may see this stored JSON changed. If not, it is sent without being decoded."""
@@ -113,7 +90,6 @@ def _by_prefix() -> dict[str, dict[str, Endpoint]]:
     endpoints = [
         *(Endpoint(item, version, item.name) for item in RESOURCES.values() for version in item.versions),
         Endpoint(_NEW_EVENTS, "v1", resources.EVENTS),
-        *(Endpoint(item, "v1", "") for item in _EMPTY),
     ]
     found: dict[str, dict[str, Endpoint]] = {}
     for endpoint in endpoints:
@@ -158,7 +134,7 @@ def _entries(endpoint: Endpoint) -> list[Manifest]:
         "singularName": resource.kind.lower(),
         "namespaced": resource.namespaced,
         "kind": resource.kind,
-        "verbs": _ALL_VERBS if endpoint.stored else _READ_VERBS,
+        "verbs": _ALL_VERBS,
     }
     details: dict[str, Manifest] = {
         "status": {"verbs": ["get", "patch", "update"]},
@@ -171,7 +147,7 @@ def _entries(endpoint: Endpoint) -> list[Manifest]:
     ]
     if resource.short_names:
         main["shortNames"] = list(resource.short_names)
-    if endpoint.stored in (resources.PODS, resources.SERVICES, resources.JOBS):
+    if endpoint.stored in _IN_ALL:
         main["categories"] = ["all"]
     return [main, *below]
 

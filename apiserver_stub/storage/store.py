@@ -19,7 +19,8 @@ from apiserver_stub.storage.stored import Change, Stored
 from muster_core.commit.index import Undo
 from muster_core.model import errors
 from muster_core.model.pod import Progress
-from muster_core.model.resources import LEASES, NAMESPACES, NODES, PODS, RESOURCES, Manifest, key_of
+from muster_core.model.resources import LEASES, NAMESPACES, NODES, PODS, RESOURCES, SECRETS, Manifest, key_of
+from muster_core.model.secrets import redacted
 from muster_core.model.times import format_time
 from muster_core.rpc.clock import Signal
 
@@ -257,7 +258,7 @@ def _history_line(change: Change, verb: str, origin: Origin) -> bytes:
         "resource": change.resource,
         "key": change.key,
         "deleted": change.deleted,
-        "object": msgspec.Raw(change.data),
+        "object": redacted(change.data) if change.resource == SECRETS else msgspec.Raw(change.data),
     }
     if origin.plan is not None:
         line["plan"] = {"entry": origin.plan[0], "snapshotVersion": origin.plan[1]}

@@ -7,7 +7,7 @@ from functools import partial
 from muster.kube.reflector import Reflector, WatchedObject
 from muster.kube.rest import Rest
 from muster.kube.view import View
-from muster_core.model.resources import KAI_GROUPS, POD_OWNERS, READABLE
+from muster_core.model.resources import KAI_GROUPS, POD_OWNERS, RESOURCES
 from muster_core.model.state import SCHEDULING_RESOURCES
 from muster_core.rpc import methods
 from muster_core.rpc.generated import apiserver_pb2 as pb
@@ -26,7 +26,7 @@ class Mirror:
         self.reflectors = {
             name: Reflector(
                 rest,
-                READABLE[name],
+                RESOURCES[name],
                 partial(self._listed, name),
                 partial(view.update, name),
                 without_it=OPTIONAL_READS.get(name, ""),

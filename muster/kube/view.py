@@ -12,7 +12,7 @@ from muster.kube.trimming import trim
 from muster_core.commit.index import ClusterIndex
 from muster_core.model import errors
 from muster_core.model.pod import Pod, decode_pod
-from muster_core.model.resources import PODS, READABLE
+from muster_core.model.resources import PODS, RESOURCES
 from muster_core.model.state import GROUP_RESOURCES, SCHEDULING_RESOURCES
 from muster_core.rpc.clock import Signal
 from muster_core.rpc.informer import Change
@@ -57,7 +57,7 @@ class View:
         self.update(resource, listed)
 
     def update(self, resource: str, seen: list[WatchedObject]) -> None:
-        kind, api_version = READABLE[resource], self.api_versions[resource]
+        kind, api_version = RESOURCES[resource], self.api_versions[resource]
         for key, resource_version, data, deleted in seen:
             self.resource_versions[f"{resource}/{key}"] = resource_version
             if resource == PODS:

@@ -26,6 +26,16 @@ LEASES = "leases.coordination.k8s.io"
 REPLICA_SETS = "replicasets.apps"
 STATEFUL_SETS = "statefulsets.apps"
 REPLICATION_CONTROLLERS = "replicationcontrollers"
+DEPLOYMENTS = "deployments.apps"
+DAEMON_SETS = "daemonsets.apps"
+CONTROLLER_REVISIONS = "controllerrevisions.apps"
+CRON_JOBS = "cronjobs.batch"
+AUTOSCALERS = "horizontalpodautoscalers.autoscaling"
+CONFIG_MAPS = "configmaps"
+SECRETS = "secrets"
+VOLUMES = "persistentvolumes"
+VOLUME_CLAIMS = "persistentvolumeclaims"
+STORAGE_CLASSES = "storageclasses.storage.k8s.io"
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,8 @@ class Resource:
         return f"{self.group}/{version or self.versions[0]}".lstrip("/")
 
 
-RESOURCES = {
+# The kinds that scheduling and its experiments are about.
+MODELLED = {
     resource.name: resource
     for resource in (
         Resource(NAMESPACES, "Namespace", ("v1",), namespaced=False, short_names=("ns",)),
@@ -78,16 +89,83 @@ RESOURCES = {
     )
 }
 
-# The controllers whose pods are spread by default. A list or a watch of one that is not stored is empty.
-POD_OWNERS = {
-    resource.name: resource
-    for resource in (
-        Resource(REPLICA_SETS, "ReplicaSet", ("v1",), short_names=("rs",)),
-        Resource(STATEFUL_SETS, "StatefulSet", ("v1",), short_names=("sts",)),
-        Resource(REPLICATION_CONTROLLERS, "ReplicationController", ("v1",), short_names=("rc",)),
-    )
-}
-READABLE = RESOURCES | POD_OWNERS
+_RBAC = "rbac.authorization.k8s.io"
+_ADMISSION = "admissionregistration.k8s.io"
+_FLOW_CONTROL = "flowcontrol.apiserver.k8s.io"
+
+
+def _plain(name: str, kind: str, *short_names: str, status: bool = False, cluster: bool = False) -> Resource:
+    return Resource(name, kind, ("v1",), not cluster, short_names, status)
+
+
+# Kubernetes' other kinds. A row is all that one needs to be stored and served.
+_ORDINARY = (
+    _plain(CONFIG_MAPS, "ConfigMap", "cm"),
+    _plain(SECRETS, "Secret"),
+    _plain("serviceaccounts", "ServiceAccount", "sa"),
+    _plain("endpoints", "Endpoints", "ep"),
+    _plain("podtemplates", "PodTemplate"),
+    _plain("limitranges", "LimitRange", "limits"),
+    _plain("resourcequotas", "ResourceQuota", "quota", status=True),
+    _plain(VOLUME_CLAIMS, "PersistentVolumeClaim", "pvc", status=True),
+    _plain(VOLUMES, "PersistentVolume", "pv", status=True, cluster=True),
+    _plain(REPLICATION_CONTROLLERS, "ReplicationController", "rc", status=True),
+    _plain(DAEMON_SETS, "DaemonSet", "ds", status=True),
+    _plain(DEPLOYMENTS, "Deployment", "deploy", status=True),
+    _plain(REPLICA_SETS, "ReplicaSet", "rs", status=True),
+    _plain(STATEFUL_SETS, "StatefulSet", "sts", status=True),
+    _plain(CONTROLLER_REVISIONS, "ControllerRevision"),
+    _plain(CRON_JOBS, "CronJob", "cj", status=True),
+    Resource(AUTOSCALERS, "HorizontalPodAutoscaler", ("v2", "v1"), short_names=("hpa",)),
+    _plain(f"roles.{_RBAC}", "Role"),
+    _plain(f"rolebindings.{_RBAC}", "RoleBinding"),
+    _plain(f"clusterroles.{_RBAC}", "ClusterRole", cluster=True),
+    _plain(f"clusterrolebindings.{_RBAC}", "ClusterRoleBinding", cluster=True),
+    _plain("endpointslices.discovery.k8s.io", "EndpointSlice"),
+    _plain("ingresses.networking.k8s.io", "Ingress", "ing", status=True),
+    _plain("ingressclasses.networking.k8s.io", "IngressClass", cluster=True),
+    _plain("networkpolicies.networking.k8s.io", "NetworkPolicy", "netpol"),
+    _plain("ipaddresses.networking.k8s.io", "IPAddress", "ip", cluster=True),
+    _plain("servicecidrs.networking.k8s.io", "ServiceCIDR", status=True, cluster=True),
+    _plain("runtimeclasses.node.k8s.io", "RuntimeClass", cluster=True),
+    _plain(STORAGE_CLASSES, "StorageClass", "sc", cluster=True),
+    _plain("csidrivers.storage.k8s.io", "CSIDriver", cluster=True),
+    _plain("csinodes.storage.k8s.io", "CSINode", cluster=True),
+    _plain("csistoragecapacities.storage.k8s.io", "CSIStorageCapacity"),
+    _plain("volumeattachments.storage.k8s.io", "VolumeAttachment", status=True, cluster=True),
+    _plain("volumeattributesclasses.storage.k8s.io", "VolumeAttributesClass", "vac", cluster=True),
+    _plain("deviceclasses.resource.k8s.io", "DeviceClass", cluster=True),
+    _plain("resourceclaims.resource.k8s.io", "ResourceClaim", status=True),
+    _plain("resourceclaimtemplates.resource.k8s.io", "ResourceClaimTemplate"),
+    _plain("resourceslices.resource.k8s.io", "ResourceSlice", cluster=True),
+    _plain(f"mutatingwebhookconfigurations.{_ADMISSION}", "MutatingWebhookConfiguration", cluster=True),
+    _plain(f"validatingwebhookconfigurations.{_ADMISSION}", "ValidatingWebhookConfiguration", cluster=True),
+    _plain(
+        f"validatingadmissionpolicies.{_ADMISSION}", "ValidatingAdmissionPolicy", status=True, cluster=True
+    ),
+    _plain(
+        f"validatingadmissionpolicybindings.{_ADMISSION}", "ValidatingAdmissionPolicyBinding", cluster=True
+    ),
+    _plain("apiservices.apiregistration.k8s.io", "APIService", status=True, cluster=True),
+    _plain(f"flowschemas.{_FLOW_CONTROL}", "FlowSchema", status=True, cluster=True),
+    _plain(
+        f"prioritylevelconfigurations.{_FLOW_CONTROL}",
+        "PriorityLevelConfiguration",
+        status=True,
+        cluster=True,
+    ),
+    _plain(
+        "certificatesigningrequests.certificates.k8s.io",
+        "CertificateSigningRequest",
+        "csr",
+        status=True,
+        cluster=True,
+    ),
+)
+RESOURCES = MODELLED | {resource.name: resource for resource in _ORDINARY}
+
+# The controllers whose pods are spread by default.
+POD_OWNERS = {name: RESOURCES[name] for name in (REPLICA_SETS, STATEFUL_SETS, REPLICATION_CONTROLLERS)}
 
 BY_KIND = {
     (resource.api_version(version), resource.kind): resource

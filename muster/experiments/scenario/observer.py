@@ -7,13 +7,13 @@ import msgspec
 from muster.experiments.scenario.format import Expectation, Range
 from muster_core.model import resources
 from muster_core.model.pod import RUN_FOR, Pod, decode_pod
-from muster_core.model.resources import RESOURCES, Manifest
+from muster_core.model.resources import MODELLED, Manifest
 from muster_core.rpc.clock import Signal, now_s
 from muster_core.rpc.faults import matches_name
 from muster_core.rpc.informer import Change, Informer
 from muster_core.rpc.transport import Transport
 
-_WATCHED = [name for name in RESOURCES if name not in (resources.LEASES, resources.EVENTS)]
+_WATCHED = [name for name in MODELLED if name not in (resources.LEASES, resources.EVENTS)]
 _PAUSE_S = 0.05
 
 

@@ -95,7 +95,7 @@ def _create(resource: Resource, manifest: Manifest, classes: Mapping[str, Manife
     if resource.name == resources.NODES and kind.status:
         admitted["status"] = kind.status.clean({} if given is None else given, "status", problems)
     elif kind.status:
-        admitted["status"] = {"phase": "Active"} if resource.name == resources.NAMESPACES else {}
+        admitted["status"] = kind.first_status
     problems.check()
     if resource.name in _PRIORITISED and (fields := priority_fields(admitted["spec"], classes)):
         admitted["spec"] = admitted["spec"] | fields
@@ -169,6 +169,8 @@ def _update(resource: Resource, old: Manifest, new: Manifest, subresource: str) 
         admitted["spec"] = admitted["spec"] | {k: v for k, v in kept.items() if k not in admitted["spec"]}
     if resource.name == resources.PRIORITY_CLASSES:
         problems.immutable("", old, admitted, ("value", "preemptionPolicy"))
+    if kind.check_object_change:
+        kind.check_object_change(old, admitted, problems)
     if kind.check_change and admitted["spec"] != old["spec"]:
         kind.check_change(old["spec"], admitted["spec"], problems)
         if not problems and (resource.name, version_of(resource, new)) in OLD_BODIES:
@@ -196,6 +198,8 @@ def _changed_metadata(old: Manifest, given: object, problems: Problems) -> Manif
 def _refusal(resource: Resource, name: str, error: Exception) -> ApiError:
     if isinstance(error, Refused):
         return errors.forbidden(resource.name, name, str(error))
+    if isinstance(error, WrongType) and resource.name == resources.SECRETS:
+        return errors.bad_request(f'Secret "{name}" cannot be handled as a Secret: {error.without_value}')
     if not isinstance(error, Invalid):
         return errors.bad_request(f'{resource.kind} "{name}" cannot be handled as a {resource.kind}: {error}')
     lines = [f"{problem.field}: {problem.message}" for problem in error.problems]

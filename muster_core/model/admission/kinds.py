@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from muster_core.model import resources
-from muster_core.model.admission import groups, jobs, pods
+from muster_core.model.admission import apps, groups, jobs, pods, stored_data
 from muster_core.model.admission.meta import (
     CONDITIONS,
     EFFECT,
@@ -22,6 +22,7 @@ from muster_core.model.admission.meta import (
 )
 from muster_core.model.admission.pod_spec import POD_SPEC, POD_STATUS
 from muster_core.model.admission.schema import (
+    ANY_OBJECT,
     BOOLEAN,
     COUNT,
     INT32,
@@ -44,6 +45,8 @@ class Kind(NamedTuple):
     status: Field | None = None
     name: Format = subdomain
     check_change: Callable[[Manifest, Manifest, Problems], None] | None = None  # of the spec
+    check_object_change: Callable[[Manifest, Manifest, Problems], None] | None = None  # if it has no spec
+    first_status: Manifest = {}
 
 
 def _spec(spec: Field) -> Object:
@@ -129,9 +132,24 @@ _LEASE_SPEC = Object(
     }
 )
 _DIALECT = Kind(_spec(groups.DIALECT_SPEC), groups.GROUP_STATUS)
+_ANY_STATUS = Object({"conditions": CONDITIONS})
+_PENDING = {"phase": "Pending"}
 
-KINDS = {
-    resources.NAMESPACES: Kind(_spec(Object({"finalizers": List(TEXT)})), groups.GROUP_STATUS, dns_label),
+
+def _unread(resource: resources.Resource) -> Kind:
+    """A kind of which nothing reads more than the metadata. Names such as system:node are RBAC's."""
+    free_name = resource.group in ("rbac.authorization.k8s.io", "certificates.k8s.io")
+    name = path_segment if free_name or resource.kind == "IPAddress" else subdomain
+    return Kind(ANY_OBJECT, _ANY_STATUS if resource.has_status else None, name)
+
+
+KINDS = {name: _unread(resource) for name, resource in resources.RESOURCES.items()} | {
+    resources.NAMESPACES: Kind(
+        _spec(Object({"finalizers": List(TEXT)})),
+        groups.GROUP_STATUS,
+        dns_label,
+        first_status={"phase": "Active"},
+    ),
     resources.NODES: Kind(_spec(_NODE_SPEC), _NODE_STATUS),
     resources.PODS: Kind(_spec(POD_SPEC), POD_STATUS, check_change=pods.check_pod_change),
     resources.SERVICES: Kind(_spec(_SERVICE_SPEC), groups.GROUP_STATUS, dns_label),
@@ -159,6 +177,38 @@ KINDS = {
         jobs.check_job_change,
     ),
     resources.LEASES: Kind(_spec(_LEASE_SPEC)),
+    resources.DEPLOYMENTS: Kind(
+        _spec(apps.DEPLOYMENT_SPEC), apps.STATUS, check_change=apps.check_selector_change
+    ),
+    resources.REPLICA_SETS: Kind(
+        _spec(apps.REPLICA_SET_SPEC),
+        apps.STATUS,
+        check_change=apps.check_selector_change,
+        first_status=apps.NO_REPLICAS,
+    ),
+    resources.STATEFUL_SETS: Kind(
+        _spec(apps.STATEFUL_SET_SPEC),
+        apps.STATUS,
+        dns_label,
+        apps.check_stateful_set_change,
+        first_status=apps.NO_REPLICAS,
+    ),
+    resources.DAEMON_SETS: Kind(
+        _spec(apps.DAEMON_SET_SPEC),
+        apps.STATUS,
+        check_change=apps.check_selector_change,
+        first_status=apps.NO_DAEMONS,
+    ),
+    resources.REPLICATION_CONTROLLERS: Kind(
+        _spec(apps.REPLICATION_CONTROLLER_SPEC), apps.STATUS, first_status=apps.NO_REPLICAS
+    ),
+    resources.CONTROLLER_REVISIONS: Kind(Object({"revision": Integer(0, bits=64)}, defaults={"revision": 0})),
+    resources.CRON_JOBS: Kind(_spec(apps.CRON_JOB_SPEC), apps.CRON_JOB_STATUS),
+    resources.CONFIG_MAPS: Kind(stored_data.CONFIG_MAP, check_object_change=stored_data.check_immutable),
+    resources.SECRETS: Kind(stored_data.SECRET, check_object_change=stored_data.check_secret_change),
+    resources.VOLUMES: Kind(_spec(stored_data.VOLUME_SPEC), _ANY_STATUS, first_status=_PENDING),
+    resources.VOLUME_CLAIMS: Kind(_spec(stored_data.VOLUME_CLAIM_SPEC), _ANY_STATUS, first_status=_PENDING),
+    resources.STORAGE_CLASSES: Kind(stored_data.STORAGE_CLASS),
 }
 
 # Versions whose fields differ from the storage version's. In these, nothing of a policy may change.

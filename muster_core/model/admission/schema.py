@@ -30,7 +30,8 @@ def show(value: object) -> str:
 
 class WrongType(Exception):
     def __init__(self, path: str, value: object, expected: str) -> None:
-        super().__init__(f"{path}: expected {expected}, got {show(value)}")
+        self.without_value = f"{path}: expected {expected}"
+        super().__init__(f"{self.without_value}, got {show(value)}")
 
 
 class Problem(NamedTuple):
