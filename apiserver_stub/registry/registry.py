@@ -7,6 +7,7 @@ from random import Random
 from apiserver_stub.registry.admission_cache import AdmissionCache, split_new_pod
 from apiserver_stub.registry.bodies import decode_manifest
 from apiserver_stub.registry.nodes import completed_status_patch, tainted_by_conditions
+from apiserver_stub.registry.owners import link_owners
 from apiserver_stub.registry.status import PodStatuses, merge_status, revised
 from apiserver_stub.storage.index import StoreIndex
 from apiserver_stub.storage.pod_json import as_deleted, with_status
@@ -21,6 +22,7 @@ from muster_core.model.pod import GROUP_STATUS, progress_of
 from muster_core.model.resources import NAMESPACES, NODES, PODS, PRIORITY_CLASSES, RESOURCES, Manifest
 from muster_core.model.state import GROUP_RESOURCES
 from muster_core.model.times import format_time
+from muster_core.model.uids import marked_as_local
 
 DEFAULT_GRACE_PERIOD_S = 30
 _LASTING_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
@@ -103,7 +105,8 @@ class Registry:
                 raise errors.forbidden(resource, metadata["name"], why)
         if self._find(resource, key) is not None:
             raise errors.already_exists(resource, metadata["name"])
-        metadata["uid"] = self._new_uid()
+        uid = self._new_uid()
+        metadata["uid"] = uid if resource in resources.MODELLED else marked_as_local(uid)
         metadata["creationTimestamp"] = store.timestamp
         metadata["generation"] = 1
         if resource == NODES and self._kubelets:
@@ -173,6 +176,7 @@ class Registry:
     def apply(self, resource: str, manifest: Manifest) -> tuple[Stored, str]:
         """Creates the object or merges into it. Also says which: created, configured or unchanged."""
         key = self.key_for(resource, manifest)
+        link_owners(manifest["metadata"], self._find)
         old = self._find(resource, key)
         if old is None:
             return self.create(resource, manifest), "created"

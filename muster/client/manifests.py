@@ -22,6 +22,7 @@ MAX_APPLY_BYTES = 256 * 2**20
 _SUFFIXES = (".yaml", ".yml", ".json")
 _FIRST = (resources.NAMESPACES, resources.PRIORITY_CLASSES)  # admission of other objects reads these
 _KINDS = dict.fromkeys(kind for _, kind in BY_KIND)
+_MODELLED = {resource.kind for resource in resources.MODELLED.values()}
 # Where a word fits several resources, as "podgroup" does, the first one wins.
 _BY_WORD = {
     spelling: resource
@@ -167,7 +168,9 @@ def _drop_old_references(metadata: Manifest) -> None:
     metadata.pop("managedFields", None)
     metadata.pop("finalizers", None)
     owners = metadata.get("ownerReferences")
-    if isinstance(owners, list) and any(isinstance(o, dict) and str(o.get("kind")) in _KINDS for o in owners):
+    if isinstance(owners, list) and any(
+        isinstance(o, dict) and str(o.get("kind")) in _MODELLED for o in owners
+    ):
         del metadata["ownerReferences"]
 
 

@@ -13,6 +13,7 @@ from muster_core.config import ClusterConfig
 from muster_core.model import resources
 from muster_core.model.json_search import mentioning
 from muster_core.model.resources import BY_KIND, RESOURCES, Manifest
+from muster_core.model.uids import is_local
 from muster_core.rpc import operations
 from muster_core.rpc.generated.apiserver_pb2 import Operation
 from muster_core.rpc.informer import Change
@@ -142,9 +143,11 @@ def _links(metadata: _Metadata) -> list[_Link]:
 
 
 def _owner_name(dependent: _Metadata, reference: Manifest) -> str:
-    """Empty for an owner that cannot be looked up, such as a ReplicaSet. It is taken to exist."""
+    """Empty for an owner of an unknown kind, or in another cluster. It is taken to exist."""
     resource = BY_KIND.get((reference["apiVersion"], reference["kind"]))
     if resource is None or resource.name == resources.EVENTS:
+        return ""
+    if resource.name not in resources.MODELLED and not is_local(reference["uid"]):
         return ""
     if not resource.namespaced:
         return f"{resource.name}/{reference['name']}"

@@ -6,7 +6,7 @@ from muster_core.model.resources import Manifest
 
 
 def redacted(data: bytes) -> Manifest:
-    """A stored Secret without its values. Annotations go too, since `kubectl apply` copies the values there."""
+    """A stored Secret without its values. Annotations go too: `kubectl apply` copies the values there."""
     secret = msgspec.json.decode(data)
     secret["metadata"].pop("annotations", None)
     return {name: secret[name] for name in ("apiVersion", "kind", "metadata", "type")}

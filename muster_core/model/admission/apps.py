@@ -1,4 +1,4 @@
-"""The fields of the kinds that keep pods running, and of CronJobs: defaults, selectors and what may change."""
+"""The fields of the kinds that keep pods running, and of CronJobs."""
 
 import re
 from typing import Any
