@@ -67,6 +67,7 @@ class QueueClient:
                     retry_after_s=status.retry_after_s,
                     never_fits=status.never_fits,
                     costly=status.costly,
+                    min_pods=status.min_pods,
                     slow_s=status.slow_s,
                 )
                 for lease in attempt.leases

@@ -17,6 +17,7 @@ from scheduler.cache.columns import RUNNING, TERMINATING
 from scheduler.cache.grouping import Grouping
 from scheduler.cache.lifetimes import Lifetimes
 from scheduler.cache.nominator import Nominator
+from scheduler.cache.placed_table import PlacedTable
 from scheduler.cache.snapshot import Snapshot
 
 
@@ -27,6 +28,7 @@ class Cache:
         self.snapshot = Snapshot(self.state)
         self.lifetimes = Lifetimes()
         self.nominator = Nominator(self.snapshot, self.lifetimes)
+        self.placed_table = PlacedTable(self.snapshot, self.lifetimes)
         self.version = 0
         self.group_changes = 0  # and those of budgets: either may change who can be evicted
         # The overlays, by pod key. Each goes when the pod's uid does.
@@ -50,6 +52,7 @@ class Cache:
                 elif pod.node or not pod.waiting:
                     self._drop_placement(key)
                     if moved and pod.holds_room and snapshot.renew(pod):
+                        self.placed_table.pod_changed(key)
                         continue  # It was bound as assumed, or has started.
                     if pod.finished and not old.finished:
                         self.lifetimes.ended(pod, now_s)
@@ -81,6 +84,7 @@ class Cache:
         self.snapshot.keep()
         for index, key in enumerate(keys):
             self.assumed[key] = nodes[index]
+            self.placed_table.pod_changed(key)
             if key in self.nominator.unit_of:
                 self.nominator.remove(key)
 
@@ -121,6 +125,7 @@ class Cache:
         """Makes the snapshot and the nominator agree with a pod's state and overlays."""
         if key in self.nominator.unit_of:
             self.nominator.remove(key)
+        self.placed_table.pod_changed(key)
         if key in self.nominator.counted_on:
             self.nominator.recount(key)
         node = "" if pod is None or pod.finished else pod.node or self.assumed.get(key, "")

@@ -25,6 +25,7 @@ class Status:
     retry_after_s: float = 0.0
     never_fits: bool = False  # whatever ends or is evicted, so it has no use for a reservation
     costly: bool = False
+    min_pods: int = 0  # it cannot start with fewer; 0 if it did not fail for lack of nodes
     slow_s: float = 0.0
 
 

@@ -19,13 +19,22 @@ def unschedulable(unit: Unit, placer: Placer) -> Status:
             wake_on |= plugin.wake_on
     if unit.group is None:
         found = diagnose(unit.pods[0], placer.evaluator)
-        return Status(Failure.UNSCHEDULABLE, found.message, wake_on | found.wake_on, list(found.plugins))
+        return Status(
+            Failure.UNSCHEDULABLE, found.message, wake_on | found.wake_on, list(found.plugins), min_pods=1
+        )
     gave_up, closest = placer.gave_up, shortfall(unit, placer)
     plugins = list(closest.diagnosis.plugins) if closest.diagnosis else [TOPOLOGY_PLUGIN]
     if unit.bound_rows and any(below.required_topology for below in unit.walk()):
         wake_on |= Wake.PODS  # Any node may matter: relabelling a member's node moves the domain.
     message = group_message(unit, closest, gave_up)
-    return Status(Failure.UNSCHEDULABLE, message, wake_on, plugins or [GANG_PLUGIN], costly=gave_up)
+    return Status(
+        Failure.UNSCHEDULABLE,
+        message,
+        wake_on,
+        plugins or [GANG_PLUGIN],
+        costly=gave_up,
+        min_pods=max(unit.min_pods, 1),
+    )
 
 
 class LastFailure:

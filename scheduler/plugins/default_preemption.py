@@ -1,9 +1,12 @@
 """Delayed preemption, and 1.35's. The DelayedPreemption gate picks one."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from muster_core.model.pod import Pod
 from scheduler.framework import Handle, PostFilter, Preemption, Reads, Unit
 from scheduler.preemption.for_group import preempt_for_group
-from scheduler.preemption.for_pod import preempt_for_pod
+from scheduler.preemption.for_pod import KnownCandidates, preempt_for_pod
 from scheduler.preemption.victims import VictimFinder
 
 _NEVER = "not eligible due to preemptionPolicy=Never."
@@ -16,10 +19,13 @@ class DelayedPreemption(PostFilter):
     reads = Reads.PODS
     clears_lower_priorities = True
 
+    def __init__(self, args: Mapping[str, Any]) -> None:
+        self._known = KnownCandidates()
+
     def post_filter(self, unit: Unit, placer: Handle, gone_by_s: float) -> Preemption | str:
         finder = VictimFinder(placer.evaluator.snapshot, unit, gone_by_s)
         if unit.group is None:
-            found = preempt_for_pod(unit.pods[0], placer, finder) if unit.may_preempt else _NEVER
+            found = preempt_for_pod(unit.pods[0], placer, finder, self._known) if unit.may_preempt else _NEVER
             return f"preemption: {found}" if isinstance(found, str) else found
         found = self._for_group(unit, placer, finder) if unit.may_preempt else _NEVER
         return f"pod group preemption: {found}" if isinstance(found, str) else found
@@ -54,7 +60,9 @@ class EagerPreemption(DelayedPreemption):
         placed = 0
         for pod in unit.pods:
             row = evaluator.best_row(pod, rows)
-            if row is None and isinstance(found := preempt_for_pod(pod, placer, finder, rows), Preemption):
+            if row is None and isinstance(
+                found := preempt_for_pod(pod, placer, finder, self._known, rows), Preemption
+            ):
                 row = found.placement[0].row
                 victims += [snapshot.remove(victim.key).pod for victim in found.victims]
             if row is not None:

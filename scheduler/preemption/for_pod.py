@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from muster_core.model.node import Node
 from muster_core.model.pod import Pod
+from muster_core.model.shape import Shape
 from scheduler.cache.columns import RUNNING, TERMINATING, Ints, Mask, PlacedPod, Presence
 from scheduler.cache.kinds import requesting
 from scheduler.cache.snapshot import Snapshot
@@ -26,10 +28,45 @@ class _Candidate(NamedTuple):
     cost: Cost
     row: int
     victims: list[Victim]
+    order: tuple[int, ...]
+    started: str  # of the first of its most important victims
+
+
+def _candidate(cost: Cost, row: int, victims: list[Victim]) -> _Candidate:
+    started = min(victim.started for victim in victims if victim.priority == cost.top_priority)
+    return _Candidate(cost, row, victims, cost.for_lone_pod(), started)
+
+
+class KnownCandidates:
+    """Equal preemptors compare much the same 100 nodes, of which each changes only one. The rest are kept.
+
+    That holds where only a node's own pods matter: none is in a group, under a budget, or terminating.
+    """
+
+    def __init__(self) -> None:
+        self._shape: Shape | None = None
+        self._by_row: dict[int, tuple[Node | None, list[PlacedPod], _Candidate]] = {}
+
+    def get(self, pod: Pod, row: int, snapshot: Snapshot) -> _Candidate | None:
+        if pod.shape is not self._shape or snapshot.state.budgets or (known := self._by_row.get(row)) is None:
+            return None
+        node, placed, candidate = known
+        return (
+            candidate if node is snapshot.nodes[row] and placed == [*snapshot.on_node[row].values()] else None
+        )
+
+    def add(self, pod: Pod, candidate: _Candidate, snapshot: Snapshot) -> None:
+        if pod.shape is not self._shape or len(self._by_row) > _MAX_TRIES:
+            self._shape, self._by_row = pod.shape, {}
+        placed = [*snapshot.on_node[candidate.row].values()]
+        if not (
+            snapshot.state.budgets or any(item.pod.group or item.presence is TERMINATING for item in placed)
+        ):
+            self._by_row[candidate.row] = (snapshot.nodes[candidate.row], placed, candidate)
 
 
 def preempt_for_pod(
-    pod: Pod, placer: Handle, finder: VictimFinder, rows: Ints | None = None
+    pod: Pod, placer: Handle, finder: VictimFinder, known: KnownCandidates, rows: Ints | None = None
 ) -> Preemption | str:
     evaluator = placer.evaluator
     snapshot, diagnosis = evaluator.snapshot, diagnose(pod, evaluator)
@@ -39,8 +76,13 @@ def preempt_for_pod(
     candidates: list[_Candidate] = []
     by_room = not any(plugin.filters(pod, snapshot) for plugin in evaluator.plugins.blockable_filters)
     for row in _promising_rows(pod, snapshot, resolvable)[:_MAX_TRIES]:
-        if victims := _victims_on(row, pod, evaluator, finder, by_room=by_room):
-            candidates.append(_Candidate(finder.cost(victims), row, victims))
+        candidate = known.get(pod, row, snapshot) if by_room else None
+        if candidate is None and (victims := _victims_on(row, pod, evaluator, finder, by_room=by_room)):
+            candidate = _candidate(finder.cost(victims), row, victims)
+            if by_room:
+                known.add(pod, candidate, snapshot)
+        if candidate is not None:
+            candidates.append(candidate)
             if len(candidates) >= MAX_CANDIDATES and any(
                 not item.cost.budget_violations for item in candidates
             ):
@@ -62,12 +104,8 @@ def preempt_for_pod(
 
 def _best(candidates: list[_Candidate]) -> _Candidate:
     """Among equals, the node whose most important victims have run for the shortest time."""
-
-    def started(item: _Candidate) -> str:
-        return min(victim.started for victim in item.victims if victim.priority == item.cost.top_priority)
-
-    least = min(item.cost.for_lone_pod() for item in candidates)
-    return max((item for item in candidates if item.cost.for_lone_pod() == least), key=started)
+    least = min(item.order for item in candidates)
+    return max((item for item in candidates if item.order == least), key=lambda item: item.started)
 
 
 def _search_further(
@@ -82,7 +120,7 @@ def _search_further(
             lone_unit(pod.key, pod), placer, finder, [candidate.row], np.array([candidate.row])
         )
         if found is not None and found.victims and found.cost[:3] < best.cost[:3]:
-            best = _Candidate(found.cost, candidate.row, found.victims)
+            best = _candidate(found.cost, candidate.row, found.victims)
     return best
 
 
@@ -148,7 +186,7 @@ def _promising_rows(pod: Pod, snapshot: Snapshot, resolvable: Mask) -> list[int]
             share = np.maximum(share, (short - leaving) / np.maximum(running, 1))
         rows = np.flatnonzero(enough)
         victims = (share * _used_by(snapshot, "pods", tier, RUNNING))[rows]  # an estimate
-        found += rows[np.argsort(victims, kind="stable")].tolist()
+        found += rows[np.argsort(victims, kind="stable")[:_MAX_TRIES]].tolist()
         resolvable = resolvable & ~enough
     return found
 

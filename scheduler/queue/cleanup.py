@@ -8,9 +8,10 @@ from collections.abc import Container, Hashable, Iterable
 from muster_core.model.pod import BINDING, RELEASED, Pod
 from muster_core.model.resources import PODS
 from muster_core.model.state import ClusterState
+from muster_core.model.times import parse_time
 from muster_core.rpc import operations
 from muster_core.rpc.generated.apiserver_pb2 import Operation
-from scheduler.cache.nominator import expires_at_s
+from scheduler.cache.nominator import STUCK_AFTER_S, expires_at_s
 from scheduler.queue.heap import Heap
 from scheduler.queue.watchdog import SETTLED, Watchdog
 
@@ -34,16 +35,26 @@ class Cleanup:
         self._scheduler_names = scheduler_names
         self._preemption_timeout_s = preemption_timeout_s
         self._expiries: Heap[str] = Heap()  # of nominations, by pod key
+        self._terminating: dict[str, Pod] = {}
+        self._extended: dict[str, None] = {}  # past the timeout, for a victim that has grace left
         self._refused: Heap[tuple[str, str]] = Heap()  # a pod's key and, if it was to be deleted, the cause
 
     def nomination_changed(self, key: str, pod: Pod | None) -> None:
         """A preemptor that waits at Permit, cannot bind, or is stuck in line still gives its room back."""
         reason = pod.nomination_reason() if pod is not None and pod.waiting and pod.nominated_node else None
+        self._extended.pop(key, None)
         if reason is None or reason.reservation:
             self._expiries.discard(key)
         else:
-            expiry_s = expires_at_s(reason, self._preemption_timeout_s, reason.expected_start_s)
+            expiry_s = expires_at_s(reason, self._preemption_timeout_s, 0.0)
             self._expiries.push(key, expiry_s + _MARGIN_S)
+
+    def termination_changed(self, key: str, pod: Pod | None) -> None:
+        if pod is not None and pod.deletion and pod.holds_room:
+            self._terminating[key] = pod
+        elif self._terminating.pop(key, None) is not None:
+            for extended in list(self._extended):
+                self.nomination_changed(extended, self._state.pods[extended])
 
     def groups_changed(self, roots: Iterable[str], now_s: float, *, relisted: bool) -> list[Write]:
         return _settle(
@@ -69,12 +80,30 @@ class Cleanup:
             for pod in pods:
                 delete = operations.delete(PODS, pod.key, pod.uid, cause=cause, message=message)
                 writes.append((("delete", pod.key), delete))
+        graces: dict[str, float] = {}  # by unit
         for key in self._expiries.pop_through(now_s):
             pod = self._state.pods[key]
-            if pod.shape.scheduler_name in self._scheduler_names:
+            unit_key = self._state.root_of(pod.group) if pod.group else key
+            if unit_key not in graces:
+                graces[unit_key] = self._victims_gone_by_s(self._state.waiting_under(unit_key) or [pod])
+            if (expiry_s := graces[unit_key] + STUCK_AFTER_S + _MARGIN_S) > now_s:
+                self._expiries.push(key, expiry_s)
+                self._extended[key] = None
+            elif pod.shape.scheduler_name in self._scheduler_names:
                 clear = operations.set_status(PODS, key, RELEASED, pod.uid, if_unbound=True)
                 writes.append((("nomination", key), clear))
         return writes
+
+    def _victims_gone_by_s(self, pods: list[Pod]) -> float:
+        """When the last grace period ends, of the pods that these may be waiting for."""
+        nodes, priority = {pod.nominated_node for pod in pods}, max(pod.shape.priority for pod in pods)
+        rules = any(pod.shape.has_pod_rules for pod in pods)
+        victims = (
+            other
+            for other in self._terminating.values()
+            if other.shape.priority < priority and (other.node in nodes or rules or other.shape.anti_affinity)
+        )
+        return max((parse_time(victim.deletion) for victim in victims), default=0.0)
 
     def _reconsider_refused(self, now_s: float) -> list[Write]:
         trees: dict[tuple[str, str], None] = {}

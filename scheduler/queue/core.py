@@ -8,9 +8,8 @@ gated --> active --lease--> leased --scheduled--> gone
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Mapping
-
-import msgspec
+from collections.abc import Mapping
+from typing import Any
 
 from muster_core import guard_hits
 from muster_core.config import ClusterConfig
@@ -36,6 +35,7 @@ from scheduler.queue.heap import Heap
 from scheduler.queue.hints import Hints, InFlightEvents, Waiter, WakeGuard
 from scheduler.queue.metrics import QueueMetrics
 from scheduler.queue.reserving import Reserving
+from scheduler.queue.unschedulable import Unschedulables
 
 # A gang is usually gated only while its pods are being created, which is not worth a write to each.
 GATED_NOTICE_AFTER_S = 0.5
@@ -68,7 +68,8 @@ class SchedulingQueue:
         self._cut_short: dict[Entry, float] = {}  # leased for their minimum alone, with a time limit
         self._line: Heap[Entry] = Heap()  # in strict order: all that are neither gated nor leased
         self._timers: Heap[Entry] = Heap()
-        self._classes: dict[Hashable, EquivalenceClass] = {}
+        self.unschedulables = Unschedulables(state, profiles, self._hints)
+        self._shortage_window = 1  # how many classes whose shortage has ended one lease may take
         self._in_flight = InFlightEvents(self._hints)
         self._flush_at_s: float | None = None
         self._strict_window = 1
@@ -92,8 +93,9 @@ class SchedulingQueue:
             self._in_flight.add(events)
         if events:
             event = "NodeUpdate" if events.nodes_changed else "AssignedPodUpdate"
-            asleep = (equals for equals in self._classes.values() if equals.released is None)
-            helped = [equals for equals in asleep if self._hints.could_help(events, equals.waiter)]
+            helped = self.unschedulables.helped_by(events, now_s)
+            if events.room_on:
+                self.reserving.room_changed(now_s)
             for equals in helped:
                 self._wake(equals, event, now_s)
             self._keep_order([equals.released for equals in helped if equals.released], now_s)
@@ -104,7 +106,7 @@ class SchedulingQueue:
         if self.counts[LEASED]:
             for entry in self.entries.values():
                 entry.changed |= entry.state is LEASED
-        for equals in list(self._classes.values()):
+        for equals in self.unschedulables.woken_by_hints():
             if equals.waiter.wake_on:
                 guard_hits.hit(WakeGuard.FORGOTTEN_ASSUMPTION)
                 self._wake(equals, "AssumedPodDelete", now_s)
@@ -188,11 +190,16 @@ class SchedulingQueue:
 
     # Leases
 
+    def has_work(self, now_s: float) -> bool:
+        return bool(self.counts[ACTIVE] or self.counts[BACKOFF] or self._shortages_ended(1, now_s))
+
     def lease(self, max_pods: int, now_s: float) -> list[Entry]:
         leased: list[Entry] = []
         taken: dict[EquivalenceClass, int] = {}
-        idle = not self._active
+        idle, beyond = not self._active, self._wake_after_shortages(now_s)
         while max_pods > 0 and (entry := self._next_in_line(idle)) is not None:
+            if leased and beyond is not None and beyond < entry.order:
+                break
             if self.strict and len(leased) >= self._strict_window:
                 self._strict_window *= 2
                 break
@@ -209,6 +216,28 @@ class SchedulingQueue:
             max_pods -= len(entry.pods)
             leased.append(entry)
         return leased
+
+    def _shortages_ended(self, limit: int, now_s: float) -> list[EquivalenceClass]:
+        shortages = self.unschedulables.shortages
+        return [] if shortages is None else shortages.ended(limit, now_s)
+
+    def _wake_after_shortages(self, now_s: float) -> tuple[Any, ...] | None:
+        """Wakes only the first few, for they may take all the room. Returns the order of the next, if any."""
+        ended = self._shortages_ended(self._shortage_window + 1, now_s)
+        for equals in ended[: self._shortage_window]:
+            self._wake(equals, "AssignedPodUpdate", now_s)
+            if (
+                equals.released is not None
+                and equals.released.state is BACKOFF
+                and not equals.released.costly
+            ):
+                self._end_backoff(equals.released, now_s)
+        if len(ended) <= self._shortage_window:
+            self._shortage_window = 1
+            return None
+        self._shortage_window *= 2
+        order: tuple[Any, ...] = ended[-1].members.first_order()
+        return order
 
     def _next_in_line(self, idle: bool) -> Entry | None:
         if self.strict:
@@ -288,7 +317,7 @@ class SchedulingQueue:
                 entry.backoff_until_s = now_s  # It keeps its place in line, but not twice in a row.
             entry.raced = True
             if failure.never_fits:
-                self.reserving.bar(entry, now_s)
+                self.reserving.bar(entry, (), now_s)
             self._release(entry, "ScheduleAttemptFailure", now_s)
         else:
             entry.raced = False
@@ -311,10 +340,7 @@ class SchedulingQueue:
         self._move(entry, UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
         retry_after_s = failure.retry_after_s
         has_turn = entry in self.reserving.turns and not failure.never_fits
-        signature = entry.key if retry_after_s or has_turn else self._signature(entry, waiter)
-        equals = self._classes.get(signature)
-        if equals is None:
-            equals = self._classes[signature] = EquivalenceClass(signature, waiter)
+        equals = self.unschedulables.join(entry, waiter, failure, has_turn=has_turn, strict=self.strict)
         entry.equals = equals
         equals.members.push(entry, entry.order)
         equals.window = 1
@@ -323,29 +349,17 @@ class SchedulingQueue:
             self._move(released, UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
             released.equals = equals
             equals.members.push(released, released.order)
+        self.unschedulables.sleep(equals)
         if failure.never_fits:
-            for member in equals.members:
-                self.reserving.bar(member, now_s)
+            self.reserving.bar(entry, equals.members, now_s)
         if retry_after_s:
             self._timers.push(entry, now_s + retry_after_s)
         if self._flush_at_s is None and self._settings.flush_after:
             self._flush_at_s = now_s + self._settings.flush_after
 
-    def _signature(self, entry: Entry, waiter: Waiter) -> Hashable:
-        kinds, wake_on, nominated_nodes = waiter
-        pod = kinds[0]
-        if wake_on & (Wake.ANYTHING | Wake.RESERVED) or len(kinds) > 1 or nominated_nodes:
-            return entry.key
-        kind = (pod.shape, Wake.PODS in wake_on and pod.label_key, wake_on)
-        if entry.lone:
-            return kind
-        group = self._state.group(entry.key)
-        if group is None or group.composite or group.has_roles or self._state.members[entry.key].placed:
-            return entry.key
-        return kind, len(entry.pods), msgspec.structs.replace(group, key="", uid="", workload="")
-
     def _wake(self, equals: EquivalenceClass, event: str, now_s: float) -> None:
         if equals.released is None and (entry := equals.members.first()) is not None:
+            self.unschedulables.stir(equals)
             equals.members.discard(entry)
             entry.equals = None
             self._release(entry, event, now_s)
@@ -416,7 +430,7 @@ class SchedulingQueue:
                 equals.released = None
                 self._wake(equals, "CohortMemberLeft", now_s)
             if equals.released is None and not equals.members:
-                del self._classes[equals.signature]
+                self.unschedulables.remove(equals)
 
     def _choose_reservers(self, now_s: float) -> None:
         for entry in self.reserving.choose(now_s):
@@ -450,7 +464,7 @@ class SchedulingQueue:
                 self._move(entry, ACTIVE, "RetryTimeout", now_s)
         if self._flush_at_s is not None and self._flush_at_s <= now_s:
             self._flush_at_s = None
-            for equals in list(self._classes.values()):
+            for equals in self.unschedulables:
                 self._wake(equals, "UnschedulableTimeout", now_s)
         self._choose_reservers(now_s)
         return gated

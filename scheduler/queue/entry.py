@@ -10,6 +10,7 @@ import msgspec
 from muster_core.model.pod import Pod
 from scheduler.queue.heap import Heap
 from scheduler.queue.hints import Waiter
+from scheduler.queue.shortages import Demand
 
 
 class State(StrEnum):
@@ -54,6 +55,7 @@ class Entry(msgspec.Struct, eq=False):
     changed: bool = False  # while it was leased
     not_before_s: float = 0.0  # after a slow attempt, nothing brings it back sooner
     may_reserve_at_s: float | None = None
+    times_barred: int = 0  # from reserving, in a row
     had_turn: bool = False  # its last lease allowed it to reserve
     message: str = ""
     invalid: bool = False  # gated by a fault in its tree of groups
@@ -73,4 +75,5 @@ class EquivalenceClass:
     waiter: Waiter
     members: Heap[Entry] = field(default_factory=Heap)
     released: Entry | None = None  # set while the class is awake
+    demand: Demand | None = None
     window: int = 1  # how many of its members one lease may take

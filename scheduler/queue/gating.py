@@ -10,6 +10,8 @@ from muster_core.model.state import NO_MEMBERS, BrokenTree, ClusterState
 from scheduler.framework.profile import Profile
 
 _TOO_FEW = "waiting for minCount pods from a gang to appear in scheduling queue"
+# A larger gang that is still being created is not asked about each member whenever one arrives.
+_MAX_COUNTED_ONE_BY_ONE = 16
 
 
 class Gate(NamedTuple):
@@ -47,6 +49,11 @@ class Gating:
 
     def _for_members(self, group: Group) -> Gate | None:
         members = self._state.members.get(group.key, NO_MEMBERS)
+        need = members.need(group)
+        if _MAX_COUNTED_ONE_BY_ONE < len(members.waiting) < need.pods and not need.roles:
+            return Gate(
+                f"{_TOO_FEW} ({group.min_count - need.pods + len(members.waiting)} of {group.min_count})"
+            )
         ready = [pod for pod in members.waiting.values() if not self.for_pod(pod)]
         if members.waiting and not ready:
             return self.for_pod(next(iter(members.waiting.values())))

@@ -12,6 +12,7 @@ from muster_core.rpc.informer import Change, with_progress
 from scheduler.cache.grouping import LONE_POD, Grouping
 from scheduler.framework import ClusterEvents
 from scheduler.queue.cleanup import Cleanup
+from scheduler.queue.unschedulable import Unschedulables
 from scheduler.queue.watchdog import Watchdog
 
 
@@ -25,21 +26,33 @@ class Observed:
 
 
 class Observer:
-    def __init__(self, state: ClusterState, grouping: Grouping, watchdog: Watchdog, cleanup: Cleanup) -> None:
+    def __init__(
+        self,
+        state: ClusterState,
+        grouping: Grouping,
+        watchdog: Watchdog,
+        cleanup: Cleanup,
+        unschedulables: Unschedulables,
+    ) -> None:
+        self._unschedulables = unschedulables
         self._state = state
         self._grouping = grouping
         self._watchdog = watchdog
         self._cleanup = cleanup
 
     def observe(self, changes: list[Change], version: int, progress: Sequence[str]) -> Observed:
-        state, seen = self._state, Observed()
+        state, seen, shortages = self._state, Observed(), self._unschedulables.shortages
         seen.events.version = version
         for (resource, key, data, deleted), moved in with_progress(changes, progress):
             if resource == resources.PODS:
                 pod = None if deleted else self._grouping.next_pod(state.pods.get(key), data, moved)
                 old = state.set_pod(key, pod)
+                if shortages is not None:
+                    shortages.pod_changed(old, pod)
                 if pod is not None and not pod.nominated_node and self._as_expected(old, pod, moved, seen):
                     continue
+                if (old is not None and old.deletion) or (pod is not None and pod.deletion):
+                    self._cleanup.termination_changed(key, pod)
                 if (old is not None and old.nominated_node) or (pod is not None and pod.nominated_node):
                     self._cleanup.nomination_changed(key, pod)
                 if old is not None and pod is not None and (old.uid != pod.uid or old.group != pod.group):
@@ -142,6 +155,8 @@ class Observer:
             return
         if resource == resources.NODES:
             seen.events.nodes_changed.add(key)
+            if self._unschedulables.shortages is not None:
+                self._unschedulables.shortages.node_changed(key)
             if manifest is not None:
                 seen.events.room_on[key] = state.nodes[key]
         elif resource in (resources.NAMESPACES, resources.SERVICES):

@@ -5,14 +5,15 @@ queue order, once it has waited long enough. It takes over from the line's holde
 has shown that a reservation would help it. Between lines, the scheduler sees to it that none compete.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from scheduler.queue.entry import Entry
 from scheduler.queue.heap import Heap
 
 MAX_LINES_WITH_A_TURN = 32
-_BARRED_FOR_S = 30.0
+_BARRED_FOR_S = 30.0  # at first. It doubles, for each try costs a pass over the cluster's pods.
+_MAX_DOUBLINGS = 4
 
 
 @dataclass(eq=False)
@@ -28,6 +29,7 @@ class Reserving:
         self._after_s = after_s
         self._lines: dict[Hashable, _Line] = {}
         self._line_of: dict[Entry, _Line] = {}
+        self._barred: Heap[Entry] = Heap()
         self._changed = False
         self._holders: list[Entry] = []
         self.turns: dict[Entry, None] = {}  # those that may reserve, in queue order
@@ -39,6 +41,7 @@ class Reserving:
             return
         if entry.may_reserve_at_s is None:
             entry.may_reserve_at_s = now_s + self._after_s
+        self._barred.discard(entry)
         line = self._line_of.get(entry)
         if line is None:
             selection = _selection(entry)
@@ -56,6 +59,7 @@ class Reserving:
             line.holder = entry
 
     def unblock(self, entry: Entry) -> None:
+        self._barred.discard(entry)
         if (line := self._line_of.pop(entry, None)) is not None:
             line.blocked.discard(entry)
             if line.holder is entry:
@@ -64,11 +68,19 @@ class Reserving:
                 del self._lines[line.selection]
             self._changed = True
 
-    def bar(self, entry: Entry, now_s: float) -> None:
-        """For a unit that no reservation would help. It may ask again after some event has woken it."""
-        if entry in self._line_of:
-            self.unblock(entry)
-            entry.may_reserve_at_s = now_s + _BARRED_FOR_S
+    def bar(self, entry: Entry, equals: Iterable[Entry], now_s: float) -> None:
+        """For a unit that no reservation would help. Later it asks again, on behalf of its equals too."""
+        at_s = now_s + _BARRED_FOR_S * 2 ** min(entry.times_barred, _MAX_DOUBLINGS)
+        entry.times_barred += 1
+        for member in (entry, *equals):
+            self.unblock(member)
+            member.may_reserve_at_s = at_s
+        self._barred.push(entry, at_s)
+
+    def room_changed(self, now_s: float) -> None:
+        for entry in self._barred.pop_through(now_s):
+            entry.had_turn = False
+            self.block(entry, now_s)
 
     def choose(self, now_s: float) -> list[Entry]:
         """Brings `turns` up to date. Returns the entries that need an attempt because of that."""

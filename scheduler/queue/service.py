@@ -50,7 +50,7 @@ class QueueService:
         self._queue = SchedulingQueue(config, self._state, self._profiles, grouping)
         watchdog = Watchdog(self._state, config.scheduling, grouping, self._profiles)
         self._cleanup = Cleanup(self._state, watchdog, self._profiles, config.scheduling.preemption_timeout)
-        self._observer = Observer(self._state, grouping, watchdog, self._cleanup)
+        self._observer = Observer(self._state, grouping, watchdog, self._cleanup, self._queue.unschedulables)
         self._informer = Informer(
             context.transport, watched_resources(self._profiles), self._on_changes, brief=True
         )
@@ -139,8 +139,11 @@ class QueueService:
             self._changed()
 
     def _changed(self) -> None:
-        if self._queue.counts[State.ACTIVE] or self._queue.counts[State.BACKOFF]:
+        if self._queue.has_work(now_s()):
             self._work.notify()
+        self._check_alarm()
+
+    def _check_alarm(self) -> None:
         deadline_s = self._next_deadline_s()
         if deadline_s is not None and (self._alarm_s is None or deadline_s < self._alarm_s):
             self._rearm.notify()
@@ -160,6 +163,7 @@ class QueueService:
                 entries := self._queue.lease(request.max_pods, now_s())
             ):
                 return self._grant(session, request.sequence, entries)
+            self._check_alarm()  # Even a lease of nothing may have started a backoff.
             await self._work.wait()
         return pb.LeaseResponse(expired=True)
 

@@ -20,10 +20,13 @@ from scheduler.cache.nominator import Nomination
 from scheduler.framework import Handle, Unit
 from scheduler.placement.departures import fewest_departures
 from scheduler.preemption.victims import in_the_way
-from scheduler.reservation.forecast import Departure, Forecast
+from scheduler.reservation.forecast import NEVER_S, Departure, Forecast
+from scheduler.reservation.openings import has_room, soonest_nodes
 
 _MAX_NAMED = 3
 _SHORTEST_STAY_S = 60.0
+# On a larger cluster, a reservation that still holds is compared with the alternatives less often.
+_PODS_PER_SECOND = 1000
 
 
 class Reservation(NamedTuple):
@@ -66,6 +69,7 @@ class Reserver:
         self._cache, self._snapshot = cache, cache.snapshot
         self._timeout_s = timeout_s
         self._evicts = evicts
+        self._searched_at_s: dict[str, float] = {}  # by unit
 
     def plan(self, unit: Unit, ahead: tuple[str, ...], now_s: float) -> Reservation | NoReservation:
         """`ahead` has the keys of the units that come before it. Leaves the snapshot as it was."""
@@ -75,25 +79,32 @@ class Reserver:
         allowed = self._uncontested(usable, list(rivals.values()))
         since_s = parse_time(min(pod.created for pod in unit.pods))
         evicts_below = unit.priority if self._evicts and unit.may_preempt else -math.inf
-        forecast = Forecast(self._cache.lifetimes, self._timeout_s, since_s, evicts_below, now_s)
-        rows = np.flatnonzero(allowed)
-        departures = self._departures(unit, rows, forecast)
-        best = self._earliest(unit, rows, [item for item in departures if item.at_s < math.inf])
-        old = nominations.get(unit.key)
+        # Where jobs are seen to run for hours, a timeout of minutes would only let large gangs starve.
+        patience_s = max(self._timeout_s, 2 * self._cache.lifetimes.longest_seen_s)
+        forecast = Forecast(self._cache.placed_table, patience_s, since_s, evicts_below, now_s)
+        old, current = nominations.get(unit.key), None
         if old is not None and old.reason.reservation:
             stay_until_s = old.reason.since_s + max(old.reason.since_s - since_s, _SHORTEST_STAY_S)
-            current = self._as_it_stands(unit, old, allowed, forecast)
-            if current is not None and (
-                best is None or not _worth_moving(current, best, now_s, stay_until_s)
-            ):
-                return _with_review(current, now_s, stay_until_s)
+            current = self._earliest(unit, allowed & self._nodes_of(old), forecast)
+            search_at_s = (
+                self._searched_at_s.get(unit.key, 0.0) + len(self._snapshot.placed) // _PODS_PER_SECOND
+            )
+            if current is not None and now_s < search_at_s:
+                return _with_review(current, now_s, search_at_s)
+        self._searched_at_s = {key: at_s for key, at_s in self._searched_at_s.items() if key in nominations}
+        self._searched_at_s[unit.key] = now_s
+        best = self._earliest(unit, allowed, forecast)
+        if current is not None and (best is None or not _worth_moving(current, best, now_s, stay_until_s)):
+            return _with_review(current, now_s, 0.0 if current.known else stay_until_s)
         if best is not None:
-            return _with_review(best, now_s, now_s + max(now_s - since_s, _SHORTEST_STAY_S))
+            return _with_review(
+                best, now_s, 0.0 if best.known else now_s + max(now_s - since_s, _SHORTEST_STAY_S)
+            )
         if (allowed != usable).any():
             owner = next(iter(rivals)).split("/", 1)[1]
             return NoReservation(f" It reserves no room while {owner}, which is ahead of it, does.", False)
-        hopeless = self._earliest(unit, rows, departures)
-        lasting = [item for item in hopeless.awaited if item.at_s == math.inf] if hopeless else []
+        hopeless = self._earliest(unit, allowed, forecast.with_lasting())
+        lasting = [item for item in hopeless.awaited if item.at_s >= NEVER_S] if hopeless else []
         why = f" It reserves no room, because it would wait for {_names(lasting)}, which may never end."
         return NoReservation(why if lasting else "", True)
 
@@ -117,27 +128,38 @@ class Reserver:
                 allowed[theirs] = False
         return allowed
 
-    def _departures(self, unit: Unit, rows: Ints, forecast: Forecast) -> list[Departure]:
-        """Of the pods that could keep the unit off these rows, the soonest first."""
-        snapshot, placer = self._snapshot, self._placer
-        distant = any(placer.evaluator.cluster_filters(kind[0]) for kind in placer.kinds_of(unit.pods))
-        found = [
-            forecast.departure(placed)
-            for row in (range(snapshot.size) if distant else rows.tolist())
-            for placed in snapshot.on_node[row].values()
-        ]
-        found.sort(key=lambda item: item.at_s)
-        return found
+    def _nodes_of(self, nomination: Nomination) -> Mask:
+        nodes, row_of = np.zeros(self._snapshot.size, bool), self._snapshot.row_of
+        nodes[[row_of[node] for node in nomination.nodes if node in row_of]] = True
+        return nodes
 
-    def _earliest(self, unit: Unit, rows: Ints, departures: list[Departure]) -> Reservation | None:
+    def _earliest(self, unit: Unit, nodes: Mask, forecast: Forecast) -> Reservation | None:
+        placer = self._placer
+        kinds = placer.kinds_of(unit.pods)
+        distant = any(placer.evaluator.cluster_filters(kind[0]) for kind in kinds)
+        # By requests alone, the most numerous kind gives the answer for most units, and refuses many others.
+        kind, key = max(kinds, key=len), unit.required_topology
+        needed = unit.min_pods - (len(unit.pods) - len(kind))
+        domains = placer.topology.domains(placer.topology.level(key) if key else ())
+        if needed > 0 and not has_room(kind[0], needed, nodes, domains, self._snapshot):
+            found = soonest_nodes(kind[0], needed, nodes, domains, forecast, self._snapshot)
+            if found is None:
+                return None
+            if reservation := self._try(unit, found[0], forecast.departures(found[1])):
+                return reservation
+        in_reach = np.ones(len(nodes), bool) if distant else nodes
+        return self._search(unit, np.flatnonzero(nodes), forecast.departures(forecast.slots_on(in_reach)))
+
+    def _search(self, unit: Unit, rows: Ints, departures: list[Departure]) -> Reservation | None:
         found = fewest_departures(unit, self._placer, [(item.placed,) for item in departures], rows)
         if found is None:
             return None
-        count, placement = found
-        best = self._reservation(placement, departures[:count])
+        best = self._try(unit, np.unique([item.row for item in found[1]]), departures[: found[0]])
+        best = best or self._try(unit, rows, departures[: found[0]])
         if best is not None and best.awaited and best.known:
             in_time = [item for item in departures if item.known and item.at_s <= best.awaited[0].at_s]
-            return self._reservation(self._least_idle(unit, rows, in_time) or best.placement, in_time) or best
+            if placement := self._least_idle(unit, rows, in_time):
+                return self._try(unit, np.unique([item.row for item in placement]), in_time) or best
         return best
 
     def _least_idle(self, unit: Unit, rows: Ints, gone: list[Departure]) -> list[PlacedPod] | None:
@@ -166,29 +188,17 @@ class Reserver:
         snapshot.rollback(mark)
         return placement
 
-    def _as_it_stands(
-        self, unit: Unit, old: Nomination, allowed: Mask, forecast: Forecast
-    ) -> Reservation | None:
-        """The unit's reservation with a fresh forecast. None if it is of no use any more."""
-        row_of = self._snapshot.row_of
-        rows = np.unique(np.array([row_of[node] for node in old.nodes if node in row_of], np.intp))
-        rows = rows[allowed[rows]]
-        departures = [item for item in self._departures(unit, rows, forecast) if item.at_s < math.inf]
-        found = fewest_departures(unit, self._placer, [(item.placed,) for item in departures], rows)
-        return None if found is None else self._reservation(found[1], departures[: found[0]])
-
-    def _reservation(self, placement: list[PlacedPod], gone: list[Departure]) -> Reservation | None:
-        """None if the placement does not hold once these pods are gone."""
-        snapshot, evaluator = self._snapshot, self._placer.evaluator
+    def _try(self, unit: Unit, rows: Ints, gone: list[Departure]) -> Reservation | None:
+        snapshot = self._snapshot
         mark, by_key = snapshot.mark(), {item.placed.pod.key: item for item in gone}
         for key in by_key:
             snapshot.remove(key)
-        cleared = snapshot.mark()
-        holds = evaluator.place_as_given([(item.pod, item.row) for item in placement])
-        snapshot.rollback(cleared)
-        awaited = in_the_way(evaluator, placement, [item.placed for item in reversed(gone)]) if holds else []
+        placement = self._placer.try_out(unit, rows)
+        awaited = in_the_way(
+            self._placer.evaluator, placement or [], [item.placed for item in reversed(gone)]
+        )
         snapshot.rollback(mark)
-        return Reservation(placement, [by_key[item.pod.key] for item in awaited]) if holds else None
+        return Reservation(placement, [by_key[item.pod.key] for item in awaited]) if placement else None
 
 
 def _worth_moving(current: Reservation, best: Reservation, now_s: float, stay_until_s: float) -> bool:
@@ -210,10 +220,10 @@ def _idle_s(reservation: Reservation, now_s: float) -> float:
     return sum(start_s - max(free_at_s.get(item.row, now_s), now_s) for item in reservation.placement)
 
 
-def _with_review(reservation: Reservation, now_s: float, stay_until_s: float) -> Reservation:
+def _with_review(reservation: Reservation, now_s: float, also_at_s: float) -> Reservation:
     times_s = [item.review_at_s for item in reservation.awaited]
-    if not reservation.known and stay_until_s > now_s:
-        times_s.append(stay_until_s)
+    if also_at_s > now_s:
+        times_s.append(also_at_s)
     soonest_s = min(times_s, default=math.inf)
     return reservation._replace(review_after_s=0.0 if soonest_s == math.inf else max(soonest_s - now_s, 1.0))
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x0bqueue.proto\x12\tmuster.v1\"\xc7\x02\n\x07\x46\x61ilure\x12\r\n\x05lease\x18\x01 \x01(\x04\x12)\n\x06result\x18\x02 \x01(\x0e\x32\x19.muster.v1.Failure.Result\x12\x18\n\x10snapshot_version\x18\x03 \x01(\x03\x12\x0f\n\x07wake_on\x18\x04 \x01(\r\x12\x0f\n\x07plugins\x18\x05 \x03(\t\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\x15\n\rretry_after_s\x18\x07 \x01(\x01\x12\x12\n\nnever_fits\x18\x08 \x01(\x08\x12\x0e\n\x06\x63ostly\x18\t \x01(\x08\x12\x0e\n\x06slow_s\x18\n \x01(\x01\"j\n\x06Result\x12\x11\n\rUNSCHEDULABLE\x10\x00\x12\t\n\x05\x45RROR\x10\x01\x12\x0c\n\x08\x43ONFLICT\x10\x02\x12\x19\n\x15WAITING_ON_PREEMPTION\x10\x03\x12\x0b\n\x07SKIPPED\x10\x04\x12\x0c\n\x08REJECTED\x10\x05\"~\n\rReportRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x11\n\tscheduled\x18\x02 \x03(\x04\x12$\n\x08\x66\x61ilures\x18\x03 \x03(\x0b\x32\x12.muster.v1.Failure\x12\x0f\n\x07version\x18\x04 \x01(\x03\x12\x12\n\nroom_freed\x18\x05 \x01(\x08\"!\n\x0eReportResponse\x12\x0f\n\x07\x65xpired\x18\x01 \x01(\x08\"\\\n\x0cLeaseRequest\x12(\n\x06report\x18\x01 \x01(\x0b\x32\x18.muster.v1.ReportRequest\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x10\n\x08max_pods\x18\x03 \x01(\r\"\xac\x01\n\rLeaseResponse\x12\x0f\n\x07\x65xpired\x18\x01 \x01(\x08\x12\x0f\n\x07\x65ntries\x18\x02 \x03(\t\x12\x13\n\x0b\x66irst_lease\x18\x03 \x01(\x04\x12\x0f\n\x07version\x18\x04 \x01(\x03\x12\x11\n\treserving\x18\x05 \x01(\t\x12\x17\n\x0fstop_at_failure\x18\x06 \x01(\x08\x12\x11\n\treservers\x18\x07 \x03(\t\x12\x14\n\x0cminimum_only\x18\x08 \x03(\t2\x82\x01\n\x05Queue\x12:\n\x05Lease\x12\x17.muster.v1.LeaseRequest\x1a\x18.muster.v1.LeaseResponse\x12=\n\x06Report\x12\x18.muster.v1.ReportRequest\x1a\x19.muster.v1.ReportResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x0bqueue.proto\x12\tmuster.v1\"\xd9\x02\n\x07\x46\x61ilure\x12\r\n\x05lease\x18\x01 \x01(\x04\x12)\n\x06result\x18\x02 \x01(\x0e\x32\x19.muster.v1.Failure.Result\x12\x18\n\x10snapshot_version\x18\x03 \x01(\x03\x12\x0f\n\x07wake_on\x18\x04 \x01(\r\x12\x0f\n\x07plugins\x18\x05 \x03(\t\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\x15\n\rretry_after_s\x18\x07 \x01(\x01\x12\x12\n\nnever_fits\x18\x08 \x01(\x08\x12\x0e\n\x06\x63ostly\x18\t \x01(\x08\x12\x0e\n\x06slow_s\x18\n \x01(\x01\x12\x10\n\x08min_pods\x18\x0b \x01(\r\"j\n\x06Result\x12\x11\n\rUNSCHEDULABLE\x10\x00\x12\t\n\x05\x45RROR\x10\x01\x12\x0c\n\x08\x43ONFLICT\x10\x02\x12\x19\n\x15WAITING_ON_PREEMPTION\x10\x03\x12\x0b\n\x07SKIPPED\x10\x04\x12\x0c\n\x08REJECTED\x10\x05\"~\n\rReportRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x11\n\tscheduled\x18\x02 \x03(\x04\x12$\n\x08\x66\x61ilures\x18\x03 \x03(\x0b\x32\x12.muster.v1.Failure\x12\x0f\n\x07version\x18\x04 \x01(\x03\x12\x12\n\nroom_freed\x18\x05 \x01(\x08\"!\n\x0eReportResponse\x12\x0f\n\x07\x65xpired\x18\x01 \x01(\x08\"\\\n\x0cLeaseRequest\x12(\n\x06report\x18\x01 \x01(\x0b\x32\x18.muster.v1.ReportRequest\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x10\n\x08max_pods\x18\x03 \x01(\r\"\xac\x01\n\rLeaseResponse\x12\x0f\n\x07\x65xpired\x18\x01 \x01(\x08\x12\x0f\n\x07\x65ntries\x18\x02 \x03(\t\x12\x13\n\x0b\x66irst_lease\x18\x03 \x01(\x04\x12\x0f\n\x07version\x18\x04 \x01(\x03\x12\x11\n\treserving\x18\x05 \x01(\t\x12\x17\n\x0fstop_at_failure\x18\x06 \x01(\x08\x12\x11\n\treservers\x18\x07 \x03(\t\x12\x14\n\x0cminimum_only\x18\x08 \x03(\t2\x82\x01\n\x05Queue\x12:\n\x05Lease\x12\x17.muster.v1.LeaseRequest\x1a\x18.muster.v1.LeaseResponse\x12=\n\x06Report\x12\x18.muster.v1.ReportRequest\x1a\x19.muster.v1.ReportResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,17 +32,17 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'queue_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_FAILURE']._serialized_start=27
-  _globals['_FAILURE']._serialized_end=354
-  _globals['_FAILURE_RESULT']._serialized_start=248
-  _globals['_FAILURE_RESULT']._serialized_end=354
-  _globals['_REPORTREQUEST']._serialized_start=356
-  _globals['_REPORTREQUEST']._serialized_end=482
-  _globals['_REPORTRESPONSE']._serialized_start=484
-  _globals['_REPORTRESPONSE']._serialized_end=517
-  _globals['_LEASEREQUEST']._serialized_start=519
-  _globals['_LEASEREQUEST']._serialized_end=611
-  _globals['_LEASERESPONSE']._serialized_start=614
-  _globals['_LEASERESPONSE']._serialized_end=786
-  _globals['_QUEUE']._serialized_start=789
-  _globals['_QUEUE']._serialized_end=919
+  _globals['_FAILURE']._serialized_end=372
+  _globals['_FAILURE_RESULT']._serialized_start=266
+  _globals['_FAILURE_RESULT']._serialized_end=372
+  _globals['_REPORTREQUEST']._serialized_start=374
+  _globals['_REPORTREQUEST']._serialized_end=500
+  _globals['_REPORTRESPONSE']._serialized_start=502
+  _globals['_REPORTRESPONSE']._serialized_end=535
+  _globals['_LEASEREQUEST']._serialized_start=537
+  _globals['_LEASEREQUEST']._serialized_end=629
+  _globals['_LEASERESPONSE']._serialized_start=632
+  _globals['_LEASERESPONSE']._serialized_end=804
+  _globals['_QUEUE']._serialized_start=807
+  _globals['_QUEUE']._serialized_end=937
 # @@protoc_insertion_point(module_scope)

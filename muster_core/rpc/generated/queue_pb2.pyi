@@ -62,6 +62,7 @@ class Failure(_message.Message):
     NEVER_FITS_FIELD_NUMBER: _builtins.int
     COSTLY_FIELD_NUMBER: _builtins.int
     SLOW_S_FIELD_NUMBER: _builtins.int
+    MIN_PODS_FIELD_NUMBER: _builtins.int
     lease: _builtins.int
     result: Global___Failure.Result.ValueType
     snapshot_version: _builtins.int
@@ -76,6 +77,8 @@ class Failure(_message.Message):
     """the attempt used up a search's budget"""
     slow_s: _builtins.float
     """how long the cycle took, if that was long"""
+    min_pods: _builtins.int
+    """it cannot start with fewer; 0 if it did not fail for lack of nodes"""
     @_builtins.property
     def plugins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -91,10 +94,11 @@ class Failure(_message.Message):
         never_fits: _builtins.bool = ...,
         costly: _builtins.bool = ...,
         slow_s: _builtins.float = ...,
+        min_pods: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["costly", b"costly", "lease", b"lease", "message", b"message", "never_fits", b"never_fits", "plugins", b"plugins", "result", b"result", "retry_after_s", b"retry_after_s", "slow_s", b"slow_s", "snapshot_version", b"snapshot_version", "wake_on", b"wake_on"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["costly", b"costly", "lease", b"lease", "message", b"message", "min_pods", b"min_pods", "never_fits", b"never_fits", "plugins", b"plugins", "result", b"result", "retry_after_s", b"retry_after_s", "slow_s", b"slow_s", "snapshot_version", b"snapshot_version", "wake_on", b"wake_on"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

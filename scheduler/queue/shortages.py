@@ -1,0 +1,162 @@
+"""Units that cannot fit for sheer lack of room. No event wakes them until the room is there.
+
+Say 500 different gangs wait, and one pod ends. Trying them all would cost 500 cycles. Instead the queue
+keeps, for each, an upper bound on how many of its pods the cluster could take, going by resources alone.
+A node's change moves all the bounds in one numpy step, and a gang is tried once its bound reaches its size.
+"""
+
+from bisect import bisect_right
+from collections.abc import Hashable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from muster_core.model.pod import Pod
+from muster_core.model.state import ClusterState
+from scheduler.queue.occupancy import Occupancy, Standpoint
+
+T = TypeVar("T", bound=Hashable)
+Floats = NDArray[np.float64]
+
+_WIDTH = 6  # Further resources are left out, which only makes the bounds looser.
+_MAX_STANDPOINTS = 16
+_MOST_SLOTS = 2.0**20  # on one node, so that sums stay exact
+_NODES_AT_ONCE = 128
+# The columns of a table, after one for each resource.
+_NEEDED, _PRIORITY, _RUNTIME_S, _SLOTS, _UNRESERVED_SLOTS = range(_WIDTH, _WIDTH + 5)
+
+
+class Demand(NamedTuple):
+    """The unit cannot start unless `pods` pods with these requests fit."""
+
+    requests: dict[str, int]
+    pods: int
+    standpoint: Standpoint
+    priority: float  # NaN if reservations may not bind it
+    runtime_s: float  # infinite if unknown
+
+
+class _Table(Generic[T]):
+    """The demands of one standpoint, in queue order."""
+
+    def __init__(self, nodes: list[str]) -> None:
+        self.items: list[T] = []
+        self.orders: list[Any] = []
+        self.rows: Floats = np.zeros((0, _UNRESERVED_SLOTS + 1))
+        self.resources: list[str] = []
+        self.index_of: dict[str, int] = {}  # by node
+        self.free: Floats = np.zeros((len(nodes), 2, _WIDTH))  # by node, then as `Occupancy.free` has it
+        self.stale = dict.fromkeys(nodes)
+
+
+class Shortages(Generic[T]):
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
+        self._occupancy = Occupancy(state)
+        self._tables: dict[Standpoint, _Table[T]] = {}
+        self._table_of: dict[T, _Table[T]] = {}
+        self._may_have_ended = False
+
+    def pod_changed(self, old: Pod | None, pod: Pod | None) -> None:
+        if (
+            old is not None
+            and pod is not None
+            and old.holds_room
+            and pod.holds_room
+            and (old.shape, old.node) == (pod.shape, pod.node)
+        ):
+            return
+        if old is not None and (node := self._occupancy.count(old, -1)):
+            self.node_changed(node)
+        if pod is not None and (node := self._occupancy.count(pod, 1)):
+            self.node_changed(node, gained=not pod.node)  # A new reservation may admit more backfill.
+
+    def node_changed(self, name: str, *, gained: bool = True) -> None:
+        self._may_have_ended |= gained
+        for table in self._tables.values():
+            table.stale[name] = None
+
+    def add(self, item: T, order: Any, demand: Demand, now_s: float) -> bool:
+        """Takes the item in, unless there may be room for it already."""
+        table = self._table_for(demand.standpoint)
+        if table is None:
+            return False
+        if fresh := [name for name in demand.requests if name not in table.resources][
+            : _WIDTH - len(table.resources)
+        ]:
+            table.resources += fresh
+            table.stale |= dict.fromkeys(table.index_of)
+        self._refresh(demand.standpoint, table)
+        row = np.zeros((1, _UNRESERVED_SLOTS + 1))
+        row[0, : len(table.resources)] = [demand.requests.get(name, 0) for name in table.resources]
+        row[0, _NEEDED:_SLOTS] = demand.pods, demand.priority, demand.runtime_s
+        row[:, _SLOTS:] = _slots(table.free[: len(table.index_of)], row)
+        if self._have_room(row, now_s)[0]:
+            return False
+        position = bisect_right(table.orders, order)
+        table.items.insert(position, item)
+        table.orders.insert(position, order)
+        table.rows = np.concatenate((table.rows[:position], row, table.rows[position:]))
+        self._table_of[item] = table
+        return True
+
+    def discard(self, item: T) -> None:
+        if (table := self._table_of.pop(item, None)) is not None:
+            position = table.items.index(item)
+            del table.items[position], table.orders[position]
+            table.rows = np.concatenate((table.rows[:position], table.rows[position + 1 :]))
+
+    def ended(self, limit: int, now_s: float) -> list[T]:
+        """The first of the items for which there may be room now, in queue order."""
+        if not self._may_have_ended:
+            return []
+        found: list[tuple[Any, T]] = []
+        for standpoint, table in self._tables.items():
+            if table.items:
+                self._refresh(standpoint, table)
+                positions = np.flatnonzero(self._have_room(table.rows, now_s))[:limit].tolist()
+                found += [(table.orders[position], table.items[position]) for position in positions]
+        self._may_have_ended = bool(found)
+        return [item for _, item in sorted(found, key=lambda pair: pair[0])[:limit]]
+
+    def _table_for(self, standpoint: Standpoint) -> _Table[T] | None:
+        if standpoint not in self._tables:
+            if len(self._tables) >= _MAX_STANDPOINTS:
+                self._tables = {key: table for key, table in self._tables.items() if table.items}
+            if len(self._tables) < _MAX_STANDPOINTS:
+                self._tables[standpoint] = _Table(list(self._state.nodes))
+        return self._tables.get(standpoint)
+
+    def _have_room(self, rows: Floats, now_s: float) -> NDArray[np.bool_]:
+        priority, latest_start_s = self._occupancy.reservations()
+        kept_out = (rows[:, _PRIORITY] == priority) & (now_s + rows[:, _RUNTIME_S] > latest_start_s)
+        enough: NDArray[np.bool_] = (
+            np.where(kept_out, rows[:, _UNRESERVED_SLOTS], rows[:, _SLOTS]) >= rows[:, _NEEDED]
+        )
+        return enough
+
+    def _refresh(self, standpoint: Standpoint, table: _Table[T]) -> None:
+        stale, table.stale = list(table.stale), {}
+        for start in range(0, len(stale), _NODES_AT_ONCE):
+            names = stale[start : start + _NODES_AT_ONCE]
+            indexes = [table.index_of.setdefault(name, len(table.index_of)) for name in names]
+            if len(table.index_of) > len(table.free):
+                table.free = np.concatenate((table.free, np.zeros((len(table.index_of), 2, _WIDTH))))
+            free = np.zeros((len(names), 2, _WIDTH))
+            free[:, :, : len(table.resources)] = [
+                self._occupancy.free(name, table.resources, standpoint) for name in names
+            ]
+            table.rows[:, _SLOTS:] += _slots(free, table.rows) - _slots(table.free[indexes], table.rows)
+            table.free[indexes] = free
+
+
+def _slots(free: Floats, rows: Floats) -> Floats:
+    """For each demand, how many of its pods these nodes take: with reserved room, and without."""
+    slots = np.full((len(free), 2, len(rows)), _MOST_SLOTS)
+    for column in np.flatnonzero(rows[:, :_WIDTH].any(axis=0)).tolist():
+        requests = rows[:, column]
+        fit = np.divide(free[:, :, column, None], requests, out=slots.copy(), where=requests > 0)
+        np.minimum(slots, fit, out=slots)
+    total: Floats = np.floor(np.maximum(slots, 0) + 1e-6).sum(axis=0).T  # Rounding must never lower a bound.
+    return total

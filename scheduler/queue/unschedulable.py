@@ -1,0 +1,147 @@
+"""The unschedulable entries, in their equivalence classes, and which classes an event should wake."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping
+
+import msgspec
+
+from muster_core.model.pod import Pod
+from muster_core.model.state import ClusterState
+from muster_core.rpc.generated.queue_pb2 import Failure
+from scheduler.framework import ClusterEvents, Wake
+from scheduler.framework.profile import Profile
+from scheduler.queue.entry import Entry, EquivalenceClass
+from scheduler.queue.hints import Hints, Waiter
+from scheduler.queue.occupancy import Standpoint
+from scheduler.queue.shortages import Demand, Shortages
+
+# With fewer classes, trying each at every event costs little, and keeps their messages up to date.
+MIN_CLASSES_FOR_SHORTAGES = 4
+
+
+class Unschedulables:
+    """A sleeping class is woken by the plugins' hints or, if it is short of room, when that ends."""
+
+    def __init__(self, state: ClusterState, profiles: Mapping[str, Profile], hints: Hints) -> None:
+        self._state, self._profiles, self._hints = state, profiles, hints
+        self._classes: dict[Hashable, EquivalenceClass] = {}
+        self._by_hints: dict[EquivalenceClass, None] = {}
+        self._to_recheck: dict[EquivalenceClass, None] = {}  # for a shortage, at the next event
+        self._nominated_on: dict[str, dict[EquivalenceClass, None]] = {}  # those with a shortage, by node
+        self.shortages: Shortages[EquivalenceClass] | None = None
+
+    def __iter__(self) -> Iterator[EquivalenceClass]:
+        return iter(list(self._classes.values()))
+
+    def woken_by_hints(self) -> list[EquivalenceClass]:
+        """All that sleep, but those whose shortage the bound pods alone explain."""
+        nominees = (equals for classes in self._nominated_on.values() for equals in classes)
+        return list(dict.fromkeys([*self._by_hints, *nominees]))
+
+    def join(
+        self, entry: Entry, waiter: Waiter, failure: Failure, *, has_turn: bool, strict: bool
+    ) -> EquivalenceClass:
+        """The entry's class. Call `sleep` once its members are in place."""
+        signature = entry.key if failure.retry_after_s or has_turn else self._signature(entry, waiter)
+        equals = self._classes.get(signature)
+        if equals is None:
+            equals = self._classes[signature] = EquivalenceClass(signature, waiter)
+        demand = None if has_turn or strict else self._demand(entry, waiter, failure)
+        if demand is not None and equals.demand is not None:  # The shortest member may backfill.
+            demand = demand._replace(runtime_s=min(demand.runtime_s, equals.demand.runtime_s))
+        equals.demand = demand
+        return equals
+
+    def sleep(self, equals: EquivalenceClass) -> None:
+        if self.shortages is None and len(self._classes) >= MIN_CLASSES_FOR_SHORTAGES:
+            self.shortages = Shortages(self._state)
+        self.stir(equals)
+        self._by_hints[equals] = None
+        if equals.demand is not None:
+            self._to_recheck[equals] = None
+
+    def stir(self, equals: EquivalenceClass) -> None:
+        """For a class that is awake, or has no members left."""
+        self._by_hints.pop(equals, None)
+        self._to_recheck.pop(equals, None)
+        if self.shortages is not None:
+            self.shortages.discard(equals)
+        for node in equals.waiter.nominated_nodes:
+            if self._nominated_on.get(node, {}).pop(equals, True) is None and not self._nominated_on[node]:
+                del self._nominated_on[node]
+
+    def remove(self, equals: EquivalenceClass) -> None:
+        self.stir(equals)
+        del self._classes[equals.signature]
+
+    def helped_by(self, events: ClusterEvents, now_s: float) -> list[EquivalenceClass]:
+        """Those whose shortage has ended are not among them: they are woken in turn, as leases are given."""
+        self._find_shortages(now_s)
+        helped = {equals: None for equals in self._by_hints if self._hints.could_help(events, equals.waiter)}
+        if self._nominated_on:
+            for node in sorted(events.room_on.keys() | events.disturbed_nodes):
+                helped |= self._nominated_on.get(node, {})
+        return list(helped)
+
+    def _find_shortages(self, now_s: float) -> None:
+        """Only once something happens, so that a backlog which just sits there costs nothing."""
+        if self.shortages is None:
+            return
+        candidates, self._to_recheck = self._to_recheck, {}
+        for equals in candidates:
+            if equals.demand and self.shortages.add(
+                equals, equals.members.first_order(), equals.demand, now_s
+            ):
+                del self._by_hints[equals]
+                for node in equals.waiter.nominated_nodes:
+                    self._nominated_on.setdefault(node, {})[equals] = None
+
+    def _signature(self, entry: Entry, waiter: Waiter) -> Hashable:
+        kinds, wake_on, nominated_nodes = waiter
+        pod = kinds[0]
+        if wake_on & (Wake.ANYTHING | Wake.RESERVED) or len(kinds) > 1 or nominated_nodes:
+            return entry.key
+        kind = (pod.shape, Wake.PODS in wake_on and pod.label_key, wake_on)
+        if entry.lone:
+            return kind
+        group = self._state.group(entry.key)
+        if group is None or group.composite or self._state.members[entry.key].placed:
+            return entry.key
+        return kind, len(entry.pods), msgspec.structs.replace(group, key="", uid="", workload="")
+
+    def _demand(self, entry: Entry, waiter: Waiter, failure: Failure) -> Demand | None:
+        """Room without which an attempt is sure to fail, and to change nothing. None if there is no such."""
+        shapes = Counter(pod.shape for pod in entry.pods)
+        profile = self._profiles.get(entry.pods[0].shape.scheduler_name)
+        if profile is None or not failure.min_pods:
+            return None
+        if not all(plugin.clears_lower_priorities for plugin in profile.post_filters):
+            return None  # It may evict although the unit will not fit.
+        if failure.result == Failure.WAITING_ON_PREEMPTION:
+            # Besides what happens on its own nodes, only room that is free right now could be of use.
+            first, *others = (shape.requests for shape in shapes)
+            least = {
+                name: min([amount, *(other.get(name, 0) for other in others)])
+                for name, amount in first.items()
+            }
+            by_room = waiter.wake_on == Wake.ROOM and waiter.nominated_nodes
+            return Demand(least, 1, Standpoint(-math.inf, True), math.nan, 0.0) if by_room else None
+        [(shape, count)] = shapes.most_common(1)
+        priorities = {shape.priority for shape in shapes}
+        evicts = profile.post_filters and any(shape.may_preempt for shape in shapes)
+        standpoint = Standpoint(max(priorities) if evicts else -math.inf, False)
+        priority = shape.priority if len(priorities) == 1 and not entry.running else math.nan
+        return Demand(
+            shape.requests,
+            failure.min_pods - (len(entry.pods) - count),
+            standpoint,
+            priority,
+            _runtime_s(entry.pods),
+        )
+
+
+def _runtime_s(pods: list[Pod]) -> float:
+    """A lower bound on how long they run together. Infinite if one does not say."""
+    runtime_s = pods[0].expected_runtime_s()
+    return math.inf if runtime_s is None else runtime_s

@@ -1,0 +1,81 @@
+"""On which nodes equal pods will have room soonest, by arithmetic on their requests.
+
+It spares the planner a search by trial placements, which can take out thousands of pods.
+"""
+
+import numpy as np
+
+from muster_core.model.pod import Pod
+from scheduler.cache.columns import Domains, Ints, Mask
+from scheduler.cache.snapshot import Snapshot
+from scheduler.framework import Nodes
+from scheduler.reservation.forecast import Forecast
+
+
+def has_room(pod: Pod, count: int, nodes: Mask, domains: Domains, snapshot: Snapshot) -> bool:
+    return bool(domains.total(_room_now(pod, count, snapshot) * nodes)[1:].max(initial=0) >= count)
+
+
+def soonest_nodes(
+    pod: Pod, count: int, nodes: Mask, domains: Domains, forecast: Forecast, snapshot: Snapshot
+) -> tuple[Ints, Ints] | None:
+    """Rows of one domain that will take `count` such pods, and the slots of those that leave them first.
+
+    None if that never happens. There must be no such room yet.
+    """
+    nodes = nodes & (domains.codes != 0)
+    slots = forecast.slots_on(nodes)
+    rows = forecast.rows[slots]
+    room, opened = _room_now(pod, count, snapshot) * nodes, _opened(pod, count, slots, forecast, snapshot)
+    codes, at_first = domains.codes[rows], domains.total(room)
+    enough = np.flatnonzero(at_first[codes] + _running_sums(opened, codes) >= count)
+    if not len(enough):
+        return None
+    last, code = enough[0], codes[enough[0]]
+    gone = (codes == code) & (np.arange(len(slots)) <= last)
+    known = forecast.known[slots]
+    if known[gone & (opened > 0)].all():  # Then all that leave at the same time count too.
+        gone |= (codes == code) & known & (forecast.at_s[slots] <= forecast.at_s[slots[last]])
+    room = room * (domains.codes == code) + np.bincount(rows[gone], opened[gone], len(room)).astype(np.int64)
+    opens_at_s = np.full(len(room), -np.inf)
+    opens_at_s[rows[gone & (opened > 0)]] = forecast.at_s[slots[gone & (opened > 0)]]
+    # The rows that open last stand idle least.
+    candidates = np.flatnonzero(room)
+    candidates = candidates[np.argsort(-opens_at_s[candidates], kind="stable")]
+    chosen = np.sort(candidates[: np.searchsorted(np.cumsum(room[candidates]), count) + 1])
+    return chosen, slots[gone & np.isin(rows, chosen)]
+
+
+def _free(resource: str, snapshot: Snapshot) -> Ints:
+    nodes = Nodes(snapshot)
+    free: Ints = nodes.allocatable(resource) - nodes.requested(resource)
+    return free
+
+
+def _room_now(pod: Pod, most: int, snapshot: Snapshot) -> Ints:
+    """How many such pods each row takes."""
+    fits = [_free(resource, snapshot) // amount for resource, amount in pod.shape.requests.items()]
+    room: Ints = np.clip(np.minimum.reduce(fits), 0, most)
+    return room
+
+
+def _opened(pod: Pod, most: int, slots: Ints, forecast: Forecast, snapshot: Snapshot) -> Ints:
+    """How many more its row takes after each departure."""
+    rows, fits = forecast.rows[slots], []
+    for resource, amount in pod.shape.requests.items():
+        freed = forecast.table.requests(resource)[slots]
+        free = _free(resource, snapshot)[rows] + _running_sums(freed, rows)
+        fits.append(np.array([free - freed, free]) // amount)
+    before, after = np.clip(np.minimum.reduce(fits), 0, most)
+    opened: Ints = after - before
+    return opened
+
+
+def _running_sums(values: Ints, keys: Ints) -> Ints:
+    """For each element, the sum of it and of the earlier ones with the same key."""
+    order = np.argsort(keys, kind="stable")
+    ordered = values[order]
+    sums = np.cumsum(ordered)
+    result = np.empty_like(sums)
+    result[order] = sums - (sums - ordered)[np.searchsorted(keys[order], keys[order])]
+    return result
