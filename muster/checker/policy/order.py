@@ -100,9 +100,17 @@ class Order:
             if not rival.plain:
                 continue
             self._report.counts["order checks"] += 1
-            if self._convict(transaction, taker, rival, invariant, partial(self._took_room, rival, taken)):
+            prove: _Proof = partial(self._took_room, rival, taken)
+            if len(taken) < len(taker.pods):
+                prove = partial(self._on_snapshot, transaction, prove)
+            if self._convict(transaction, taker, rival, invariant, prove):
                 return True
         return False
+
+    def _on_snapshot(self, transaction: Transaction, prove: _Proof, _: Past) -> str:
+        """A gang's first plan has no extras while a minimum waits, however lately that has come to fit."""
+        assert transaction.plan is not None
+        return prove(self._effort.past(transaction.plan.snapshot_version))
 
     def _could_use(self, pod: Pod, taken: list[Pod]) -> bool:
         """A quick test: whether the pod has room on one of these pods' nodes without them."""

@@ -75,7 +75,9 @@ class TakenRoom:
             own = root is not None and root_of(self._case, pod) == root
             if not own and pod.key not in past.pods and pod.spec.priority >= taker.spec.priority:
                 held.setdefault(self._holds.of(pod), []).append(pod)
-        if not held or any(old and old.nominated == name for it in takers for old in past.pods[it.key]):
+        if not held or any(
+            old and old.nominated == name for it in takers for old in past.pods.get(it.key, ())
+        ):
             return
         tenants = self._world.tenants[name].values()
         seen = [pod for pod in tenants if pod.live and (pod.key not in past.pods or pod in takers)]

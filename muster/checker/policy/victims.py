@@ -36,7 +36,7 @@ class Victims:
         self._effort.spend(len(self._holds.pods))
         # A plan writes only the nominations that it changes.
         nominees = [pod for pod in self._holds.pods.values() if root and root_of(case, pod) == root]
-        nominees = nominees or transaction.nominated
+        nominees = nominees or [first]
         # More pods can help affinity and spreading, so a crowded world proves nothing about them.
         if any(pod.spec.affinity or pod.spec.spreading for pod in nominees):
             return
@@ -46,7 +46,7 @@ class Victims:
         own = {pod.key for pod in nominees}
         for name in world.groups.tree(root) if root else ():
             own.update(world.groups.members(name).waiting)
-        victims = transaction.victims
+        victims = list({pod.key: pod for pod in transaction.victims}.values())
         nodes = self._sight.clear_nodes(transaction, [*nominees, *victims], own, past, self._effort)
         if past.others or not nodes:
             return

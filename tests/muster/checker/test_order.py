@@ -136,3 +136,14 @@ def test_a_later_job_passes_one_that_has_just_evicted(s, broken):
     if broken:
         s.hold({"head": "n0"}, ["old"], grace_s=30)
     s.bind({"small": "n0"}, snapshot)
+
+
+@pair("minimums-first")
+def test_room_for_two_minimums_comes_free_pod_by_pod(s, broken):
+    s.create(node("n0", 4), *(pod(name, nodeName="n0") for name in "wxyz"))
+    s.create(*gang("a", 4, min_count=2), *gang("b", 2))
+    s.refuse("b-0", "b-1")
+    s.wait(10)
+    for name in "wxyz":
+        s.set_phase(name, "Succeeded")
+    s.bind({f"a-{index}": "n0" for index in range(4 if broken else 2)})
