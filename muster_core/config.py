@@ -86,6 +86,38 @@ class ApiServerSettings(Section, frozen=True, kw_only=True):
     )
 
 
+ControllerName = Literal[
+    "daemonset",
+    "deployment",
+    "disruption",
+    "garbage-collector",
+    "job",
+    "jobset",
+    "leaderworkerset",
+    "mpijob",
+    "node-lifecycle",
+    "pod-garbage-collector",
+    "podgroup-protection",
+    "podgroup-status",
+    "podgroupset",
+    "pytorchjob",
+    "raycluster",
+    "rayjob",
+    "replicaset",
+    "statefulset",
+    "taint-eviction",
+    "tfjob",
+    "volcano-job",
+]
+
+
+class ControllerSettings(Section, frozen=True, kw_only=True):
+    disabled: tuple[ControllerName | Literal["*"], ...] = ()
+
+    def runs(self, name: str) -> bool:
+        return name not in self.disabled and "*" not in self.disabled
+
+
 class ClusterConfig(Section, frozen=True, kw_only=True):
     node_pools: list[NodePool] | None = None  # None: the built-in pools
     node_agents: Annotated[int, msgspec.Meta(ge=0, le=64)] = 2
@@ -96,3 +128,4 @@ class ClusterConfig(Section, frozen=True, kw_only=True):
     scheduling: SchedulingSettings = SchedulingSettings()
     node_lifecycle: NodeLifecycle = NodeLifecycle()
     api_server: ApiServerSettings = ApiServerSettings()
+    controllers: ControllerSettings = ControllerSettings()

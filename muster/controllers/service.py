@@ -15,6 +15,7 @@ from muster.controllers.pod_group_set import PodGroupSets
 from muster.controllers.reconciler import Reconciler
 from muster.controllers.taint_eviction import TaintEviction
 from muster.controllers.view import View
+from muster_core.config import ControllerName
 from muster_core.model import resources
 from muster_core.rpc.clock import Signal, now_s
 from muster_core.rpc.generated.apiserver_pb2 import Operation, Refusal
@@ -22,16 +23,20 @@ from muster_core.rpc.informer import Change, Informer
 from muster_core.rpc.transport import Context, Handlers
 from muster_core.rpc.writer import Writer
 
-CONTROLLERS: tuple[type[Controller], ...] = (
-    GroupProtection,
-    GroupStatus,
-    PodGroupSets,
-    Jobs,
-    BudgetStatus,
-    GarbageCollector,
-)
+CONTROLLERS: dict[ControllerName, type[Controller]] = {
+    "podgroup-protection": GroupProtection,
+    "podgroup-status": GroupStatus,
+    "podgroupset": PodGroupSets,
+    "job": Jobs,
+    "disruption": BudgetStatus,
+    "garbage-collector": GarbageCollector,
+}
 # Without kubelets, bound pods just stay bound.
-NODE_CONTROLLERS: tuple[type[Controller], ...] = (NodeLifecycle, TaintEviction, OrphanedPods)
+NODE_CONTROLLERS: dict[ControllerName, type[Controller]] = {
+    "node-lifecycle": NodeLifecycle,
+    "taint-eviction": TaintEviction,
+    "pod-garbage-collector": OrphanedPods,
+}
 
 _PAUSE_S = 0.1  # nothing here is urgent, and large batches leave the CPU to the scheduler
 
@@ -39,9 +44,10 @@ _PAUSE_S = 0.1  # nothing here is urgent, and large batches leave the CPU to the
 class Controllers:
     def __init__(self, context: Context) -> None:
         self._view = View()
-        kinds = CONTROLLERS + (NODE_CONTROLLERS if context.config.node_agents else ())
+        known = CONTROLLERS | (NODE_CONTROLLERS if context.config.node_agents else {})
+        kinds = [kind for name, kind in known.items() if context.config.controllers.runs(name)]
         self._controllers = [kind(self._view, context.config) for kind in kinds]
-        watched = dict.fromkeys(resource for kind in kinds for resource in kind.watches)
+        watched = dict.fromkeys([*(resource for kind in kinds for resource in kind.watches), resources.PODS])
         self._informer = Informer(
             context.transport, list(watched), self._on_changes, pause_s=_PAUSE_S, latest_only=True
         )
