@@ -55,19 +55,27 @@ def _protect(stage: Stage, pod: Manifest) -> Manifest:
     return manifest_of(resources.BUDGETS, pod["metadata"]["name"], "default", spec=spec)
 
 
-def _occupied_until(stage: Stage, free_at_s: float) -> None:
-    occupant = stage.pod("occupant", NODE_CPU, on="node", priority=_CRITICAL, terminationGracePeriodSeconds=0)
-    stage.set_up(stage.node(), occupant)
+def _with_port(pod: Manifest) -> Manifest:
+    pod["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 8000}]
+    return pod
+
+
+def _occupied_until(stage: Stage, free_at_s: float, cpu: int = NODE_CPU) -> None:
+    occupant = stage.pod("occupant", cpu, on="node", priority=_CRITICAL, terminationGracePeriodSeconds=0)
+    stage.set_up(stage.node(), _with_port(occupant))
     stage.delete(free_at_s, occupant)
 
 
 def _line_for_a_node(stage: Stage) -> None:
-    """When it comes free, one rival has waited, one is still backing off, and one is just arriving."""
-    dice = stage.dice
-    _occupied_until(stage, 2.5)
-    for at_s, priority in zip((0, 2.2, 2.5), dice.sample(_PRIORITIES, 3), strict=True):
-        cpu = dice.one_of(_HALF, NODE_CPU, NODE_CPU)
-        stage.apply(at_s, *_pod_or_gang(stage, f"rival{priority}", cpu, priority))
+    """When it comes free, one rival has waited, one is at the end of its backoff, and one is arriving."""
+    dice, for_port = stage.dice, stage.dice.chance(0.5)  # The queue keeps count of room, but not of ports.
+    _occupied_until(stage, 2.5, 1 if for_port else NODE_CPU)
+    for at_s, priority in zip((0, 1.55, 2.5), dice.sample(_PRIORITIES, 3), strict=True):
+        part, cpu = f"rival{priority}", dice.one_of(_HALF, NODE_CPU, NODE_CPU)
+        if for_port:
+            stage.apply(at_s, _with_port(stage.pod(part, priority=priority)))
+        else:
+            stage.apply(at_s, *_pod_or_gang(stage, part, cpu, priority))
 
 
 def _extras_or_a_minimum(stage: Stage) -> None:
@@ -92,11 +100,10 @@ def _choice_of_victims(stage: Stage) -> None:
         stage.set_up(stage.node(node))
     preemptor = _pod_or_gang(stage, "preemptor", dice.one_of(_QUARTER, _HALF), _PREEMPTOR)
     if len(preemptor) == 1:
-        spec = preemptor[0]["spec"]
         if dice.chance(0.5):  # With more than resources at stake, victims are chosen by other code.
-            spec["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 8000}]
+            _with_port(preemptor[0])
         elif dice.chance(0.5):
-            spec["preemptionPolicy"] = "Never"
+            preemptor[0]["spec"]["preemptionPolicy"] = "Never"
     stage.apply(0, *preemptor)
 
 

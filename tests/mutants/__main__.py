@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from tests.mutants.catalog import MUTANTS
 from tests.mutants.hunt import hunt
@@ -21,10 +21,13 @@ def main():
     for mutant in chosen:
         mutant.compile()
     fates = []
-    with ThreadPoolExecutor(options.jobs) as pool:
-        for fate in pool.map(lambda mutant: hunt(mutant, range(options.seeds)), chosen):
-            print(describe(fate), flush=True)
-            fates.append(fate)
+    pool = ThreadPoolExecutor(options.jobs)
+    try:
+        for done in as_completed(pool.submit(hunt, mutant, range(options.seeds)) for mutant in chosen):
+            fates.append(done.result())
+            print(describe(fates[-1]), flush=True)
+    finally:
+        pool.shutdown(cancel_futures=True)
     text, passed = summary(fates, options.seeds)
     print(f"\n{text}")
     return 0 if passed else 1

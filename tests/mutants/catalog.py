@@ -37,6 +37,12 @@ QUEUE = [
         "if wake_on & Wake.ROOM and events.nodes_changed:",
     ),
     Mutant(
+        "a shortage lasts until there is room to spare",
+        "scheduler/queue/shortages.py",
+        ">= rows[:, _NEEDED]",
+        "> rows[:, _NEEDED]",
+    ),
+    Mutant(
         "events during an attempt are lost",
         "scheduler/queue/core.py",
         "self._in_flight.add(events)",
@@ -165,8 +171,8 @@ PREEMPTION = [
     Mutant(
         "preemptionPolicy Never is ignored for a lone pod",
         "scheduler/plugins/default_preemption.py",
-        "[0], placer, finder) if unit.may_preempt else _NEVER",
-        "[0], placer, finder)",
+        "self._known) if unit.may_preempt else _NEVER",
+        "self._known)",
     ),
     Mutant(
         "disruption modes are ignored",
@@ -204,8 +210,8 @@ RESERVATIONS = [
     Mutant(
         "a reservation counts on pods that never end",
         "scheduler/reservation/forecast.py",
-        "if not lifetime.may_end or give_up_at_s <= now_s:",
-        "if give_up_at_s <= now_s:",
+        '~pods["may_end"] | (give_up_at_s <= now_s)',
+        "give_up_at_s <= now_s",
     ),
     Mutant(
         "reserved room is lent to pods that a budget covers",
