@@ -1,5 +1,8 @@
 """Kubernetes' REST API over the same registry and log as the gRPC service."""
 
+import re
+from typing import Any
+
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
@@ -14,17 +17,21 @@ from apiserver_stub.service import ApiServer
 from muster_core.model.errors import ApiError
 from muster_core.rpc.tls import carries_token
 
-__all__ = ["OPEN_PATHS", "build_app"]
+__all__ = ["OPEN_PATHS", "build_app", "start_runner"]
 
 # The paths that need no token. Every other one does, routes that are added later included.
 OPEN_PATHS = web.AppKey("open_paths", set[str])
 _HEALTH_CHECKS = ("/healthz", "/livez", "/readyz")
+_API_PATH = re.compile("/apis?/.*")
+_SERVE_API = web.AppKey("serve_api", Handler)  # with the guard
 
 
 def build_app(server: ApiServer, token: str) -> web.Application:
-    front = _Front(server)
-    app = web.Application(middlewares=[_guard(token)], client_max_size=MAX_BODY_BYTES + 1)
-    app[OPEN_PATHS] = set(_HEALTH_CHECKS)
+    front, open_paths = _Front(server), set(_HEALTH_CHECKS)
+    guard = _guard(token, open_paths)
+    app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES + 1)
+    app[OPEN_PATHS] = open_paths
+    app[_SERVE_API] = lambda request: guard(request, front.serve)
     for path in _HEALTH_CHECKS:
         app.router.add_get(path, front.health)
     app.router.add_get("/openapi/v2", _openapi_v2)
@@ -35,12 +42,28 @@ def build_app(server: ApiServer, token: str) -> web.Application:
     return app
 
 
-def _guard(token: str) -> Middleware:
+async def start_runner(app: web.Application) -> web.AppRunner:
+    """Ready for a site. Requests for objects skip aiohttp's router, which takes a tenth of a create's time."""
+    runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
+    await runner.setup()
+    assert runner.server is not None
+    route, serve_api = runner.server.request_handler, app[_SERVE_API]
+
+    def dispatch(request: Any) -> Any:
+        # It is the router that answers "Expect: 100-continue".
+        direct = _API_PATH.fullmatch(request.path) and "Expect" not in request.headers
+        return serve_api(request) if direct else route(request)
+
+    runner.server.request_handler = dispatch
+    return runner
+
+
+def _guard(token: str, open_paths: set[str]) -> Middleware:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             authorization = request.headers.get("Authorization", "")
-            if request.path not in request.app[OPEN_PATHS] and not carries_token(authorization, token):
+            if request.path not in open_paths and not carries_token(authorization, token):
                 raise ApiError(401, "Unauthorized", "Unauthorized")
             return await handler(request)
         except ApiError as error:

@@ -20,6 +20,7 @@ YAML = "application/yaml"
 PROTOBUF = "application/vnd.kubernetes.protobuf"
 
 _NEEDS_CONTAINERS = ("log", "exec", "attach", "portforward", "proxy", "resize", "ephemeralcontainers")
+_SMALL_BODY_BYTES = 16 * 1024
 _AGENT = re.compile(r"[A-Za-z0-9_.-]{1,63}")
 
 
@@ -49,7 +50,7 @@ def failure(error: ApiError) -> Manifest:
     return status(error.code, message=error.message, reason=error.reason, details=error.details)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
     request: web.Request
     endpoint: Endpoint
@@ -109,9 +110,13 @@ class Call:
         raise ApiError(406, "NotAcceptable", f"only the following media types are accepted: {JSON}")
 
     async def data(self) -> bytes:
+        """Call it once."""
         if (self.request.content_length or 0) > MAX_BODY_BYTES:
             raise errors.too_large(MAX_BODY_BYTES)
+        content = self.request.content
         try:
+            if content.is_eof() and content.total_bytes <= _SMALL_BODY_BYTES:
+                return content.read_nowait()  # It came with its headers, as most do.
             return await self.request.read()
         except web.HTTPRequestEntityTooLarge:
             raise errors.too_large(MAX_BODY_BYTES) from None

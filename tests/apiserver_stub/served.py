@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import pytest
 from aiohttp import web
 
-from apiserver_stub.rest import build_app
+from apiserver_stub.rest import build_app, start_runner
 from apiserver_stub.storage.disk import MemoryDisk
 from benchmarks.control_plane import find_program, write_kubeconfig
 from muster.faults.table import MemoryFaultTable
@@ -150,14 +150,13 @@ class Served:
         }
         self.server = hosts[APISERVER].component
         self.app = build_app(self.server, self.token)
-        runner = web.AppRunner(self.app, handler_cancellation=True, access_log=None)
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(host.run()) for host in hosts.values()]
             for name, host in hosts.items():
                 self.transport.serve(name, host.handlers())
             while not all(host.component.ready for host in hosts.values()):
                 await asyncio.sleep(0.01)
-            await runner.setup()
+            runner = await start_runner(self.app)
             await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
             self._port.set_result(runner.addresses[0][1])
             await self._stop.wait()
