@@ -1,5 +1,6 @@
 """The API server component: the RPCs of proto/apiserver.proto over the registry and the store."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from apiserver_stub.storage.index import StoreIndex
 from apiserver_stub.storage.store import Origin, Store
 from apiserver_stub.storage.stored import Stored
 from apiserver_stub.storage.watches import Watches
+from apiserver_stub.watch_pace import WatchPace
 from muster_core.commit.recheck import Cluster
 from muster_core.model import errors, resources
 from muster_core.model.errors import ApiError
@@ -62,6 +64,7 @@ class ApiServer:
         # Called with (writer, verb, resource, key) before each operation; a fault raises ApiError from it.
         self.intercept: Callable[[str, str, str, str], None] = lambda writer, verb, resource, key: None
         self.ready = False
+        self.watch_pace = WatchPace()
         self._watches = Watches(self.store)
         self._open_lists: dict[str, tuple[list[_Listed], int, int]] = {}
 
@@ -205,6 +208,8 @@ class ApiServer:
         return found
 
     async def _watch(self, request: pb.WatchRequest) -> pb.Changes:
+        if delay_s := self.watch_pace.delay_s():
+            await asyncio.sleep(delay_s)
         return await self._watches.answer(request, self._admit_read("watch", request.selection))
 
     def _admit_read(self, verb: str, selection: pb.Selection) -> set[str]:

@@ -2,18 +2,61 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import ExitStack, asynccontextmanager
+from typing import cast
 from urllib.parse import urlsplit
 
 from muster.kube.credentials import Credentials
 from muster.kube.rest import status_error
+from muster_core.rpc.transport import Unavailable
 
 IN_FLIGHT = 64
 
 _CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
+_LAST_CHUNK = b"\r\n0\r\n\r\n"
 
-_Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+class _Connection(asyncio.Protocol):
+    """Sends the next request as soon as the last is answered."""
+
+    def __init__(self) -> None:
+        self._requests: Iterator[bytes] = iter(())
+        self._received = b""
+        self._done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._done.set_result(None)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if not self._done.done():
+            self._done.set_exception(Unavailable(f"the server closed a connection: {error}"))
+
+    async def send(self, requests: Iterator[bytes]) -> None:
+        self._requests, self._done = requests, asyncio.get_running_loop().create_future()
+        self._send_next()
+        await self._done
+
+    def data_received(self, data: bytes) -> None:
+        self._received += data
+        head, ended, body = self._received.partition(b"\r\n\r\n")
+        if not ended or self._done.done():
+            return
+        length = _CONTENT_LENGTH.search(head)
+        if len(body) < int(length[1]) if length else not body.endswith(_LAST_CHUNK):
+            return
+        self._received = b""
+        if (code := int(head.split(b" ", 2)[1])) >= 300:
+            self._done.set_exception(status_error(body, code))
+        else:
+            self._send_next()
+
+    def _send_next(self) -> None:
+        if (request := next(self._requests, None)) is None:
+            self._done.set_result(None)
+        else:
+            self._transport.write(request)
 
 
 class LightClient:
@@ -34,39 +77,19 @@ class LightClient:
     async def send(self, requests: Iterable[bytes]) -> None:
         """In order, each connection waiting for its answer before it takes the next. Raises ApiError."""
         remaining = iter(requests)
-
-        async def take_turns(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            for request in remaining:
-                writer.write(request)
-                await _read_answer(reader)
-
         async with asyncio.TaskGroup() as tasks:
             for connection in self._connections:
-                tasks.create_task(take_turns(*connection))
-
-
-async def _read_answer(reader: asyncio.StreamReader) -> None:
-    head = await reader.readuntil(b"\r\n\r\n")
-    if length := _CONTENT_LENGTH.search(head):
-        body = await reader.readexactly(int(length[1]))
-    else:
-        body = b""
-        while size := int(await reader.readline(), 16):
-            body += (await reader.readexactly(size + 2))[:size]
-        await reader.readline()
-    if (code := int(head.split(b" ", 2)[1])) >= 300:
-        raise status_error(body, code)
+                tasks.create_task(connection.send(remaining))
 
 
 @asynccontextmanager
 async def light_client(credentials: Credentials) -> AsyncIterator[LightClient]:
     address, connections = urlsplit(credentials.url), []
-
-    async with AsyncExitStack() as stack:
+    with ExitStack() as stack:
         for _ in range(IN_FLIGHT):
-            reader, writer = await asyncio.open_connection(
-                address.hostname, address.port, ssl=credentials.tls
+            transport, connection = await asyncio.get_running_loop().create_connection(
+                _Connection, address.hostname or "", address.port or 443, ssl=credentials.tls
             )
-            stack.callback(writer.transport.abort)
-            connections.append((reader, writer))
+            stack.callback(transport.abort)
+            connections.append(connection)
         yield LightClient(credentials, connections)

@@ -95,7 +95,10 @@ async def run_rest(
     except TimeoutError:
         raise ClusterFailed(f"{len(binds.unbound):,} pods were not bound in {_TIMEOUT_S:g} s") from None
     except ExceptionGroup as group:
-        raise ClusterFailed(f"a request failed: {group.exceptions[0]!r}") from group
+        error: Exception = group
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        raise ClusterFailed(f"a request failed: {error}") from group
     return Run(pods, round(seconds, 4), used_s, round(client_s, 3))
 
 

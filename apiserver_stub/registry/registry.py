@@ -1,7 +1,5 @@
 """Kubernetes' verbs over the store. Call `store.begin` first. A verb that raises has written nothing."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from random import Random
 
 from apiserver_stub.registry.admission_cache import AdmissionCache, split_new_pod
@@ -46,15 +44,6 @@ class Registry:
         # By terminating namespace: what was in it when we last looked.
         self._remaining: dict[str, list[tuple[str, str]]] = {}
         store.after_undo.append(self._remaining.clear)
-
-    @contextmanager
-    def dry_run(self) -> Iterator[None]:
-        """Takes back whatever the block writes. The block must not await."""
-        self._store.begin(self._store.origin)
-        try:
-            yield
-        finally:
-            self._store.rollback()
 
     def get(self, resource: str, key: str, uid: str = "") -> Stored:
         stored = self._find(resource, key)

@@ -43,7 +43,7 @@ def build_app(server: ApiServer, token: str) -> web.Application:
 
 
 async def start_runner(app: web.Application) -> web.AppRunner:
-    """Ready for a site. Requests for objects skip aiohttp's router, which takes a tenth of a create's time."""
+    """Ready for a site. Requests for objects skip aiohttp's router, which costs 35 µs of CPU time each."""
     runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
     await runner.setup()
     assert runner.server is not None

@@ -151,6 +151,7 @@ class Writes:
         call.wants_table()
         dry_run = _asks_dry_run(call) or bool(options and options.get("dryRun"))
         self._server.intercept(call.writer, verb, call.endpoint.stored, call.key if call.name else "")
+        self._server.watch_pace.note_write()
         return _Transaction(self._server.store, call.writer, dry_run)
 
     def _replace(self, call: Call, manifest: Manifest, fields: _FieldCheck) -> Stored:

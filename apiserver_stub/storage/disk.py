@@ -25,6 +25,7 @@ PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 _ROWS_PER_STATEMENT = 1024
+_FEW_ROWS = 128
 
 
 class Batch(NamedTuple):
@@ -95,8 +96,9 @@ class SqliteDisk:
         # Not executemany: that would queue for the interpreter lock once a row, behind a busy event loop.
         start = 0
         while start < len(rows):
-            # Sizes are powers of two, so that the prepared statements are few and stay cached.
-            size = min(_ROWS_PER_STATEMENT, 1 << (len(rows) - start).bit_length() - 1)
+            size = len(rows) - start
+            if size > _FEW_ROWS:  # Powers of two, so that the prepared statements are few and stay cached.
+                size = min(_ROWS_PER_STATEMENT, 1 << size.bit_length() - 1)
             values = list(chain.from_iterable(rows[start : start + size]))
             self._db.execute(statement.format(",".join([placeholder] * size)), values)
             start += size
@@ -111,7 +113,7 @@ def read_history(path: Path | str) -> Iterator[bytes]:
 
 def _open(path: Path) -> sqlite3.Connection:
     try:
-        db = sqlite3.connect(path, check_same_thread=False)
+        db = sqlite3.connect(path, check_same_thread=False, cached_statements=4 * _FEW_ROWS)
         (found,) = db.execute("PRAGMA user_version").fetchone()
         if found > FORMAT_VERSION:
             db.close()

@@ -121,9 +121,9 @@ async def test_a_dry_run_leaves_no_events():
     async with running() as (server, client):
         await client.create(pod("p"))
         server.store.begin(Origin("test", 0.0))
-        with server.registry.dry_run():
-            server.registry.create(EVENTS, event("e", "dry"))
-            server._perform("test", operations.set_status(PODS, "default/p", UNSCHEDULABLE))
+        server.registry.create(EVENTS, event("e", "dry"))
+        server._perform("test", operations.set_status(PODS, "default/p", UNSCHEDULABLE))
+        server.store.rollback()
         assert await messages(client) == []
 
 

@@ -80,13 +80,14 @@ def test_each_odd_value_in_each_field(sample):
         async with simulation(schedulers=0, nodeAgents=0) as sim:
             server, codes = sim.component("apiserver"), []
             for changed in (replaced(sample, path, value) for path in paths(sample) for value in ODD):
-                with server.registry.dry_run():
-                    for operation in writes(sample, changed):
-                        try:
-                            server._perform("test", operation)
-                        except ApiError as error:
-                            codes.append(error.code)
-                    read_all(server)
+                server.store.begin(server.store.origin)
+                for operation in writes(sample, changed):
+                    try:
+                        server._perform("test", operation)
+                    except ApiError as error:
+                        codes.append(error.code)
+                read_all(server)
+                server.store.rollback()
             assert {400, 422} <= set(codes) <= {400, 403, 404, 409, 422}
 
     run_virtual(run())
