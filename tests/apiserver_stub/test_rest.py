@@ -1,9 +1,11 @@
 """What the REST front end does that a comparison of status codes does not show."""
 
 import json
+import socket
 from contextlib import ExitStack
 from itertools import islice
 from random import Random
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -14,7 +16,7 @@ from apiserver_stub.rest.unknown_fields import complaints, known_fields
 from apiserver_stub.storage import events
 from muster_core.model.errors import ApiError
 from tests.apiserver_stub.samples import TIME, everything, gang_of, made, path_of, resource_of, workload
-from tests.apiserver_stub.served import JSON_PATCH, MERGE, STRATEGIC, Served
+from tests.apiserver_stub.served import JSON_PATCH, MERGE, PATIENCE_S, STRATEGIC, Served
 from tests.support import pod, pod_group
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -254,3 +256,25 @@ def test_protobuf_is_read_whole_or_refused():
         except ApiError as error:
             codes.add(error.code)
     assert codes == {400, 415}
+
+
+def test_equal_pods_are_admitted_once_and_each_is_answered_as_it_is_stored(served, rest, monkeypatch):
+    registry, admitted = served.server.registry, []
+    create = registry.create
+    monkeypatch.setattr(registry, "create", lambda *arguments: admitted.append(1) or create(*arguments))
+    for name in "abc":
+        assert rest.ok("POST", PODS, pod(name)) == rest.get(f"{PODS}/{name}")
+    assert len(admitted) == 1
+    assert rest.call("POST", f"{PODS}?dryRun=All", pod("d")).code == 201
+    assert rest.call("POST", PODS, pod("a")).code == 409
+    assert names(rest.get(PODS)) == ["a", "b", "c"]
+
+
+def test_a_client_that_expects_100_continue_gets_it(served):
+    head = f"POST {PODS} HTTP/1.1\r\nHost: muster\r\nAuthorization: Bearer {served.token}\r\n"
+    with (
+        socket.create_connection(("127.0.0.1", urlsplit(served.url).port), PATIENCE_S) as plain,
+        served.ssl.wrap_socket(plain, server_hostname="127.0.0.1") as link,
+    ):
+        link.sendall(f"{head}Content-Length: 2\r\nExpect: 100-continue\r\n\r\n".encode())
+        assert link.recv(100).startswith(b"HTTP/1.1 100 ")
