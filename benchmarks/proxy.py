@@ -21,6 +21,8 @@ async def distant(url: str, round_trip_s: float) -> AsyncIterator[str]:
             async with asyncio.TaskGroup() as both:
                 both.create_task(_relay(reader, far_writer, round_trip_s / 2))
                 both.create_task(_relay(far_reader, writer, round_trip_s / 2))
+        except ConnectionRefusedError:
+            pass  # The server is down, which the client learns as its connection closes.
         finally:
             writer.close()
 

@@ -174,7 +174,7 @@ def judge_audit_log(entries, their_pods):
     """Returns who evicted how many of kube-scheduler's pods, and every write to them that was not allowed."""
     marked, deleted, wrong = set(), set(), []
     for entry in entries:
-        target, account = entry.get("objectRef", {}), entry["user"]["username"]
+        target, account = entry.get("objectRef", {}), entry["user"].get("username")
         who = "kube-scheduler" if entry.get("userAgent", "").startswith("kube-scheduler") else account
         name = target.get("name")
         if (

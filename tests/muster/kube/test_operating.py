@@ -54,7 +54,9 @@ def test_the_audit_log_shows_no_write_during_a_dry_run_even_with_the_right_to_wr
         dry_run.finish()
     assert all(one["dryRun"] for one in dry_run.decisions()) and " WARNING " not in dry_run.log.read_text()
     assert [one["gang"] for one in dry_run.decisions()].count("default/g") == 2
-    requests = [one for one in kube.audited()[before:] if one["user"]["username"].endswith(f":{account}")]
+    requests = [
+        one for one in kube.audited()[before:] if one["user"].get("username", "").endswith(f":{account}")
+    ]
     assert requests and {one["verb"] for one in requests} <= set(READS)
     assert not [one for one in requests if "leases" in one["requestURI"]]
     assert kube.bound() == {} and kube.rest.call("GET", LEASE).code == 404
