@@ -21,7 +21,7 @@ def contests(dice: Dice, config: ClusterConfig, times_s: list[float]) -> list[St
     """A contest at each of these times."""
     kinds = 2 * [_line_for_a_node, _choice_of_victims, _wait_for_victims, _big_job_behind_small_ones]
     kinds += [_gang_loses_a_member, _narrow_domain_has_room, _extras_or_a_minimum, _room_for_many_equals]
-    kinds += [_group_is_used_again]
+    kinds += [_group_is_used_again, _line_for_a_port]
     stages = [Stage(dice, config, f"contest{index}", at_s) for index, at_s in enumerate(times_s)]
     for stage, contest in zip(stages, dice.sample(kinds, len(stages)), strict=True):
         contest(stage)
@@ -68,14 +68,18 @@ def _occupied_until(stage: Stage, free_at_s: float, cpu: int = NODE_CPU) -> None
 
 def _line_for_a_node(stage: Stage) -> None:
     """When it comes free, one rival has waited, one is at the end of its backoff, and one is arriving."""
-    dice, for_port = stage.dice, stage.dice.chance(0.5)  # The queue keeps count of room, but not of ports.
-    _occupied_until(stage, 2.5, 1 if for_port else NODE_CPU)
+    dice = stage.dice
+    _occupied_until(stage, 2.5)
     for at_s, priority in zip((0, 1.55, 2.5), dice.sample(_PRIORITIES, 3), strict=True):
-        part, cpu = f"rival{priority}", dice.one_of(_HALF, NODE_CPU, NODE_CPU)
-        if for_port:
-            stage.apply(at_s, _with_port(stage.pod(part, priority=priority)))
-        else:
-            stage.apply(at_s, *_pod_or_gang(stage, part, cpu, priority))
+        cpu = dice.one_of(_HALF, NODE_CPU, NODE_CPU)
+        stage.apply(at_s, *_pod_or_gang(stage, f"rival{priority}", cpu, priority))
+
+
+def _line_for_a_port(stage: Stage) -> None:
+    """The queue keeps count of room but not of ports, so only a hint wakes the one that is backing off."""
+    _occupied_until(stage, 2.5, cpu=1)
+    stage.apply(1.55, _with_port(stage.pod("first", priority=stage.dice.one_of(5, 10))))
+    stage.apply(2.5, _with_port(stage.pod("second", priority=stage.dice.choice(_PRIORITIES))))
 
 
 def _extras_or_a_minimum(stage: Stage) -> None:
