@@ -6,6 +6,7 @@ the changes that this scheduler has decided and not yet seen stored, and shows t
 """
 
 import dataclasses
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -73,7 +74,11 @@ class Nominator:
         self.assumed: dict[str, tuple[str, NominationReason]] = {}  # by pod key; the node "" clears one
         self.counted_on: dict[str, Nomination] = {}  # by the key of a running pod
         self.reservations = 0
-        self._shown_to: Viewer | None = None
+        self._shown_to = Viewer("", 0)
+        self._to_review: dict[
+            str, None
+        ] = {}  # the nominations that are not yet shown as `_shown_to` sees them
+        self._lowest_priority = math.inf  # at most that of any nomination
 
     def add(self, unit_key: str, pod: Pod) -> None:
         """Takes in a waiting pod's nomination: the assumed one, or else the stored one."""
@@ -82,7 +87,9 @@ class Nominator:
             return
         nomination = self.nominations.get(unit_key)
         if nomination is None:
-            nomination = self.nominations[unit_key] = Nomination(pod.shape.priority, True, reason)
+            nomination = self.nominations[unit_key] = Nomination(
+                self._snapshot.state.priority_of(pod), True, reason
+            )
         else:
             self._hide(nomination)
             self.reservations -= nomination.reason.reservation
@@ -93,37 +100,49 @@ class Nominator:
         self.reservations += reason.reservation
         nomination.pods[pod.key] = (pod, node)
         self.unit_of[pod.key] = unit_key
-        self._shown_to = None
+        self._to_review[unit_key] = None
+        self._lowest_priority = min(self._lowest_priority, nomination.priority)
 
     def remove(self, pod_key: str) -> None:
         unit_key = self.unit_of.pop(pod_key)
         nomination = self.nominations[unit_key]
         self._hide(nomination)
         del nomination.pods[pod_key]
+        self._to_review[unit_key] = None
         if not nomination.pods:
-            del self.nominations[unit_key]
+            del self.nominations[unit_key], self._to_review[unit_key]
             self.reservations -= nomination.reason.reservation
-        self._shown_to = None
+        if not self.nominations:
+            self._lowest_priority = math.inf
 
     def recount(self, pod_key: str) -> None:
         """For when a pod in `counted_on` changes."""
-        self._hide(self.counted_on[pod_key])
-        self._shown_to = None
+        nomination = self.counted_on[pod_key]
+        self._hide(nomination)
+        self._to_review[self.unit_of[next(iter(nomination.pods))]] = None
 
     def show_to(self, viewer: Viewer) -> bool:
         """Puts in the snapshot the nominated pods whose room the viewer may not use, and no others.
 
         Returns whether a reservation is among them.
         """
-        if viewer.unit_key not in self.nominations:
-            viewer = viewer._replace(unit_key="")  # A run of such units then shares one pass.
-        if viewer != self._shown_to:
-            self._shown_to = viewer
-            for owner, nomination in self.nominations.items():
-                if not viewer.must_leave_room_for(owner, nomination):
-                    self._hide(nomination)
-                elif not nomination.in_snapshot:
-                    self._show(nomination)
+        if not self.reservations:
+            viewer = Viewer(
+                viewer.unit_key,
+                viewer.priority,
+                has_evicted=viewer.has_evicted and viewer.priority > self._lowest_priority,
+            )
+        # In a run of units that differ only in name, just their own nominations need another look.
+        alike = viewer[1:] == self._shown_to[1:]
+        owners = [*self._to_review, self._shown_to.unit_key, viewer.unit_key] if alike else self.nominations
+        self._shown_to, self._to_review = viewer, {}
+        for owner in owners:
+            if (nomination := self.nominations.get(owner)) is None:
+                continue
+            if not viewer.must_leave_room_for(owner, nomination):
+                self._hide(nomination)
+            elif not nomination.in_snapshot:
+                self._show(nomination)
         return self.reservations > 0 and any(
             item.in_snapshot and item.reason.reservation for item in self.nominations.values()
         )

@@ -14,6 +14,7 @@ from scheduler.framework import Handle, Preemption, Unit
 from scheduler.placement.departures import fewest_departures
 from scheduler.placement.packing import OutOfSteps, Steps
 from scheduler.preemption.node_by_node import NodeByNode
+from scheduler.preemption.promising import promising_rows
 from scheduler.preemption.victims import (
     Cost,
     Victim,
@@ -28,6 +29,9 @@ from scheduler.preemption.victims import (
 _MAX_VICTIMS_TO_BRANCH_ON = 28
 _BRANCHING_STEPS = 6_000  # a trial placement costs 4 steps, and one for each pod
 _MAX_PRIORITY_CAPS = 8
+_FEW_PODS = 128  # Up to here, every pod of the cluster is considered.
+_PROMISING_NODES = 12  # beyond two for each member
+_PROMISING_DOMAINS = 3
 
 
 class Choice(NamedTuple):
@@ -37,7 +41,9 @@ class Choice(NamedTuple):
 
 
 def preempt_for_group(unit: Unit, placer: Handle, finder: VictimFinder) -> Preemption | str:
-    best = choose_victims(unit, placer, finder, _relevant_rows(unit, placer), None)
+    best = _among_promising_nodes(unit, placer, finder) or choose_victims(
+        unit, placer, finder, _relevant_rows(unit, placer), None
+    )
     if best is None:
         return "evicting every pod of lower priority would not make room."
     return Preemption(best.placement, pods_of(best.victims), budget_violations=best.cost.budget_violations)
@@ -59,6 +65,26 @@ def choose_victims(
         best = Choice(finder.cost(needed), needed, best.placement)
     snapshot.rollback(mark)
     return best
+
+
+def _among_promising_nodes(unit: Unit, placer: Handle, finder: VictimFinder) -> Choice | None:
+    """A choice from a few nodes of a large cluster, if it is as good as any in the first three costs."""
+    evaluator, topology = placer.evaluator, placer.topology
+    if len(evaluator.snapshot.placed) <= _FEW_PODS:
+        return None
+    pod = placer.hardest_first(unit.pods, None)[0][0]
+    full = evaluator.ranking(pod).usable & (evaluator.capacity(pod) == 0)
+    first = next(promising_rows(pod, evaluator.snapshot, full), None)
+    if first is None:
+        return None
+    rows = first[1][: 2 * unit.min_pods + _PROMISING_NODES]
+    if unit.required_topology:
+        domains = topology.domains(topology.level(unit.required_topology))
+        codes = list(dict.fromkeys(domains.codes[rows].tolist()))[:_PROMISING_DOMAINS]
+        rows = np.flatnonzero(np.isin(domains.codes, codes))
+    found = choose_victims(unit, placer, finder, rows.tolist(), None)
+    lowest = min(evaluator.snapshot.priorities)
+    return found if found is not None and found.cost[:3] <= (0, lowest, 0) else None
 
 
 def _relevant_rows(unit: Unit, placer: Handle) -> list[int]:
@@ -96,6 +122,9 @@ class _Search:
         best = self._evict_in_order(sorted(victims, key=lambda victim: victim.protected))
         if best is None or not best.victims:
             return best
+        fewest = by_node.fewest_pods(victims)
+        if best.cost[:6] <= (0, victims[0].priority, 0, fewest, fewest, 0):
+            return best  # Nothing could be cheaper.
         for cap in self._priority_caps(victims, best):
             if best.cost[:2] < (0, cap):
                 break

@@ -1,5 +1,6 @@
 """Preemption for one pod, with kube-scheduler's order of victims and of nodes."""
 
+from itertools import chain, islice
 from operator import sub
 from typing import NamedTuple
 
@@ -8,20 +9,19 @@ import numpy as np
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
 from muster_core.model.shape import Shape
-from scheduler.cache.columns import RUNNING, TERMINATING, Ints, Mask, PlacedPod, Presence
-from scheduler.cache.kinds import requesting
+from scheduler.cache.columns import RUNNING, TERMINATING, Ints, PlacedPod
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import Handle, Preemption
 from scheduler.framework.evaluator import Evaluator
 from scheduler.framework.unit import lone_unit
 from scheduler.placement.diagnosis import diagnose, unavailable
 from scheduler.preemption.for_group import choose_victims
+from scheduler.preemption.promising import promising_rows
 from scheduler.preemption.victims import Cost, Victim, VictimFinder, pods_of, reprieve, take_out
 
 MAX_CANDIDATES = 100
 _MAX_TRIES = 1000
 _MAX_SEARCHED = 8
-_MAX_TIERS = 8
 
 
 class _Candidate(NamedTuple):
@@ -75,7 +75,10 @@ def preempt_for_pod(
         resolvable = resolvable & np.isin(np.arange(snapshot.size), rows)
     candidates: list[_Candidate] = []
     by_room = not any(plugin.filters(pod, snapshot) for plugin in evaluator.plugins.blockable_filters)
-    for row in _promising_rows(pod, snapshot, resolvable)[:_MAX_TRIES]:
+    for row in islice(
+        chain.from_iterable(found.tolist() for _, found in promising_rows(pod, snapshot, resolvable)),
+        _MAX_TRIES,
+    ):
         candidate = known.get(pod, row, snapshot) if by_room else None
         if candidate is None and (victims := _victims_on(row, pod, evaluator, finder, by_room=by_room)):
             candidate = _candidate(finder.cost(victims), row, victims)
@@ -167,37 +170,3 @@ def _victims_by_room(row: int, pod: Pod, snapshot: Snapshot, victims: list[Victi
         else:
             evicted.append(victim)
     return evicted
-
-
-def _promising_rows(pod: Pod, snapshot: Snapshot, resolvable: Mask) -> list[int]:
-    """The rows where evictions could free enough: first those where the lowest priorities suffice."""
-    tiers = sorted(priority for priority in snapshot.priorities if priority < pod.shape.priority)
-    if len(tiers) > _MAX_TIERS:
-        tiers = [*tiers[: _MAX_TIERS - 1], tiers[-1]]
-    found: list[int] = []
-    for tier in tiers:
-        enough, share = resolvable.copy(), np.zeros(snapshot.size)
-        for resource, amount in pod.shape.requests.items():
-            short = amount + snapshot.requested(resource) - snapshot.allocatable(resource)
-            leaving, running = (
-                _used_by(snapshot, resource, tier, presence) for presence in (TERMINATING, RUNNING)
-            )
-            enough &= short <= leaving + running
-            share = np.maximum(share, (short - leaving) / np.maximum(running, 1))
-        rows = np.flatnonzero(enough)
-        victims = (share * _used_by(snapshot, "pods", tier, RUNNING))[rows]  # an estimate
-        found += rows[np.argsort(victims, kind="stable")[:_MAX_TRIES]].tolist()
-        resolvable = resolvable & ~enough
-    return found
-
-
-def _used_by(snapshot: Snapshot, resource: str, tier: int, presence: Presence) -> Ints:
-    return snapshot.counter(
-        ("used", resource, tier, presence),
-        lambda kind: (
-            kind.shape.requests.get(resource, 0)
-            if kind.presence == presence and kind.shape.priority <= tier
-            else 0
-        ),
-        requesting(resource),
-    ).per_node

@@ -10,6 +10,8 @@ from collections import Counter
 from operator import add, floordiv
 from typing import NamedTuple
 
+import numpy as np
+
 from scheduler.framework import Handle, Unit
 from scheduler.preemption.victims import Victim, VictimFinder
 
@@ -33,10 +35,26 @@ class NodeByNode:
         self.wanted = max(min(len(kind), unit.min_pods), 1)
         self._requests = self._pod.shape.requests
         self._amounts = list(self._requests.values())
-        columns = [
-            (snapshot.allocatable(name) - snapshot.requested(name)).tolist() for name in self._requests
-        ]
-        self.free: list[Amounts] = list(map(list, zip(*columns, strict=True)))  # by row
+        self._free = np.array(
+            [snapshot.allocatable(name) - snapshot.requested(name) for name in self._requests]
+        )
+
+    def free(self, row: int) -> Amounts:
+        amounts: Amounts = self._free[:, row].tolist()
+        return amounts
+
+    def fewest_pods(self, victims: list[Victim]) -> int:
+        """A lower bound on how many of the victims' pods must go."""
+        evaluator = self._placer.evaluator
+        if evaluator.cluster_filters(self._pod) or len(self._placer.kinds_of(self._unit.pods)) > 1:
+            return 1
+        shapes = {item.pod.shape for victim in victims for item in victim.placed}
+        most = max(
+            -(-shape.requests.get(name, 0) // amount)
+            for shape in shapes
+            for name, amount in self._requests.items()
+        )
+        return max(1, -(-(self.wanted - int(evaluator.capacity(self._pod).sum())) // most))
 
     def slots(self, free: Amounts) -> int:
         return max(0, min(self.wanted, *map(floordiv, free, self._amounts)))
@@ -49,7 +67,7 @@ class NodeByNode:
         """How much of what their nodes lack the victim's pods free, on average."""
         total = 0.0
         for item in victim.placed:
-            wanted = zip(self._requests.items(), self.free[item.row], strict=True)
+            wanted = zip(self._requests.items(), self.free(item.row), strict=True)
             lacking = [(name, amount) for (name, amount), free in wanted if free < amount]
             shares = [
                 item.pod.shape.requests.get(name, 0) / amount
@@ -63,15 +81,15 @@ class NodeByNode:
         evaluator, topology = self._placer.evaluator, self._placer.topology
         key = self._unit.required_topology
         domains = topology.domains(topology.level(key) if key else ())
-        lacking = (self.wanted - domains.total(evaluator.capacity(self._pod))).tolist()
-        usable, codes = evaluator.ranking(self._pod).usable.tolist(), domains.codes.tolist()
+        lacking = self.wanted - domains.total(evaluator.capacity(self._pod))
+        usable, codes = evaluator.ranking(self._pod).usable, domains.codes
         by_domain: dict[int, dict[int, list[Victim]]] = {}
         for victim in sorted(victims, key=lambda victim: -self.use_of(victim)):
             for row in dict.fromkeys(item.row for item in victim.placed):
                 if usable[row] and codes[row]:
-                    by_domain.setdefault(codes[row], {}).setdefault(row, []).append(victim)
+                    by_domain.setdefault(codes.item(row), {}).setdefault(row, []).append(victim)
         ways = [
-            _Clearing(self, on_row, spare_gangs).open(lacking[code])
+            _Clearing(self, on_row, spare_gangs).open(lacking.item(code))
             for code, on_row in sorted(by_domain.items())
         ]
         cheapest_first = sorted(filter(None, ways), key=self.finder.cost)
@@ -83,7 +101,7 @@ class _Clearing:
 
     def __init__(self, room: NodeByNode, on_row: dict[int, list[Victim]], spare_gangs: bool) -> None:
         self._room, self._finder, self._on_row, self._spare_gangs = room, room.finder, on_row, spare_gangs
-        self._free = {row: room.free[row] for row in on_row}
+        self._free = {row: room.free(row) for row in on_row}
         self._evicted: dict[Victim, None] = {}
         self._used: Counter[str] = Counter()  # by budget and by gang
         self._rows_of: dict[str, dict[int, None]] = {}  # by gang

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from muster_core.model.pod import Pod
@@ -81,10 +82,12 @@ class VictimFinder:
         self._wholes: dict[str, Victim | None] = {}  # Such a victim is in the snapshot whole, or not at all.
         self._gangs: dict[str, Gang] = {}
         self._allowed: dict[str, int] = {}
-        # What earlier cycles' victims have used up, though the watch does not show it yet.
-        evicting = [pod for key in self._state.evicting if not (pod := self._state.pods[key]).deletion]
-        self._evicting_by_budget = Counter(key for pod in evicting for key in self._budgets_of(pod))
-        self._evicting_by_group = Counter(pod.group for pod in evicting)
+
+    @cached_property
+    def _evicting_by_budget(self) -> Counter[str]:
+        """What earlier cycles' victims have used up, though the watch does not show it yet."""
+        pods = (self._state.pods[key] for key in self._state.evicting)
+        return Counter(key for pod in pods if not pod.deletion for key in self._budgets_of(pod))
 
     def any_lower(self) -> bool:
         return any(priority < self.priority for priority in self._snapshot.priorities)
@@ -141,7 +144,7 @@ class VictimFinder:
             group, members = self._state.group(key), self._state.members.get(key, NO_MEMBERS)
             placed = (self._snapshot.placed.get(pod_key) for pod_key in members.waiting)
             assumed = sum(item is not None and item.presence is RUNNING for item in placed)
-            change = assumed - self._evicting_by_group[key]
+            change = assumed - len(members.bound.keys() & self._state.evicting.keys())
             running, spare = (
                 len(members.bound) + change,
                 members.placed + change - (group.min_count if group else 0),
