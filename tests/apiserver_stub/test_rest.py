@@ -245,8 +245,8 @@ def test_protobuf_is_read_whole_or_refused():
 
     body = envelope(field(1, field(1, b"p") + field(11, field(1, b"k") + field(2, b"v"))))
     assert protobuf.decode(body)["metadata"] == {"name": "p", "labels": {"k": "v"}}
-    with pytest.raises(ApiError, match=r"field 7 of Pod\.spec"):
-        protobuf.decode(envelope(field(2, field(7, b"nodeSelector"))))
+    with pytest.raises(ApiError, match=r"field 15 of core/v1\.Pod"):
+        protobuf.decode(envelope(field(15, b"from a later version")))
     random, codes = Random(0), set()
     for _ in range(2000):
         mangled = bytearray(body)
