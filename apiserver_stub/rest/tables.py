@@ -131,6 +131,21 @@ def _template_names(row: _Row) -> str:
     return _each(f"spec.{name}", "name")(row)
 
 
+def _count(name: str, path: str) -> _Column:
+    return _Column(name, lambda row: row.at(path, 0))
+
+
+def _labels(path: str) -> Callable[[_Row], str]:
+    return lambda row: ",".join(f"{key}={value}" for key, value in row.at(path, {}).items()) or _NONE
+
+
+def _template(path: str = "spec.template") -> list[_Column]:
+    return [
+        _Column("Containers", _each(f"{path}.spec.containers", "name"), wide=True),
+        _Column("Images", _each(f"{path}.spec.containers", "image"), wide=True),
+    ]
+
+
 _NAME = _Column("Name", "metadata.name")
 _AGE = _Column("Age", lambda row: row.since())
 _GROUP = [
@@ -142,6 +157,18 @@ _GROUP = [
     _Column("Workload", lambda row: row.group.workload or _NONE, wide=True),
     _Column("Topology", lambda row: row.group.required_topology or _NONE, wide=True),
 ]
+_READY = _Column("Ready", lambda row: f"{row.at('status.readyReplicas', 0)}/{row.at('spec.replicas')}")
+_REPLICATED = [
+    _NAME,
+    _count("Desired", "spec.replicas"),
+    _count("Current", "status.replicas"),
+    _count("Ready", "status.readyReplicas"),
+    _AGE,
+    *_template(),
+]
+_STORAGE_CLASS = _Column("StorageClass", "spec.storageClassName")
+_DATA = _Column("Data", lambda row: len(row.at("data", ())) + len(row.at("binaryData", ())))
+_BINDING = [_NAME, _Column("Role", lambda row: f"{row.at('roleRef.kind')}/{row.at('roleRef.name')}"), _AGE]
 _COLUMNS = {
     resources.PODS: [
         _NAME,
@@ -218,10 +245,85 @@ _COLUMNS = {
         ),
         _Column("Duration", _job_duration),
         _AGE,
-        _Column("Containers", _each("spec.template.spec.containers", "name"), wide=True),
-        _Column("Images", _each("spec.template.spec.containers", "image"), wide=True),
+        *_template(),
     ],
     resources.LEASES: [_NAME, _Column("Holder", "spec.holderIdentity"), _AGE],
+    resources.DEPLOYMENTS: [
+        _NAME,
+        _READY,
+        _count("Up-to-date", "status.updatedReplicas"),
+        _count("Available", "status.availableReplicas"),
+        _AGE,
+        *_template(),
+    ],
+    resources.REPLICA_SETS: _REPLICATED,
+    resources.REPLICATION_CONTROLLERS: _REPLICATED,
+    resources.STATEFUL_SETS: [_NAME, _READY, _AGE, *_template()],
+    resources.DAEMON_SETS: [
+        _NAME,
+        _count("Desired", "status.desiredNumberScheduled"),
+        _count("Current", "status.currentNumberScheduled"),
+        _count("Ready", "status.numberReady"),
+        _count("Up-to-date", "status.updatedNumberScheduled"),
+        _count("Available", "status.numberAvailable"),
+        _Column("Node Selector", _labels("spec.template.spec.nodeSelector")),
+        _AGE,
+        *_template(),
+    ],
+    resources.CONTROLLER_REVISIONS: [_NAME, _Column("Revision", "revision"), _AGE],
+    resources.CRON_JOBS: [
+        _NAME,
+        _Column("Schedule", "spec.schedule"),
+        _Column("Timezone", "spec.timeZone"),
+        _Column("Suspend", "spec.suspend"),
+        _Column("Active", lambda row: len(row.at("status.active", ()))),
+        _AGE,
+        *_template("spec.jobTemplate.spec.template"),
+    ],
+    resources.AUTOSCALERS: [
+        _NAME,
+        _Column(
+            "Reference",
+            lambda row: f"{row.at('spec.scaleTargetRef.kind')}/{row.at('spec.scaleTargetRef.name')}",
+        ),
+        _Column("MinPods", lambda row: row.at("spec.minReplicas", 1)),
+        _Column("MaxPods", "spec.maxReplicas"),
+        _count("Replicas", "status.currentReplicas"),
+        _AGE,
+    ],
+    resources.CONFIG_MAPS: [_NAME, _DATA, _AGE],
+    resources.SECRETS: [
+        _NAME,
+        _Column("Type", "type"),
+        _Column("Data", lambda row: len(row.at("data", ()))),
+        _AGE,
+    ],
+    resources.VOLUMES: [
+        _NAME,
+        _Column("Capacity", "spec.capacity.storage"),
+        _Column("Reclaim Policy", "spec.persistentVolumeReclaimPolicy"),
+        _Column("Status", "status.phase"),
+        _Column("Claim", "spec.claimRef.name"),
+        _STORAGE_CLASS,
+        _AGE,
+    ],
+    resources.VOLUME_CLAIMS: [
+        _NAME,
+        _Column("Status", "status.phase"),
+        _Column("Volume", "spec.volumeName"),
+        _Column("Requested", "spec.resources.requests.storage"),
+        _STORAGE_CLASS,
+        _AGE,
+    ],
+    resources.STORAGE_CLASSES: [
+        _NAME,
+        _Column("Provisioner", "provisioner"),
+        _Column("ReclaimPolicy", "reclaimPolicy"),
+        _Column("VolumeBindingMode", "volumeBindingMode"),
+        _AGE,
+    ],
+    "rolebindings.rbac.authorization.k8s.io": _BINDING,
+    "clusterrolebindings.rbac.authorization.k8s.io": _BINDING,
 }
 
 

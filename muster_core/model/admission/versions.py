@@ -1,4 +1,4 @@
-"""Conversion between the versions of the Workload API. Round trips lose nothing.
+"""Conversion between the versions of a kind. Round trips lose nothing.
 
 Input may not have been validated yet: what has an unexpected type is left for validation to refuse.
 """
@@ -6,7 +6,7 @@ Input may not have been validated yet: what has an unexpected type is left for v
 from collections.abc import Callable
 from typing import Any
 
-from muster_core.model.resources import POD_GROUPS, WORKLOADS, Manifest, Resource
+from muster_core.model.resources import AUTOSCALERS, POD_GROUPS, WORKLOADS, Manifest, Resource
 
 _Convert = Callable[[Any], Any]
 
@@ -47,11 +47,26 @@ def _link_down(link: Any) -> Any:
     return {"workload": _at("templateName", rename="podGroupTemplateName")(link)}
 
 
+def _cpu_metrics(percent: Any) -> Any:
+    target = {"type": "Utilization", "averageUtilization": percent}
+    return [{"type": "Resource", "resource": {"name": "cpu", "target": target}}]
+
+
+def _cpu_target(spec: Any) -> Any:
+    """Metrics that v1 has no field for stay as they are."""
+    match spec:
+        case {"metrics": [{"resource": {"name": "cpu", "target": {"averageUtilization": percent}}}]}:
+            return _at("metrics", lambda _: percent, _CPU_TARGET)(spec)
+    return spec
+
+
+_CPU_TARGET = "targetCPUUtilizationPercentage"
 _MODE_UP = _at("disruptionMode", _swap(("Pod", {"single": {}}), ("PodGroup", {"all": {}})))
 _MODE_DOWN = _at("disruptionMode", lambda mode: "PodGroup" if "all" in mode else "Pod")
 
 # (to the storage version, from it). Versions that are not listed differ in apiVersion alone.
 _CONVERSIONS: dict[tuple[str, str], tuple[_Convert, _Convert]] = {
+    (AUTOSCALERS, "v1"): (_at("spec", _at(_CPU_TARGET, _cpu_metrics, "metrics")), _at("spec", _cpu_target)),
     (WORKLOADS, "v1alpha1"): (
         _at("spec", _at("podGroups", _each(_at("policy", rename="schedulingPolicy")), "podGroupTemplates")),
         _at("spec", _at("podGroupTemplates", _each(_at("schedulingPolicy", rename="policy")), "podGroups")),
