@@ -7,10 +7,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from apiserver_stub.registry.bodies import MAX_BODY_BYTES
-from apiserver_stub.rest.catalog import discovery_documents
+from apiserver_stub.rest.catalog import MetadataEndpoint, discovery_documents
 from apiserver_stub.rest.openapi import EMPTY_V2, openapi_documents
 from apiserver_stub.rest.reads import Reads
 from apiserver_stub.rest.request import Call, failure, no_such_path, not_allowed, reply
+from apiserver_stub.rest.reviews import answered
 from apiserver_stub.rest.watch import Watch
 from apiserver_stub.rest.writes import Writes
 from apiserver_stub.service import ApiServer
@@ -86,6 +87,12 @@ async def _openapi_v2(request: web.Request) -> web.Response:
     return web.Response(body=EMPTY_V2)
 
 
+async def _review(call: Call) -> web.Response:
+    if call.request.method != "POST" or call.name:
+        raise not_allowed()
+    return reply(answered(call.endpoint.resource, await call.body()), 201)
+
+
 class _Front:
     def __init__(self, server: ApiServer) -> None:
         self._server = server
@@ -105,14 +112,18 @@ class _Front:
                 raise not_allowed()
             return reply(document)
         call, writes = Call.parse(request), self._writes
-        if request.method != "GET" and not call.endpoint.stored:
-            raise not_allowed(f"Muster does not model {call.endpoint.resource.name}: they can only be listed")
+        if not call.endpoint.stored:
+            return await _review(call)
+        if request.method == "GET" and call.wants_metadata():
+            call.endpoint = MetadataEndpoint(
+                call.endpoint.resource, call.endpoint.version, call.endpoint.stored
+            )
         match request.method, bool(call.name), call.subresource:
             case "GET", _, "" if call.flag("watch"):
                 return await self._watch(call)
             case "GET", False, _:
                 return await self._reads.list(call)
-            case "GET", True, "" | "status":
+            case "GET", True, "" | "status" | "scale":
                 return await self._reads.get(call)
             case "POST", False, _:
                 return await writes.create(call)
@@ -124,6 +135,8 @@ class _Front:
                 return await writes.update(call)
             case "PATCH", True, "" | "status":
                 return await writes.patch(call)
+            case "PUT" | "PATCH", True, "scale":
+                return await writes.scale(call)
             case "DELETE", True, "":
                 return await writes.delete(call)
             case "DELETE", False, _:

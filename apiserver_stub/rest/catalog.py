@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from apiserver_stub.rest.containers import may_have_started, with_containers
+from apiserver_stub.rest.reviews import REVIEWS
+from apiserver_stub.rest.scale import SCALES, Scale
 from muster_core.model import resources
 from muster_core.model.admission import to_version
 from muster_core.model.resources import RESOURCES, Manifest, Resource
@@ -42,11 +44,19 @@ _IN_ALL = (
 class Endpoint:
     resource: Resource
     version: str
-    stored: str  # the resource that holds its objects
+    stored: str  # the resource that holds its objects; "" for a review
 
     @cached_property
     def api_version(self) -> str:
         return self.resource.api_version(self.version)
+
+    @property
+    def kind(self) -> str:
+        return self.resource.kind
+
+    @property
+    def scale(self) -> Scale | None:
+        return SCALES.get(self.stored)
 
     @property
     def prefix(self) -> str:
@@ -61,7 +71,8 @@ class Endpoint:
     def subresources(self) -> tuple[str, ...]:
         if self.stored == resources.PODS:
             return ("binding", "eviction", "status")
-        return ("status",) if self.resource.has_status else ()
+        scale = ("scale",) if self.scale else ()
+        return (*scale, "status") if self.resource.has_status else scale
 
     def converts(self, data: bytes) -> bool:
         """Whether clients may see this stored JSON changed. If not, it is sent without being decoded."""
@@ -86,10 +97,24 @@ class Endpoint:
         return event | {"apiVersion": "v1"}
 
 
+class MetadataEndpoint(Endpoint):
+    """The same objects as their metadata alone, which is how a garbage collector reads them."""
+
+    api_version = "meta.k8s.io/v1"
+    kind = "PartialObjectMetadata"
+
+    def converts(self, data: bytes) -> bool:
+        return True
+
+    def outward(self, stored: Manifest) -> Manifest:
+        return {"kind": self.kind, "apiVersion": self.api_version, "metadata": stored["metadata"]}
+
+
 def _by_prefix() -> dict[str, dict[str, Endpoint]]:
     endpoints = [
         *(Endpoint(item, version, item.name) for item in RESOURCES.values() for version in item.versions),
         Endpoint(_NEW_EVENTS, "v1", resources.EVENTS),
+        *(Endpoint(item, "v1", "") for item in REVIEWS),
     ]
     found: dict[str, dict[str, Endpoint]] = {}
     for endpoint in endpoints:
@@ -134,10 +159,16 @@ def _entries(endpoint: Endpoint) -> list[Manifest]:
         "singularName": resource.kind.lower(),
         "namespaced": resource.namespaced,
         "kind": resource.kind,
-        "verbs": _ALL_VERBS,
+        "verbs": _ALL_VERBS if endpoint.stored else ["create"],
     }
     details: dict[str, Manifest] = {
         "status": {"verbs": ["get", "patch", "update"]},
+        "scale": {
+            "verbs": ["get", "patch", "update"],
+            "kind": "Scale",
+            "group": "autoscaling",
+            "version": "v1",
+        },
         "binding": {"verbs": ["create"], "kind": "Binding"},
         "eviction": {"verbs": ["create"], "kind": "Eviction", "group": "policy", "version": "v1"},
     }

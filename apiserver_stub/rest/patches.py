@@ -12,7 +12,7 @@ from muster_core.model import errors
 from muster_core.model.admission.kinds import schema_of
 from muster_core.model.errors import ApiError
 from muster_core.model.patch import merge_patch, strategic_merge_patch
-from muster_core.model.resources import Manifest
+from muster_core.model.resources import SECRETS, Manifest
 
 MAX_OPERATIONS = 10_000
 JSON_PATCH = "application/json-patch+json"
@@ -46,7 +46,7 @@ def invalid_patch(why: str) -> ApiError:
 def patched(endpoint: Endpoint, current: Manifest, media_type: str, body: bytes) -> Manifest:
     try:
         if media_type == JSON_PATCH:
-            result = _json_patch(current, decode_json(body))
+            result = _json_patch(current, decode_json(body), secret=endpoint.stored == SECRETS)
         elif media_type == MERGE_PATCH:
             result = merge_patch(current, decode_manifest(body))
         else:
@@ -58,7 +58,7 @@ def patched(endpoint: Endpoint, current: Manifest, media_type: str, body: bytes)
         raise errors.bad_request("the patched object is nested too deeply") from None
 
 
-def _json_patch(current: Manifest, operations: Any) -> Any:
+def _json_patch(current: Manifest, operations: Any, *, secret: bool) -> Any:
     if not isinstance(operations, list) or not all(isinstance(item, dict) for item in operations):
         raise errors.bad_request("a JSON patch must be a list of operations")
     if len(operations) > MAX_OPERATIONS:
@@ -80,6 +80,6 @@ def _json_patch(current: Manifest, operations: Any) -> Any:
             ValueError,
             AttributeError,
         ) as error:
-            why = f"operation {index} of the JSON patch does not apply: {str(error)[:200]}"
-            raise invalid_patch(why) from None
+            why = f"operation {index} of the JSON patch does not apply"
+            raise invalid_patch(why if secret else f"{why}: {str(error)[:200]}") from None
     return document

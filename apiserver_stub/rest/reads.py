@@ -56,7 +56,7 @@ def as_json(call: Call, stored: Stored) -> bytes:
 
 
 def as_list(call: Call, found: list[Stored], metadata: Manifest) -> Manifest:
-    header = {"kind": f"{call.endpoint.resource.kind}List", "apiVersion": call.endpoint.api_version}
+    header = {"kind": f"{call.endpoint.kind}List", "apiVersion": call.endpoint.api_version}
     return header | {"metadata": metadata, "items": [as_object(call, stored) for stored in found]}
 
 
@@ -102,13 +102,13 @@ class Reads:
         self._open_lists: dict[str, tuple[str, int, list[Stored]]] = {}  # path, version, objects
 
     async def get(self, call: Call) -> web.Response:
-        if not call.endpoint.stored:
-            raise errors.not_found(call.endpoint.resource.name, call.name)
         self._server.intercept(call.writer, "get", call.endpoint.stored, call.key)
         try:
             stored = self._server.registry.get(call.endpoint.stored, call.key)
         finally:
             await self._server.store.durable()
+        if call.subresource == "scale" and call.endpoint.scale:
+            return reply(call.endpoint.scale.of(stored.manifest))
         if call.wants_table():
             return reply(as_table(call, [stored], {"resourceVersion": str(stored.version)}))
         return reply(as_object(call, stored))
@@ -116,8 +116,7 @@ class Reads:
     async def list(self, call: Call) -> web.StreamResponse:
         tabular = call.wants_table()
         selection, limit = Selection(call), max(call.number("limit") or 0, 0)
-        if call.endpoint.stored:
-            self._server.intercept(call.writer, "list", call.endpoint.stored, "")
+        self._server.intercept(call.writer, "list", call.endpoint.stored, "")
         if token := call.option("continue"):
             name, start = self._resume(token, call.request.path)
             _, version, found = self._open_lists[name]

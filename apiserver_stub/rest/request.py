@@ -21,6 +21,7 @@ PROTOBUF = "application/vnd.kubernetes.protobuf"
 
 _NEEDS_CONTAINERS = ("log", "exec", "attach", "portforward", "proxy", "resize", "ephemeralcontainers")
 _SMALL_BODY_BYTES = 16 * 1024
+_AS_METADATA = "as=PartialObjectMetadata"
 _AGENT = re.compile(r"[A-Za-z0-9_.-]{1,63}")
 
 
@@ -98,6 +99,10 @@ class Call:
             raise errors.bad_request(f"{name}: invalid value {text[:64]!r}: must be an integer")
         return int(text) if text else None
 
+    def wants_metadata(self) -> bool:
+        accepted = self.request.headers.get("Accept", "")
+        return _AS_METADATA in accepted and not self.wants_table()
+
     def wants_table(self) -> bool:
         """Raises 406 unless the client takes plain JSON or a Table."""
         for offer in (self.request.headers.get("Accept") or JSON).replace(" ", "").split(","):
@@ -105,7 +110,7 @@ class Call:
             if media_type in (JSON, "application/*", "*/*"):
                 if {"as=Table", "v=v1"} <= set(parameters):
                     return True
-                if not any(parameter.startswith("as=") for parameter in parameters):
+                if all(one.startswith(_AS_METADATA) for one in parameters if one.startswith("as=")):
                     return False
         raise ApiError(406, "NotAcceptable", f"only the following media types are accepted: {JSON}")
 

@@ -10,7 +10,7 @@ from muster_core.model.patch import merge_patch
 from muster_core.model.resources import Manifest
 from muster_core.model.selectors import Requirement, equality_selector, label_selector
 
-HEADER = {"apiVersion": "autoscaling/v1", "kind": "Scale"}
+_HEADER = {"apiVersion": "autoscaling/v1", "kind": "Scale"}
 _SHOWN = ("name", "namespace", "uid", "resourceVersion", "creationTimestamp")
 _SCALE = Object(
     {"metadata": METADATA, "spec": Object({"replicas": COUNT}, defaults={"replicas": 0})},
@@ -31,7 +31,7 @@ class Scale(NamedTuple):
         if selector := _at(manifest, self.selector_path):
             status["selector"] = _selector_text(selector)
         replicas = _at(manifest, self.spec_path)
-        return HEADER | {
+        return _HEADER | {
             "metadata": {name: metadata[name] for name in _SHOWN if name in metadata},
             "spec": {"replicas": replicas} if replicas else {},
             "status": status,

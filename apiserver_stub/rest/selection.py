@@ -34,6 +34,10 @@ _FIELDS = {
     resources.NODES: _fields("spec.unschedulable"),
     resources.NAMESPACES: _fields("status.phase"),
     resources.SERVICES: _fields("spec.type", "spec.clusterIP"),
+    resources.SECRETS: _fields("type"),
+    resources.REPLICA_SETS: _fields("status.replicas"),
+    resources.REPLICATION_CONTROLLERS: _fields("status.replicas"),
+    "resourceslices.resource.k8s.io": _fields("spec.nodeName", "spec.driver"),
     resources.JOBS: {"status.successful": "status.succeeded"},
     resources.EVENTS: {
         **_fields("reason", "type", "reportingComponent"),
@@ -46,7 +50,12 @@ _FIELDS = {
         "reportingController": "reportingComponent",
     },
 }
-_ZERO = {"spec.unschedulable": "false", "spec.hostNetwork": "false", "status.succeeded": "0"}
+_ZERO = {
+    "spec.unschedulable": "false",
+    "spec.hostNetwork": "false",
+    "status.succeeded": "0",
+    "status.replicas": "0",
+}
 
 
 class _FieldTerm(NamedTuple):
@@ -108,7 +117,7 @@ def _parse_fields(text: str, resource: str) -> list[_FieldTerm]:
         term = _FIELD_TERM.fullmatch(part)
         if term is None:
             raise errors.bad_request(f"invalid selector: can't understand {part[:64]!r}")
-        path = known.get(term[1]) if resource else term[1]  # A kind that is always empty takes any.
+        path = known.get(term[1])
         if path is None:
             raise errors.bad_request(f"field label not supported: {term[1][:64]}")
         value = re.sub(r"\\(.)", r"\1", term[3])

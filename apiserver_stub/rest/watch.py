@@ -46,8 +46,7 @@ class Watch:
         self._log.published.notify()
 
     async def run(self) -> web.StreamResponse:
-        if resource := self._call.endpoint.stored:
-            self._server.intercept(self._call.writer, "watch", resource, "")
+        self._server.intercept(self._call.writer, "watch", self._call.endpoint.stored, "")
         with suppress(ConnectionError):
             await self._stream.open()
             try:
@@ -117,7 +116,7 @@ class Watch:
 
     async def _send_bookmark(self, **more: object) -> None:
         endpoint, metadata = self._call.endpoint, {"resourceVersion": str(self._version), **more}
-        mark = {"kind": endpoint.resource.kind, "apiVersion": endpoint.api_version, "metadata": metadata}
+        mark = {"kind": endpoint.kind, "apiVersion": endpoint.api_version, "metadata": metadata}
         await self._stream.send(
             _line("BOOKMARK", _encode(as_table(self._call, [], metadata) if self._tables else mark))
         )

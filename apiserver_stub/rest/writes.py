@@ -17,6 +17,7 @@ from apiserver_stub.storage.stored import Stored
 from muster_core.model import errors, resources
 from muster_core.model.admission import admit_options
 from muster_core.model.admission.options import BINDING, DELETE_OPTIONS, EVICTION, WRITE_OPTIONS
+from muster_core.model.caveats import caveats
 from muster_core.model.errors import ApiError
 from muster_core.model.resources import Manifest, key_of
 from muster_core.rpc.clock import now_s
@@ -33,6 +34,7 @@ class _FieldCheck:
         self._call = call
         self._known = known
         self._found: list[str] = []
+        self._manifest: Manifest = {}
 
     @classmethod
     async def asked_by(cls, call: Call) -> "_FieldCheck":
@@ -40,6 +42,7 @@ class _FieldCheck:
         return cls(call, await load_known_fields(call.endpoint) if asked else {})
 
     def check(self, manifest: Manifest, before: Manifest) -> None:
+        self._manifest = manifest
         self._found = complaints(self._known, manifest, before) if self._known else []
         if self._found and self._call.option("fieldValidation") == "Strict":
             kind, version = self._call.endpoint.resource.kind, self._call.endpoint.version
@@ -47,6 +50,10 @@ class _FieldCheck:
             raise errors.bad_request(f'{kind} in version "{version}" cannot be handled as a {kind}: {why}')
 
     def warn(self, response: web.Response) -> web.Response:
+        """Once the write is admitted. A PUT or PATCH is warned of only if it asks, as people's tools do."""
+        call = self._call
+        if call.request.method == "POST" or (self._known and not call.subresource):
+            self._found += caveats(call.endpoint.resource, self._manifest)
         for complaint in self._found:
             response.headers.add("Warning", f"299 - {json.dumps(complaint)}")
         return response
@@ -104,6 +111,28 @@ class Writes:
                 # A patch that gives a field the wrong type or name is invalid to Kubernetes, not malformed.
                 raise invalid_patch(error.message) if error.code == 400 else error from None
         return fields.warn(reply(as_object(call, stored)))
+
+    async def scale(self, call: Call) -> web.Response:
+        endpoint, media_type, is_patch = (
+            call.endpoint,
+            call.request.content_type,
+            call.request.method == "PATCH",
+        )
+        assert endpoint.scale is not None
+        if is_patch:
+            check_patch_type(endpoint, media_type)
+        body = await (call.data() if is_patch else call.body())
+        async with self._transaction(call, "patch" if is_patch else "update"):
+            old = self._registry.get(endpoint.stored, call.key).manifest
+            wanted = (
+                patched(endpoint, endpoint.scale.of(old), media_type, body)
+                if isinstance(body, bytes)
+                else body
+            )
+            stored = self._registry.update(
+                endpoint.stored, call.key, endpoint.scale.written(old, _named(call, wanted))
+            )
+        return reply(endpoint.scale.of(stored.manifest))
 
     async def delete(self, call: Call) -> web.Response:
         resource, options = call.endpoint.resource, await _delete_options(call)

@@ -51,7 +51,8 @@ def test_every_route_but_the_health_checks_needs_the_token(served, rest, authori
 def test_everything_in_discovery_can_be_listed(rest):
     for prefix, endpoints in ENDPOINTS.items():
         for plural, endpoint in endpoints.items():
-            assert rest.get(f"/{prefix}/{plural}")["kind"] == f"{endpoint.resource.kind}List"
+            if endpoint.stored:  # A review can only be created.
+                assert rest.get(f"/{prefix}/{plural}")["kind"] == f"{endpoint.resource.kind}List"
 
 
 def test_pages_show_one_moment(rest):

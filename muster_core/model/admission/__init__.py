@@ -99,7 +99,9 @@ def _create(resource: Resource, manifest: Manifest, classes: Mapping[str, Manife
     problems.check()
     if resource.name in _PRIORITISED and (fields := priority_fields(admitted["spec"], classes)):
         admitted["spec"] = admitted["spec"] | fields
-    if resource.name == resources.POD_GROUPS:
+    if resource.name == resources.JOBS and not manifest["spec"].get("selector"):
+        _label_job_pods(admitted)
+    elif resource.name == resources.POD_GROUPS:
         if PROTECTION_FINALIZER not in (finalizers := metadata.get("finalizers", ())):
             metadata["finalizers"] = [*finalizers, PROTECTION_FINALIZER]
     elif resource.name == resources.PRIORITY_CLASSES:
@@ -143,6 +145,19 @@ def _body(resource: Resource, manifest: Manifest, metadata: Manifest, problems: 
     return admitted
 
 
+def _label_job_pods(job: Manifest) -> None:
+    """With what the default selector selects, which Kubernetes' own Job controller relies on."""
+    template = job["spec"]["template"]
+    metadata = template.get("metadata", {})
+    labels = metadata.get("labels", {}) | {JOB_NAME_LABEL: job["metadata"]["name"]}
+    job["spec"] = job["spec"] | {"template": template | {"metadata": metadata | {"labels": labels}}}
+
+
+def _labels_its_pods(job: Manifest) -> bool:
+    labels = job["spec"]["template"].get("metadata", {}).get("labels", {})
+    return bool(labels.get(JOB_NAME_LABEL) == job["metadata"]["name"])
+
+
 def _update(resource: Resource, old: Manifest, new: Manifest, subresource: str) -> Manifest:
     problems, kind = Problems(), KINDS[resource.name]
     metadata = _changed_metadata(old["metadata"], new.get("metadata"), problems)
@@ -167,7 +182,9 @@ def _update(resource: Resource, old: Manifest, new: Manifest, subresource: str) 
     if resource.name in _PRIORITISED:
         kept = {name: old["spec"][name] for name in PRIORITY_FIELDS if name in old["spec"]}
         admitted["spec"] = admitted["spec"] | {k: v for k, v in kept.items() if k not in admitted["spec"]}
-    if resource.name == resources.PRIORITY_CLASSES:
+    if resource.name == resources.JOBS and _labels_its_pods(old):
+        _label_job_pods(admitted)
+    elif resource.name == resources.PRIORITY_CLASSES:
         problems.immutable("", old, admitted, ("value", "preemptionPolicy"))
     if kind.check_object_change:
         kind.check_object_change(old, admitted, problems)
