@@ -26,6 +26,7 @@ from muster_core.rpc.batches import BATCH_BYTES
 from muster_core.rpc.clock import now_s
 from muster_core.rpc.generated import apiserver_pb2 as pb
 from muster_core.rpc.plans import plans_of
+from muster_core.rpc.shared_watch import Poll
 from muster_core.rpc.transport import Context, Handlers
 
 BUILT_IN_NAMESPACES = ("default", "kube-system")
@@ -211,6 +212,9 @@ class ApiServer:
         if delay_s := self.watch_pace.delay_s():
             await asyncio.sleep(delay_s)
         return await self._watches.answer(request, self._admit_read("watch", request.selection))
+
+    def open_watch(self, request: pb.WatchRequest) -> Poll:
+        return self._watches.share(request, self._admit_read("watch", request.selection))
 
     def _admit_read(self, verb: str, selection: pb.Selection) -> set[str]:
         wanted = selection.resources[:]

@@ -128,7 +128,12 @@ class Session:
     def _finish(self, attempt: Attempt[Outcome], status: Status | None, version: int) -> None:
         if status is not None and attempt.outcome.slow_s:
             status = _after_slow_cycle(status, attempt.outcome.slow_s)
-        if status is not None and status.message and status.result != Failure.CONFLICT:
+        if (
+            self._context.explains
+            and status is not None
+            and status.message
+            and status.result != Failure.CONFLICT
+        ):
             self._say_why(attempt.outcome, status)
         self._metrics.attempt_ended(attempt.outcome, status, attempt.started_s)
         if self._on_decision is not None:

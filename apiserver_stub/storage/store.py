@@ -131,8 +131,21 @@ class Store:
         self._bytes += growth
         version = self.version = stored.version
         binding = verb == "bind" and progress != ""
+        pod = stored.pod if old is None or progress else None
+        if old is not None and deleted and verb == "delete":
+            pod = old.pod
         change = Change(
-            version, self._transaction, resource, key, stored.data, previous, deleted, node, progress, binding
+            version,
+            self._transaction,
+            resource,
+            key,
+            stored.data,
+            previous,
+            deleted,
+            node,
+            progress,
+            binding,
+            pod,
         )
         if not self._unwritten:
             self._dirty.notify()

@@ -39,3 +39,4 @@ class Change(msgspec.Struct, frozen=True, gc=False):
     node: str  # of a bound pod, or the node itself
     progress: Progress = ""
     binding: bool = False  # and nothing else, so that `progress` tells all
+    pod: Pod | None = None  # if the write created it, made progress or deleted it: see `Progress`

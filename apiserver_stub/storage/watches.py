@@ -5,6 +5,7 @@ from apiserver_stub.storage.stored import Change
 from muster_core.model import errors
 from muster_core.model.resources import PODS, shard_of
 from muster_core.rpc.generated.apiserver_pb2 import Changes, WatchRequest
+from muster_core.rpc.shared_watch import Page, Poll
 
 # A transaction is never split. A list shows a larger one whole too, and comes in pages.
 MAX_PAGE_BYTES = 128 * 2**20
@@ -18,11 +19,37 @@ class Watches:
 
     async def answer(self, request: WatchRequest, wanted: set[str]) -> Changes:
         """Waits until one of the `wanted` resources has changed. The answer may be shared."""
-        version, shard, shards = request.after_version, request.selection.shard, request.selection.shards
+        selection = request.selection
+        found, version = await self._wait(request.after_version, wanted, selection.shard, selection.shards)
+        if request.latest_only:
+            return _page(_latest(found), version, False, False)
+        if self._last[0] != (asked := (version, request.brief, found)):
+            self._last = (asked, _page(found, version, request.brief, True))
+        return self._last[1]
+
+    def share(self, request: WatchRequest, wanted: set[str]) -> Poll:
+        """`answer`, for a reader in this process."""
+        shard, shards, latest_only = request.selection.shard, request.selection.shards, request.latest_only
+
+        async def poll(after_version: int) -> Page:
+            found, version = await self._wait(after_version, wanted, shard, shards)
+            if latest_only:
+                found = _latest(found)
+            rows = [(change.resource, change.key, change.data, change.deleted) for change in found]
+            progress = [] if latest_only else [change.pod or change.progress for change in found]
+            return Page(rows, progress, version, found[-1].version)
+
+        return poll
+
+    async def _wait(
+        self, version: int, wanted: set[str], shard: int, shards: int
+    ) -> tuple[list[Change], int]:
+        """The next changes that are selected, and the version up to which it looked."""
         found: list[Change] = []
         while not found:
-            if not (changes := self._store.changes_after(version)):
+            if version == self._store.durable_version:
                 await self._store.published.wait()
+            if not (changes := self._store.changes_after(version)):
                 continue
             version = changes[-1].version
             found = [change for change in changes if change.resource in wanted]
@@ -32,12 +59,12 @@ class Watches:
                     for change in found
                     if (shard_of(change.node, shards) == shard if change.node else change.resource != PODS)
                 ]
-        if request.latest_only:
-            last = {(change.resource, change.key): change for change in found}
-            return _page(sorted(last.values(), key=lambda change: change.version), version, False, False)
-        if self._last[0] != (asked := (version, request.brief, found)):
-            self._last = (asked, _page(found, version, request.brief, True))
-        return self._last[1]
+        return found, version
+
+
+def _latest(changes: list[Change]) -> list[Change]:
+    last = {(change.resource, change.key): change for change in changes}
+    return sorted(last.values(), key=lambda change: change.version)
 
 
 def _page(changes: list[Change], version: int, omit_bound_pods: bool, with_progress: bool) -> Changes:

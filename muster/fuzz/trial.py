@@ -57,7 +57,7 @@ def _cpu_limit(limit_s: float) -> Iterator[None]:
 def run_trial(scenario: Scenario, cpu_limit_s: float = CPU_LIMIT_S) -> Trial:
     try:
         with _cpu_limit(cpu_limit_s), guard_hits.counting() as hits:
-            result = simulate(scenario, scenario.seed)
+            result = simulate(scenario, scenario.seed, direct=False)
     except _Stuck as error:
         where = "".join(traceback.format_tb(error.__traceback__)[-7:-1])
         return Trial("stuck", f"still running after {cpu_limit_s:g}s of CPU time, at\n{where}")

@@ -19,6 +19,7 @@ from muster_core.config import ClusterConfig
 from muster_core.model.errors import bad_request
 from muster_core.rpc import methods
 from muster_core.rpc.clock import now_s
+from muster_core.rpc.direct_transport import DirectTransport
 from muster_core.rpc.faults import (
     ActiveFault,
     ExpireWatches,
@@ -29,6 +30,7 @@ from muster_core.rpc.faults import (
     matches_name,
     names,
     role_of,
+    strikes_control_plane,
 )
 from muster_core.rpc.generated.control_pb2 import (
     InspectRequest,
@@ -83,6 +85,8 @@ class ComponentHost:
         stalls: Stalls,
         disk: Disk | None = None,
         signal_self: Callable[[signal.Signals], None] = _signal_this_process,
+        *,
+        explains: bool = True,
     ) -> None:
         self._name = name
         self._table = table
@@ -95,7 +99,9 @@ class ComponentHost:
         self._revision = 0
         self._faults: list[ActiveFault] = []
         self._traps: list[ActiveFault] = []
-        self._context = Context(name, config, self._transport, random, self._checkpoint, stalls)
+        self._direct = isinstance(transport, DirectTransport)
+        link = transport if self._direct else self._transport
+        self._context = Context(name, config, link, random, self._checkpoint, stalls, explains=explains)
         self.component = _build(self._context, self._disk)
         self._load_faults()
 
@@ -128,6 +134,8 @@ class ComponentHost:
         if table.revision <= self._revision:
             return  # An announcement that waited out a pause can come after a newer one.
         self._revision, faults = table.revision, table.in_force()
+        if self._direct and any(strikes_control_plane(active.fault) for active in faults):
+            raise RuntimeError("a fault of the control plane needs a simulation that is not direct")
         fresh = [active for active in faults if active not in self._faults]
         self._faults = faults
         self._traps = [

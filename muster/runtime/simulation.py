@@ -12,6 +12,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from apiserver_stub.service import ApiServer
 from apiserver_stub.storage.disk import MemoryDisk
 from muster.client.client import Client
 from muster.faults.injector import Injector
@@ -19,10 +20,13 @@ from muster.faults.table import MemoryFaultTable
 from muster.inputs.cluster_config import node_manifests
 from muster.runtime.host import ComponentHost, wait_while_held_down
 from muster_core.config import ClusterConfig, Duration
+from muster_core.rpc.direct_transport import DirectTransport
+from muster_core.rpc.generated.apiserver_pb2 import WatchRequest
 from muster_core.rpc.memory_transport import MemoryTransport
+from muster_core.rpc.shared_watch import Poll
 from muster_core.rpc.stalls import Heartbeat, Stalls
 from muster_core.rpc.transport import APISERVER, Component, Unavailable, component_names
-from muster_core.rpc.virtual_loop import VirtualLoop
+from muster_core.rpc.virtual_loop import Callback, VirtualLoop
 
 RESTART_DELAY_S = 1.0  # about what Ray needs
 _READY_POLL_S = 0.01
@@ -36,14 +40,14 @@ class _Process:
     def __init__(self) -> None:
         self.host: ComponentHost | None = None
         self.task: asyncio.Task[None] | None = None
-        self.parked: list[asyncio.Handle] | None = None  # while stopped: what it would have run
+        self.parked: list[Callback] | None = None  # while stopped: what it would have run
         self.stopped_by: set[str] = set()  # a pause, a stall, or both
 
 
 _PROCESS: ContextVar[_Process | None] = ContextVar("process", default=None)
 
 
-def _parked_if_paused(context: Context) -> list[asyncio.Handle] | None:
+def _parked_if_paused(context: Context) -> list[Callback] | None:
     """Every task and timer inherits the context of the process that made it, so none escapes a pause."""
     process = context.get(_PROCESS)
     return None if process is None else process.parked
@@ -92,10 +96,17 @@ class _SimulatedStalls(Stalls):
 class Simulation:
     """Use with `async with`, under `run_virtual`. An exception in any component ends the block."""
 
-    def __init__(self, config: ClusterConfig, seed: int = 0) -> None:
+    def __init__(
+        self, config: ClusterConfig, seed: int = 0, *, direct: bool = False, explains: bool = True
+    ) -> None:
+        """A `direct` one writes the same history sooner, but its control plane can have no faults.
+
+        Unless it `explains`, pods and groups are not told why they wait.
+        """
         self.config = config
         self.seed = seed
-        self.transport = MemoryTransport()
+        self.transport = DirectTransport(self._open_watch) if direct else MemoryTransport()
+        self._explains = explains
         self.client = Client(self.transport)
         self.disk = MemoryDisk()
         self.fault_table = MemoryFaultTable()
@@ -142,6 +153,11 @@ class Simulation:
         if host is None:
             raise LookupError(f"{name} is down")
         return host.component
+
+    def _open_watch(self, request: WatchRequest) -> Poll:
+        server = self.component(APISERVER)
+        assert isinstance(server, ApiServer)
+        return server.open_watch(request)
 
     async def wait_ready(self) -> None:
         def ready(name: str) -> bool:
@@ -210,6 +226,7 @@ class Simulation:
                 _SimulatedStalls(process, self.transport, self._set_stopped),
                 self.disk if name == APISERVER else None,
                 partial(self._deliver, name),
+                explains=self._explains,
             )
             process.task = tasks.create_task(host.run(), name=name, context=context)
             context.run(self.transport.serve, name, host.handlers())

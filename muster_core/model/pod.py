@@ -25,8 +25,9 @@ JOB_UID_LABEL = "batch.kubernetes.io/controller-uid"
 
 # What a watch says of a write that only bound a pod or changed a status, so that watchers need not decode
 # the object. Empty if anything may have changed. Only `progress_of` and `progress_fields` know the format.
-Progress: TypeAlias = str
-GROUP_STATUS: Progress = "status"  # of a write to a group's status alone
+# Within one process it is the Pod itself, also for a creation and, as it last was, for a deletion.
+Progress: TypeAlias = "str | Pod"
+GROUP_STATUS = "status"  # of a write to a group's status alone
 
 
 class NominationReason(NamedTuple):
@@ -202,12 +203,14 @@ def decode_pod(data: bytes) -> Pod:
     )
 
 
-def progress_of(pod: Pod, bound_at: str = "") -> Progress:
+def progress_of(pod: Pod, bound_at: str = "") -> str:
     return f"{pod.node}\n{pod.phase}\n{pod.nominated_node}\n{pod.started}\n{bound_at}"
 
 
 def progress_fields(progress: Progress) -> list[str]:
     """The node, the phase, the nominated node, the start time and, for a binding, its time."""
+    if isinstance(progress, Pod):
+        return [progress.node, progress.phase, progress.nominated_node, progress.started, progress.bound_at]
     return progress.split("\n")
 
 
@@ -216,6 +219,8 @@ def next_pod(old: Pod | None, data: bytes, progress: Progress) -> Pod:
 
     For a pod of 700 bytes that takes 0.9 µs of CPU time, against 4.0 to decode it.
     """
+    if isinstance(progress, Pod):
+        return progress
     if old is None or not progress:
         return decode_pod(data)
     node, phase, nominated_node, started, bound_at = progress_fields(progress)

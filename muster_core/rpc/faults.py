@@ -246,3 +246,7 @@ def names(pattern: str, component: str) -> bool:
 def matches_name(pattern: str, key: str) -> bool:
     """A shell pattern is tried on "namespace/name" if it has a slash, and otherwise on the name."""
     return pattern == "*" or fnmatchcase(key if "/" in pattern else key.rpartition("/")[2], pattern)
+
+
+def strikes_control_plane(fault: Fault) -> bool:
+    return not isinstance(fault, NodeFault)

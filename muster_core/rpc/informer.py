@@ -10,10 +10,9 @@ from muster_core.rpc import methods
 from muster_core.rpc.clock import Signal
 from muster_core.rpc.generated.apiserver_pb2 import ListRequest, Selection, WatchRequest
 from muster_core.rpc.retry import delay_s, is_transient
+from muster_core.rpc.shared_watch import Change as Change
+from muster_core.rpc.shared_watch import Page, Poll, SharesWatches
 from muster_core.rpc.transport import APISERVER, Transport, Unavailable
-
-# (resource, key, JSON, deleted). A plain tuple, because there are tens of thousands a second.
-Change = tuple[str, str, bytes, bool]
 
 _LIST_TIMEOUT_S = 30.0
 
@@ -65,27 +64,35 @@ class Informer:
 
     async def run(self) -> None:
         failures = 0
-        listed = False
+        poll: Poll | None = None  # until it has listed
         while True:
             try:
-                await (self._watch() if listed else self._list())
-                listed, failures = True, 0
+                if poll is None:
+                    await self._list()
+                    poll = self._open_watch()
+                else:
+                    self._deliver(await poll(self.version))
+                    if self.pause_s:
+                        await asyncio.sleep(self.pause_s)
+                failures = 0
             except (Unavailable, ApiError) as error:
                 if isinstance(error, ApiError) and error.code == 410:
-                    listed = False
+                    poll = None
                 elif not is_transient(error):
                     raise
                 await asyncio.sleep(delay_s(failures))
                 failures += 1
 
-    async def _watch(self) -> None:
-        self._request.after_version = self.version
+    def _open_watch(self) -> Poll:
+        if isinstance(self._transport, SharesWatches):
+            return self._transport.open_watch(self._request)
+        return self._call_watch
+
+    async def _call_watch(self, version: int) -> Page:
+        self._request.after_version = version
         page = await self._transport.call(APISERVER, methods.WATCH, self._request, None)
         changes = list(zip(page.resources[:], page.keys[:], page.objects[:], page.deleted[:], strict=True))
-        self.progress = page.progress[:]
-        self._deliver(changes, page.version, page.relevant_version)
-        if self.pause_s:
-            await asyncio.sleep(self.pause_s)
+        return Page(changes, page.progress[:], page.version, page.relevant_version)
 
     async def _list(self) -> None:
         found: dict[str, dict[str, bytes]] = {resource: {} for resource in self.objects}
@@ -97,23 +104,26 @@ class Informer:
                 found[resource][key] = data
             if not (token := page.continue_token):
                 break
-        self.progress = ()
         changes: list[Change] = []
         for resource, known in self.objects.items():
             fresh = found[resource]
             changes += [(resource, key, data, True) for key, data in known.items() if key not in fresh]
             changes += [(resource, key, data, False) for key, data in fresh.items() if known.get(key) != data]
         self.lists += 1
-        self._deliver(changes, page.version, page.relevant_version)
+        self._deliver(Page(changes, (), page.version, page.relevant_version))
 
-    def _deliver(self, changes: list[Change], version: int, relevant_version: int) -> None:
+    def _deliver(self, page: Page) -> None:
         objects = self.objects
-        for resource, key, data, deleted in changes:
+        for resource, key, data, deleted in page.changes:
             if deleted:
                 objects[resource].pop(key, None)
             elif data:
                 objects[resource][key] = data
-        self.version, self.relevant_version = version, relevant_version
-        self._on_changes(changes)
+        self.version, self.relevant_version, self.progress = (
+            page.version,
+            page.relevant_version,
+            page.progress,
+        )
+        self._on_changes(page.changes)
         self.synced = True
         self._advanced.notify()

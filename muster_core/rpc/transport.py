@@ -60,6 +60,7 @@ class Context:
     stalls: Stalls = field(default_factory=Stalls)
     # Awaited with each unit's key, as part of its cycle. Empty unless a fault makes cycles slow.
     cycle_hooks: list[Callable[[str], Awaitable[None]]] = field(default_factory=list)
+    explains: bool = True  # False if nobody will read why pods wait, so that it need not be written
 
 
 class Component(Protocol):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import msgspec
 
 from muster_core.model import resources
-from muster_core.model.pod import NominationReason, Pod
+from muster_core.model.pod import NominationReason, Pod, Progress
 from muster_core.model.state import SCHEDULING_RESOURCES, ClusterState
 from muster_core.rpc.informer import Change, with_progress
 from scheduler.cache.columns import RUNNING, TERMINATING
@@ -36,7 +36,7 @@ class Cache:
         self._victims = self.state.evicting
 
     def apply(
-        self, changes: list[Change], version: int, progress: Sequence[str] = (), now_s: float = 0.0
+        self, changes: list[Change], version: int, progress: Sequence[Progress] = (), now_s: float = 0.0
     ) -> None:
         state, pods, snapshot, next_pod = self.state, self.state.pods, self.snapshot, self.grouping.next_pod
         for (resource, key, data, deleted), moved in with_progress(changes, progress):

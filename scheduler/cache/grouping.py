@@ -6,7 +6,7 @@ and the schedulers group pods alike, so they exchange only keys.
 
 import msgspec
 
-from muster_core.model.pod import Pod, next_pod
+from muster_core.model.pod import Pod, Progress, next_pod
 from muster_core.model.resources import COMPOSITES
 from muster_core.model.state import NO_MEMBERS, ClusterState
 
@@ -75,7 +75,7 @@ class NoGroups(Grouping):
     reserves = False
 
     @staticmethod
-    def next_pod(old: Pod | None, data: bytes, progress: str) -> Pod:
+    def next_pod(old: Pod | None, data: bytes, progress: Progress) -> Pod:
         pod = next_pod(old, data, progress)
         return msgspec.structs.replace(pod, group="") if pod.group else pod
 

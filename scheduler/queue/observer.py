@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from muster_core.model import resources
-from muster_core.model.pod import Pod
+from muster_core.model.pod import Pod, Progress
 from muster_core.model.state import GROUP_RESOURCES, NO_MEMBERS, SCHEDULING_RESOURCES, ClusterState
 from muster_core.rpc.informer import Change, with_progress
 from scheduler.cache.grouping import LONE_POD, Grouping
@@ -40,7 +40,7 @@ class Observer:
         self._watchdog = watchdog
         self._cleanup = cleanup
 
-    def observe(self, changes: list[Change], version: int, progress: Sequence[str]) -> Observed:
+    def observe(self, changes: list[Change], version: int, progress: Sequence[Progress]) -> Observed:
         state, seen, shortages = self._state, Observed(), self._unschedulables.shortages
         seen.events.version = version
         for (resource, key, data, deleted), moved in with_progress(changes, progress):
@@ -65,7 +65,7 @@ class Observer:
         seen.roots = {state.root_of(key): None for key in seen.touched if not key.startswith(LONE_POD)}
         return seen
 
-    def _as_expected(self, old: Pod | None, pod: Pod, moved: str, seen: Observed) -> bool:
+    def _as_expected(self, old: Pod | None, pod: Pod, moved: Progress, seen: Observed) -> bool:
         """`_pod_changed` in short, for the two changes that most pods have: they arrive, and are bound."""
         if pod.group and self._grouping.is_lone(pod):
             return False

@@ -11,6 +11,7 @@ from muster.experiments.load.job import Job, Submission
 from muster.experiments.load.pod_summary import pod_summary
 from muster_core.model import resources
 from muster_core.model.errors import ApiError
+from muster_core.model.pod import Progress
 from muster_core.model.resources import Manifest
 from muster_core.rpc import operations
 from muster_core.rpc.clock import Signal, now_s
@@ -101,7 +102,7 @@ class Driver:
             self._stepped.notify()
             await self._work.wait(agenda[0][0] - now if agenda else None)
 
-    def on_changes(self, changes: list[Change], progress: Sequence[str] = ()) -> None:
+    def on_changes(self, changes: list[Change], progress: Sequence[Progress] = ()) -> None:
         started: dict[_Attempt, list[str]] = {}
         before = (self._wanting, self._timed, len(self._attempts))
         for (resource, key, data, deleted), moved in with_progress(changes, progress):

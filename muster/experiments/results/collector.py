@@ -12,7 +12,8 @@ from muster.experiments.load.pod_summary import pod_summary
 from muster.experiments.results.usage import Usage
 from muster_core.model import dialects, resources
 from muster_core.model.group import group_name
-from muster_core.model.pod import Pod, decode_pod
+from muster_core.model.json_search import mentioning
+from muster_core.model.pod import Pod, Progress, decode_pod, next_pod
 from muster_core.model.state import GROUP_RESOURCES, ClusterState
 
 PREEMPTION = "PreemptionByScheduler"
@@ -20,6 +21,8 @@ UNCLASSED = "other"
 
 _FOLLOWED = (resources.NODES, resources.WORKLOADS, *GROUP_RESOURCES)
 _TOLERANCE_S = 1e-3
+_DISRUPTION = "DisruptionTarget"
+_mentions_disruption = mentioning(_DISRUPTION)
 
 
 @dataclass(slots=True)
@@ -109,7 +112,7 @@ class Collector:
         self._attempts[key] = _Attempt(key, record, submission)
 
     def observe(
-        self, time_s: float, resource: str, key: str, data: bytes, deleted: bool, progress: str = ""
+        self, time_s: float, resource: str, key: str, data: bytes, deleted: bool, progress: Progress = ""
     ) -> None:
         if time_s > self.usage.time_s:
             self.usage.advance(time_s)
@@ -129,10 +132,10 @@ class Collector:
             self._nominate(pod, "", b"", time_s)
         self.jobs.sort(key=lambda job: job.arrival_s)
 
-    def _observe_pod(self, time_s: float, key: str, data: bytes, deleted: bool, progress: str) -> None:
+    def _observe_pod(self, time_s: float, key: str, data: bytes, deleted: bool, progress: Progress) -> None:
         pod = self._pods.get(key)
         if pod is None:
-            new = decode_pod(data)
+            new = next_pod(None, data, progress)
             pod = self._pods[key] = self._add_pod(new, time_s)
             node, phase, nominated, terminating = new.node, new.phase, new.nominated_node, bool(new.deletion)
         else:
@@ -242,7 +245,7 @@ class Collector:
         pod.ended, attempt = True, pod.attempt
         ran_s = time_s - pod.bound_s if pod.node else 0.0
         run_s = attempt.submission.job.gang.run_for if attempt and attempt.submission else None
-        disruption = decode_pod(data).condition("DisruptionTarget")
+        disruption = decode_pod(data).condition(_DISRUPTION) if _mentions_disruption(data) else None
         # Without kubelets a pod that has had its time is deleted, and never says that it succeeded.
         had_its_time = pod.node and run_s is not None and ran_s >= run_s - _TOLERANCE_S
         if disruption and pod.node and phase != "Succeeded":

@@ -21,6 +21,7 @@ from muster.runtime.errors import ClusterFailed
 from muster.runtime.simulation import Simulation, without_heartbeats
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput
+from muster_core.rpc.faults import strikes_control_plane
 from muster_core.rpc.transport import component_names
 from muster_core.rpc.virtual_loop import run_virtual
 
@@ -57,20 +58,25 @@ class Controls:
         self.player: Player | None = None
 
 
-def simulate(scenario: Scenario, seed: int | None = None) -> Result:
-    """The same scenario and seed give the same history. An exception in a component is raised here."""
-    return run_virtual(run_simulated(scenario, seed))
+def simulate(scenario: Scenario, seed: int | None = None, *, direct: bool = True) -> Result:
+    """The same scenario and seed give the same history. An exception in a component is raised here.
+
+    It takes the direct path if it may and the control plane has no faults.
+    """
+    return run_virtual(run_simulated(scenario, seed, direct=direct))
 
 
 async def run_simulated(
-    scenario: Scenario, seed: int | None = None, controls: Controls | None = None
+    scenario: Scenario, seed: int | None = None, controls: Controls | None = None, *, direct: bool = True
 ) -> Result:
     controls = controls or Controls()
     seed = scenario.seed if seed is None else seed
     config = _with_history(scenario.cluster)
-    if not any(step.fault for step in scenario.timeline):
+    faults = [step.fault for step in scenario.timeline if step.fault]
+    if not faults:
         config = without_heartbeats(config)
-    async with Simulation(config, seed) as sim:
+    direct = direct and not any(map(strikes_control_plane, faults))
+    async with Simulation(config, seed, direct=direct) as sim:
         controls.player = player = Player(sim, sim.fault_table, scenario, seed)
         ending = await player.play(controls.interrupt)
         page = await metrics.scrape(sim.client, component_names(config)) if controls.measure else b""

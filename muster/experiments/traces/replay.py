@@ -58,6 +58,7 @@ class Replay:
     changes: Mapping[str, Any] = field(default_factory=dict)  # to the settings, by path, after the policy's
     arrival_scale: float = 1.0
     checked: bool = False  # keep the history, and have the checker judge it
+    direct: bool = True  # False: with all the plumbing that faults need, for the same results
 
 
 def replay(plan: Replay, seed: int = 0, say: Callable[[str], None] = lambda text: None) -> Run:
@@ -84,7 +85,7 @@ def settings_of(plan: Replay) -> ClusterConfig:
 
 async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[[str], None]) -> Run:
     notes = deepcopy(plan.trace.notes)
-    async with Simulation(config, seed) as sim:
+    async with Simulation(config, seed, direct=plan.direct, explains=plan.checked or not plan.direct) as sim:
         controllers = sim.component(CONTROLLERS)
         assert isinstance(controllers, Controllers)
         controllers.act_every(_TIDY_EVERY_S)

@@ -1,7 +1,6 @@
 """A failure here on a new Python means that asyncio's internals have changed: virtual_loop.py must follow."""
 
 import asyncio
-from contextlib import closing
 from contextvars import ContextVar, copy_context
 
 import pytest
@@ -11,12 +10,20 @@ from muster_core.rpc.virtual_loop import Deadlock, run_virtual
 YEAR_S = 365 * 86400.0
 
 
-@pytest.mark.parametrize(
-    "name", ["_ready", "_selector", "_clock_resolution", "_process_events", "_write_to_self"]
-)
-def test_asyncio_still_has_the_private_name(name):
-    with closing(asyncio.SelectorEventLoop()) as loop:
-        assert hasattr(loop, name)
+def test_asyncio_still_has_the_private_method():
+    assert hasattr(asyncio.BaseEventLoop, "_run_once")
+
+
+def test_timers_of_one_moment_fire_in_the_order_they_were_set_among_cancelled_ones():
+    async def main():
+        loop, fired = asyncio.get_running_loop(), []
+        for index in range(1000):
+            loop.call_later(1, fired.append, index)
+            loop.call_later(index % 3, fired.append, "cancelled").cancel()
+        await asyncio.sleep(2)
+        return fired
+
+    assert run_virtual(main()) == list(range(1000))
 
 
 def test_the_clock_jumps_and_short_timers_still_fire_after_years():
