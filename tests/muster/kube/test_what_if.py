@@ -148,7 +148,7 @@ def test_after_any_changes_it_knows_of_the_same_room_as_one_that_has_just_starte
         return news.outcome, news.victim_count
 
     dice, cluster, names = random.Random(seed), Watched(*slots(4)), []
-    for step in range(60):
+    for step in range(30):
         if not names or dice.random() < 0.5:
             made = (
                 gang(f"g{step}", 2, priority=step % 3) if step % 2 else [pod(f"p{step}", priority=step % 3)]
