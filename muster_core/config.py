@@ -51,6 +51,7 @@ class QueueSettings(Section, frozen=True, kw_only=True):
     initial_backoff: Duration = Duration(1)
     max_backoff: Duration = Duration(10)
     flush_after: Duration = Duration(300)  # retry what no event has woken for this long; 0: never
+    flush_when_idle: bool = True  # False: not again while nothing changes, unless a plugin may read anything
     lease_timeout: Duration = Duration(10)  # a scheduler that is silent for this long is presumed dead
 
 

@@ -55,7 +55,11 @@ def _parked_if_paused(context: Context) -> list[Callback] | None:
 
 def without_heartbeats(config: ClusterConfig) -> ClusterConfig:
     """Settings under which idle time costs nothing. Lost nodes are still noticed, but a dead agent is not."""
-    return replace(config, node_lifecycle=replace(config.node_lifecycle, heartbeat_interval=Duration(0)))
+    return replace(
+        config,
+        node_lifecycle=replace(config.node_lifecycle, heartbeat_interval=Duration(0)),
+        queue=replace(config.queue, flush_when_idle=False),
+    )
 
 
 class _SimulatedStalls(Stalls):

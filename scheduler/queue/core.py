@@ -72,6 +72,7 @@ class SchedulingQueue:
         self._shortage_window = 1  # how many classes whose shortage has ended one lease may take
         self._in_flight = InFlightEvents(self._hints)
         self._flush_at_s: float | None = None
+        self._idle_since_flush = False  # nothing has changed since the last flush
         self._strict_window = 1
         self._arrivals = 0
         self._group_gates: dict[str, Gate | None] = {}
@@ -80,6 +81,9 @@ class SchedulingQueue:
 
     def update(self, changed: Mapping[str, bool], events: ClusterEvents, now_s: float) -> None:
         """`changed` has the entries whose pods or groups changed: True if that deserves a new attempt."""
+        if self._idle_since_flush and (changed or events):
+            self._idle_since_flush = False
+            self._plan_flush(now_s)
         self._group_gates.clear()
         for key, retry in changed.items():
             entry = self.entries.get(key)
@@ -354,6 +358,10 @@ class SchedulingQueue:
             self.reserving.bar(entry, equals.members, now_s)
         if retry_after_s:
             self._timers.push(entry, now_s + retry_after_s)
+        if not self._idle_since_flush or Wake.ANYTHING in waiter.wake_on:
+            self._plan_flush(now_s)
+
+    def _plan_flush(self, now_s: float) -> None:
         if self._flush_at_s is None and self._settings.flush_after:
             self._flush_at_s = now_s + self._settings.flush_after
 
@@ -463,7 +471,7 @@ class SchedulingQueue:
             else:
                 self._move(entry, ACTIVE, "RetryTimeout", now_s)
         if self._flush_at_s is not None and self._flush_at_s <= now_s:
-            self._flush_at_s = None
+            self._flush_at_s, self._idle_since_flush = None, not self._settings.flush_when_idle
             for equals in self.unschedulables:
                 self._wake(equals, "UnschedulableTimeout", now_s)
         self._choose_reservers(now_s)
