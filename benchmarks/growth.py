@@ -17,9 +17,13 @@ from muster.inputs.cluster_config import parse_config
 from muster.runtime.garbage import lazy_collection
 from muster.runtime.simulation import Simulation, without_heartbeats
 from muster_core.model import resources
+from muster_core.model.dialects.volcano import VOLCANO_ANNOTATIONS
 from muster_core.model.node import HOSTNAME, ZONE
+from muster_core.model.pod import RUN_FOR
 from muster_core.model.resources import Manifest
 from muster_core.rpc import operations
+from muster_core.rpc.faults import LoseNodes
+from muster_core.rpc.generated.apiserver_pb2 import Operation
 from muster_core.rpc.virtual_loop import run_virtual
 
 MOST = 12.0
@@ -225,6 +229,81 @@ async def extended_resources(sim: Simulation, count: int) -> None:
 async def idle_days(sim: Simulation, count: int) -> None:
     await sim.client.create(*nodes(300, {"cpu": 4}), *pods("huge", 1, {"cpu": 5}, lone=True))
     await settle(sim, count * 86400, waiting=1)
+
+
+@case(100)
+async def drain(sim: Simulation, count: int) -> None:
+    """Apps arrive one by one, each with a budget, and each then has a pod evicted."""
+    await sim.client.create(*nodes(100, {"cpu": 1000}))
+    for index in range(count):
+        members = pods(f"app{index}", 4, {"cpu": 1}, lone=True)
+        await sim.client.create(budget(f"app{index}"), *members)
+        await asyncio.sleep(0.2)
+        key = f"default/{members[0]['metadata']['name']}"
+        await sim.client.write([Operation(verb=Operation.EVICT, resource=resources.PODS, key=key)])
+    await settle(sim)
+
+
+async def run_job(sim: Simulation, completions: int, parallelism: int, annotations: dict[str, str]) -> None:
+    spec = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "worker"}]}
+    job = {
+        "completions": completions,
+        "parallelism": parallelism,
+        "completionMode": "Indexed",
+        "template": {"metadata": {"annotations": annotations}, "spec": spec},
+    }
+    manifest = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": job}
+    await sim.client.create(*nodes(20, {"cpu": 64}), manifest)
+
+
+async def expect_status(sim: Simulation, resource: str, name: str, field: str, value: int) -> None:
+    found = (await sim.client.get(resource, name))["status"].get(field)
+    if found != value:
+        raise RuntimeError(f"{name} has {field} {found}, where it should have {value}")
+
+
+@case(200)
+async def long_job(sim: Simulation, count: int) -> None:
+    """A Job runs `count` pods, four at a time."""
+    await run_job(sim, count, 4, {RUN_FOR: "1s"})
+    await settle(sim, count)
+    await expect_status(sim, resources.JOBS, "job", "succeeded", count)
+
+
+@case(400)
+async def wide_job(sim: Simulation, count: int) -> None:
+    """A Job's `count` pods run at once, and end in any order, twenty a second."""
+    await run_job(sim, count, count, {})
+    await settle(sim)
+    for key in Random(0).sample(sorted(await sim.client.list_json(resources.PODS)), count):
+        await sim.client.write([operations.set_status(resources.PODS, key, {"phase": "Succeeded"})])
+        await asyncio.sleep(0.05)
+    await settle(sim)
+    await expect_status(sim, resources.JOBS, "job", "succeeded", count)
+
+
+@case(400)
+async def volcano_gang_pod_by_pod(sim: Simulation, count: int) -> None:
+    """Unlike Kubernetes' own PodGroup, this one has a status that counts its pods."""
+    group = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup", "metadata": {"name": "gang"}}
+    await sim.client.create(*nodes(100, {"cpu": 1000}), group | {"spec": {"minMember": count}})
+    for manifest in pods("gang", count, {"cpu": 1}, lone=True):
+        manifest["metadata"]["annotations"] = {VOLCANO_ANNOTATIONS[0]: "gang"}
+        await sim.client.create(manifest)
+        await asyncio.sleep(0.05)
+    await settle(sim)
+    await expect_status(sim, resources.VOLCANO_GROUPS, "gang", "running", count)
+
+
+@case(500)
+async def node_reports(sim: Simulation, count: int) -> None:
+    """A tenth of `count` nodes are lost, while each node gets a new label in turn."""
+    await sim.client.create(*nodes(count, {"cpu": 64}))
+    await sim.faults.inject(LoseNodes(node="n*0"))
+    for index in range(count):
+        await sim.client.patch(resources.NODES, f"n{index}", {"metadata": {"labels": {"probe": "done"}}})
+        await asyncio.sleep(0.1)
+    await settle(sim)
 
 
 def cpu_s(run: Case, size: int) -> float:

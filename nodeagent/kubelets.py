@@ -99,8 +99,7 @@ class Kubelets:
                 nodes.append(key)
             elif (worker := self._set_pod(key, None if deleted else data, moved, now_s)) is not None:
                 touched.append(worker)
-        if nodes:
-            self._update_silence(now_s)
+        self._update_silence_of(nodes, now_s)
         for name in nodes:
             self._sync_node(name, now_s)
         for worker in touched:
@@ -137,6 +136,12 @@ class Kubelets:
         self._next_flap_s = self._faults.next_flap_s(now_s)
         for name in sorted(before - self.silent):
             self._sync_node(name, now_s)
+
+    def _update_silence_of(self, nodes: list[str], now_s: float) -> None:
+        """`silent` is replaced, never changed in place: the agent compares it with what it last reported."""
+        silent = self._faults.silent((name for name in nodes if name in self._hosts), now_s)
+        if silent != self.silent.intersection(nodes):
+            self.silent = self.silent.difference(nodes) | silent
 
     def _host(self, name: str) -> _Host:
         return self._hosts.get(name) or self._hosts.setdefault(name, _Host())

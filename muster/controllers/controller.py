@@ -1,6 +1,7 @@
 """The interface of a controller: synchronous, level-triggered, and told the time."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import ClassVar
 
 from muster.controllers.view import View
@@ -8,6 +9,18 @@ from muster_core.config import ClusterConfig
 from muster_core.rpc.generated.apiserver_pb2 import Operation, Refusal
 from muster_core.rpc.informer import Change
 from muster_core.rpc.timers import Timers
+
+# Reconciling an owner reads all its pods, and its status may list them all. So one with many rests between
+# reconciles, which keeps its cost to a small share of the time however often its pods change.
+_REST_S_A_POD = 0.00025
+_FEWEST_TO_REST = 400  # A shorter rest would be over before the watch's next batch.
+_CHANGES_TO_END_A_REST = 1 / 8  # of its pods
+
+
+@dataclass(slots=True)
+class _Rest:
+    until_s: float
+    changes_left: float
 
 
 class Controller(ABC):
@@ -20,6 +33,7 @@ class Controller(ABC):
         self.config = config
         self.marked: dict[str, None] = {}
         self.timers = Timers()
+        self.resting: dict[str, _Rest] = {}  # until the key is next reconciled
 
     def mark(self, key: str) -> None:
         self.marked[key] = None
@@ -27,6 +41,20 @@ class Controller(ABC):
     def mark_at(self, key: str, time_s: float) -> None:
         """Marks the key at that time at the latest. An earlier request wins, so ask again each reconcile."""
         self.timers.set_earliest(key, time_s)
+
+    def rest(self, key: str, pods: int, now_s: float) -> None:
+        """Says that reconciling the key has read so many pods."""
+        if pods >= _FEWEST_TO_REST:
+            self.resting[key] = _Rest(now_s + pods * _REST_S_A_POD, pods * _CHANGES_TO_END_A_REST)
+
+    def mark_after_rest(self, key: str) -> None:
+        """For one change to the key's object or to one of its pods."""
+        rest = self.resting.get(key)
+        if rest is None or rest.changes_left <= 1:
+            self.mark(key)
+        else:
+            rest.changes_left -= 1
+            self.mark_at(key, rest.until_s)
 
     @abstractmethod
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:

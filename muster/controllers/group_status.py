@@ -24,17 +24,19 @@ class GroupStatus(Controller):
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
         if resource != resources.PODS:
             for _, key, _, _ in changes:
-                self.mark(f"{resource}/{key}")
+                self.mark_after_rest(f"{resource}/{key}")
         elif any(self.view.objects[groups] for groups in _GROUPS):
             for _, _, data, _ in changes:
                 if any(mark in data for mark in _MARKS):
-                    self.mark(decode_pod(data).group)
+                    self.mark_after_rest(decode_pod(data).group)
 
     def reconcile(self, key: str, now_s: float) -> list[Operation]:
         resource, _, name = key.partition("/")
         if resource not in _GROUPS or (group := self.view.get(resource, name)) is None:
             return []
-        wanted = wanted_status(resource, group, self.view.pods_of(key))
+        pods = self.view.pods_of(key)
+        self.rest(key, len(pods), now_s)
+        wanted = wanted_status(resource, group, pods)
         status = group.get("status") or {}
         if all(status.get(field, 0) == value for field, value in wanted.items()):
             return []

@@ -11,11 +11,12 @@ from itertools import islice
 from muster.controllers.controller import Controller
 from muster.controllers.job_objects import INDEX_KEY, JobObjects
 from muster.controllers.ownership import owner_keys
-from muster.controllers.view import View
+from muster.controllers.view import View, owner_uids
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
 from muster_core.model.admission.schema import INT32_MAX
-from muster_core.model.pod import Pod
+from muster_core.model.json_search import mentioning
+from muster_core.model.pod import Pod, decode_pod
 from muster_core.model.ranges import Ranges
 from muster_core.model.resources import JOBS, Manifest, key_of
 from muster_core.model.times import format_time, parse_time
@@ -33,6 +34,7 @@ _ENDINGS = {
     "BackoffLimitExceeded": ("FailureTarget", "Failed", "Job has reached the specified backoff limit"),
     "DeadlineExceeded": ("FailureTarget", "Failed", "Job was active longer than specified deadline"),
 }
+_mentions_success = mentioning("Succeeded")
 
 
 @dataclass
@@ -47,6 +49,7 @@ class _Memory:
     backoff_s: float = 0.0
     not_before_s: float = 0.0
     refusal: str = ""
+    deleted: list[Pod] = field(default_factory=list)  # after they succeeded, until the status counts them
 
 
 class _Tally:
@@ -93,10 +96,19 @@ class Jobs(Controller):
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
         if resource == JOBS:
             for _, key, _, _ in changes:
-                self.mark(key)
+                self.mark_after_rest(key)
         elif self.view.objects[JOBS]:
-            for key in owner_keys(changes, "Job"):
-                self.mark(key)
+            for change in changes:
+                _, _, data, deleted = change
+                for key in owner_keys([change], "Job"):
+                    self.mark_after_rest(key)
+                    if deleted and _mentions_success(data):
+                        self._keep_until_counted(key, decode_pod(data))
+
+    def _keep_until_counted(self, key: str, deleted: Pod) -> None:
+        memory = self._memories.get(key)
+        if memory is not None and deleted.phase == "Succeeded" and memory.uid in owner_uids(deleted.data):
+            memory.deleted.append(deleted)
 
     def refused(self, key: str, operation: Operation, refusal: Refusal) -> None:
         if operation.verb == Operation.CREATE and refusal.reason != "AlreadyExists" and key in self._memories:
@@ -113,8 +125,8 @@ class Jobs(Controller):
             self._memories.pop(key, None)
             return []
         uid, objects = job["metadata"]["uid"], JobObjects(job)
-        owned = ((objects.serial_of(pod.name), pod) for pod in self.view.pods_owned_by(uid))
-        pods = {serial: pod for serial, pod in owned if serial is not None}
+        pods = self._pods_that_matter(job, objects)
+        self.rest(key, len(pods), now_s)
         tally = _Tally(job, pods)
         status = tally.status()
         if ended := _true(job, "Complete") or _true(job, "Failed"):
@@ -132,6 +144,27 @@ class Jobs(Controller):
         if any(job["status"].get(name) != value for name, value in status.items()):
             writes.append(operations.set_status(JOBS, key, status, uid))
         return writes
+
+    def _pods_that_matter(self, job: Manifest, objects: JobObjects) -> dict[int, Pod]:
+        """By serial. A pod that has ended and is in the status' counts is looked at for the last time."""
+        uid, counted = job["metadata"]["uid"], Ranges(job["status"].get("countedPods", ""))
+        owned = self.view.unsettled_pods_of(uid)
+        if self.view.settled_count(uid) > counted.count_below(counted.end):  # Somebody reset the status.
+            owned = self.view.pods_owned_by(uid)
+        memory = self._memories.get(key_of(job))
+        if memory is not None and memory.uid == uid:
+            owned = memory.deleted + owned
+        pods: dict[int, Pod] = {}
+        settled: set[Pod] = set()
+        for pod in owned:
+            if (serial := objects.serial_of(pod.name)) is not None:
+                pods[serial] = pod
+                if pod.finished and serial in counted:
+                    settled.add(pod)
+        self.view.settle(uid, settled)
+        if memory is not None:
+            memory.deleted = [pod for pod in memory.deleted if pod not in settled]
+        return pods
 
     def _ending(self, job: Manifest, tally: _Tally, now_s: float) -> str:
         spec, started = job["spec"], job["status"].get("startTime")

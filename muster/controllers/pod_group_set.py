@@ -29,13 +29,13 @@ class PodGroupSets(Controller):
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
         if resource == _SETS:
             for _, key, _, _ in changes:
-                self.mark(key)
+                self.mark_after_rest(key)
         elif sets := self.view.objects[_SETS]:
             # A group of the same name matters even if it is not the set's own.
             namesakes = [change[1] for change in changes] if resource == resources.POD_GROUPS else []
             for key in (*namesakes, *owner_keys(changes, "PodGroupSet")):
                 if key in sets:
-                    self.mark(key)
+                    self.mark_after_rest(key)
 
     def refused(self, key: str, operation: Operation, refusal: Refusal) -> None:
         if operation.verb == Operation.CREATE and refusal.reason != "AlreadyExists":
@@ -52,6 +52,7 @@ class PodGroupSets(Controller):
         metadata = manifest["metadata"]
         specs = dict(_pod_specs(manifest))
         pods = {pod.name: pod for pod in self.view.pods_owned_by(metadata["uid"])}
+        self.rest(key, len(pods), now_s)
         group = self.view.get(resources.POD_GROUPS, key)
         writes, obstacle = self._converge(manifest, group, specs, pods)
         if obstacle:

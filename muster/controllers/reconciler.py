@@ -43,6 +43,7 @@ class Reconciler:
             asker[0].refused(asker[1], operation, refusal)
 
     def _reconcile(self, controller: Controller, key: str, now_s: float) -> None:
+        controller.resting.pop(key, None)
         wanted = {operation.SerializeToString(): operation for operation in controller.reconcile(key, now_s)}
         before = self._asked.pop((controller, key), None) or _Asked({}, 0.0, 0.0)
         for slot in before.slots:

@@ -1,6 +1,6 @@
 """What controllers know of the cluster. A pod is decoded only once some controller asks about pods."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -55,6 +55,20 @@ class View:
     def pods_owned_by(self, uid: str) -> list[Pod]:
         return self._pods("owner", uid)
 
+    def unsettled_pods_of(self, uid: str) -> list[Pod]:
+        """`pods_owned_by`, without those that have not changed since they were given to `settle`."""
+        return self._pods("unsettled", uid)
+
+    def settle(self, uid: str, pods: Iterable[Pod]) -> None:
+        place = ("unsettled", uid)
+        for pod in pods:
+            if self._index.get(place, {}).get(pod.key) is pod:
+                self._filed[pod.key].remove(place)
+                self._unfile(pod.key, place)
+
+    def settled_count(self, uid: str) -> int:
+        return len(self._index.get(("owner", uid), ())) - len(self._index.get(("unsettled", uid), ()))
+
     def on_pod_changes(self, changes: list[Change]) -> None:
         for _, key, _, deleted in changes:
             if not deleted:
@@ -70,7 +84,7 @@ class View:
             places = [
                 ("node", pod.node),
                 ("group", pod.group),
-                *(("owner", uid) for uid in owner_uids(pod.data)),
+                *((kind, uid) for uid in owner_uids(pod.data) for kind in ("owner", "unsettled")),
             ]
             self._filed[key] = [place for place in dict.fromkeys(places) if place[1]]
             for place in self._filed[key]:
@@ -80,6 +94,9 @@ class View:
 
     def _remove(self, key: str) -> None:
         for place in self._filed.pop(key, ()):
-            del self._index[place][key]
-            if not self._index[place]:
-                del self._index[place]
+            self._unfile(key, place)
+
+    def _unfile(self, key: str, place: tuple[str, str]) -> None:
+        del self._index[place][key]
+        if not self._index[place]:
+            del self._index[place]

@@ -1,12 +1,13 @@
 """PodDisruptionBudgets: how many of the selected pods may still be disrupted."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from muster_core.model.pod import Pod
 from muster_core.model.resources import Manifest
-from muster_core.model.selector_index import SelectorIndex
+from muster_core.model.selector_index import Label, SelectorIndex, label_choices
 from muster_core.model.selectors import Selector, label_selector, matches
 
 # On a budget from a real cluster, whose controller knows which pods are Ready and how many there should be.
@@ -63,7 +64,7 @@ class BudgetCount(NamedTuple):
 class Budgets(Mapping[str, Budget]):
     """A cluster's budgets, by key. A question costs what it touches, not budgets times pods.
 
-    The counts are built at the first question after a selector has changed.
+    The counts are built at the first question, and kept up from then until no budget is left.
     """
 
     def __init__(self, pods: Mapping[str, Pod]) -> None:
@@ -72,6 +73,7 @@ class Budgets(Mapping[str, Budget]):
         self._by_namespace: dict[str, SelectorIndex[str]] = {}
         self._covering: dict[tuple[str, bytes], list[str]] = {}
         self._counts: dict[str, list[int]] = {}  # expected and healthy pods
+        self._by_labels = _CountsByLabels()
         self.counting = False  # While it is, `pod_changed` must be told of every change.
 
     def __getitem__(self, key: str) -> Budget:
@@ -91,12 +93,15 @@ class Budgets(Mapping[str, Budget]):
         else:
             self._budgets[key] = budget
         if old is None or budget is None or old.selector != budget.selector:
-            self._covering, self.counting = {}, False
+            self._covering, self.counting = {}, self.counting and bool(self._budgets)
             index = self._by_namespace.setdefault(key.partition("/")[0], SelectorIndex())
             if budget is None:
                 index.discard(key)
+                self._counts.pop(key, None)
             else:
                 index.add(key, budget.selector)
+                if self.counting:
+                    self._counts[key] = self._by_labels.selected_by(budget)
         return old != budget
 
     def covering(self, pod: Pod) -> list[str]:
@@ -116,6 +121,7 @@ class Budgets(Mapping[str, Budget]):
     def count(self, key: str) -> BudgetCount:
         if not self.counting:
             self._counts, self.counting = {name: [0, 0] for name in self._budgets}, True
+            self._by_labels = _CountsByLabels()
             for pod in self._pods.values():
                 self._add(pod, 1)
         return self._budgets[key].against(*self._counts[key])
@@ -132,9 +138,49 @@ class Budgets(Mapping[str, Budget]):
 
     def _add(self, pod: Pod, sign: int) -> None:
         if not pod.finished:
+            healthy = sign if pod.node and not pod.deletion else 0
+            self._by_labels.add(pod, sign, healthy)
             for key in self.covering(pod):
                 self._counts[key][0] += sign
-                self._counts[key][1] += sign if pod.node and not pod.deletion else 0
+                self._counts[key][1] += healthy
+
+
+@dataclass(slots=True)
+class _Alike:
+    labels: dict[str, str]
+    expected: int = 0
+    healthy: int = 0
+
+
+class _CountsByLabels:
+    """Expected and healthy pods for each set of labels, so that a new budget need not look at every pod."""
+
+    def __init__(self) -> None:
+        # By namespace and label, or by namespace and None for all; then by the whole set of labels.
+        self._having: dict[tuple[str, Label | None], dict[bytes, _Alike]] = {}
+
+    def add(self, pod: Pod, expected: int, healthy: int) -> None:
+        namespace, label_key = pod.shape.namespace, pod.label_key
+        alike = self._having.get((namespace, None), {}).get(label_key)
+        if alike is None:
+            alike = _Alike(pod.labels)
+            for label in (None, *alike.labels.items()):
+                self._having.setdefault((namespace, label), {})[label_key] = alike
+        alike.expected += expected
+        alike.healthy += healthy
+        if not alike.expected:
+            for label in (None, *alike.labels.items()):
+                del self._having[namespace, label][label_key]
+                if not self._having[namespace, label]:
+                    del self._having[namespace, label]
+
+    def selected_by(self, budget: Budget) -> list[int]:
+        """The expected and the healthy pods."""
+        choices: list[Sequence[Label | None]] = [[None], *label_choices(budget.selector)]
+        filed = ([self._having.get((budget.namespace, label), {}) for label in labels] for labels in choices)
+        fewest = min(filed, key=lambda tables: sum(map(len, tables)))
+        found = [one for table in fewest for one in table.values() if matches(budget.selector, one.labels)]
+        return [sum(one.expected for one in found), sum(one.healthy for one in found)]
 
 
 def _scaled(value: int | str, total: int) -> int:

@@ -2,6 +2,8 @@ import asyncio
 
 import pytest
 
+from muster.controllers import controller
+from muster.controllers.job_objects import JobObjects
 from muster_core.model.ranges import Ranges
 from muster_core.model.resources import JOBS, POD_GROUPS, PODS, WORKLOADS
 from muster_core.rpc import operations
@@ -184,3 +186,57 @@ def test_ranges():
         == [number for number in range(10) if number not in ranges]
         == [0, 6, 7, 9]
     )
+
+
+@simulated
+async def test_a_job_does_not_look_again_at_pods_that_it_has_counted(monkeypatch):
+    async with simulation() as sim:
+        await sim.client.create(node("n", 8), job("j", pod("t", run_for="2s"), parallelism=2, completions=99))
+        assert (await status_after(sim, 50))["succeeded"] >= 40
+        looked_at, serial_of = set(), JobObjects.serial_of
+        monkeypatch.setattr(JobObjects, "serial_of", lambda *both: looked_at.add(both[1]) or serial_of(*both))
+        await asyncio.sleep(3)
+        assert 2 <= len(looked_at) <= 8
+
+
+@simulated
+async def test_a_job_whose_counts_were_reset_counts_its_pods_again():
+    async with simulation() as sim:
+        await sim.client.create(node("n", 8), job("j", pod("t"), parallelism=1, completions=9))
+        for _ in range(3):
+            await asyncio.sleep(1)
+            await end(sim, *await live(sim), "Succeeded")
+        assert (await status_after(sim, 1))["succeeded"] == 3
+        reset = {"succeeded": None, "countedPods": None}
+        await sim.client.write([operations.set_status(JOBS, "default/j", reset)])
+        assert (await status_after(sim, 1))["succeeded"] == 3
+
+
+@simulated
+async def test_a_pod_that_is_deleted_as_soon_as_it_succeeds_still_counts():
+    async with simulation() as sim:
+        await sim.client.create(node("n", 8), job("j", pod("t"), parallelism=1, completions=2))
+        await asyncio.sleep(1)
+        key = f"default/{next(iter(await live(sim)))}"
+        succeed = operations.set_status(PODS, key, {"phase": "Succeeded"})
+        await sim.client.write([succeed, operations.delete(PODS, key)])
+        assert (await status_after(sim, 1))["succeeded"] == 1
+        assert (await status_after(sim, 10))["succeeded"] == 1
+
+
+@simulated
+async def test_a_large_job_gathers_single_changes_but_not_a_wave_of_them(monkeypatch):
+    monkeypatch.setattr(controller, "_FEWEST_TO_REST", 40)
+    monkeypatch.setattr(controller, "_REST_S_A_POD", 0.1)
+    async with simulation(schedulers=0) as sim:
+        await sim.client.create(job("j", pod("t"), parallelism=50, completions=50))
+        await asyncio.sleep(20)
+        names = iter(await pods(sim))
+        await end(sim, next(names), "Succeeded")
+        assert (await status_after(sim, 1))["succeeded"] == 1
+        await end(sim, next(names), "Succeeded")
+        assert (await status_after(sim, 1))["succeeded"] == 1
+        assert (await status_after(sim, 4))["succeeded"] == 2
+        for _ in range(7):
+            await end(sim, next(names), "Succeeded")
+        assert (await status_after(sim, 0.5))["succeeded"] == 9
