@@ -24,7 +24,7 @@ __all__ = ["OPEN_PATHS", "build_app", "start_runner"]
 OPEN_PATHS = web.AppKey("open_paths", set[str])
 _HEALTH_CHECKS = ("/healthz", "/livez", "/readyz")
 _API_PATH = re.compile("/apis?/.*")
-_SERVE_API = web.AppKey("serve_api", Handler)  # with the guard
+_SERVE_API = web.AppKey[Handler]("serve_api")  # with the guard
 
 
 def build_app(server: ApiServer, token: str) -> web.Application:

@@ -12,8 +12,8 @@ from muster_core.rpc.timers import Timers
 
 # Reconciling an owner reads all its pods, and its status may list them all. So one with many rests between
 # reconciles, which keeps its cost to a small share of the time however often its pods change.
-_REST_S_A_POD = 0.00025
-_FEWEST_TO_REST = 400  # A shorter rest would be over before the watch's next batch.
+_REST_S_A_POD = 0.0005
+_FEWEST_TO_REST = 200  # A shorter rest would be over before the watch's next batch.
 _CHANGES_TO_END_A_REST = 1 / 8  # of its pods
 
 
