@@ -66,10 +66,11 @@ class Usage:
         for index in range(int(self.time_s / width_s), int(time_s / width_s) + 1):
             span_s = min(time_s, (index + 1) * width_s) - max(self.time_s, index * width_s)
             if span_s > 0:
-                buckets += ([0.0] * len(levels) for _ in range(index + 1 - len(buckets)))
-                buckets[index] = [
-                    area + level * span_s for area, level in zip(buckets[index], levels, strict=True)
-                ]
+                while len(buckets) <= index:
+                    buckets.append([0.0] * len(levels))
+                bucket = buckets[index]
+                for position, level in enumerate(levels):
+                    bucket[position] += level * span_s
         self.used_s += self._used * (time_s - self.time_s)
         self.capacity_s += self._capacity * (time_s - self.time_s)
         self.time_s = time_s

@@ -19,7 +19,7 @@ from muster.client import metrics
 from muster.client.manifests import apply_items
 from muster.controllers.service import Controllers
 from muster.experiments.load.driver import Driver
-from muster.experiments.load.job import Job
+from muster.experiments.load.job import Job, Submission
 from muster.experiments.load.overrides import overridden
 from muster.experiments.load.policies import BACKFILL, policy_settings
 from muster.experiments.results.collector import Collector
@@ -45,6 +45,7 @@ from muster_core.rpc.virtual_loop import run_virtual
 
 MAX_CHECKED_PODS = 500_000
 
+_SAY_EVERY_JOBS = 20
 _STALL_S = 3600.0  # longer than any timeout or backoff of the scheduler
 _TIDY_EVERY_S = 7 * 86400.0  # The controllers' only work here is to let deleted groups go.
 
@@ -183,12 +184,18 @@ async def _play(sim: Simulation, jobs: list[Job], collector: Collector, say: Cal
         for (resource, key, data, deleted), progress in with_progress(changes, informer.progress):
             collector.observe(time_s, resource, key, data, deleted, progress)
         driver.on_changes(changes, informer.progress)
-        say(f"{driver.submitted:,} of {len(jobs):,} jobs submitted, {collector.usage.waiting:,} pods wait")
+
+    def on_submit(submission: Submission) -> None:
+        collector.expect(submission)
+        if driver.submitted % _SAY_EVERY_JOBS == 0 or driver.submitted == len(jobs):
+            say(
+                f"{driver.submitted:,} of {len(jobs):,} jobs submitted, {collector.usage.waiting:,} pods wait"
+            )
 
     # On a whole second, because Kubernetes' timestamps have no finer ones and backfill compares them.
     await asyncio.sleep(math.ceil(now_s()) - now_s())
     start_s = now_s()
-    driver = Driver(sim.client, jobs, kubelets=False, on_submit=collector.expect, on_refusal=refuse)
+    driver = Driver(sim.client, jobs, kubelets=False, on_submit=on_submit, on_refusal=refuse)
     informer = Informer(sim.transport, (resources.NODES, resources.PODS), on_changes)
     async with asyncio.TaskGroup() as tasks:
         watching = tasks.create_task(informer.run())
