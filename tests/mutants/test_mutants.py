@@ -10,7 +10,14 @@ from tests.mutants.report import summary
 
 BY_NAME = {mutant.name: mutant for mutant in MUTANTS}
 # name: the invariant that must break, and a seed near which to look
-QUICK = {}
+QUICK = {
+    "the queue's order is reversed": ("priority-order", 26),
+    "events during an attempt are lost": ("progress", 4),
+    "a forgotten assumption wakes nobody": ("progress", 19),
+    "a partial gang is not rolled back": ("partial-gang", 21),
+    "dead schedulers are not fenced": ("fencing", 10),
+    "room is not rechecked": ("room", 15),
+}
 
 
 @pytest.mark.parametrize("name", BY_NAME)
