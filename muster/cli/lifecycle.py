@@ -9,16 +9,20 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from msgspec.structs import replace
 
 from muster.cli.options import DEFAULT_STATE, Json, State
-from muster.cli.terminal import print_json, print_table, progress
+from muster.cli.terminal import print_json, print_table, print_warning, progress
 from muster.cli.typer_app import new_app
+from muster.client.items import Item
+from muster.inputs.cloud_topology import with_cloud_levels
 from muster.inputs.cluster_config import load_config, parse_config
 from muster.inputs.documents import to_plain
 from muster.runtime import launcher
 from muster.runtime.errors import ClusterFailed
 from muster.runtime.launcher import Cluster, StateDir
 from muster_core.config import ClusterConfig
+from muster_core.model.errors import BadInput
 from muster_core.rpc.transport import APISERVER
 
 app = new_app()
@@ -42,11 +46,36 @@ def up(
     ray_address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Spread the components over this Ray cluster.")
     ] = None,
+    dump: Annotated[
+        Path | None,
+        typer.Option(
+            "--from", metavar="DUMP", help="Start from `kubectl get all,nodes -A -o yaml`, not from pools."
+        ),
+    ] = None,
 ) -> None:
     """Start a cluster, or reopen the one in the state directory."""
     directory = StateDir(state)
     config, origin = _choose_config(config_file, directory)
-    asyncio.run(_up(config, origin, directory, detach, ray_address))
+    items: list[Item] = []
+    if dump is not None:
+        config, items = _read_dump(dump, config, directory)
+    asyncio.run(_up(config, origin, directory, detach, ray_address, items))
+
+
+def _read_dump(dump: Path, config: ClusterConfig, state: StateDir) -> tuple[ClusterConfig, list[Item]]:
+    from muster.client.manifests import read_items  # slow to import, and seldom needed
+
+    if state.database.exists():
+        raise BadInput(f"--from: {state} holds another cluster's data; use a new --state, or `muster apply`")
+    items = read_items([dump])
+    return with_cloud_levels(replace(config, node_pools=[]), (item.manifest for item in items)), items
+
+
+async def _load(cluster: Cluster, items: list[Item]) -> None:
+    if items:
+        from muster.client.manifests import apply_items
+
+        await apply_items(cluster.client, items, print_warning)
 
 
 def _choose_config(path: Path | None, state: StateDir) -> tuple[ClusterConfig, str]:
@@ -59,12 +88,18 @@ def _choose_config(path: Path | None, state: StateDir) -> tuple[ClusterConfig, s
 
 
 async def _up(
-    config: ClusterConfig, origin: str, state: StateDir, detach: bool, ray_address: str | None
+    config: ClusterConfig,
+    origin: str,
+    state: StateDir,
+    detach: bool,
+    ray_address: str | None,
+    items: list[Item],
 ) -> None:
     if detach:
         with progress("Starting the cluster") as show:
             await launcher.start_detached(config, str(state), ray_address, on_progress=show)
         async with launcher.connect(str(state)) as cluster:
+            await _load(cluster, items)
             await _print_ready(cluster, origin, f"`{state.command('down')}`")
         return
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
@@ -76,6 +111,7 @@ async def _up(
             with progress("Starting the cluster") as show:
                 starting = launcher.launch(config, str(state), ray_address=ray_address, on_progress=show)
                 cluster = await stack.enter_async_context(starting)
+            await _load(cluster, items)
             await _print_ready(cluster, origin, "Ctrl-C")
             await cluster.wait_stopped()
             if not state.stop_file.exists():

@@ -10,9 +10,17 @@ import typer
 
 from muster.cli.options import DEFAULT_STATE, Json, Namespace, State
 from muster.cli.rest import RestClient
-from muster.cli.terminal import print_json, print_table, progress
+from muster.cli.terminal import print_json, print_table, print_warning, progress
 from muster.cli.typer_app import new_app
-from muster.client.manifests import Item, apply_items, display_name, read_items, resource_named
+from muster.client.items import Item
+from muster.client.manifests import (
+    PartlyApplied,
+    apply_items,
+    display_name,
+    how_to_install,
+    read_items,
+    resource_named,
+)
 from muster.inputs.documents import brief, dump_yaml
 from muster.runtime.launcher import connect
 from muster_core.model import resources
@@ -29,7 +37,10 @@ _FILES = typer.Option(
 )
 _Address = tuple[Resource, str, str]  # with the namespace and the name
 _MAX_LISTED = 100
-_ALL = (resources.PODS, resources.POD_GROUPS, resources.JOBS, resources.SERVICES)
+_ALL = (
+    *(resources.PODS, resources.POD_GROUPS, resources.JOBS, resources.SERVICES, resources.CRON_JOBS),
+    *(resources.DEPLOYMENTS, resources.DAEMON_SETS, *resources.POD_OWNERS, resources.AUTOSCALERS),
+)
 
 
 def _parse_targets(words: list[str] | None) -> list[tuple[Resource, str]]:
@@ -60,16 +71,28 @@ def apply(
     files: Annotated[list[str], _FILES], namespace: Namespace = "default", state: State = DEFAULT_STATE
 ) -> None:
     """Create or update the objects in files: all of them, or none. Missing namespaces are created."""
-    with progress("Reading") as report:
-        items = read_items(files, namespace)
-        report(f"Applying {len(items):,} objects")
-        outcomes = asyncio.run(_apply(state, items))
+    try:
+        with progress("Reading") as report:
+            items = read_items(files, namespace)
+            report(f"Applying {len(items):,} objects")
+            outcomes = asyncio.run(_apply(state, items))
+    except PartlyApplied as error:
+        if error.outcomes:
+            _print_outcomes(error.outcomes)
+        raise
     _print_outcomes(outcomes)
 
 
 async def _apply(state: Path, items: list[Item]) -> list[tuple[str, str]]:
     async with connect(state) as cluster:
-        return await apply_items(cluster.client, items)
+        nodes = {item.key for item in items if item.resource.name == resources.NODES and item.is_exported}
+        others = (await cluster.client.list_json(resources.NODES)).keys() - nodes if nodes else ()
+        if others:
+            print_warning(
+                f"the cluster keeps {len(others):,} nodes that are not in the dump; "
+                "`muster up --from DUMP --state NEW` starts one without them"
+            )
+        return await apply_items(cluster.client, items, print_warning)
 
 
 @app.command()
@@ -196,6 +219,8 @@ def _select(client: RestClient, resource: Resource, namespace: str, selector: st
 
 def _address(item: Item) -> _Address:
     name = item.metadata.get("name")
+    if not item.is_known:
+        raise BadInput(f"{item.source}: {how_to_install(item.resource)}")
     if not (name and isinstance(name, str)):
         raise BadInput(f"{item.source}: a {item.resource.kind} without metadata.name cannot be deleted")
     return item.resource, item.metadata.get("namespace") or "", name

@@ -14,6 +14,7 @@ from muster.cli.typer_app import new_app
 from muster.experiments.results.text import headline
 from muster.experiments.traces import replay as replaying
 from muster.experiments.traces.loading import load_site, load_trace
+from muster.inputs.cloud_topology import with_cloud_levels
 from muster.inputs.cluster_config import load_config
 
 app = new_app()
@@ -66,10 +67,11 @@ def load_replay(
 ) -> replaying.Replay:
     """From the options that `compare` has too."""
     settings, trace = load_config(config), load_trace(path)
+    site = load_site(nodes, trace, settings)
     return replaying.Replay(
         trace=trace,
-        site=load_site(nodes, trace, settings),
-        config=settings,
+        site=site,
+        config=with_cloud_levels(settings, site.nodes),
         policy="priority" if config is None else None,
         arrival_scale=arrival_scale,
         checked=check,

@@ -23,7 +23,7 @@ Changes = Annotated[
 Dump = Annotated[
     Path | None,
     typer.Option(
-        "--from", metavar="DUMP", help="Start from `kubectl get nodes,pods -A -o yaml`, not from pools."
+        "--from", metavar="DUMP", help="Start from `kubectl get all,nodes -A -o yaml`, not from pools."
     ),
 ]
 Nodes = Annotated[

@@ -12,14 +12,14 @@ from muster.checker.history import save_history
 from muster.cli import results
 from muster.cli.interactive import run_interactively, warn_if_long
 from muster.cli.options import Json
-from muster.cli.terminal import print_json, print_table, printable, progress
+from muster.cli.terminal import print_json, print_table, print_warning, printable, progress
 from muster.cli.typer_app import new_app
 from muster.experiments.load.policies import policy_settings
 from muster.experiments.results import text
 from muster.experiments.results.summary import Run
 from muster.experiments.scenario.format import Scenario
 from muster.experiments.scenario.loading import PRESETS, load_scenario
-from muster.experiments.scenario.measuring import measure
+from muster.experiments.scenario.measuring import NOTHING_MEASURED, measure
 from muster.experiments.scenario.outside_scheduler import parse_command
 from muster.experiments.scenario.rate_search import RateSearch
 from muster.experiments.scenario.runner import Result
@@ -97,6 +97,8 @@ def run(
         own = {"ok": ok, "interrupted": result.interrupted, "pods": result.pods, "refusals": result.refusals}
         extras = {"history": history and str(history), "search": search and search.to_plain()}
         print_json(measured.to_plain() | own | extras)
+        if not measured.measured:
+            print_warning(NOTHING_MEASURED)
     else:
         _print_summary(measured, result, history)
         if search is not None:
@@ -135,5 +137,7 @@ def _print_summary(measured: Run, result: Result, history: Path | None) -> None:
     if history:
         print(f"history: {history}")
     verdict = "INTERRUPTED" if result.interrupted else "PASSED" if result.ok else "FAILED"
+    if verdict == "PASSED" and not measured.measured:
+        verdict = "NOTHING MEASURED"
     violations = text.counted(sum(result.verdict.broken.values()), "violation")
     print(f"{verdict}: {violations}, {text.counted(len(result.unmet), 'unmet expectation')}")

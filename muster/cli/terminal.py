@@ -16,6 +16,10 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(char if char.isprintable() else " " for char in text)
 
 
+def print_warning(text: str) -> None:
+    print(printable(f"warning: {text}"), file=sys.stderr)
+
+
 def print_json(data: Any) -> None:
     print(msgspec.json.format(msgspec.json.encode(data)).decode())
 

@@ -1,16 +1,19 @@
 """Applies users' manifest files, all or nothing, including objects exported from another cluster."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+import difflib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from muster.client.client import Client
+from muster.client.dumps import APPLIED_FIRST, missing_classes, owners_first, restored_status
+from muster.client.items import Item
 from muster.inputs.documents import brief, load_documents, nearest, source_name
 from muster_core.model import resources
-from muster_core.model.admission.priority import SYSTEM_CLASSES
+from muster_core.model.caveats import caveats
 from muster_core.model.errors import BadInput
 from muster_core.model.resources import BY_KIND, RESOURCES, Manifest, Resource
 from muster_core.rpc import operations
@@ -19,10 +22,9 @@ from muster_core.rpc.generated.apiserver_pb2 import Operation
 MAX_OBJECT_BYTES = 3 * 2**20
 MAX_APPLY_BYTES = 256 * 2**20
 
+_MAX_UNKNOWN_KINDS = 10  # in one message
 _SUFFIXES = (".yaml", ".yml", ".json")
-_FIRST = (resources.NAMESPACES, resources.PRIORITY_CLASSES)  # admission of other objects reads these
 _KINDS = dict.fromkeys(kind for _, kind in BY_KIND)
-_MODELLED = {resource.kind for resource in resources.MODELLED.values()}
 # Where a word fits several resources, as "podgroup" does, the first one wins.
 _BY_WORD = {
     spelling: resource
@@ -32,22 +34,12 @@ _BY_WORD = {
 }
 
 
-@dataclass
-class Item:
-    """An object, and the file that it came from."""
+class PartlyApplied(BadInput):
+    """Some objects were left out, for want of their CustomResourceDefinitions. The others were applied."""
 
-    source: str
-    resource: Resource
-    manifest: Manifest
-
-    @property
-    def metadata(self) -> Manifest:
-        return self.manifest["metadata"]  # type: ignore[no-any-return]
-
-    @property
-    def key(self) -> str:
-        name = str(self.metadata.get("name") or "")
-        return f"{self.metadata['namespace']}/{name}" if self.resource.namespaced else name
+    def __init__(self, message: str, outcomes: list[tuple[str, str]]) -> None:
+        super().__init__(message)
+        self.outcomes = outcomes
 
 
 def resource_named(word: str) -> Resource:
@@ -103,7 +95,8 @@ def _unpack(document: Any, source: str, place: str, namespace: str) -> Iterator[
             whole = implied | item if isinstance(item, dict) else item
             yield from _unpack(whole, source, f"{place}, items[{index}]", namespace)
         return
-    resource = resource_of(document, f"{source}: {place}")
+    guess = _guessed_resource(document)
+    resource = guess or resource_of(document, f"{source}: {place}")
     metadata = document["metadata"] = document.get("metadata") or {}
     if not isinstance(metadata, dict):
         raise BadInput(f"{source}: {place}: metadata: invalid value {brief(metadata)}: expected a mapping")
@@ -113,7 +106,29 @@ def _unpack(document: Any, source: str, place: str, namespace: str) -> Iterator[
             raise BadInput(
                 f"{source}: {place}: metadata.namespace: invalid value {brief(given)}: expected text"
             )
-    yield Item(source, resource, document)
+    yield Item(source, resource, document, is_known=guess is None)
+
+
+def _guessed_resource(document: Manifest) -> Resource | None:
+    """For a kind that Muster lacks but a cluster may well have. None for a known one, and for a slip."""
+    api_version, kind, metadata = (document.get(key) for key in ("apiVersion", "kind", "metadata"))
+    if not (isinstance(api_version, str) and isinstance(kind, str)) or (api_version, kind) in BY_KIND:
+        return None
+    group, _, version = api_version.rpartition("/")
+    siblings = [item.kind for item in RESOURCES.values() if item.group == group]
+    is_slip = "." not in group or difflib.get_close_matches(kind[:100], siblings, cutoff=0.8)
+    if is_slip and not (isinstance(metadata, dict) and metadata.get("uid")):
+        return None
+    return Resource(f"{kind.lower()}s.{group}".rstrip("."), kind, (version,))
+
+
+def how_to_install(resource: Resource) -> str:
+    """Of a guessed resource."""
+    return (
+        f"the cluster has no kind {brief(resource.kind)} in {brief(resource.api_version())}; install its "
+        "CustomResourceDefinition with `muster apply -f CRD.yaml` (a cluster that has it lists it in "
+        "`kubectl get crd`)"
+    )
 
 
 def resource_of(document: Manifest, where: str) -> Resource:
@@ -121,6 +136,8 @@ def resource_of(document: Manifest, where: str) -> Resource:
     version, kind = document.get("apiVersion"), document.get("kind")
     if resource := BY_KIND.get((str(version), str(kind))):
         return resource
+    if guess := _guessed_resource(document):
+        raise BadInput(f"{where}: {how_to_install(guess)}")
     for field, value in (("kind", kind), ("apiVersion", version)):
         if value is None:
             raise BadInput(f'{where}: the key "{field}" is required')
@@ -130,19 +147,55 @@ def resource_of(document: Manifest, where: str) -> Resource:
     raise BadInput(f"{where}: apiVersion: invalid value {brief(version)}: a {kind} is one of {served}")
 
 
-async def apply_items(client: Client, items: list[Item]) -> list[tuple[str, str]]:
-    """One transaction. Returns (display name, outcome) for each object; a refusal raises BadInput."""
-    exported = [item for item in items if item.metadata.get("uid") or item.metadata.get("resourceVersion")]
-    for item in exported:
-        _drop_old_references(item.metadata)
+async def apply_items(
+    client: Client, items: list[Item], warn: Callable[[str], None] = lambda line: None
+) -> list[tuple[str, str]]:
+    """One transaction. Returns (display name, outcome) for each object; a refusal raises BadInput.
+
+    Objects of unknown kinds are left out: exported ones with a warning, others with PartlyApplied.
+    """
+    unknown = await _resolve(client, items)
+    known = [item for item in items if item.is_known]
+    outcomes = await _apply_known(client, known)
+    for line in warnings_about(known):
+        warn(line)
+    for resource, count in Counter(item.resource for item in unknown if item.is_exported).items():
+        warn(f"{count:,} left out: {how_to_install(resource)}")
+    if refused := {item.resource: item.source for item in unknown if not item.is_exported}:
+        lines = [f"{source}: {how_to_install(resource)}" for resource, source in refused.items()]
+        raise PartlyApplied("; ".join(lines[:_MAX_UNKNOWN_KINDS]), outcomes)
+    return outcomes
+
+
+async def _resolve(client: Client, items: list[Item]) -> list[Item]:
+    """Returns the items whose kind the cluster lacks."""
+    return [item for item in items if not item.is_known]
+
+
+def warnings_about(items: Iterable[Item]) -> list[str]:
+    """Each caveat once, with the first object that it applies to."""
+    subjects: dict[str, list[Item]] = {}
+    for item in items:
+        for line in caveats(item.resource, item.manifest):
+            subjects.setdefault(line, []).append(item)
+    lines = []
+    for line, (first, *others) in subjects.items():
+        name = display_name(
+            first.resource, first.metadata.get("name") or first.metadata.get("generateName", "")
+        )
+        lines.append(f"{name} and {len(others):,} more: {line}" if others else f"{name}: {line}")
+    return lines
+
+
+async def _apply_known(client: Client, items: list[Item]) -> list[tuple[str, str]]:
     classes = {item["metadata"]["name"]: item for item in await client.list(resources.PRIORITY_CLASSES)}
     namespaces = await client.list_json(resources.NAMESPACES)
-    items = [*_missing_namespaces(items, namespaces), *_missing_classes(items, classes), *items]
-    items.sort(key=lambda item: item.resource.name not in _FIRST)
+    items = [*_missing_namespaces(items, namespaces), *missing_classes(items, classes), *owners_first(items)]
+    items.sort(key=lambda item: item.resource.name not in APPLIED_FIRST)
     steps = [(item, _operation(item)) for item in items]
     if sum(len(operation.body) for _, operation in steps) > MAX_APPLY_BYTES:
         raise BadInput(f"{items[-1].source}: more than {MAX_APPLY_BYTES >> 20} MiB of objects at once")
-    steps += [(item, finish) for item in items if (finish := _finish(item))]
+    steps += [(item, report) for item in items if (report := restored_status(item))]
     response = await client.write_atomically([operation for _, operation in steps])
     for refusal in response.refusals:
         raise BadInput(f"{steps[refusal.index][0].source}: {refusal.message}")
@@ -163,60 +216,9 @@ def _operation(item: Item) -> Operation:
     return operation
 
 
-def _drop_old_references(metadata: Manifest) -> None:
-    """Drops what only the old cluster could honour. Objects get new uids here, so owners would seem gone."""
-    metadata.pop("managedFields", None)
-    metadata.pop("finalizers", None)
-    owners = metadata.get("ownerReferences")
-    if isinstance(owners, list) and any(
-        isinstance(o, dict) and str(o.get("kind")) in _MODELLED for o in owners
-    ):
-        del metadata["ownerReferences"]
-
-
-def _finish(item: Item) -> Operation | None:
-    """A pod that had ended must not run again, or take up room."""
-    status = item.manifest.get("status")
-    if item.resource.name != resources.PODS or not isinstance(status, dict) or not item.metadata.get("name"):
-        return None
-    if status.get("phase") not in ("Succeeded", "Failed"):
-        return None
-    return operations.set_status(resources.PODS, item.key, {"phase": status["phase"]})
-
-
 def _missing_namespaces(items: list[Item], existing: Iterable[str]) -> Iterator[Item]:
     known = {*existing, *(item.key for item in items if item.resource.name == resources.NAMESPACES)}
     for item in items:
         if item.resource.namespaced and (name := item.metadata["namespace"]) not in known:
             known.add(name)
-            yield _implied(item, resources.NAMESPACES, name)
-
-
-def _missing_classes(items: list[Item], existing: Mapping[str, Manifest]) -> Iterator[Item]:
-    """An exported pod carries its class's value, which is enough to make the class again."""
-    classes = SYSTEM_CLASSES | dict(existing)
-    classes |= {item.key: item.manifest for item in items if item.resource.name == resources.PRIORITY_CLASSES}
-    made = set()
-    for item in items:
-        spec = item.manifest.get("spec")
-        if item.resource.name != resources.PODS or not isinstance(spec, dict):
-            continue
-        name, value = spec.get("priorityClassName"), spec.get("priority")
-        if not (name and isinstance(name, str) and type(value) is int):
-            continue
-        policy = spec.get("preemptionPolicy") or "PreemptLowerPriority"
-        if name not in classes:
-            implied = _implied(item, resources.PRIORITY_CLASSES, name, value=value, preemptionPolicy=policy)
-            classes[name] = implied.manifest
-            made.add(name)
-            yield implied
-        elif name in made or "uid" in item.metadata:
-            given = classes[name]
-            if (given.get("value"), given.get("preemptionPolicy", "PreemptLowerPriority")) != (value, policy):
-                del spec["priorityClassName"]  # The class has changed since the pod took its value.
-
-
-def _implied(by: Item, resource_name: str, name: str, **fields: Any) -> Item:
-    resource = RESOURCES[resource_name]
-    manifest = {"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": {"name": name}}
-    return Item(by.source, resource, manifest | fields)
+            yield item.implied(resources.NAMESPACES, name)

@@ -35,15 +35,14 @@ _VOLUME_FIELDS = dict.fromkeys(("persistentVolumeClaim", "ephemeral"), _NO_VOLUM
 
 
 def caveats(resource: Resource, manifest: Manifest) -> list[str]:
-    """Of an object that admission has accepted."""
+    """Of an object, or a part of one, that admission has accepted."""
+    spec = manifest.get("spec") or {}
     if resource.name == resources.PODS:
-        return _of_pod_spec(manifest["spec"], "spec")
+        return _of_pod_spec(spec, "spec")
     if why := _STORED_ONLY.get(resource.name) or _STORED_ONLY.get(resource.group):
         return [f"a {resource.kind} is only stored: {why}"]
-    found = [
-        line for path, spec in _pod_specs(manifest.get("spec"), "spec") for line in _of_pod_spec(spec, path)
-    ]
-    if resource.name == resources.STATEFUL_SETS and manifest["spec"].get("volumeClaimTemplates"):
+    found = [line for path, pod_spec in _pod_specs(spec, "spec") for line in _of_pod_spec(pod_spec, path)]
+    if resource.name == resources.STATEFUL_SETS and spec.get("volumeClaimTemplates"):
         found.append(f"spec.volumeClaimTemplates: {_NO_VOLUMES}")
     return found[:_MAX_CAVEATS]
 

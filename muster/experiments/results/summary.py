@@ -35,6 +35,7 @@ class Run:
     faults: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unmet: list[str] = field(default_factory=list)
+    measured: bool = True  # False: there was a load, and none of its jobs started
 
     @property
     def ok(self) -> bool:
@@ -48,6 +49,7 @@ class Run:
             "time": "virtual" if self.virtual else "real",
             "seed": self.seed,
             "ok": self.ok,
+            "measured": self.measured,
             "seconds": self.results["seconds"],
             "results": self.results,
             "faults": self.faults,

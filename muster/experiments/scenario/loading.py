@@ -8,16 +8,19 @@ from typing import Any
 from msgspec import NODEFAULT, Struct
 from msgspec.structs import fields, replace
 
+from muster.client.manifests import read_items
 from muster.experiments.load.overrides import CLUSTER_KEYS, overridden
 from muster.experiments.scenario.checks import check_scenario
 from muster.experiments.scenario.format import FORMAT_VERSION, Scenario
 from muster.faults.validation import check_kind
-from muster.inputs.cluster_config import load_config, resolve_config
+from muster.inputs.cloud_topology import cloud_topology, with_cloud_levels
+from muster.inputs.cluster_config import RACK, load_config, resolve_config
 from muster.inputs.documents import brief, convert, dump_yaml, load_document, nearest, source_name, to_plain
 from muster_core.model.errors import BadInput
 from muster_core.model.resources import Manifest
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "load/presets").glob("*.yaml"))}
+_TOPOLOGY_KEYS = ("required_topology", "preferred_topology")
 
 
 def load_scenario(
@@ -33,12 +36,31 @@ def load_scenario(
     replace the node pools.
     """
     source, directory = source_name(path), Path(path).parent
-    data = overridden(_expand(_read(path), source, directory), changes or {}, in_scenario=True)
-    if dump is not None:
-        data = overridden(data, {"nodePools": []}, in_scenario=True)
-        if isinstance(manifests := data.get("manifests") or [], list):
-            data["manifests"] = [str(dump.absolute()), *manifests]
-    return parse_scenario(data, source, directory, outside_scheduler=outside_scheduler)
+    given = _read(path)
+    data = overridden(_expand(given, source, directory), changes or {}, in_scenario=True)
+    if dump is None:
+        return parse_scenario(data, source, directory, outside_scheduler=outside_scheduler)
+    for key in changes or ():
+        if key.removeprefix("cluster.").partition(".")[0] == "nodePools":
+            raise BadInput(f"{key}: cannot be changed with --from, whose nodes take the place of the pools")
+    data = overridden(data, {"nodePools": []}, in_scenario=True)
+    if isinstance(manifests := data.get("manifests") or [], list):
+        data["manifests"] = [str(dump.absolute()), *manifests]
+    scenario = parse_scenario(data, source, directory, outside_scheduler=outside_scheduler)
+    return _on_cloud_topology(scenario, dump, has_preset_jobs="preset" in given and "jobs" not in given)
+
+
+def _on_cloud_topology(scenario: Scenario, dump: Path, *, has_preset_jobs: bool) -> Scenario:
+    """A preset's jobs ask for racks, which a cloud calls something else."""
+    manifests = [item.manifest for item in read_items([dump])]
+    scenario = replace(scenario, cluster=with_cloud_levels(scenario.cluster, manifests))
+    if not has_preset_jobs or (found := cloud_topology(manifests)) is None:
+        return scenario
+    jobs = [
+        replace(one, **{key: found.rack for key in _TOPOLOGY_KEYS if getattr(one, key) == RACK})
+        for one in scenario.jobs
+    ]
+    return replace(scenario, jobs=jobs)
 
 
 def _read(path: str | Path) -> dict[str, Any]:

@@ -11,6 +11,9 @@ from muster.inputs.documents import to_plain
 from muster_core.model import resources
 from muster_core.model.pod import decode_pod
 from muster_core.model.quantity import measured_resource
+from muster_core.model.secrets import without_secrets
+
+NOTHING_MEASURED = "NOTHING WAS MEASURED: none of the scenario's jobs started, so its figures say nothing"
 
 
 def measure(scenario: Scenario, result: Result) -> Run:
@@ -28,20 +31,31 @@ def measure(scenario: Scenario, result: Result) -> Run:
         time_s = write.time - result.start_s
         collector.observe(time_s, write.resource, write.key, bytes(write.object), write.deleted)
     collector.close(result.ending.time - result.start_s)
+    measured = _started_a_job(scenario, collector)
+    notes = [*([] if measured else [NOTHING_MEASURED]), *result.notes, result.why_waiting]
     return Run(
         name=scenario.name,
         virtual=result.header.seed is not None,
         seed=result.seed,
-        settings=to_plain(scenario),
+        settings=without_secrets(to_plain(scenario)),
         results=summarise(collector, result.metrics),
         jobs=collector.jobs,
         levels=collector.levels,
         series=collector.usage.series(),
         checker=result.verdict.to_plain(),
         faults=_faults(result),
-        notes=[*result.notes, result.why_waiting] if result.why_waiting else result.notes,
+        notes=list(filter(None, notes)),
+        measured=measured,
         unmet=result.unmet,
     )
+
+
+def _started_a_job(scenario: Scenario, collector: Collector) -> bool:
+    """A dump's pods do not count. A scenario with expectations, or no load, is not there to measure."""
+    classes = {one.name for one in scenario.jobs} | {one.name for one in scenario.gangs}
+    if not classes or scenario.expect or any(step.expect for step in scenario.timeline):
+        return True
+    return any(job.start_s is not None and job.job_class in classes for job in collector.jobs)
 
 
 def _faults(result: Result) -> list[dict[str, Any]]:

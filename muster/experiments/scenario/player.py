@@ -17,7 +17,7 @@ from muster.experiments.load.synthetic import draw_jobs
 from muster.experiments.scenario.acks import AckRecorder
 from muster.experiments.scenario.format import Expectation, Scenario
 from muster.experiments.scenario.observer import Observer
-from muster.experiments.scenario.workload import Action, actions, gang_submissions
+from muster.experiments.scenario.workload import Action, actions, gang_submissions, inline_warnings
 from muster.faults.injector import Cluster, Injector, ends_by_itself, target_of
 from muster.faults.network import FaultyTransport
 from muster.faults.table import Faults, FaultTable
@@ -64,7 +64,7 @@ class Player:
         self.stage = "starting"
         self.unmet: list[str] = []
         self.refusals: list[str] = []
-        self.notes: list[str] = []
+        self.notes = inline_warnings(scenario)
         self.last_version: int | None = None  # the write that the ending describes
 
     async def play(self, interrupt: asyncio.Event) -> Ending:
@@ -165,7 +165,7 @@ class Player:
     async def _apply_files(self, due: list[Action]) -> None:
         for action in due:
             try:
-                await apply_items(self._client, read_items([str(action.writes)]))
+                await apply_items(self._client, read_items([str(action.writes)]), self.notes.append)
             except BadInput as error:
                 self._refused(action.field, str(error))
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from muster.client.client import full_key
-from muster.client.manifests import resource_named, resource_of
+from muster.client.items import Item
+from muster.client.manifests import resource_named, resource_of, warnings_about
 from muster.experiments.load.gangs import Gangs, gang_manifests, gang_names
 from muster.experiments.load.job import Job, Submission
 from muster.experiments.scenario.format import Scenario, Step
@@ -30,6 +31,14 @@ def actions(scenario: Scenario) -> Iterator[Action]:
         *(_arrivals(gangs, f"gangs[{index}]") for index, gangs in enumerate(scenario.gangs)),
         (action for index, step in steps for action in _step_actions(step, f"timeline[{index}]")),
         key=lambda action: action.at_s,
+    )
+
+
+def inline_warnings(scenario: Scenario) -> list[str]:
+    """About the manifests in the scenario itself. Those in files are warned of as they are read."""
+    given = [*scenario.manifests, *(item for step in scenario.timeline for item in step.apply)]
+    return warnings_about(
+        Item(scenario.name, resource_of(one, scenario.name), one) for one in given if not isinstance(one, str)
     )
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from muster.client.manifests import Item, items_of
+from muster.client.items import Item
+from muster.client.manifests import items_of
 from muster.experiments.traces import alibaba, job_csv, swf
 from muster.experiments.traces.table import Table, read_lines
 from muster.experiments.traces.trace import Trace

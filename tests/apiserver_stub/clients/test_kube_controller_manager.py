@@ -42,6 +42,7 @@ SETTINGS = {
 def controller_manager(cluster):
     """With its default controllers, and its default client, which sends protobuf."""
     arguments = [f"--kubeconfig={cluster.kubeconfig}", "--secure-port=0"]
+    arguments.append(f"--flex-volume-plugin-dir={cluster.directory}")  # Or it makes one under /usr.
     program = Program("kube-controller-manager", cluster.directory, arguments)
     try:
         yield program
@@ -72,7 +73,9 @@ def test_it_rolls_a_deployment_out_completes_a_job_and_collects_both(tmp_path):
         rest.ok("DELETE", f"{DEPLOYMENTS}/web")
         rest.ok("DELETE", f"{JOBS}/train")
         eventually(lambda: not rest.get(PODS)["items"])
-    lines = history_lines(Header(config=cluster.config), [], [], cluster.disk.history, Ending(time=time.time()))
+    lines = history_lines(
+        Header(config=cluster.config), [], [], cluster.disk.history, Ending(time=time.time())
+    )
     verdict = check(parse_history(lines))
     assert verdict.ok, verdict.to_plain()
     log = manager.log.read_text()

@@ -28,12 +28,29 @@ def test_every_kind_can_be_applied_twice_listed_and_described(kubectl, served):
     for item in manifests:
         item["metadata"].pop("ownerReferences", None)
         item.get("spec", {}).pop("nodeName", None)  # The node's taint would evict it.
-    assert kubectl("apply -f -", *manifests).count(" created\n") == len(manifests)
+    applied = kubectl.run("apply -f -", *manifests)
+    assert applied.stdout.count(" created\n") == len(manifests)
+    assert [line.split(": ")[:2] for line in applied.stderr.splitlines()] == [
+        ["Warning", "spec.resourceClaims"],
+        ["Warning", "spec.volumes[*].persistentVolumeClaim"],
+    ]
     again = [item for item in manifests if item["kind"] not in ("Pod", "Node")]
     assert len(kubectl("apply -f -", *again).splitlines()) == len(again)
     for words in ("get -o wide -f -", "describe -f -"):
         printed = kubectl(words, *manifests)
         assert all(item["metadata"]["name"] in printed for item in manifests)
+
+
+def test_ordinary_kinds_are_created_through_protobuf_scaled_and_listed(kubectl, served):
+    kubectl("create secret generic token --from-literal=key=value")
+    assert served.rest.get("/api/v1/namespaces/default/secrets/token")["data"] == {"key": "dmFsdWU="}
+    kubectl("create deployment web --image=web --port=80 --replicas=0")
+    stored = served.rest.get("/apis/apps/v1/namespaces/default/deployments/web")["spec"]
+    assert stored["replicas"] == 0
+    assert stored["template"]["spec"]["containers"][0]["ports"] == [{"containerPort": 80, "protocol": "TCP"}]
+    kubectl("scale deployment web --replicas=2")
+    assert ["deployment.apps/web", "0/2"] in [row[:2] for row in kubectl.table("get all")]
+    assert kubectl("auth can-i delete pods") == "yes\n"
 
 
 def test_apply_changes_only_what_differs(kubectl, served):
