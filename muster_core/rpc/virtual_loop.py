@@ -9,11 +9,12 @@ import heapq
 from collections.abc import Callable, Coroutine, Iterable
 from contextvars import Context, copy_context
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 import msgspec
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 EPOCH_S = 1_767_225_600.0  # virtual time starts on 2026-01-01 at 00:00 UTC
 
@@ -65,24 +66,24 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def unix_time(self) -> float:
         return EPOCH_S + self._now_s
 
-    def call_soon(self, callback: Callable[..., object], *args: Any, context: Context | None = None) -> Any:
+    def call_soon(self, callback: Callable[[*Ts], object], *args: *Ts, context: Context | None = None) -> Any:
         handle = Callback(callback, args, copy_context() if context is None else context)
         self._next_turn.append(handle)
         return handle
 
     def call_soon_threadsafe(
-        self, callback: Callable[..., object], *args: Any, context: Context | None = None
+        self, callback: Callable[[*Ts], object], *args: *Ts, context: Context | None = None
     ) -> Any:
         """For signal handlers, which run between any two steps of the loop's own thread."""
         return self.call_soon(callback, *args, context=context)
 
     def call_later(
-        self, delay: float, callback: Callable[..., object], *args: Any, context: Context | None = None
+        self, delay: float, callback: Callable[[*Ts], object], *args: *Ts, context: Context | None = None
     ) -> Any:
         return self.call_at(self._now_s + delay, callback, *args, context=context)
 
     def call_at(
-        self, when: float, callback: Callable[..., object], *args: Any, context: Context | None = None
+        self, when: float, callback: Callable[[*Ts], object], *args: *Ts, context: Context | None = None
     ) -> Any:
         if len(self._timers) > self._sweep_at:  # Most timers are timeouts, and are cancelled.
             self._timers[:] = sorted(timer for timer in self._timers if timer[2].function is not None)
