@@ -21,20 +21,21 @@ from muster_core.rpc.batches import batches
 _TIMEOUT_S = 600.0
 _SETUP_BATCH = 1000
 _CHURN_LEAD_S = 1.0
+_REWATCH_AFTER_S = 0.05
 _PODS = f"/api/v1/namespaces/{MEASURED}/pods"
 
 
 class _Metadata(msgspec.Struct, gc=False):
-    name: str
+    name: str = ""  # An ERROR event holds a Status, and ends the watch.
 
 
-class _Spec(msgspec.Struct, gc=False):
+class _Spec(msgspec.Struct, frozen=True, gc=False):
     nodeName: str = ""
 
 
 class _Pod(msgspec.Struct, gc=False):
     metadata: _Metadata
-    spec: _Spec
+    spec: _Spec = _Spec()
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -51,7 +52,13 @@ class _Binds:
         self.unbound = {one["metadata"]["name"] for one in manifests if one["kind"] == "Pod"}
         self.watching, self.done = asyncio.Event(), asyncio.Event()
 
-    def on_lines(self, lines: list[bytes]) -> None:
+    async def follow(self, rest: Rest) -> None:
+        """A server may end a watch. The next begins with every pod as it is, so no bind is missed."""
+        while True:
+            await rest.stream(f"{_PODS}?watch=1&resourceVersion=0", self._on_lines, _TIMEOUT_S)
+            await asyncio.sleep(_REWATCH_AFTER_S)
+
+    def _on_lines(self, lines: list[bytes]) -> None:
         self.watching.set()
         for line in lines:
             pod = _decode_event(line).object
@@ -80,7 +87,7 @@ async def run_rest(
             asyncio.TaskGroup() as tasks,
         ):
             requests = [client.post(_path(one), msgspec.json.encode(one)) for one in workload.measured]
-            background = [tasks.create_task(rest.stream(f"{_PODS}?watch=1", binds.on_lines, _TIMEOUT_S))]
+            background = [tasks.create_task(binds.follow(rest))]
             await binds.watching.wait()
             if workload.churn is not None:
                 background.append(tasks.create_task(_churn(rest, workload.churn)))
