@@ -40,6 +40,9 @@ bench: .venv/installed-dev  ## Muster and the Kubernetes control plane, side by 
 soak: .venv/installed-dev  ## muster schedule beside kube-scheduler, under faults, for 10 minutes or ARGS='--for 2m'
 	$(BIN)/python -m tests.muster.kube.soak $(ARGS)
 
+growth: .venv/installed-dev  ## whether ten times the input costs more than twelve times the CPU
+	$(BIN)/python -m benchmarks.growth $(ARGS)
+
 pins: .venv/installed-dev  ## after a change of dependencies; keeps the pins that still fit
 	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate --output-file constraints.txt

@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from muster_core.model.node import Node
 from muster_core.model.pod import NominationReason, Pod
 from scheduler.cache.columns import NOMINATED
-from scheduler.cache.lifetimes import Lifetimes
+from scheduler.cache.lifetimes import Lifetime, Lifetimes
 from scheduler.cache.snapshot import Snapshot
 
 STUCK_AFTER_S = 5.0  # past the end of its grace period, a terminating pod is no longer waited for
@@ -24,6 +25,14 @@ STUCK_AFTER_S = 5.0  # past the end of its grace period, a terminating pod is no
 def expires_at_s(reason: NominationReason, timeout_s: float, victims_gone_by_s: float) -> float:
     """When a preemptor stops waiting for its victims: never while one is within its grace period."""
     return max(reason.since_s + timeout_s, victims_gone_by_s + STUCK_AFTER_S)
+
+
+def leaves_in_time(pod: Pod, lifetime: Lifetime, member: Pod, node: Node, reason: NominationReason) -> bool:
+    """Whether a pod will have left the node by the time that a reserving member starts there."""
+    return lifetime.ends_by(reason.expected_start_s) or any(
+        amount + pod.shape.requests.get(name, 0) > node.allocatable.get(name, 0)
+        for name, amount in member.shape.requests.items()
+    )
 
 
 @dataclass
@@ -191,11 +200,7 @@ class Nominator:
             shape = item.pod.shape
             if item.presence is NOMINATED or shape.priority < nomination.priority or key in self.counted_on:
                 continue
-            in_the_way = any(
-                amount + shape.requests.get(name, 0) > found.allocatable.get(name, 0)
-                for name, amount in member.shape.requests.items()
-            )
-            if in_the_way or self._lifetimes.of(item.pod).ends_by(nomination.reason.expected_start_s):
+            if leaves_in_time(item.pod, self._lifetimes.of(item.pod), member, found, nomination.reason):
                 freed.update(shape.requests)
                 nomination.counts_on.append(key)
                 self.counted_on[key] = nomination

@@ -42,6 +42,7 @@ GATED_NOTICE_AFTER_S = 0.5
 _FIRST_CONFLICT_DELAY_S = 0.005
 _HISTORY = 5
 _EXTRAS_KEEP_THEIR_PLACE_S = 1.0
+_MAX_PROBE_S = 0.2
 _MAX_BACKOFFS_CUT_SHORT = 32
 _RESULT_NAMES = {number: name.lower() for name, number in Failure.Result.items()}
 
@@ -69,7 +70,8 @@ class SchedulingQueue:
         self._line: Heap[Entry] = Heap()  # in strict order: all that are neither gated nor leased
         self._timers: Heap[Entry] = Heap()
         self.unschedulables = Unschedulables(state, profiles, self._hints)
-        self._shortage_window = 1  # how many classes whose shortage has ended one lease may take
+        self._shortage_window = 1  # how many of the classes whose shortage has ended are tried at a time
+        self._probes: dict[Entry, float] = {}  # those that are being tried, with a time limit
         self._in_flight = InFlightEvents(self._hints)
         self._flush_at_s: float | None = None
         self._idle_since_flush = False  # nothing has changed since the last flush
@@ -202,7 +204,12 @@ class SchedulingQueue:
         taken: dict[EquivalenceClass, int] = {}
         idle, beyond = not self._active, self._wake_after_shortages(now_s)
         while max_pods > 0 and (entry := self._next_in_line(idle)) is not None:
-            if leased and beyond is not None and beyond < entry.order:
+            if (
+                (leased or self._probes)
+                and beyond is not None
+                and beyond < entry.order
+                and entry not in self._probes
+            ):
                 break
             if self.strict and len(leased) >= self._strict_window:
                 self._strict_window *= 2
@@ -227,19 +234,16 @@ class SchedulingQueue:
 
     def _wake_after_shortages(self, now_s: float) -> tuple[Any, ...] | None:
         """Wakes only the first few, for they may take all the room. Returns the order of the next, if any."""
-        ended = self._shortages_ended(self._shortage_window + 1, now_s)
-        for equals in ended[: self._shortage_window]:
+        count = 0 if self._probes else self._shortage_window
+        ended = self._shortages_ended(count + 1, now_s)
+        for equals in ended[:count]:
             self._wake(equals, "AssignedPodUpdate", now_s)
-            if (
-                equals.released is not None
-                and equals.released.state is BACKOFF
-                and not equals.released.costly
-            ):
-                self._end_backoff(equals.released, now_s)
-        if len(ended) <= self._shortage_window:
-            self._shortage_window = 1
+            if (entry := equals.released) is not None and not entry.costly:
+                self._probes[entry] = now_s + _MAX_PROBE_S
+                if entry.state is BACKOFF:
+                    self._end_backoff(entry, now_s)
+        if len(ended) <= count:
             return None
-        self._shortage_window *= 2
         order: tuple[Any, ...] = ended[-1].members.first_order()
         return order
 
@@ -278,6 +282,8 @@ class SchedulingQueue:
         left = len(waiting_pods(entry.key, self._state)) if before > 1 else 0
         self.metrics.scheduled(entry, max(before - left, 0), now_s)
         self.reserving.unblock(entry)
+        if entry in self._probes:
+            self._shortage_window = min(self._shortage_window + 1, _MAX_BACKOFFS_CUT_SHORT)
         entry.errors = 0
         self._group_gates.clear()
         self._reconsider(entry.key, entry, True, "PodUpdate", now_s)
@@ -290,6 +296,8 @@ class SchedulingQueue:
             self._reconsider(entry.key, entry, True, "LeaseReturned", now_s)
             return
         self._strict_window = 1
+        if entry in self._probes:
+            self._shortage_window = 1
         entry.history = (
             *entry.history[1 - _HISTORY :],
             PastAttempt(now_s, _RESULT_NAMES[result], failure.message),
@@ -353,7 +361,7 @@ class SchedulingQueue:
             self._move(released, UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
             released.equals = equals
             equals.members.push(released, released.order)
-        self.unschedulables.sleep(equals)
+        self.unschedulables.sleep(equals, now_s)
         if failure.never_fits:
             self.reserving.bar(entry, equals.members, now_s)
         if retry_after_s:
@@ -409,6 +417,7 @@ class SchedulingQueue:
                 self._active.discard(entry)
             elif entry.state is LEASED:
                 self._cut_short.pop(entry, None)
+                self._probes.pop(entry, None)
             else:
                 self._costly.discard(entry)
                 self._backoff.discard(entry)
@@ -455,6 +464,7 @@ class SchedulingQueue:
             self._flush_at_s,
             self.reserving.next_deadline_s,
             *self._cut_short.values(),
+            *self._probes.values(),
         )
         return min((deadline for deadline in deadlines if deadline is not None), default=None)
 
@@ -462,6 +472,7 @@ class SchedulingQueue:
         """Returns the gated entries whose pods should now be told why they wait."""
         gated = []
         self._cut_short = {entry: until_s for entry, until_s in self._cut_short.items() if until_s > now_s}
+        self._probes = {entry: until_s for entry, until_s in self._probes.items() if until_s > now_s}
         while (entry := self._timers.first()) is not None and self._timers.first_order() <= now_s:
             self._timers.discard(entry)
             if entry.state is GATED:
@@ -472,7 +483,7 @@ class SchedulingQueue:
                 self._move(entry, ACTIVE, "RetryTimeout", now_s)
         if self._flush_at_s is not None and self._flush_at_s <= now_s:
             self._flush_at_s, self._idle_since_flush = None, not self._settings.flush_when_idle
-            for equals in self.unschedulables:
+            for equals in self.unschedulables.to_flush():
                 self._wake(equals, "UnschedulableTimeout", now_s)
         self._choose_reservers(now_s)
         return gated

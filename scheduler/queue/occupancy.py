@@ -2,15 +2,15 @@
 
 import math
 from collections import Counter
+from operator import sub
 from typing import NamedTuple, TypeVar
 
-from muster_core.model.pod import Pod
-from muster_core.model.shape import Shape
+from muster_core.model.pod import NominationReason, Pod
 from muster_core.model.state import ClusterState
+from scheduler.cache.lifetimes import Lifetimes
+from scheduler.cache.nominator import leaves_in_time
 
 T = TypeVar("T")
-
-BOUND, PREEMPTING, RESERVING = range(3)
 
 
 class Standpoint(NamedTuple):
@@ -23,43 +23,68 @@ class Standpoint(NamedTuple):
 class Occupancy:
     def __init__(self, state: ClusterState) -> None:
         self._state = state
-        self._on_node: dict[str, Counter[tuple[Shape, int]]] = {}
+        self._lifetimes = Lifetimes()
+        self._bound: dict[str, dict[str, Pod]] = {}  # by node, then key
+        self._nominated: dict[str, dict[str, tuple[Pod, NominationReason]]] = {}
         self._reservations: Counter[tuple[int, float]] = Counter()  # pods, by priority and expected start
         for pod in state.pods.values():
-            self.count(pod, 1)
+            self.add(pod)
 
-    def count(self, pod: Pod, sign: int) -> str:
+    def add(self, pod: Pod) -> str:
         """Returns the node on which that makes a difference, or ""."""
         if pod.holds_room:
-            node, how = pod.node, BOUND
-        elif pod.waiting and pod.nominated_node:
-            reason = pod.nomination_reason()
-            node, how = pod.nominated_node, RESERVING if reason.reservation else PREEMPTING
-            if reason.reservation:
-                _add(self._reservations, (pod.shape.priority, reason.expected_start_s), sign)
-        else:
+            self._bound.setdefault(pod.node, {})[pod.key] = pod
+            return pod.node
+        if not (pod.waiting and pod.nominated_node):
             return ""
-        _add(self._on_node.setdefault(node, Counter()), (pod.shape, how), sign)
-        if not self._on_node[node]:
-            del self._on_node[node]
-        return node
+        reason = pod.nomination_reason()
+        self._nominated.setdefault(pod.nominated_node, {})[pod.key] = (pod, reason)
+        if reason.reservation:
+            self._reservations[pod.shape.priority, reason.expected_start_s] += 1
+        return pod.nominated_node
+
+    def remove(self, pod: Pod) -> str:
+        """Likewise."""
+        if pod.holds_room:
+            _pop(self._bound, pod.node, pod.key)
+            self._lifetimes.forget(pod.key)
+            return pod.node
+        if not (pod.waiting and pod.nominated_node):
+            return ""
+        _, reason = _pop(self._nominated, pod.nominated_node, pod.key)
+        if reason.reservation:
+            self._reservations -= Counter([(pod.shape.priority, reason.expected_start_s)])
+        return pod.nominated_node
 
     def free(self, name: str, resources: list[str], standpoint: Standpoint) -> tuple[list[int], list[int]]:
         """Upper bounds on a node's room: for work that may use reserved room, and for work that may not."""
         node = self._state.nodes.get(name)
-        left = [node.allocatable.get(resource, 0) if node else 0 for resource in resources]
-        unreserved = left.copy()
-        for (shape, how), count in self._on_node.get(name, {}).items():
-            if how == RESERVING:
-                amounts = unreserved
-            elif standpoint.has_evicted if how == PREEMPTING else shape.priority >= standpoint.priority:
-                amounts = left
-            else:
-                continue
-            for index, resource in enumerate(resources):
-                amounts[index] -= count * shape.requests.get(resource, 0)
-        # At best, the reserving pods will take over all the room of those that run.
-        return left, list(map(min, left, unreserved))
+        if node is None:
+            return [0] * len(resources), [0] * len(resources)
+        nominated = self._nominated.get(name, {}).values()
+        bound = [
+            pod for pod in self._bound.get(name, {}).values() if pod.shape.priority >= standpoint.priority
+        ]
+        preempting = [pod for pod, reason in nominated if standpoint.has_evicted and not reason.reservation]
+        taken = _sums(bound + preempting, resources)
+        free = [
+            node.allocatable.get(resource, 0) - amount
+            for resource, amount in zip(resources, taken, strict=True)
+        ]
+        reserving = [item for item in nominated if item[1].reservation]
+        if not reserving:
+            return free, free
+        members = {(pod.shape, reason.expected_start_s): (pod, reason) for pod, reason in reserving}.values()
+        leaving = [
+            pod
+            for pod in bound
+            if any(
+                leaves_in_time(pod, self._lifetimes.of(pod), member, node, reason)
+                for member, reason in members
+            )
+        ]
+        kept = map(sub, _sums([pod for pod, _ in reserving], resources), _sums(leaving, resources))
+        return free, [room - max(amount, 0) for room, amount in zip(free, kept, strict=True)]
 
     def reservations(self) -> tuple[float, float]:
         """The priority that all reservations have, or NaN, and the latest of their expected starts."""
@@ -68,7 +93,12 @@ class Occupancy:
         return priorities.pop() if len(priorities) == 1 else math.nan, latest_s
 
 
-def _add(counts: Counter[T], key: T, amount: int) -> None:
-    counts[key] += amount
-    if not counts[key]:
-        del counts[key]
+def _sums(pods: list[Pod], resources: list[str]) -> list[int]:
+    return [sum([pod.shape.requests.get(resource, 0) for pod in pods]) for resource in resources]
+
+
+def _pop(by_node: dict[str, dict[str, T]], node: str, key: str) -> T:
+    item = by_node[node].pop(key)
+    if not by_node[node]:
+        del by_node[node]
+    return item

@@ -59,18 +59,13 @@ class Shortages(Generic[T]):
         self._may_have_ended = False
 
     def pod_changed(self, old: Pod | None, pod: Pod | None) -> None:
-        if (
-            old is not None
-            and pod is not None
-            and old.holds_room
-            and pod.holds_room
-            and (old.shape, old.node) == (pod.shape, pod.node)
-        ):
+        left, taken = old and self._occupancy.remove(old), pod and self._occupancy.add(pod)
+        if old and pod and old.node and left == taken and _counts_alike(old, pod):
             return
-        if old is not None and (node := self._occupancy.count(old, -1)):
-            self.node_changed(node)
-        if pod is not None and (node := self._occupancy.count(pod, 1)):
-            self.node_changed(node, gained=not pod.node)  # A new reservation may admit more backfill.
+        if left:
+            self.node_changed(left)
+        if taken and pod:
+            self.node_changed(taken, gained=not pod.node)  # A new reservation may admit more backfill.
 
     def node_changed(self, name: str, *, gained: bool = True) -> None:
         self._may_have_ended |= gained
@@ -149,6 +144,10 @@ class Shortages(Generic[T]):
             ]
             table.rows[:, _SLOTS:] += _slots(free, table.rows) - _slots(table.free[indexes], table.rows)
             table.free[indexes] = free
+
+
+def _counts_alike(old: Pod, pod: Pod) -> bool:
+    return old.shape is pod.shape and old.deletion == pod.deletion and old.annotations == pod.annotations
 
 
 def _slots(free: Floats, rows: Floats) -> Floats:

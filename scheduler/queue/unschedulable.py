@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
+from itertools import islice
 
 import msgspec
 
@@ -18,6 +19,7 @@ from scheduler.queue.shortages import Demand, Shortages
 
 # With fewer classes, trying each at every event costs little, and keeps their messages up to date.
 MIN_CLASSES_FOR_SHORTAGES = 4
+_MAX_SHORT_FLUSHED = 16
 
 
 class Unschedulables:
@@ -31,8 +33,14 @@ class Unschedulables:
         self._nominated_on: dict[str, dict[EquivalenceClass, None]] = {}  # those with a shortage, by node
         self.shortages: Shortages[EquivalenceClass] | None = None
 
-    def __iter__(self) -> Iterator[EquivalenceClass]:
-        return iter(list(self._classes.values()))
+    def to_flush(self) -> list[EquivalenceClass]:
+        """Of those that are known to be short of room, only the few that have slept longest."""
+        short = (
+            equals
+            for equals in self._classes.values()
+            if equals.released is None and equals not in self._by_hints
+        )
+        return [*self._by_hints, *islice(short, _MAX_SHORT_FLUSHED)]
 
     def woken_by_hints(self) -> list[EquivalenceClass]:
         """All that sleep, but those whose shortage the bound pods alone explain."""
@@ -53,13 +61,13 @@ class Unschedulables:
         equals.demand = demand
         return equals
 
-    def sleep(self, equals: EquivalenceClass) -> None:
+    def sleep(self, equals: EquivalenceClass, now_s: float) -> None:
         if self.shortages is None and len(self._classes) >= MIN_CLASSES_FOR_SHORTAGES:
             self.shortages = Shortages(self._state)
         self.stir(equals)
         self._by_hints[equals] = None
-        if equals.demand is not None:
-            self._to_recheck[equals] = None
+        if equals.demand is not None and not self._note_shortage(equals, now_s):
+            self._to_recheck[equals] = None  # The binds that took its room may not have shown up yet.
 
     def stir(self, equals: EquivalenceClass) -> None:
         """For a class that is awake, or has no members left."""
@@ -77,25 +85,27 @@ class Unschedulables:
 
     def helped_by(self, events: ClusterEvents, now_s: float) -> list[EquivalenceClass]:
         """Those whose shortage has ended are not among them: they are woken in turn, as leases are given."""
-        self._find_shortages(now_s)
+        candidates, self._to_recheck = self._to_recheck, {}
+        for equals in candidates:
+            self._note_shortage(equals, now_s)
         helped = {equals: None for equals in self._by_hints if self._hints.could_help(events, equals.waiter)}
         if self._nominated_on:
             for node in sorted(events.room_on.keys() | events.disturbed_nodes):
                 helped |= self._nominated_on.get(node, {})
         return list(helped)
 
-    def _find_shortages(self, now_s: float) -> None:
-        """Only once something happens, so that a backlog which just sits there costs nothing."""
-        if self.shortages is None:
-            return
-        candidates, self._to_recheck = self._to_recheck, {}
-        for equals in candidates:
-            if equals.demand and self.shortages.add(
-                equals, equals.members.first_order(), equals.demand, now_s
-            ):
-                del self._by_hints[equals]
-                for node in equals.waiter.nominated_nodes:
-                    self._nominated_on.setdefault(node, {})[equals] = None
+    def _note_shortage(self, equals: EquivalenceClass, now_s: float) -> bool:
+        shortages, demand = self.shortages, equals.demand
+        if (
+            shortages is None
+            or demand is None
+            or not shortages.add(equals, equals.members.first_order(), demand, now_s)
+        ):
+            return False
+        del self._by_hints[equals]
+        for node in equals.waiter.nominated_nodes:
+            self._nominated_on.setdefault(node, {})[equals] = None
+        return True
 
     def _signature(self, entry: Entry, waiter: Waiter) -> Hashable:
         kinds, wake_on, nominated_nodes = waiter
