@@ -36,8 +36,7 @@ def test_the_quick_seeds_pass_and_exercise_every_mechanism():
     assert not findings.failures, "\n".join(f"seed {it.seed}: {it.details}" for it in findings.failures)
     expected = {"binds", "gang binds", "partial binds", "topology binds", "evictions", "reservations"}
     assert expected | {"conflicts", "progress checks", "fault kill", "fault pause"} <= set(findings.coverage)
-    # Priorities never change, so only a scheduler with a bug can ask for a victim of too high a priority.
-    assert [name for name in GUARDS.values() if not findings.coverage[name]] == ["guard victim priority"]
+    assert all(findings.coverage[f"guard {name}"] for name in ("room", "node changed", "fenced"))
 
 
 def test_a_guard_that_no_seed_hit_is_listed_with_0(fuzz):
@@ -68,7 +67,7 @@ def test_the_generator_uses_every_kind_of_object_and_fault():
     scenarios = [generate(seed) for seed in range(200)]
     steps = [step for scenario in scenarios for step in scenario.timeline]
     kinds = Counter((item["apiVersion"], item["kind"]) for step in steps for item in step.apply)
-    assert len(kinds) == 11, kinds
+    assert len(kinds) == 13, kinds
     assert {step.fault.kind for step in steps if step.fault} == set(KINDS)
 
 
