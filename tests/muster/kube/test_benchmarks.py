@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import Counter
+from dataclasses import replace
+from itertools import islice
 
 import pytest
 
@@ -57,8 +59,11 @@ PODS_AFTERWARDS = {  # case: pods by namespace, and whether they have a node
 
 @pytest.mark.parametrize("name", REST_CASES)
 def test_each_rest_case_ends_once_its_pods_are_bound(name, tmp_path):
+    workload = REST_CASES[name](0.004)
+    if workload.churn:  # On so few nodes, enough ended pods would make room for a gang that waits.
+        workload = replace(workload, churn=islice(workload.churn, 2))
     with Served(tmp_path, schedulers=1) as served:
-        run = run_on(served, REST_CASES[name](0.004))
+        run = run_on(served, workload)
         pods = served.rest.get("/api/v1/pods?fieldSelector=metadata.namespace!=apps")["items"]
     found = Counter((pod["metadata"]["namespace"], "nodeName" in pod["spec"]) for pod in pods)
     assert found == PODS_AFTERWARDS[name]
