@@ -19,7 +19,7 @@ from apiserver_stub.watch_pace import WatchPace
 from muster_core.commit.recheck import Cluster
 from muster_core.model import errors, resources
 from muster_core.model.errors import ApiError
-from muster_core.model.resources import RESOURCES, key_of, shard_of
+from muster_core.model.resources import ANY_CUSTOM, RESOURCES, is_custom, key_of, shard_of
 from muster_core.model.state import SCHEDULING_RESOURCES
 from muster_core.rpc import methods
 from muster_core.rpc.batches import BATCH_BYTES
@@ -126,7 +126,7 @@ class ApiServer:
 
     def _perform(self, writer: str, operation: pb.Operation) -> tuple[Stored, str]:
         registry, verb, resource, key = self.registry, operation.verb, operation.resource, operation.key
-        if resource not in RESOURCES or verb not in _VERBS:
+        if not (resource in RESOURCES or is_custom(resource)) or verb not in _VERBS:
             raise errors.bad_request(f"unknown resource {resource!r} or verb {verb}")
         self.intercept(writer, _VERBS[verb], resource, key)
         if verb == _CREATE:
@@ -195,12 +195,12 @@ class ApiServer:
     def _select(self, selection: pb.Selection) -> list[_Listed]:
         found: list[_Listed] = []
         pods, shard, shards = self.index.state.pods, selection.shard, selection.shards
-        for resource in selection.resources:
+        for resource in self._expanded(selection.resources):
             if resource == resources.EVENTS:
                 found += [
                     (resource, key_of(item), msgspec.json.encode(item)) for item in self.events.manifests()
                 ]
-            for key, stored in self.store.objects[resource].items():
+            for key, stored in self.store.objects.get(resource, {}).items():
                 if shards and resource in (resources.PODS, resources.NODES):
                     node = pods[key].node if resource == resources.PODS else key
                     if not node or shard_of(node, shards) != shard:
@@ -219,13 +219,18 @@ class ApiServer:
     def _admit_read(self, verb: str, selection: pb.Selection) -> set[str]:
         wanted = selection.resources[:]
         for resource in wanted:
-            if resource not in RESOURCES:
+            if not (resource in RESOURCES or resource == ANY_CUSTOM or is_custom(resource)):
                 raise errors.bad_request(f"unknown resource {resource!r}")
             self.intercept("", verb, resource, "")
         return set(wanted)
 
     def _relevant_version(self, selected: Sequence[str]) -> int:
-        return max((self.store.last_durable[resource] for resource in selected), default=0)
+        return max((self.store.last_durable.get(name, 0) for name in self._expanded(selected)), default=0)
+
+    def _expanded(self, selected: Sequence[str]) -> Sequence[str]:
+        if ANY_CUSTOM not in selected:
+            return selected
+        return list(dict.fromkeys([*selected, *filter(is_custom, self.store.objects)]))
 
 
 def _identity(data: bytes) -> bytes:

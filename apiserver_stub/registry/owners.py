@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
+from apiserver_stub.custom.kinds import CustomKinds
 from apiserver_stub.storage.stored import Stored
-from muster_core.model.resources import BY_KIND, Manifest
+from muster_core.model.resources import Manifest
 
 
-def link_owners(metadata: Manifest, find: Callable[[str, str], Stored | None]) -> None:
+def link_owners(metadata: Manifest, kinds: CustomKinds, find: Callable[[str, str], Stored | None]) -> None:
     """Gives each reference whose uid is "" that of the object which it names. Admission refuses the rest."""
     references = metadata.get("ownerReferences")
     if not isinstance(references, list):
@@ -14,7 +15,7 @@ def link_owners(metadata: Manifest, find: Callable[[str, str], Stored | None]) -
     for reference in references:
         if not isinstance(reference, dict) or reference.get("uid") != "":
             continue
-        if resource := BY_KIND.get((str(reference.get("apiVersion")), str(reference.get("kind")))):
+        if resource := kinds.resource_of(str(reference.get("apiVersion")), str(reference.get("kind"))):
             prefix = f"{metadata.get('namespace')}/" if resource.namespaced else ""
             if owner := find(resource.name, f"{prefix}{reference.get('name')}"):
                 reference["uid"] = owner.uid

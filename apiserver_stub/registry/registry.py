@@ -1,12 +1,16 @@
 """Kubernetes' verbs over the store. Call `store.begin` first. A verb that raises has written nothing."""
 
+from collections.abc import Callable
 from random import Random
 
+import msgspec
+
+from apiserver_stub.custom.kinds import CustomKinds
 from apiserver_stub.registry.admission_cache import AdmissionCache, split_new_pod
 from apiserver_stub.registry.bodies import decode_manifest
 from apiserver_stub.registry.nodes import completed_status_patch, tainted_by_conditions
 from apiserver_stub.registry.owners import link_owners
-from apiserver_stub.registry.status import PodStatuses, merge_status, revised
+from apiserver_stub.registry.status import PodStatuses, merge_status, revised, status_changes
 from apiserver_stub.storage.index import StoreIndex
 from apiserver_stub.storage.pod_json import as_deleted, with_status
 from apiserver_stub.storage.store import Store
@@ -17,7 +21,15 @@ from muster_core.model.admission.meta import generated_name
 from muster_core.model.json_search import mentioning
 from muster_core.model.patch import merge_patch
 from muster_core.model.pod import GROUP_STATUS, progress_of
-from muster_core.model.resources import NAMESPACES, NODES, PODS, PRIORITY_CLASSES, RESOURCES, Manifest
+from muster_core.model.resources import (
+    DEFINITIONS,
+    NAMESPACES,
+    NODES,
+    PODS,
+    PRIORITY_CLASSES,
+    RESOURCES,
+    Manifest,
+)
 from muster_core.model.state import GROUP_RESOURCES
 from muster_core.model.times import format_time
 from muster_core.model.uids import marked_as_local
@@ -27,13 +39,20 @@ _LASTING_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease
 _SERVER_FIELDS = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "generation")
 _NAME_LETTERS = bytes(b"bcdfghjklmnpqrstvwxz2456789"[byte % 27] for byte in range(256))
 _NAME_ATTEMPTS = 8
+_TERMINATING = {
+    "conditions": [{"type": "Terminating", "status": "True", "reason": "InstanceDeletionInProgress"}]
+}
 _mentions_finalizers = mentioning("finalizers")
+
+# Given the old object, if any, and the admitted one, whose metadata it may change. It may raise ApiError.
+Amend = Callable[[Manifest | None, Manifest], None]
 
 
 class Registry:
     def __init__(self, store: Store, index: StoreIndex, random: Random, *, kubelets: bool) -> None:
         self._store = store
         self._index = index
+        self.kinds = CustomKinds(store.objects[DEFINITIONS])
         self._events = store.events
         self._random = random
         self._kubelets = kubelets
@@ -46,7 +65,7 @@ class Registry:
         store.after_undo.append(self._remaining.clear)
 
     def get(self, resource: str, key: str, uid: str = "") -> Stored:
-        stored = self._find(resource, key)
+        stored = self.find(resource, key)
         if stored is None:
             raise errors.not_found(resource, key.rpartition("/")[2])
         if uid and uid != (actual := stored.uid):
@@ -61,7 +80,7 @@ class Registry:
             if metadata is not None:
                 raise errors.bad_request("metadata must be an object")
             metadata = manifest["metadata"] = {}
-        if RESOURCES[resource].namespaced:
+        if self.kinds.resource(resource).namespaced:
             metadata["namespace"] = namespace = metadata.get("namespace") or "default"
             prefix = f"{namespace}/"
         else:
@@ -70,20 +89,15 @@ class Registry:
         if not metadata.get("name") and isinstance(stem := metadata.get("generateName"), str) and stem:
             for _ in range(_NAME_ATTEMPTS):
                 metadata["name"] = self._new_name(stem)
-                if self._find(resource, prefix + metadata["name"]) is None:
+                if self.find(resource, prefix + metadata["name"]) is None:
                     break
         return f"{prefix}{metadata.get('name') or ''}"
 
-    def create(self, resource: str, manifest: Manifest) -> Stored:
+    def create(self, resource: str, manifest: Manifest, amend: Amend | None = None) -> Stored:
         """Takes ownership of `manifest`."""
         store = self._store
         key = self.key_for(resource, manifest)
-        classes = store.objects[PRIORITY_CLASSES]
-        manifest = admit_create(
-            RESOURCES[resource],
-            manifest,
-            {name: item.manifest for name, item in classes.items()} if classes else {},
-        )
+        manifest = self._admit_create(resource, manifest)
         metadata = manifest["metadata"]
         if namespace := metadata.get("namespace"):
             home = store.objects[NAMESPACES].get(namespace)
@@ -92,7 +106,7 @@ class Registry:
             if "deletionTimestamp" in home.manifest["metadata"]:
                 why = f"unable to create new content in namespace {namespace} because it is being terminated"
                 raise errors.forbidden(resource, metadata["name"], why)
-        if self._find(resource, key) is not None:
+        if self.find(resource, key) is not None:
             raise errors.already_exists(resource, metadata["name"])
         uid = self._new_uid()
         metadata["uid"] = uid if resource in resources.MODELLED else marked_as_local(uid)
@@ -100,6 +114,8 @@ class Registry:
         metadata["generation"] = 1
         if resource == NODES and self._kubelets:
             manifest = tainted_by_conditions(manifest)
+        if amend:
+            amend(None, manifest)
         return self._put(resource, key, manifest, "create")
 
     def create_pod(self, body: bytes, decoded: Manifest | None = None) -> Stored:
@@ -126,7 +142,14 @@ class Registry:
         return stored
 
     def update(
-        self, resource: str, key: str, manifest: Manifest, subresource: str = "", *, and_status: bool = False
+        self,
+        resource: str,
+        key: str,
+        manifest: Manifest,
+        subresource: str = "",
+        *,
+        and_status: bool = False,
+        amend: Amend | None = None,
     ) -> Stored:
         """Replaces an object, its status, or both. Returns the stored object itself if nothing changes."""
         given = manifest.get("metadata")
@@ -140,16 +163,18 @@ class Registry:
         if self.key_for(resource, manifest) != key:
             raise errors.bad_request(f"the name and namespace of the object do not match {key}")
         status = manifest.get("status")
-        manifest = admit_update(RESOURCES[resource], before, manifest, subresource)
+        manifest = self._admit_update(resource, before, manifest, subresource)
         if and_status:
-            manifest = admit_update(RESOURCES[resource], manifest, manifest | {"status": status}, "status")
+            manifest = self._admit_update(resource, manifest, manifest | {"status": status}, "status")
             if resource == NODES and self._kubelets:
                 manifest = tainted_by_conditions(manifest)
+        if amend:
+            amend(before, manifest)
         if manifest == before:
             return stored
         if resource == PODS:
             self._check_phase(key, manifest["status"]["phase"])
-        if manifest.get("spec") != before.get("spec"):
+        if resource in RESOURCES and manifest.get("spec") != before.get("spec"):
             manifest["metadata"]["generation"] = old.get("generation", 0) + 1
         verb = "status" if subresource else "update"
         return self._put(resource, key, manifest, verb, deleted=self._may_go(resource, key, manifest))
@@ -159,20 +184,23 @@ class Registry:
         old = self.get(resource, key, uid).manifest
         if resource == NODES and isinstance(patch.get("status"), dict):
             patch = patch | {"status": completed_status_patch(old, patch["status"])}
-        has_status = patch.get("status") is not None and RESOURCES[resource].has_status
+        has_status = patch.get("status") is not None and self.kinds.resource(resource).has_status
         return self.update(resource, key, merge_patch(old, patch), and_status=has_status)
 
     def apply(self, resource: str, manifest: Manifest) -> tuple[Stored, str]:
         """Creates the object or merges into it. Also says which: created, configured or unchanged."""
         key = self.key_for(resource, manifest)
-        link_owners(manifest["metadata"], self._find)
-        old = self._find(resource, key)
+        link_owners(manifest["metadata"], self.kinds, self.find)
+        custom = self.kinds.find(resource)
+        if custom and (unknown := custom.unknown_fields(manifest)):  # They would be dropped unseen.
+            raise errors.bad_request(f'{custom.resource.kind} "{key[:320]}": {", ".join(unknown)}')
+        old = self.find(resource, key)
         if old is None:
             return self.create(resource, manifest), "created"
-        patch = revised(to_storage(RESOURCES[resource], manifest))
+        patch = revised(manifest if custom else to_storage(RESOURCES[resource], manifest))
         for field in (*_SERVER_FIELDS, "resourceVersion"):
             patch["metadata"].pop(field, None)
-        if resource != NODES and RESOURCES[resource].has_status:
+        if resource != NODES and self.kinds.resource(resource).has_status:
             patch.pop(
                 "status", None
             )  # It is this cluster's to report. Only a node is declared by its status.
@@ -186,6 +214,12 @@ class Registry:
         if "resourceVersion" in changes:
             changes = dict(changes)
             _check_version(resource, manifest["metadata"], changes.pop("resourceVersion"))
+        if resource not in RESOURCES or resource == DEFINITIONS:
+            # A custom kind's status may be anything, so it is checked as the changes were.
+            checked = status_changes(msgspec.json.encode(manifest.get("status") or {}))
+            merged = merge_status(checked, changes, self._store.timestamp)
+            subresource = "status" if self.kinds.resource(resource).has_status else ""
+            return self.update(resource, key, manifest | {"status": merged}, subresource)
         old = manifest.get("status") if RESOURCES[resource].has_status else None
         # Objects that were alike and get the same report in the same second share the result.
         inputs = (resource, old, changes, self._store.timestamp)
@@ -255,6 +289,10 @@ class Registry:
         if resource == NAMESPACES:
             self._empty_namespace(key)
             manifest["status"] = {"phase": "Terminating"}
+        elif resource == DEFINITIONS:
+            for object_key in self._defined_objects(key).copy():
+                self.delete(key, object_key)
+            manifest["status"] = merge_status(manifest["status"], _TERMINATING, store.timestamp)
         elif finalizer and resource != resources.EVENTS and finalizer not in metadata.get("finalizers", ()):
             metadata["finalizers"] = [*metadata.get("finalizers", ()), finalizer]
         if cause and resource == PODS:
@@ -282,6 +320,29 @@ class Registry:
         message = message or "Eviction API: evicting"
         return self.delete(PODS, key, uid, grace_period_s, cause="EvictionByEvictionAPI", message=message)
 
+    def _admit_create(self, resource: str, manifest: Manifest) -> Manifest:
+        if custom := self.kinds.find(resource):
+            admitted = custom.admit_create(manifest)
+            self.kinds.check_open(resource, admitted["metadata"]["name"])
+            return admitted
+        classes = {name: item.manifest for name, item in self._store.objects[PRIORITY_CLASSES].items()}
+        admitted = admit_create(RESOURCES[resource], manifest, classes)
+        if resource == DEFINITIONS:
+            return self.kinds.admit_definition(admitted, None, self._store.timestamp)
+        return admitted
+
+    def _admit_update(self, resource: str, old: Manifest, new: Manifest, subresource: str) -> Manifest:
+        if custom := self.kinds.find(resource):
+            return custom.admit_update(old, new, subresource)
+        admitted = admit_update(RESOURCES[resource], old, new, subresource)
+        if resource == DEFINITIONS:
+            return self.kinds.admit_definition(admitted, old, self._store.timestamp)
+        return admitted
+
+    def _defined_objects(self, definition: str) -> dict[str, Stored]:
+        """The objects of a built-in kind do not depend on its definition."""
+        return {} if definition in RESOURCES else self._store.objects.get(definition, {})
+
     def _new_name(self, stem: str) -> str:
         letters = self._random.getrandbits(40).to_bytes(5).translate(_NAME_LETTERS)
         return generated_name(stem, letters.decode())
@@ -290,10 +351,11 @@ class Registry:
         digits = self._random.getrandbits(120).to_bytes(15).hex()
         return f"{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
 
-    def _find(self, resource: str, key: str) -> Stored | None:
-        return (
-            self._events.get(key) if resource == resources.EVENTS else self._store.objects[resource].get(key)
-        )
+    def find(self, resource: str, key: str) -> Stored | None:
+        if resource == resources.EVENTS:
+            return self._events.get(key)
+        objects = self._store.objects.get(resource)
+        return objects.get(key) if objects else None
 
     def _put(
         self, resource: str, key: str, manifest: Manifest, verb: str, *, deleted: bool = False
@@ -303,6 +365,10 @@ class Registry:
         stored = self._store.put(resource, key, manifest, verb, deleted=deleted)
         if deleted and (namespace := manifest["metadata"].get("namespace")):
             self._left(namespace)
+        if deleted and resource not in RESOURCES:  # A terminating definition goes with its last object.
+            definition = self.get(DEFINITIONS, resource).manifest
+            if self._may_go(DEFINITIONS, resource, definition):
+                self._store.put(DEFINITIONS, resource, revised(definition), "delete", deleted=True)
         return stored
 
     def _left(self, namespace: str) -> None:
@@ -315,6 +381,8 @@ class Registry:
         metadata = manifest["metadata"]
         if metadata.get("deletionGracePeriodSeconds") != 0 or metadata.get("finalizers"):
             return False
+        if resource == DEFINITIONS:
+            return not self._defined_objects(key)
         return resource != NAMESPACES or self._is_empty(key)
 
     def _empty_namespace(self, namespace: str) -> None:

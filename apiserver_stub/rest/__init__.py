@@ -8,7 +8,9 @@ from aiohttp.typedefs import Handler, Middleware
 
 from apiserver_stub.registry.bodies import MAX_BODY_BYTES
 from apiserver_stub.rest.catalog import MetadataEndpoint, discovery_documents
+from apiserver_stub.rest.custom import all_endpoints
 from apiserver_stub.rest.openapi import EMPTY_V2, openapi_documents
+from apiserver_stub.rest.patches import APPLY_PATCH
 from apiserver_stub.rest.reads import Reads
 from apiserver_stub.rest.request import Call, failure, no_such_path, not_allowed, reply
 from apiserver_stub.rest.reviews import answered
@@ -99,7 +101,12 @@ class _Front:
         self._reads = Reads(server)
         self._writes = Writes(server)
         self._watches: dict[Watch, None] = {}
-        self._documents = discovery_documents() | openapi_documents()
+        self._read_definitions()
+
+    def _read_definitions(self) -> None:
+        self._definition_changes = self._server.index.definition_changes
+        self._endpoints = all_endpoints(list(self._server.registry.kinds))
+        self._documents = discovery_documents(self._endpoints)
 
     async def health(self, request: web.Request) -> web.Response:
         if request.path == "/readyz" and not self._server.ready:
@@ -107,11 +114,17 @@ class _Front:
         return web.Response(text="ok")
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
-        if document := self._documents.get(request.path.rstrip("/")):
+        if self._definition_changes != self._server.index.definition_changes:
+            self._read_definitions()
+        path = request.path.rstrip("/")
+        if path.startswith("/openapi") and "/openapi/v3" not in self._documents:
+            self._documents |= openapi_documents(self._endpoints)
+        if document := self._documents.get(path):
             if request.method != "GET":
                 raise not_allowed()
+            await self._server.store.durable()
             return reply(document)
-        call, writes = Call.parse(request), self._writes
+        call, writes = Call.parse(request, self._endpoints), self._writes
         if not call.endpoint.stored:
             return await _review(call)
         if request.method == "GET" and call.wants_metadata():
@@ -133,6 +146,8 @@ class _Front:
                 return await writes.evict(call)
             case "PUT", True, "" | "status":
                 return await writes.update(call)
+            case "PATCH", True, "" | "status" if request.content_type == APPLY_PATCH:
+                return await writes.apply(call)
             case "PATCH", True, "" | "status":
                 return await writes.patch(call)
             case "PUT" | "PATCH", True, "scale":

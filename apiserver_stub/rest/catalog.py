@@ -4,6 +4,7 @@ import platform
 from dataclasses import dataclass
 from functools import cached_property
 
+from apiserver_stub.apply.layout import BuiltIn, Layout
 from apiserver_stub.rest.containers import may_have_started, with_containers
 from apiserver_stub.rest.reviews import REVIEWS
 from apiserver_stub.rest.scale import SCALES, Scale
@@ -53,6 +54,16 @@ class Endpoint:
     @property
     def kind(self) -> str:
         return self.resource.kind
+
+    @property
+    def names(self) -> Manifest:
+        """As in a CustomResourceDefinition."""
+        names = {"singular": self.kind.lower(), "listKind": f"{self.kind}List"}
+        return names | {"categories": ["all"] if self.stored in _IN_ALL else []}
+
+    @property
+    def layout(self) -> Layout:
+        return BuiltIn()
 
     @property
     def scale(self) -> Scale | None:
@@ -126,11 +137,11 @@ def _by_prefix() -> dict[str, dict[str, Endpoint]]:
 ENDPOINTS = _by_prefix()
 
 
-def discovery_documents() -> dict[str, Manifest]:
+def discovery_documents(served: dict[str, dict[str, Endpoint]]) -> dict[str, Manifest]:
     """By path."""
     documents: dict[str, Manifest] = {}
     groups: dict[str, Manifest] = {}
-    for prefix, endpoints in ENDPOINTS.items():
+    for prefix, endpoints in served.items():
         group_version = prefix.partition("/")[2]
         documents[f"/{prefix}"] = {
             "kind": "APIResourceList",
@@ -156,7 +167,7 @@ def _entries(endpoint: Endpoint) -> list[Manifest]:
     resource = endpoint.resource
     main: Manifest = {
         "name": resource.plural,
-        "singularName": resource.kind.lower(),
+        "singularName": endpoint.names["singular"],
         "namespaced": resource.namespaced,
         "kind": resource.kind,
         "verbs": _ALL_VERBS if endpoint.stored else ["create"],
@@ -178,8 +189,8 @@ def _entries(endpoint: Endpoint) -> list[Manifest]:
     ]
     if resource.short_names:
         main["shortNames"] = list(resource.short_names)
-    if endpoint.stored in _IN_ALL:
-        main["categories"] = ["all"]
+    if categories := endpoint.names.get("categories"):
+        main["categories"] = categories
     return [main, *below]
 
 

@@ -1,6 +1,7 @@
 """OpenAPI, as far as kubectl reads it: to leave validation to the server, to patch and to explain."""
 
-from apiserver_stub.rest.catalog import ENDPOINTS, KUBERNETES_VERSION, Endpoint
+from apiserver_stub.rest.catalog import KUBERNETES_VERSION, Endpoint
+from apiserver_stub.rest.custom import CustomEndpoint
 from apiserver_stub.rest.patches import patch_types
 from muster_core.model.admission.kinds import schema_of
 from muster_core.model.resources import Manifest
@@ -14,9 +15,9 @@ _PARAMETERS = [
 ]
 
 
-def openapi_documents() -> dict[str, Manifest]:
+def openapi_documents(served: dict[str, dict[str, Endpoint]]) -> dict[str, Manifest]:
     """By path."""
-    index = {prefix: {"serverRelativeURL": f"/openapi/v3/{prefix}"} for prefix in ENDPOINTS}
+    index = {prefix: {"serverRelativeURL": f"/openapi/v3/{prefix}"} for prefix in served}
     documents = {
         f"/openapi/v3/{prefix}": {
             "openapi": "3.0.0",
@@ -24,7 +25,7 @@ def openapi_documents() -> dict[str, Manifest]:
             "paths": dict(map(_path, endpoints.values())),
             "components": {"schemas": {_name(item): _schema(item) for item in endpoints.values()}},
         }
-        for prefix, endpoints in ENDPOINTS.items()
+        for prefix, endpoints in served.items()
     }
     return {"/openapi/v3": {"paths": index}, **documents}
 
@@ -39,7 +40,9 @@ def _gvk(endpoint: Endpoint) -> Manifest:
 
 def _schema(endpoint: Endpoint) -> Manifest:
     schema: Manifest = {"type": "object", "description": "Muster describes none of the fields of this kind."}
-    if endpoint.stored == endpoint.resource.name:
+    if isinstance(endpoint, CustomEndpoint):
+        schema = endpoint.openapi
+    elif endpoint.stored == endpoint.resource.name:
         schema = schema_of(endpoint.stored, endpoint.version).openapi()
         schema["description"] = "The fields that Muster checks. It stores the others as they are given."
     return schema | {_GVK: [_gvk(endpoint)]}

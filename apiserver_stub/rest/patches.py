@@ -18,20 +18,21 @@ MAX_OPERATIONS = 10_000
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
-_SERVER_SIDE_APPLY = "application/apply-patch+"
+APPLY_PATCH = "application/apply-patch+yaml"
 
 _encode = msgspec.json.Encoder().encode
 
 
 def patch_types(endpoint: Endpoint) -> list[str]:
     """As in Kubernetes, custom kinds take no strategic patches."""
-    return [JSON_PATCH, MERGE_PATCH] if endpoint.is_custom else [JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH]
+    common = [JSON_PATCH, MERGE_PATCH, APPLY_PATCH]
+    return common if endpoint.is_custom else [*common, STRATEGIC_PATCH]
 
 
 def check_patch_type(endpoint: Endpoint, media_type: str) -> None:
     accepted = patch_types(endpoint)
-    if media_type.startswith(_SERVER_SIDE_APPLY):
-        why = "server-side apply is not supported by Muster: use client-side apply"
+    if media_type == APPLY_PATCH:  # Any other path has a handler for it.
+        why = "Muster takes no server-side apply of a scale: patch it, or apply the object"
         raise ApiError(415, "UnsupportedMediaType", why)
     if media_type not in accepted:
         raise unsupported_type(*accepted)

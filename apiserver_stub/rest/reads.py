@@ -8,6 +8,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Raw
 
+from apiserver_stub.rest.custom import CustomEndpoint
 from apiserver_stub.rest.request import JSON, Call, reply
 from apiserver_stub.rest.selection import Selection
 from apiserver_stub.rest.stream import Stream
@@ -56,7 +57,7 @@ def as_json(call: Call, stored: Stored) -> bytes:
 
 
 def as_list(call: Call, found: list[Stored], metadata: Manifest) -> Manifest:
-    header = {"kind": f"{call.endpoint.kind}List", "apiVersion": call.endpoint.api_version}
+    header = {"kind": call.endpoint.names["listKind"], "apiVersion": call.endpoint.api_version}
     return header | {"metadata": metadata, "items": [as_object(call, stored) for stored in found]}
 
 
@@ -69,7 +70,12 @@ def as_table(call: Call, found: list[Stored], metadata: Manifest) -> Manifest:
         partial = {"kind": "PartialObjectMetadata", "apiVersion": "meta.k8s.io/v1"}
         return None if included == "None" else partial | {"metadata": stored.manifest["metadata"]}
 
-    return table(call.endpoint.stored, [(item.manifest, carried(item)) for item in found], metadata, now_s())
+    result = table(
+        call.endpoint.stored, [(item.manifest, carried(item)) for item in found], metadata, now_s()
+    )
+    if isinstance(call.endpoint, CustomEndpoint):
+        return call.endpoint.with_columns(result, [item.manifest for item in found], now_s())
+    return result
 
 
 async def reply_list(
@@ -108,7 +114,7 @@ class Reads:
         finally:
             await self._server.store.durable()
         if call.subresource == "scale" and call.endpoint.scale:
-            return reply(call.endpoint.scale.of(stored.manifest))
+            return reply(call.endpoint.scale.of(call.endpoint.outward(stored.manifest)))
         if call.wants_table():
             return reply(as_table(call, [stored], {"resourceVersion": str(stored.version)}))
         return reply(as_object(call, stored))

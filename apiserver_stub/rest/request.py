@@ -9,7 +9,7 @@ from aiohttp import web
 
 from apiserver_stub.registry.bodies import MAX_BODY_BYTES, decode_manifest
 from apiserver_stub.rest import protobuf
-from apiserver_stub.rest.catalog import ENDPOINTS, Endpoint
+from apiserver_stub.rest.catalog import Endpoint
 from muster_core.model import errors, resources
 from muster_core.model.errors import ApiError, BadInput
 from muster_core.model.parsing import parse_documents
@@ -60,10 +60,10 @@ class Call:
     subresource: str
 
     @classmethod
-    def parse(cls, request: web.Request) -> "Call":
+    def parse(cls, request: web.Request, served: dict[str, dict[str, Endpoint]]) -> "Call":
         parts = request.path.strip("/").split("/")
         length = 2 if parts[0] == "api" else 3
-        endpoints, rest, namespace = ENDPOINTS.get("/".join(parts[:length]), {}), parts[length:], ""
+        endpoints, rest, namespace = served.get("/".join(parts[:length]), {}), parts[length:], ""
         if len(rest) > 2 and rest[0] == "namespaces" and rest[2] != "status":
             namespace, rest = rest[1], rest[2:]
         endpoint = endpoints.get(rest[0]) if rest and all(parts) else None
@@ -138,6 +138,10 @@ class Call:
         if media_type not in (JSON, YAML):
             raise unsupported_type(JSON, YAML, PROTOBUF)
         return decode_manifest(data if media_type == JSON else _yaml_to_json(data))
+
+    async def configuration(self) -> Manifest:
+        """The body of a server-side apply."""
+        return decode_manifest(_yaml_to_json(await self.data()))
 
 
 def _yaml_to_json(data: bytes) -> bytes:

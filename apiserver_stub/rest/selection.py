@@ -3,6 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
+from apiserver_stub.rest.catalog import Endpoint
+from apiserver_stub.rest.custom import CustomEndpoint
 from apiserver_stub.rest.request import Call
 from muster_core.model import errors, resources
 from muster_core.model.admission.meta import label_value, qualified_name
@@ -68,7 +70,7 @@ class _FieldTerm(NamedTuple):
         found: Any = manifest
         for name in self.path:
             found = found.get(name) if isinstance(found, dict) else None
-        text = self.zero if not found else "true" if found is True else str(found)
+        text = self.zero if found is None else str(found).lower() if type(found) is bool else str(found)
         return (text == self.value) == self.equal
 
 
@@ -76,7 +78,7 @@ class Selection:
     def __init__(self, call: Call) -> None:
         self.key_prefix = f"{call.namespace}/" if call.namespace else ""
         self._labels = _parse_labels(call.option("labelSelector").strip())
-        self._fields = _parse_fields(call.option("fieldSelector"), call.endpoint.stored)
+        self._fields = _parse_fields(call.option("fieldSelector"), call.endpoint)
         if call.name:
             self._fields.append(_FieldTerm(["metadata", "name"], "", True, call.name))
         named = (term for term in self._fields if term.equal and term.path == ["involvedObject", "name"])
@@ -111,8 +113,11 @@ def _parse_labels(text: str) -> Selector:
     return tuple(found)
 
 
-def _parse_fields(text: str, resource: str) -> list[_FieldTerm]:
+def _parse_fields(text: str, endpoint: Endpoint) -> list[_FieldTerm]:
+    resource = endpoint.stored
     known, found = _fields("metadata.name", "metadata.namespace") | _FIELDS.get(resource, {}), []
+    if isinstance(endpoint, CustomEndpoint):
+        known |= _fields(*endpoint.selectable_fields)
     for part in filter(None, re.split(r"(?<!\\),", text)):
         term = _FIELD_TERM.fullmatch(part)
         if term is None:

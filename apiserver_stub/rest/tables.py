@@ -43,7 +43,7 @@ class _Row(NamedTuple):
 
     def since(self, *paths: str) -> str:
         times = (self.at(path, "") for path in (*paths, "metadata.creationTimestamp"))
-        return _age(self.now_s - parse_time(next(filter(None, times))))
+        return format_age(self.now_s - parse_time(next(filter(None, times))))
 
     @property
     def group(self) -> Group:
@@ -56,7 +56,7 @@ class _Column(NamedTuple):
     wide: bool = False
 
 
-def _age(seconds: float) -> str:
+def format_age(seconds: float) -> str:
     whole = max(0, int(seconds))
     units = next((units for limit, units in _AGES if whole < limit), "yd")
     large, rest = divmod(whole, _UNITS_S[units[0]])
@@ -119,7 +119,7 @@ def _job_status(row: _Row) -> str:
 def _job_duration(row: _Row) -> str:
     start = row.at("status.startTime", "")
     end = row.at("status.completionTime", "") or row.condition("Failed").get("lastTransitionTime")
-    return _age((parse_time(end) if end else row.now_s) - parse_time(start)) if start else ""
+    return format_age((parse_time(end) if end else row.now_s) - parse_time(start)) if start else ""
 
 
 def _each(path: str, field: str) -> Callable[[_Row], str]:

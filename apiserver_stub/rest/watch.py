@@ -16,7 +16,7 @@ from apiserver_stub.service import ApiServer
 from apiserver_stub.storage.stored import Change, Stored
 from muster_core.model import errors
 from muster_core.model.errors import ApiError
-from muster_core.model.resources import Manifest
+from muster_core.model.resources import DEFINITIONS, Manifest, is_custom
 
 BOOKMARK_INTERVAL_S = 5.0
 _LONGEST_S = 3600
@@ -38,6 +38,7 @@ class Watch:
         self._timeout_s = min(call.number("timeoutSeconds") or _LONGEST_S, _LONGEST_S)
         self._stream = Stream(call.request, JSON)
         self._stopped = False
+        self._opened_at = server.store.version
         if self._version < 0:
             raise errors.bad_request(f"resourceVersion: invalid value {self._version}")
 
@@ -85,11 +86,18 @@ class Watch:
                 self._version = changes[-1].version
                 mine = (item for item in changes if item.resource == resource and item.key.startswith(prefix))
                 await self._stream.send(chain.from_iterable(map(self._change, mine)))
+                if is_custom(resource) and any(map(self._redefines, changes)):
+                    break
                 await asyncio.sleep(0)
             else:
                 await self._log.published.wait((min(end_s, bookmark_s) if untold else end_s) - clock())
         if self._bookmarks and told != self._version:
             await self._send_bookmark()
+
+    def _redefines(self, change: Change) -> bool:
+        """The client must then watch again, under the new definition, or learn that there is none."""
+        is_mine = change.resource == DEFINITIONS and change.key == self._call.endpoint.stored
+        return is_mine and change.version > self._opened_at
 
     def _change(self, change: Change) -> Sequence[bytes]:
         """An object that comes into the selection is added, and one that leaves it is deleted."""

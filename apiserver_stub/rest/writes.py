@@ -5,8 +5,15 @@ import json
 import msgspec
 from aiohttp import web
 
+from apiserver_stub.apply.managers import APPLY
+from apiserver_stub.apply.merge import unfit
+from apiserver_stub.registry.bodies import decode_manifest
+from apiserver_stub.registry.registry import Amend
+from apiserver_stub.rest.catalog import ENDPOINTS
 from apiserver_stub.rest.containers import without_containers
-from apiserver_stub.rest.patches import check_patch_type, invalid_patch, patched
+from apiserver_stub.rest.custom import CustomEndpoint
+from apiserver_stub.rest.ownership import record_apply, record_create, record_update, write_of
+from apiserver_stub.rest.patches import APPLY_PATCH, check_patch_type, invalid_patch, patched
 from apiserver_stub.rest.reads import as_object, reply_list, select
 from apiserver_stub.rest.request import Call, not_allowed, reply, status
 from apiserver_stub.rest.selection import Selection
@@ -16,19 +23,28 @@ from apiserver_stub.storage.store import Origin, Store
 from apiserver_stub.storage.stored import Stored
 from muster_core.model import errors, resources
 from muster_core.model.admission import admit_options
-from muster_core.model.admission.options import BINDING, DELETE_OPTIONS, EVICTION, WRITE_OPTIONS
+from muster_core.model.admission.options import (
+    APPLY_OPTIONS,
+    BINDING,
+    DELETE_OPTIONS,
+    EVICTION,
+    VERSIONED,
+    WRITE_OPTIONS,
+)
 from muster_core.model.caveats import caveats
 from muster_core.model.errors import ApiError
 from muster_core.model.resources import Manifest, key_of
 from muster_core.rpc.clock import now_s
 
 # Deleting any other kind answers with a Status, once the object is gone.
-_RETURNED_WHEN_DELETED = (resources.PODS, resources.SERVICES, resources.NAMESPACES)
+_RETURNED_WHEN_DELETED = (resources.PODS, resources.SERVICES, resources.NAMESPACES, resources.DEFINITIONS)
 _FINALIZERS = {"Orphan": "orphan", "Foreground": "foregroundDeletion"}
 
 
 class _FieldCheck:
-    """Refuses unknown fields or warns of them, as `fieldValidation` asks. Without it they pass."""
+    """Refuses unknown fields or warns of them, as `fieldValidation` asks. Without it they pass, unless
+    the kind is custom: that drops them, with a warning.
+    """
 
     def __init__(self, call: Call, known: Known) -> None:
         self._call = call
@@ -38,12 +54,24 @@ class _FieldCheck:
 
     @classmethod
     async def asked_by(cls, call: Call) -> "_FieldCheck":
-        asked = call.option("fieldValidation") in ("Strict", "Warn")
-        return cls(call, await load_known_fields(call.endpoint) if asked else {})
+        if call.option("fieldValidation") not in ("Strict", "Warn") and not _is_apply(call):
+            return cls(call, {})
+        if isinstance(call.endpoint, CustomEndpoint):  # Its schema has the rest.
+            known = await load_known_fields(ENDPOINTS["api/v1"][resources.CONFIG_MAPS])
+            return cls(call, {"metadata": known["metadata"]})
+        return cls(call, await load_known_fields(call.endpoint))
 
     def check(self, manifest: Manifest, before: Manifest) -> None:
         self._manifest = manifest
-        self._found = complaints(self._known, manifest, before) if self._known else []
+        endpoint, self._found = self._call.endpoint, []
+        if isinstance(endpoint, CustomEndpoint):
+            if self._call.option("fieldValidation") != "Ignore" or _is_apply(self._call):
+                self._found = endpoint.defined.unknown_fields(manifest)
+            manifest = {"metadata": manifest["metadata"]}
+        if self._known:
+            self._found += complaints(self._known, manifest, before)
+        if self._found and _is_apply(self._call):
+            raise unfit(", ".join(self._found))
         if self._found and self._call.option("fieldValidation") == "Strict":
             kind, version = self._call.endpoint.resource.kind, self._call.endpoint.version
             why = f"strict decoding error: {', '.join(self._found)}"
@@ -54,6 +82,8 @@ class _FieldCheck:
         call = self._call
         if call.request.method == "POST" or (self._known and not call.subresource):
             self._found += caveats(call.endpoint.resource, self._manifest)
+        if isinstance(call.endpoint, CustomEndpoint):
+            self._found += call.endpoint.deprecation
         for complaint in self._found:
             response.headers.add("Warning", f"299 - {json.dumps(complaint)}")
         return response
@@ -90,12 +120,16 @@ class Writes:
             if call.endpoint.stored == resources.PODS:
                 stored = self._registry.create_pod(msgspec.json.encode(manifest), manifest)
             else:
-                stored = self._registry.create(call.endpoint.stored, call.endpoint.inward(manifest))
+                amend = record_create(call, manifest, self._server.store.timestamp)
+                stored = self._registry.create(call.endpoint.stored, call.endpoint.inward(manifest), amend)
         return fields.warn(reply(as_object(call, stored), 201))
 
     async def update(self, call: Call) -> web.Response:
         manifest, fields = _addressed(call, await call.body()), await _FieldCheck.asked_by(call)
         async with self._transaction(call, call.subresource or "update"):
+            if isinstance(call.endpoint, CustomEndpoint) or call.endpoint.stored == resources.DEFINITIONS:
+                self._registry.get(call.endpoint.stored, call.key)
+                admit_options(call.endpoint.kind, VERSIONED, manifest)
             stored = self._replace(call, manifest, fields)
         return fields.warn(reply(as_object(call, stored)))
 
@@ -112,6 +146,35 @@ class Writes:
                 raise invalid_patch(error.message) if error.code == 400 else error from None
         return fields.warn(reply(as_object(call, stored)))
 
+    async def apply(self, call: Call) -> web.Response:
+        """Server-side apply."""
+        endpoint, store = call.endpoint, self._server.store
+        admit_options("PatchOptions", APPLY_OPTIONS, {"fieldManager": call.option("fieldManager")})
+        applied, fields = _as_applied(call, await call.configuration()), await _FieldCheck.asked_by(call)
+        async with self._transaction(call, call.subresource or "patch"):
+            old = self._registry.find(endpoint.stored, call.key)
+            if old is None and call.subresource:
+                raise errors.not_found(endpoint.stored, call.name)
+            if old is None and applied["metadata"].get("uid"):
+                raise errors.conflict(
+                    endpoint.stored, call.name, "uid mismatch: no existing object was found"
+                )
+            live = endpoint.outward(old.manifest) if old else {}
+            fields.check(applied, live)
+            manifest = write_of(call, APPLY, store.timestamp).applied_to(live, applied)
+            manifest = decode_manifest(msgspec.json.encode(manifest))  # a copy, within the limits of a body
+            amend = record_apply(call, live, applied, store.timestamp)
+            try:
+                if old is None:
+                    stored = self._registry.create(endpoint.stored, endpoint.inward(manifest), amend)
+                else:
+                    stored = self._update(call, old.manifest, manifest, amend)
+            except ApiError as error:
+                reasons = [cause["reason"] for cause in error.details.get("causes", ())]
+                wrong_type = error.code == 400 or "FieldValueTypeInvalid" in reasons
+                raise unfit(error.message) if wrong_type else error from None
+        return fields.warn(reply(as_object(call, stored), 200 if old else 201))
+
     async def scale(self, call: Call) -> web.Response:
         endpoint, media_type, is_patch = (
             call.endpoint,
@@ -123,16 +186,16 @@ class Writes:
             check_patch_type(endpoint, media_type)
         body = await (call.data() if is_patch else call.body())
         async with self._transaction(call, "patch" if is_patch else "update"):
-            old = self._registry.get(endpoint.stored, call.key).manifest
+            old = endpoint.outward(self._registry.get(endpoint.stored, call.key).manifest)
             wanted = (
                 patched(endpoint, endpoint.scale.of(old), media_type, body)
                 if isinstance(body, bytes)
                 else body
             )
-            stored = self._registry.update(
-                endpoint.stored, call.key, endpoint.scale.written(old, _named(call, wanted))
-            )
-        return reply(endpoint.scale.of(stored.manifest))
+            manifest = endpoint.scale.written(old, _named(call, wanted))
+            amend = record_update(call, old, manifest, self._server.store.timestamp)
+            stored = self._registry.update(endpoint.stored, call.key, manifest, amend=amend)
+        return reply(endpoint.scale.of(endpoint.outward(stored.manifest)))
 
     async def delete(self, call: Call) -> web.Response:
         resource, options = call.endpoint.resource, await _delete_options(call)
@@ -187,9 +250,18 @@ class Writes:
         endpoint = call.endpoint
         old = self._registry.get(endpoint.stored, call.key).manifest
         fields.check(manifest, endpoint.outward(old))
-        if endpoint.stored == resources.PODS:
-            manifest = without_containers(manifest, old)
-        return self._registry.update(endpoint.stored, call.key, endpoint.inward(manifest), call.subresource)
+        return self._update(
+            call, old, manifest, record_update(call, old, manifest, self._server.store.timestamp)
+        )
+
+    def _update(self, call: Call, old: Manifest, manifest: Manifest, amend: Amend | None) -> Stored:
+        resource = call.endpoint.stored
+        manifest = (
+            without_containers(manifest, old)
+            if resource == resources.PODS
+            else call.endpoint.inward(manifest)
+        )
+        return self._registry.update(resource, call.key, manifest, call.subresource, amend=amend)
 
     def _delete(self, call: Call, key: str, options: Manifest) -> Stored:
         self._check_preconditions(call, key, options)
@@ -206,12 +278,14 @@ class Writes:
 
 
 def _asks_dry_run(call: Call) -> bool:
-    """Also checks `fieldValidation`."""
+    """Also checks the other options of a write."""
     if not call.request.query_string:
         return False
     query = {
         "dryRun": call.request.query.getall("dryRun", []),
         "fieldValidation": call.option("fieldValidation"),
+        "fieldManager": call.option("fieldManager"),
+        "force": call.option("force") if call.request.method == "PATCH" and not _is_apply(call) else "",
     }
     return bool(admit_options("Options", WRITE_OPTIONS, query)["dryRun"])
 
@@ -223,6 +297,19 @@ async def _delete_options(call: Call) -> Manifest:
         "orphanDependents": call.flag("orphanDependents"),
     }
     return admit_options("DeleteOptions", DELETE_OPTIONS, from_query | await call.body(optional=True))
+
+
+def _is_apply(call: Call) -> bool:
+    return call.request.method == "PATCH" and call.request.content_type == APPLY_PATCH
+
+
+def _as_applied(call: Call, manifest: Manifest) -> Manifest:
+    if not (manifest.get("apiVersion") and manifest.get("kind")):
+        raise errors.bad_request("an applied configuration must have an apiVersion and a kind")
+    manifest = _addressed(call, manifest)
+    if manifest["metadata"].get("managedFields") is not None:
+        raise errors.bad_request("metadata.managedFields must be nil")
+    return manifest
 
 
 def _addressed(call: Call, manifest: Manifest) -> Manifest:

@@ -65,7 +65,7 @@ class Store:
             else:
                 self._restore(resource, key_of(manifest), Stored(row_id, version, manifest, data))
         self.durable_version = self.version
-        self.last_durable = dict.fromkeys(RESOURCES, self.version)
+        self.last_durable = dict.fromkeys(self.objects, self.version)
         self.published = Signal()
         self._log = Log(self.version, window)
         self._unwritten: list[_Unwritten] = []
@@ -99,7 +99,7 @@ class Store:
         progress: Progress = "",
     ) -> Stored:
         """Writes an object or its deletion. `manifest` and its metadata must be the caller's own copies."""
-        version, old = self.version + 1, self.objects[resource].get(key)
+        version, old = self.version + 1, self.objects.setdefault(resource, {}).get(key)
         manifest["metadata"]["resourceVersion"] = str(version)
         row_id = version if old is None else old.id
         if resource == PODS:
@@ -236,7 +236,7 @@ class Store:
             forget()
 
     def _restore(self, resource: str, key: str, stored: Stored | None) -> None:
-        if (replaced := self.objects[resource].get(key)) is not None:
+        if (replaced := self.objects.setdefault(resource, {}).get(key)) is not None:
             self._bytes -= len(replaced.data)
         if stored is None:
             del self.objects[resource][key]

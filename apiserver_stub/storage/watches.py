@@ -3,7 +3,7 @@
 from apiserver_stub.storage.store import Store
 from apiserver_stub.storage.stored import Change
 from muster_core.model import errors
-from muster_core.model.resources import PODS, shard_of
+from muster_core.model.resources import ANY_CUSTOM, PODS, RESOURCES, shard_of
 from muster_core.rpc.generated.apiserver_pb2 import Changes, WatchRequest
 from muster_core.rpc.shared_watch import Page, Poll
 
@@ -52,6 +52,8 @@ class Watches:
             if not (changes := self._store.changes_after(version)):
                 continue
             version = changes[-1].version
+            if ANY_CUSTOM in wanted:
+                wanted = wanted | ({change.resource for change in changes} - RESOURCES.keys())
             found = [change for change in changes if change.resource in wanted]
             if shards:
                 found = [

@@ -111,7 +111,11 @@ class Client:
 
     async def list(self, resource: str, namespace: str | None = None) -> builtins.list[Manifest]:
         """In the order of their keys; from every namespace unless one is given."""
-        prefix = f"{namespace}/" if namespace and RESOURCES[resource].namespaced else ""
+        prefix = (
+            f"{namespace}/"
+            if namespace and (resource not in RESOURCES or RESOURCES[resource].namespaced)
+            else ""
+        )
         found = await self.list_json(resource)
         return [msgspec.json.decode(found[key]) for key in sorted(found) if key.startswith(prefix)]
 
@@ -146,4 +150,6 @@ class Client:
 
 
 def full_key(resource: str, key: str) -> str:
-    return f"default/{key}" if RESOURCES[resource].namespaced and "/" not in key else key
+    """The key of a custom object is taken as it is."""
+    is_namespaced = resource in RESOURCES and RESOURCES[resource].namespaced
+    return f"default/{key}" if is_namespaced and "/" not in key else key

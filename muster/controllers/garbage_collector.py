@@ -11,8 +11,9 @@ from muster.controllers.controller import Controller
 from muster.controllers.view import View
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
+from muster_core.model.definitions import defined_resource, is_established
 from muster_core.model.json_search import mentioning
-from muster_core.model.resources import BY_KIND, RESOURCES, Manifest
+from muster_core.model.resources import ANY_CUSTOM, BY_KIND, DEFINITIONS, RESOURCES, Manifest, Resource
 from muster_core.model.uids import is_local
 from muster_core.rpc import operations
 from muster_core.rpc.generated.apiserver_pb2 import Operation
@@ -51,18 +52,27 @@ _mentions_finalizers = mentioning("finalizers")
 
 
 class GarbageCollector(Controller):
-    watches = tuple(resource for resource in RESOURCES if resource != resources.EVENTS)
+    # Definitions come first, as they say what an owner's kind is.
+    watches = (
+        DEFINITIONS,
+        *(name for name in RESOURCES if name not in (DEFINITIONS, resources.EVENTS)),
+        ANY_CUSTOM,
+    )
 
     def __init__(self, view: View, config: ClusterConfig) -> None:
         super().__init__(view, config)
         self._links: dict[str, list[_Link]] = {}  # by dependent
         self._dependents: dict[str, dict[str, dict[str, bool]]] = {}  # owner, its uid, dependent: blocks
+        # By group and kind. A deleted definition stays, as its objects' dependents are yet to be collected.
+        self._custom: dict[tuple[str, str], Resource] = {}
 
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
-        for _, key, data, deleted in changes:
-            name = f"{resource}/{key}"
+        for actual, key, data, deleted in changes:  # `resource` may be ANY_CUSTOM.
+            name = f"{actual}/{key}"
+            if actual == DEFINITIONS:
+                self._learn(msgspec.json.decode(data))
             if name in self._links or _mentions_owners(data):
-                self._relink(name, [] if deleted else _links(_decode(data).metadata))
+                self._relink(name, [] if deleted else self._links_of(_decode(data).metadata))
             if name in self._dependents:
                 metadata = _decode(data).metadata
                 for uid, dependents in self._dependents[name].items():
@@ -70,6 +80,10 @@ class GarbageCollector(Controller):
                         self.marked.update(dict.fromkeys(dependents))
             if not deleted and _mentions_deletion(data) and _mentions_finalizers(data):
                 self.mark(name)
+
+    def _learn(self, definition: Manifest) -> None:
+        if is_established(definition) and (resource := defined_resource(definition)):
+            self._custom[resource.group, resource.kind] = resource
 
     def _relink(self, name: str, links: list[_Link]) -> None:
         old = self._links.get(name, [])
@@ -120,7 +134,7 @@ class GarbageCollector(Controller):
         """The references that still stand, and how many owners want the object gone. The rest orphan it."""
         kept, deleting = [], 0
         for reference in metadata.ownerReferences:
-            name = _owner_name(metadata, reference)
+            name = self._owner_name(metadata, reference)
             owner = self._metadata(name) if name else None
             if name and (owner is None or owner.uid != reference["uid"] or owner.waits_for(FOREGROUND)):
                 deleting += 1
@@ -130,25 +144,25 @@ class GarbageCollector(Controller):
 
     def _metadata(self, name: str) -> _Metadata | None:
         resource, _, key = name.partition("/")
-        data = self.view.objects[resource].get(key)
+        data = self.view.objects.get(resource, {}).get(key)
         return None if data is None else _decode(data).metadata
 
+    def _links_of(self, metadata: _Metadata) -> list[_Link]:
+        return [
+            _Link(name, reference["uid"], bool(reference.get("blockOwnerDeletion")))
+            for reference in metadata.ownerReferences
+            if (name := self._owner_name(metadata, reference))
+        ]
 
-def _links(metadata: _Metadata) -> list[_Link]:
-    return [
-        _Link(name, reference["uid"], bool(reference.get("blockOwnerDeletion")))
-        for reference in metadata.ownerReferences
-        if (name := _owner_name(metadata, reference))
-    ]
-
-
-def _owner_name(dependent: _Metadata, reference: Manifest) -> str:
-    """Empty for an owner of an unknown kind, or in another cluster. It is taken to exist."""
-    resource = BY_KIND.get((reference["apiVersion"], reference["kind"]))
-    if resource is None or resource.name == resources.EVENTS:
-        return ""
-    if resource.name not in resources.MODELLED and not is_local(reference["uid"]):
-        return ""
-    if not resource.namespaced:
-        return f"{resource.name}/{reference['name']}"
-    return dependent.namespace and f"{resource.name}/{dependent.namespace}/{reference['name']}"
+    def _owner_name(self, dependent: _Metadata, reference: Manifest) -> str:
+        """Empty for an owner of an unknown kind, or in another cluster. It is taken to exist."""
+        resource = BY_KIND.get((reference["apiVersion"], reference["kind"])) or self._custom.get(
+            (reference["apiVersion"].partition("/")[0], reference["kind"])
+        )
+        if resource is None or resource.name == resources.EVENTS:
+            return ""
+        if resource.name not in resources.MODELLED and not is_local(reference["uid"]):
+            return ""
+        if not resource.namespaced:
+            return f"{resource.name}/{reference['name']}"
+        return dependent.namespace and f"{resource.name}/{dependent.namespace}/{reference['name']}"

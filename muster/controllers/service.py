@@ -88,6 +88,8 @@ class Controllers:
         by_resource: dict[str, list[Change]] = {resource: [] for resource in self._informer.objects}
         for change in changes:
             by_resource[change[0]].append(change)
+        custom = [found for resource, found in by_resource.items() if resources.is_custom(resource)]
+        by_resource[resources.ANY_CUSTOM] = [change for found in custom for change in found]
         self._view.on_pod_changes(by_resource[resources.PODS])
         now = now_s()
         for controller in self._controllers:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from muster_core.model import resources
+from muster_core.model.definitions import definition_warnings
 from muster_core.model.resources import Manifest, Resource
 
 _MAX_CAVEATS = 10
@@ -39,6 +40,8 @@ def caveats(resource: Resource, manifest: Manifest) -> list[str]:
     spec = manifest.get("spec") or {}
     if resource.name == resources.PODS:
         return _of_pod_spec(spec, "spec")
+    if resource.name == resources.DEFINITIONS:
+        return definition_warnings(manifest)
     if why := _STORED_ONLY.get(resource.name) or _STORED_ONLY.get(resource.group):
         return [f"a {resource.kind} is only stored: {why}"]
     found = [line for path, pod_spec in _pod_specs(spec, "spec") for line in _of_pod_spec(pod_spec, path)]

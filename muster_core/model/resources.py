@@ -36,6 +36,8 @@ SECRETS = "secrets"
 VOLUMES = "persistentvolumes"
 VOLUME_CLAIMS = "persistentvolumeclaims"
 STORAGE_CLASSES = "storageclasses.storage.k8s.io"
+DEFINITIONS = "customresourcedefinitions.apiextensions.k8s.io"
+ANY_CUSTOM = "*.*"  # in a list or a watch over gRPC: every resource that a definition adds
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,7 @@ _ORDINARY = (
     _plain(
         f"validatingadmissionpolicybindings.{_ADMISSION}", "ValidatingAdmissionPolicyBinding", cluster=True
     ),
+    _plain(DEFINITIONS, "CustomResourceDefinition", "crd", "crds", status=True, cluster=True),
     _plain("apiservices.apiregistration.k8s.io", "APIService", status=True, cluster=True),
     _plain(f"flowschemas.{_FLOW_CONTROL}", "FlowSchema", status=True, cluster=True),
     _plain(
@@ -172,6 +175,11 @@ BY_KIND = {
     for resource in RESOURCES.values()
     for version in resource.versions
 }
+
+
+def is_custom(resource: str) -> bool:
+    """Whether it is a name that only a CustomResourceDefinition could give."""
+    return resource not in RESOURCES and resource.count(".") > 1
 
 
 def key_of(manifest: Manifest) -> str:

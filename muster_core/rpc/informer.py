@@ -1,6 +1,7 @@
 """The watch client: one ordered stream over several resources, which survives cuts and restarts."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
 
@@ -49,7 +50,8 @@ class Informer:
         self._on_changes = on_changes
         self.pause_s = pause_s
         self._advanced = Signal()
-        self.objects: dict[str, dict[str, bytes]] = {resource: {} for resource in resources}
+        # With ANY_CUSTOM among the resources, others appear as their objects do.
+        self.objects: dict[str, dict[str, bytes]] = defaultdict(dict, {name: {} for name in resources})
         # For the batch being handed over: see `muster_core.model.pod.next_pod`. Empty if nothing is known.
         self.progress: Sequence[Progress] = ()
         self.synced = False
@@ -95,7 +97,7 @@ class Informer:
         return Page(changes, page.progress[:], page.version, page.relevant_version)
 
     async def _list(self) -> None:
-        found: dict[str, dict[str, bytes]] = {resource: {} for resource in self.objects}
+        found: dict[str, dict[str, bytes]] = defaultdict(dict, {name: {} for name in self.objects})
         token = ""
         while True:
             request = ListRequest(selection=self._selection, continue_token=token)
@@ -105,8 +107,8 @@ class Informer:
             if not (token := page.continue_token):
                 break
         changes: list[Change] = []
-        for resource, known in self.objects.items():
-            fresh = found[resource]
+        for resource, fresh in found.items():
+            known = self.objects[resource]
             changes += [(resource, key, data, True) for key, data in known.items() if key not in fresh]
             changes += [(resource, key, data, False) for key, data in fresh.items() if known.get(key) != data]
         self.lists += 1

@@ -21,8 +21,9 @@ def create(manifest: Manifest) -> Operation:
     return Operation(verb=Operation.CREATE, resource=resource_of(manifest), body=_encode(manifest))
 
 
-def apply(manifest: Manifest) -> Operation:
-    return Operation(verb=Operation.APPLY, resource=resource_of(manifest), body=_encode(manifest))
+def apply(manifest: Manifest, resource: str = "") -> Operation:
+    """An object of a custom kind needs its `resource`."""
+    return Operation(verb=Operation.APPLY, resource=resource or resource_of(manifest), body=_encode(manifest))
 
 
 def patch(resource: str, key: str, changes: Manifest, uid: str = "") -> Operation:

@@ -29,6 +29,7 @@ from muster_core.rpc.transport import APISERVER, component_names
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
+APPLY = "application/apply-patch+yaml"
 PATIENCE_S = 60
 
 

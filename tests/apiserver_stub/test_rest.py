@@ -36,7 +36,13 @@ def take(stream, count):
 def test_every_route_but_the_health_checks_needs_the_token(served, rest, authorization):
     assert served.app[OPEN_PATHS] == {"/healthz", "/livez", "/readyz"}
     paths = {route.canonical for route in served.app.router.resources()} - served.app[OPEN_PATHS]
-    paths |= {*discovery_documents(), *openapi_documents(), "/", "/healthz/../api", f"{PODS}?watch=true"}
+    paths |= {
+        *discovery_documents(ENDPOINTS),
+        *openapi_documents(ENDPOINTS),
+        "/",
+        "/healthz/../api",
+        f"{PODS}?watch=true",
+    }
     paths |= {f"/{prefix}/{plural}" for prefix, endpoints in ENDPOINTS.items() for plural in endpoints}
     requests = [("GET", path) for path in sorted(paths)]
     for method in ("POST", "PUT", "PATCH", "DELETE", "OPTIONS"):

@@ -1,8 +1,25 @@
 """One list of requests, sent in order to Muster and to the real kube-apiserver."""
 
+import time
+
 import pytest
 
 from benchmarks.control_plane import ControlPlane
+from tests.apiserver_stub.apply.requests import APPLY_REQUESTS
+from tests.apiserver_stub.custom.requests import CUSTOM_REQUESTS
+from tests.apiserver_stub.outcomes import (
+    BAD,
+    CONFLICT,
+    CREATED,
+    EXISTS,
+    FORBIDDEN,
+    INVALID,
+    MISSING,
+    NOT_ALLOWED,
+    OK,
+    UNSUPPORTED,
+    at,
+)
 from tests.apiserver_stub.samples import budget, job, made, namespace, priority_class
 from tests.apiserver_stub.served import JSON_PATCH, MERGE, STRATEGIC, Rest, Served, eventually, require
 from tests.support import node, pod
@@ -16,11 +33,6 @@ BUDGETS = "/apis/policy/v1/namespaces/t/poddisruptionbudgets"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/t/leases"
 YAML = "application/yaml"
 STRICT = "fieldValidation=Strict"
-
-OK, CREATED = (200, None), (201, None)
-BAD, INVALID, MISSING = (400, "BadRequest"), (422, "Invalid"), (404, "NotFound")
-FORBIDDEN, CONFLICT, EXISTS = (403, "Forbidden"), (409, "Conflict"), (409, "AlreadyExists")
-NOT_ALLOWED, UNSUPPORTED = (405, "MethodNotAllowed"), (415, "UnsupportedMediaType")
 
 
 def with_metadata(manifest, **fields):
@@ -195,21 +207,50 @@ def wait_for_caches(rest, path, body):
     eventually(lambda: rest.call("POST", f"{path}?dryRun=All", body).code != 201)
 
 
-def surprises(server):
-    rest, found = Rest(server), []
-    for expected, *request in REQUESTS:
-        if (expected, request[0]) == (FORBIDDEN, "POST"):
-            wait_for_caches(rest, *request[1:])
-        code, body = rest.call(*request)
-        outcome = (code, body.get("reason") if code >= 400 else None)
+def send(rest, expected, request):
+    if (expected, request[0]) == (FORBIDDEN, "POST"):
+        wait_for_caches(rest, *request[1:])
+    return rest.call(*request)
+
+
+def send_patiently(rest, expected, request):
+    """kube-apiserver acts on a definition a moment after it has stored it."""
+    answer = rest.call(*request)
+    if "customresourcedefinitions" in request[1] and request[0] != "GET" and answer.code < 300:
+        time.sleep(0.5)
+    return answer
+
+
+def surprises(server, requests, send=send):
+    """And the answers."""
+    rest, found, answers = Rest(server), [], []
+    for expected, *request in requests:
+        code, body = send(rest, expected, request)
+        facts = [{path: at(body, path) for path in wanted} for wanted in expected[2:]]
+        outcome = (
+            code,
+            body.get("reason") or None if code >= 400 and isinstance(body, dict) else None,
+            *facts,
+        )
         if outcome != expected:
             found.append(f"{str(request)[:300]}: {outcome}, not {expected}: {str(body)[:300]}")
-    return found
+        answers.append(body)
+    return found, answers
+
+
+def owners(body):
+    """Who owns what, but for the defaults that a create is given: Muster fills in fewer."""
+    entries = at(body, "metadata.managedFields") or []
+    return {
+        (item["manager"], item["operation"], item.get("subresource")): item["fieldsV1"]
+        for item in entries
+        if item["operation"] == "Apply" or body["kind"] in ("Widget", "ConfigMap")
+    }
 
 
 def test_muster(tmp_path):
     with Served(tmp_path) as served:
-        found = surprises(served)
+        found, _ = surprises(served, REQUESTS + CUSTOM_REQUESTS + APPLY_REQUESTS)
     assert not found, "\n".join(found)
 
 
@@ -217,5 +258,19 @@ def test_muster(tmp_path):
 def test_kubernetes(tmp_path):
     require("etcd", "kube-apiserver")
     with ControlPlane(tmp_path) as plane:
-        found = surprises(plane)
+        found, _ = surprises(plane, REQUESTS)
+    assert not found, "\n".join(found)
+
+
+@pytest.mark.slow
+def test_kubernetes_answers_the_same_for_custom_kinds_and_server_side_apply(tmp_path):
+    require("etcd", "kube-apiserver")
+    requests = CUSTOM_REQUESTS + APPLY_REQUESTS
+    with ControlPlane(tmp_path) as plane:
+        found, theirs = surprises(plane, requests, send_patiently)
+    with Served(tmp_path) as served:
+        _, ours = surprises(served, requests)
+    for request, their, our in zip(requests, theirs, ours, strict=True):
+        if owners(their) != owners(our):
+            found.append(f"{str(request)[:300]}: owners {owners(our)}, not {owners(their)}")
     assert not found, "\n".join(found)

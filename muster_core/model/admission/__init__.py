@@ -10,7 +10,7 @@ from muster_core.model import errors, resources
 from muster_core.model.admission.groups import LEAVES, PROTECTION_FINALIZER
 from muster_core.model.admission.jobs import JOB_NAME_LABEL
 from muster_core.model.admission.kinds import KINDS, OLD_BODIES
-from muster_core.model.admission.meta import METADATA, are_labels
+from muster_core.model.admission.meta import METADATA, are_labels, subdomain
 from muster_core.model.admission.pods import clean_pod_spec
 from muster_core.model.admission.priority import PRIORITY_FIELDS, Refused, check_class, priority_fields
 from muster_core.model.admission.schema import Cached, Field, Invalid, Problems, WrongType
@@ -24,6 +24,9 @@ __all__ = [
     "admit_options",
     "admit_status",
     "admit_update",
+    "changed_metadata",
+    "new_metadata",
+    "refusal",
     "to_storage",
     "to_version",
 ]
@@ -41,7 +44,7 @@ def admit_create(resource: Resource, manifest: Manifest, classes: Mapping[str, M
     try:
         return _create(resource, manifest, classes)
     except (WrongType, Invalid, Refused) as error:
-        raise _refusal(resource, str(manifest["metadata"].get("name", ""))[:253], error) from None
+        raise refusal(resource, str(manifest["metadata"].get("name", ""))[:253], error) from None
 
 
 def admit_update(resource: Resource, old: Manifest, new: Manifest, subresource: str) -> Manifest:
@@ -49,7 +52,7 @@ def admit_update(resource: Resource, old: Manifest, new: Manifest, subresource: 
     try:
         return _update(resource, old, new, subresource)
     except (WrongType, Invalid) as error:
-        raise _refusal(resource, old["metadata"]["name"], error) from None
+        raise refusal(resource, old["metadata"]["name"], error) from None
 
 
 def admit_status(resource: Resource, name: str, status: Manifest) -> Manifest:
@@ -70,13 +73,13 @@ def _cleaned(resource: Resource, name: str, schema: Field, value: Manifest, path
         cleaned: Manifest = schema.clean(value, path, problems)
         problems.check()
     except (WrongType, Invalid) as error:
-        raise _refusal(resource, name, error) from None
+        raise refusal(resource, name, error) from None
     return cleaned
 
 
 def _create(resource: Resource, manifest: Manifest, classes: Mapping[str, Manifest]) -> Manifest:
     problems, kind = Problems(), KINDS[resource.name]
-    metadata = _new_metadata(resource, manifest["metadata"], problems)
+    metadata = new_metadata(resource, manifest["metadata"], problems)
     if resource.name == resources.PODS:
         spec, status = clean_pod_spec(manifest.get("spec"), metadata.get("labels") or {}, problems)
         problems.check()
@@ -110,14 +113,14 @@ def _create(resource: Resource, manifest: Manifest, classes: Mapping[str, Manife
     return admitted
 
 
-def _new_metadata(resource: Resource, given: Manifest, problems: Problems) -> Manifest:
+def new_metadata(resource: Resource, given: Manifest, problems: Problems) -> Manifest:
     rest = given.copy()
     name = rest.pop("name", "")
     if type(name) is not str:
         raise WrongType("metadata.name", name, "a string")
     if not name:
         problems.required("metadata.name", "name or generateName is required")
-    elif why := KINDS[resource.name].name(name):
+    elif why := (KINDS[resource.name].name if resource.name in KINDS else subdomain)(name):
         problems.invalid("metadata.name", name, why)
     # Labels often differ from pod to pod, so good ones are kept out of what is cached.
     labels = {"labels": rest.pop("labels")} if "labels" in rest and are_labels(rest["labels"]) else {}
@@ -160,7 +163,7 @@ def _labels_its_pods(job: Manifest) -> bool:
 
 def _update(resource: Resource, old: Manifest, new: Manifest, subresource: str) -> Manifest:
     problems, kind = Problems(), KINDS[resource.name]
-    metadata = _changed_metadata(old["metadata"], new.get("metadata"), problems)
+    metadata = changed_metadata(old["metadata"], new.get("metadata"), problems)
     if subresource == "status" and kind.status:
         given = to_storage(resource, new).get("status")
         status = kind.status.clean({} if given is None else given, "status", problems)
@@ -196,7 +199,7 @@ def _update(resource: Resource, old: Manifest, new: Manifest, subresource: str) 
     return admitted
 
 
-def _changed_metadata(old: Manifest, given: object, problems: Problems) -> Manifest:
+def changed_metadata(old: Manifest, given: object, problems: Problems) -> Manifest:
     if given is old:
         return old.copy()
     metadata: Manifest = METADATA.clean({} if given is None else given, "metadata", problems)
@@ -212,7 +215,7 @@ def _changed_metadata(old: Manifest, given: object, problems: Problems) -> Manif
     return metadata
 
 
-def _refusal(resource: Resource, name: str, error: Exception) -> ApiError:
+def refusal(resource: Resource, name: str, error: Exception) -> ApiError:
     if isinstance(error, Refused):
         return errors.forbidden(resource.name, name, str(error))
     if isinstance(error, WrongType) and resource.name == resources.SECRETS:

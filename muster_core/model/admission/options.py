@@ -1,11 +1,25 @@
 """The bodies and options of requests that are not stored objects."""
 
 from muster_core.model.admission.meta import METADATA, SUBDOMAIN
-from muster_core.model.admission.schema import BOOLEAN, INT64, TEXT, Choice, List, Object
+from muster_core.model.admission.schema import BOOLEAN, INT64, TEXT, Choice, List, Object, Text
 
 _DRY_RUN = List(Choice("All"))
 
-WRITE_OPTIONS = Object({"dryRun": _DRY_RUN, "fieldValidation": Choice("Ignore", "Strict", "Warn")})
+_MANAGER = Text(
+    lambda name: "" if len(name) <= 128 and name.isprintable() else "must be at most 128 printable characters"
+)
+
+WRITE_OPTIONS = Object(
+    {
+        "dryRun": _DRY_RUN,
+        "fieldValidation": Choice("Ignore", "Strict", "Warn"),
+        "fieldManager": _MANAGER,
+        "force": Text(lambda _: "may not be specified for non-apply patch"),
+    }
+)
+APPLY_OPTIONS = Object({"fieldManager": _MANAGER}, required=("fieldManager",))
+# The body of a PUT, for the kinds that take no unconditional update.
+VERSIONED = Object({"metadata": Object({"resourceVersion": TEXT}, required=("resourceVersion",))})
 DELETE_OPTIONS = Object(
     {
         "dryRun": _DRY_RUN,

@@ -78,7 +78,6 @@ def test_refusals_say_why(kubectl):
     kubectl("create -f -", pod("p"))
     assert "AlreadyExists" in kubectl.fails("create -f -", pod("p"))
     assert "pods run no containers" in kubectl.fails("logs p")
-    assert "server-side apply is not supported" in kubectl.fails("apply --server-side -f -", pod("q"))
     kubectl("create -f -", job("j", pod("t", priorityClassName="none")))
     eventually(lambda: "Error creating: pods" in kubectl("describe job j"))
     stale = json.loads(kubectl("get pod p -o json"))
