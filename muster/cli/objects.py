@@ -12,6 +12,7 @@ from muster.cli.options import DEFAULT_STATE, Json, Namespace, State
 from muster.cli.rest import RestClient
 from muster.cli.terminal import print_json, print_table, print_warning, progress
 from muster.cli.typer_app import new_app
+from muster.client.defined_kinds import DefinedKinds, definitions_among
 from muster.client.items import Item
 from muster.client.manifests import (
     PartlyApplied,
@@ -43,18 +44,29 @@ _ALL = (
 )
 
 
-def _parse_targets(words: list[str] | None) -> list[tuple[Resource, str]]:
+def _installed(state: Path) -> list[Manifest]:
+    """The cluster's definitions. Without a cluster there are none, so a misspelt kind is named as one."""
+    try:
+        client = RestClient(state)
+    except BadInput:
+        return []
+    found: list[Manifest] = client.call("GET", resources.RESOURCES[resources.DEFINITIONS], "", "")["items"]
+    return found
+
+
+def _parse_targets(words: list[str] | None, state: Path) -> list[tuple[Resource, str]]:
     """An empty name stands for every object of the kind."""
     if not words:
         raise BadInput("name a kind, such as pods, podgroups or nodes")
+    defined = DefinedKinds(lambda: _installed(state))
     if "/" not in words[0] and all(words):
         kinds = _ALL if words[0] == "all" else words[0].split(",")
-        return [(resource_named(kind), name) for kind in kinds for name in words[1:] or [""]]
+        return [(resource_named(kind, defined), name) for kind in kinds for name in words[1:] or [""]]
     pairs = [word.partition("/") for word in words]
     for word, (_, _, name) in zip(words, pairs, strict=True):
         if not name:
             raise BadInput(f"invalid argument {brief(word)}: expected KIND/NAME, such as pod/worker-0")
-    return [(resource_named(kind), name) for kind, _, name in pairs]
+    return [(resource_named(kind, defined), name) for kind, _, name in pairs]
 
 
 def _print_outcomes(outcomes: list[tuple[str, str]]) -> None:
@@ -110,7 +122,7 @@ def get(
     state: State = DEFAULT_STATE,
 ) -> None:
     """List objects."""
-    wanted, output = _parse_targets(targets), "json" if as_json else output
+    wanted, output = _parse_targets(targets, state), "json" if as_json else output
     if all_namespaces and any(name and resource.namespaced for resource, name in wanted):
         raise BadInput("a name needs one namespace: use --namespace in place of --all-namespaces")
     client, as_table = RestClient(state), output in (None, "wide")
@@ -136,6 +148,12 @@ def get(
             print(dump_yaml(document), end="")
 
 
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else str(value)
+
+
 def _print_tables(answers: dict[Resource, list[Manifest]], *, wide: bool, namespaces: bool) -> None:
     printed = False
     for resource, tables in answers.items():
@@ -144,7 +162,7 @@ def _print_tables(answers: dict[Resource, list[Manifest]], *, wide: bool, namesp
         skip = 0 if namespaces and resource.namespaced else 1
         header = ["NAMESPACE", *(columns[index]["name"].upper() for index in shown)]
         rows = [
-            [row["object"]["metadata"].get("namespace", ""), *(str(row["cells"][index]) for index in shown)]
+            [row["object"]["metadata"].get("namespace", ""), *(_cell(row["cells"][index]) for index in shown)]
             for table in tables
             for row in table["rows"]
         ]
@@ -174,9 +192,12 @@ def delete(
     if files and (targets or selector or every):
         raise BadInput("give either --filename, or a kind with names, --selector or --all")
     if files:
-        doomed = [_address(item) for item in reversed(read_items(files, namespace))]
+        items = read_items(files, namespace)
+        DefinedKinds(lambda: [*definitions_among(items), *_installed(state)]).resolve(items)
+        items.sort(key=lambda item: item.resource.name != resources.DEFINITIONS)  # They take their objects.
+        doomed = [_address(item) for item in reversed(items)]
     else:
-        doomed = [(resource, namespace, name) for resource, name in _parse_targets(targets)]
+        doomed = [(resource, namespace, name) for resource, name in _parse_targets(targets, state)]
         if bool(doomed[0][2]) == bool(selector or every):
             raise BadInput("say what to delete with either names, or --selector or --all")
     client = RestClient(state)

@@ -13,7 +13,8 @@ from muster_core.rpc.generated.apiserver_pb2 import Operation
 _MODELLED_KINDS = {
     (item.api_version(version), item.kind) for item in MODELLED.values() for version in item.versions
 }
-APPLIED_FIRST = (resources.NAMESPACES, resources.PRIORITY_CLASSES)  # Admission of other objects reads these.
+# Admission of other objects reads these.
+APPLIED_FIRST = (resources.NAMESPACES, resources.PRIORITY_CLASSES, resources.DEFINITIONS)
 _MAX_OWNER_DEPTH = 10
 _JOB_ENDS = ("Complete", "Failed")
 
@@ -53,7 +54,7 @@ def _relink(item: Item, by_uid: Mapping[str, Item], earlier: Mapping[int, Item])
     for reference in _references(item):
         uid, kind = str(reference.get("uid")), (str(reference.get("apiVersion")), str(reference.get("kind")))
         if uid in by_uid:
-            # Namespaces and classes are applied before everything else, their owners included.
+            # These kinds are applied before everything else, their owners included.
             if id(by_uid[uid]) in earlier and item.resource.name not in APPLIED_FIRST:
                 kept.append(reference | {"apiVersion": by_uid[uid].manifest["apiVersion"], "uid": ""})
         elif kind not in _MODELLED_KINDS and not is_local(uid):
@@ -68,6 +69,8 @@ def restored_status(item: Item) -> Operation | None:
     status, resource = item.manifest.get("status"), item.resource
     if not (isinstance(status, dict) and status and resource.has_status and item.metadata.get("name")):
         return None
+    if resource.name == resources.DEFINITIONS:
+        return None
     if resource.name == resources.PODS:
         if status.get("phase") not in ("Succeeded", "Failed"):
             return None
@@ -75,6 +78,8 @@ def restored_status(item: Item) -> Operation | None:
     has_ended = resource.name == resources.JOBS and _has_ended(status)
     if not item.is_exported or (resource.name in MODELLED and not has_ended):
         return None
+    if resources.is_custom(resource.name):  # Its conditions, if it has any, may be of any form.
+        return operations.patch(resource.name, item.key, {"status": status | {"observedGeneration": None}})
     return operations.set_status(resource.name, item.key, status | {"observedGeneration": None})
 
 

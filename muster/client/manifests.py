@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from muster.client.client import Client
+from muster.client.defined_kinds import DefinedKinds, definitions_among, spellings
 from muster.client.dumps import APPLIED_FIRST, missing_classes, owners_first, restored_status
 from muster.client.items import Item
 from muster.inputs.documents import brief, load_documents, nearest, source_name
@@ -27,10 +28,7 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 _KINDS = dict.fromkeys(kind for _, kind in BY_KIND)
 # Where a word fits several resources, as "podgroup" does, the first one wins.
 _BY_WORD = {
-    spelling: resource
-    for resource in reversed(RESOURCES.values())
-    for word in (resource.plural, resource.kind.lower(), *resource.short_names)
-    for spelling in (word, f"{word}.{resource.group}".rstrip("."))
+    spelling: resource for resource in reversed(RESOURCES.values()) for spelling in spellings(resource)
 }
 
 
@@ -42,12 +40,13 @@ class PartlyApplied(BadInput):
         self.outcomes = outcomes
 
 
-def resource_named(word: str) -> Resource:
+def resource_named(word: str, defined: DefinedKinds | None = None) -> Resource:
     """By any of kubectl's words: "pods", "Pod", "po", "podgroup.scheduling.k8s.io". Raises BadInput."""
-    if word.lower() not in _BY_WORD:
-        plurals = [resource.plural for resource in RESOURCES.values()]
-        raise BadInput(f"unknown kind {brief(word)}; {nearest(word, plurals)}")
-    return _BY_WORD[word.lower()]
+    defined = defined or DefinedKinds()
+    if found := _BY_WORD.get(word.lower()) or defined.named(word.lower()):
+        return found
+    plurals = [resource.plural for resource in (*RESOURCES.values(), *defined.resources)]
+    raise BadInput(f"unknown kind {brief(word)}; {nearest(word, plurals)}")
 
 
 def display_name(resource: Resource, name: str) -> str:
@@ -89,7 +88,8 @@ def _unpack(document: Any, source: str, place: str, namespace: str) -> Iterator[
     if not isinstance(document, dict):
         raise BadInput(f"{source}: {place}: invalid value {brief(document)}: expected an object with a kind")
     kind, items = document.get("kind"), document.get("items") or []
-    if isinstance(kind, str) and kind.endswith("List") and isinstance(items, list):
+    is_list = "items" in document or "spec" not in document  # A custom kind may be called AccessList.
+    if isinstance(kind, str) and kind.endswith("List") and isinstance(items, list) and is_list:
         implied = {} if kind == "List" else {"apiVersion": document.get("apiVersion"), "kind": kind[:-4]}
         for index, item in enumerate(items):
             whole = implied | item if isinstance(item, dict) else item
@@ -131,10 +131,10 @@ def how_to_install(resource: Resource) -> str:
     )
 
 
-def resource_of(document: Manifest, where: str) -> Resource:
+def resource_of(document: Manifest, where: str, defined: DefinedKinds | None = None) -> Resource:
     """Raises BadInput."""
     version, kind = document.get("apiVersion"), document.get("kind")
-    if resource := BY_KIND.get((str(version), str(kind))):
+    if resource := BY_KIND.get((str(version), str(kind))) or (defined or DefinedKinds()).of(document):
         return resource
     if guess := _guessed_resource(document):
         raise BadInput(f"{where}: {how_to_install(guess)}")
@@ -168,7 +168,10 @@ async def apply_items(
 
 
 async def _resolve(client: Client, items: list[Item]) -> list[Item]:
-    """Returns the items whose kind the cluster lacks."""
+    """Returns the items whose kind the cluster lacks, even once the definitions among them are applied."""
+    if not all(item.is_known for item in items):
+        installed = await client.list(resources.DEFINITIONS)
+        DefinedKinds(lambda: [*definitions_among(items), *installed]).resolve(items)
     return [item for item in items if not item.is_known]
 
 
@@ -210,7 +213,7 @@ async def _apply_known(client: Client, items: list[Item]) -> list[tuple[str, str
 
 
 def _operation(item: Item) -> Operation:
-    operation = operations.apply(item.manifest)
+    operation = operations.apply(item.manifest, item.resource.name)
     if len(operation.body) > MAX_OBJECT_BYTES:
         raise BadInput(f"{item.source}: {item.resource.kind} {brief(item.key)} is larger than 3 MiB")
     return operation
