@@ -7,7 +7,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 STUBS := muster_core/rpc/generated
 
-.PHONY: run test test-kube mutants lint proto check-proto bench soak pins
+.PHONY: run test test-kube mutants lint proto check-proto bench growth soak pins
 
 run: .venv/installed  ## competing gangs on a real cluster
 	$(BIN)/python examples/competing-gangs/demo.py

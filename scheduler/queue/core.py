@@ -7,7 +7,6 @@ gated --> active --lease--> leased --scheduled--> gone
 """
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,15 +32,16 @@ from scheduler.queue.entry import (
 from scheduler.queue.gating import Gate, Gating
 from scheduler.queue.heap import Heap
 from scheduler.queue.hints import Hints, InFlightEvents, Waiter, WakeGuard
+from scheduler.queue.line import Line
 from scheduler.queue.metrics import QueueMetrics
 from scheduler.queue.reserving import Reserving
 from scheduler.queue.unschedulable import Unschedulables
 
 # A gang is usually gated only while its pods are being created, which is not worth a write to each.
 GATED_NOTICE_AFTER_S = 0.5
+_GATED_NOTICE_PER_POD_S = 0.005  # Each notice reads every member, so a large gang gets fewer.
 _FIRST_CONFLICT_DELAY_S = 0.005
 _HISTORY = 5
-_EXTRAS_KEEP_THEIR_PLACE_S = 1.0
 _MAX_PROBE_S = 0.2
 _MAX_BACKOFFS_CUT_SHORT = 32
 _RESULT_NAMES = {number: name.lower() for name, number in Failure.Result.items()}
@@ -62,12 +62,7 @@ class SchedulingQueue:
         self.metrics = QueueMetrics()
         self.entries: dict[str, Entry] = {}
         self.counts = dict.fromkeys(State, 0)
-        self._active: Heap[Entry] = Heap()
-        self._backoff: Heap[Entry] = Heap()  # those that were woken, and may be taken early
-        self._costly: Heap[Entry] = Heap()  # likewise, but only by an idle scheduler
-        self._minimums: Counter[int] = Counter()  # the entries that are neither gated nor extras, by priority
-        self._cut_short: dict[Entry, float] = {}  # leased for their minimum alone, with a time limit
-        self._line: Heap[Entry] = Heap()  # in strict order: all that are neither gated nor leased
+        self._line = Line(strict=self.strict)
         self._timers: Heap[Entry] = Heap()
         self.unschedulables = Unschedulables(state, profiles, self._hints)
         self._shortage_window = 1  # how many of the classes whose shortage has ended are tried at a time
@@ -142,16 +137,14 @@ class SchedulingQueue:
                 self.reserving.unblock(entry)
             entry.message, entry.invalid = gate
             if entry not in self._timers:
-                self._timers.push(entry, now_s + GATED_NOTICE_AFTER_S)
+                self._timers.push(entry, now_s + GATED_NOTICE_AFTER_S + len(pods) * _GATED_NOTICE_PER_POD_S)
             return None
         if retry or entry.state is None or entry.state is GATED:
             fresh = entry.state is None
-            self._count_minimum(entry, -1)
             entry.priority = first.shape.priority if entry.lone else self._state.priority_of(first)
             entry.running = False
             if first.group:
                 self._weigh_gang(entry)
-            self._count_minimum(entry, 1)
             entry.order = self._sort.sort_key(
                 QueuedEntry(entry.priority, len(pods), entry.running, entry.age, entry.extra)
             )
@@ -178,12 +171,6 @@ class SchedulingQueue:
             root in state.children or bool(group and group.roles) or state.reaches_minimum(root, all_but_one)
         )
 
-    def _count_minimum(self, entry: Entry, sign: int) -> None:
-        if not (entry.extra or entry.state is None or entry.state is GATED):
-            self._minimums[entry.priority] += sign
-            if not self._minimums[entry.priority]:
-                del self._minimums[entry.priority]
-
     def _gate(self, entry: Entry) -> Gate | None:
         if not entry.lone:
             return self._gating.for_group(entry.key)
@@ -202,14 +189,10 @@ class SchedulingQueue:
     def lease(self, max_pods: int, now_s: float) -> list[Entry]:
         leased: list[Entry] = []
         taken: dict[EquivalenceClass, int] = {}
-        idle, beyond = not self._active, self._wake_after_shortages(now_s)
-        while max_pods > 0 and (entry := self._next_in_line(idle)) is not None:
-            if (
-                (leased or self._probes)
-                and beyond is not None
-                and beyond < entry.order
-                and entry not in self._probes
-            ):
+        idle, beyond = not self.counts[ACTIVE], self._wake_after_shortages(now_s)
+        while max_pods > 0 and (entry := self._line.first(idle=idle)) is not None:
+            passes = beyond is not None and beyond < entry.order and entry not in self._probes
+            if passes and (leased or self._probes):
                 break
             if self.strict and len(leased) >= self._strict_window:
                 self._strict_window *= 2
@@ -221,8 +204,6 @@ class SchedulingQueue:
                     break  # Not skipped: those behind it must not overtake.
             self._move(entry, LEASED, "", now_s)
             entry.changed, entry.had_turn = False, entry in self.reserving.turns
-            if entry.has_extras and self._others_wait_for_minimum(entry):
-                self._cut_short[entry] = now_s + _EXTRAS_KEEP_THEIR_PLACE_S
             entry.attempts += 1
             max_pods -= len(entry.pods)
             leased.append(entry)
@@ -247,34 +228,9 @@ class SchedulingQueue:
         order: tuple[Any, ...] = ended[-1].members.first_order()
         return order
 
-    def _next_in_line(self, idle: bool) -> Entry | None:
-        if self.strict:
-            entry = self._line.first()
-            return (
-                entry
-                if entry and (entry in self._active or entry in self._backoff or entry in self._costly)
-                else None
-            )
-        entry, woken = self._active.first(), self._backoff.first()
-        if entry is None:
-            entry = (woken or self._costly.first()) if idle else None
-        elif woken is not None and woken.order < entry.order and _outranks(woken, entry):
-            entry = woken  # A backoff must not hand its room to work that matters less.
-        # Nor may a lower priority take the room of extras that have stepped back for a moment.
-        if (
-            entry is not None
-            and self._cut_short
-            and any(gang.priority > entry.priority for gang in self._cut_short)
-        ):
-            return None
-        return entry
-
-    def _others_wait_for_minimum(self, entry: Entry) -> bool:
-        return (self._minimums.total() if self.strict else self._minimums[entry.priority]) > 1
-
     def minimum_only(self) -> list[str]:
         """The leased gangs that are to place no extras yet."""
-        return [entry.key for entry in self._cut_short]
+        return [entry.key for entry in self._line.minimum_only]
 
     def scheduled(self, entry: Entry, now_s: float) -> None:
         """The queue has already seen the binding. Members that are left over get a turn of their own."""
@@ -408,38 +364,19 @@ class SchedulingQueue:
             state, entry.may_skip_backoff = BACKOFF, False
             entry.backoff_until_s = max(entry.backoff_until_s, entry.not_before_s)
         self.metrics.moved(entry, state, event, now_s)
-        recount = (entry.state is None or entry.state is GATED) != (state is None or state is GATED)
-        if recount:
-            self._count_minimum(entry, -1)
         if entry.state is not None:
             self.counts[entry.state] -= 1
-            if entry.state is ACTIVE:
-                self._active.discard(entry)
-            elif entry.state is LEASED:
-                self._cut_short.pop(entry, None)
+            self._line.leave(entry)
+            if entry.state is LEASED:
                 self._probes.pop(entry, None)
-            else:
-                self._costly.discard(entry)
-                self._backoff.discard(entry)
+            elif entry.state is not ACTIVE:
                 self._timers.discard(entry)
         entry.state = state
-        if recount:
-            self._count_minimum(entry, 1)
+        self._line.enter(entry, now_s)
         if state is not None:
             self.counts[state] += 1
-        if state is ACTIVE:
-            self._active.push(entry, entry.order)
-        elif state is BACKOFF:
+        if state is BACKOFF:
             self._timers.push(entry, entry.backoff_until_s)
-            if entry.may_skip_backoff:
-                (self._costly if entry.costly else self._backoff).push(entry, entry.order)
-        if self.strict:
-            if state in (None, GATED, LEASED):
-                self._line.discard(entry)
-            else:
-                # One that has evicted was first in line then. If it fell behind, it would evict for ever.
-                nominated = any(pod.nominated_node for pod in entry.pods)
-                self._line.push(entry, (not nominated, entry.order))
         if (equals := entry.equals) is not None:
             entry.equals = None
             equals.members.discard(entry)
@@ -463,7 +400,7 @@ class SchedulingQueue:
             self._timers.first_order(),
             self._flush_at_s,
             self.reserving.next_deadline_s,
-            *self._cut_short.values(),
+            *self._line.minimum_only.values(),
             *self._probes.values(),
         )
         return min((deadline for deadline in deadlines if deadline is not None), default=None)
@@ -471,7 +408,7 @@ class SchedulingQueue:
     def tick(self, now_s: float) -> list[Entry]:
         """Returns the gated entries whose pods should now be told why they wait."""
         gated = []
-        self._cut_short = {entry: until_s for entry, until_s in self._cut_short.items() if until_s > now_s}
+        self._line.tick(now_s)
         self._probes = {entry: until_s for entry, until_s in self._probes.items() if until_s > now_s}
         while (entry := self._timers.first()) is not None and self._timers.first_order() <= now_s:
             self._timers.discard(entry)
@@ -487,7 +424,3 @@ class SchedulingQueue:
                 self._wake(equals, "UnschedulableTimeout", now_s)
         self._choose_reservers(now_s)
         return gated
-
-
-def _outranks(entry: Entry, other: Entry) -> bool:
-    return (entry.priority, not entry.extra) > (other.priority, not other.extra)
