@@ -114,6 +114,7 @@ ControllerName = Literal[
 
 class ControllerSettings(Section, frozen=True, kw_only=True):
     disabled: tuple[ControllerName | Literal["*"], ...] = ()
+    readers: tuple[str, ...] = ()  # of more kinds of workload: "file.py:Class" or "package.module:Class"
 
     def runs(self, name: str) -> bool:
         return name not in self.disabled and "*" not in self.disabled

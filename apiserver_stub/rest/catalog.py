@@ -19,6 +19,7 @@ _CUSTOM = (
     resources.VOLCANO_GROUPS,
     resources.KAI_GROUPS,
     resources.POD_GROUP_SETS,
+    *resources.OPERATOR_KINDS,
 )
 
 # core/v1's names for the fields of an events.k8s.io Event.

@@ -49,7 +49,9 @@ class Scale(NamedTuple):
         return changed
 
 
-SCALES = dict.fromkeys((resources.DEPLOYMENTS, *resources.POD_OWNERS), Scale())
+SCALES = dict.fromkeys((resources.DEPLOYMENTS, *resources.POD_OWNERS), Scale()) | {
+    resources.LEADER_WORKER_SETS: Scale(selector_path=".status.hpaPodSelector")
+}
 
 
 def _at(manifest: Manifest, path: str) -> Any:

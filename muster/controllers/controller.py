@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 from muster.controllers.view import View
 from muster_core.config import ClusterConfig
@@ -26,7 +25,7 @@ class _Rest:
 class Controller(ABC):
     """Marks keys as it observes changes, then says for each marked key which writes are missing."""
 
-    watches: ClassVar[tuple[str, ...]]  # resources
+    watches: tuple[str, ...]  # resources
 
     def __init__(self, view: View, config: ClusterConfig) -> None:
         self.view = view

@@ -10,7 +10,7 @@ from itertools import islice
 
 from muster.controllers.controller import Controller
 from muster.controllers.job_objects import INDEX_KEY, JobObjects
-from muster.controllers.ownership import owner_keys
+from muster.controllers.ownership import owner_keys, refusal_event
 from muster.controllers.view import View, owner_uids
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
@@ -140,7 +140,7 @@ class Jobs(Controller):
             writes = self._scale(job, objects, tally, memory, now_s)
             status |= _running_status(job, memory.refusal, now_s)
             if memory.refusal and not _true(job, FAILED_CREATE):
-                writes.append(operations.create(objects.refusal_event(memory.refusal, format_time(now_s))))
+                writes.append(operations.create(refusal_event(job, memory.refusal, format_time(now_s))))
         if any(job["status"].get(name) != value for name, value in status.items()):
             writes.append(operations.set_status(JOBS, key, status, uid))
         return writes
@@ -157,7 +157,7 @@ class Jobs(Controller):
         pods: dict[int, Pod] = {}
         settled: set[Pod] = set()
         for pod in owned:
-            if (serial := objects.serial_of(pod.name)) is not None:
+            if (serial := objects.suffixes.serial_of(pod.name)) is not None:
                 pods[serial] = pod
                 if pod.finished and serial in counted:
                     settled.add(pod)

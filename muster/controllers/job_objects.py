@@ -1,8 +1,7 @@
 """The pods, Workload, PodGroup and events of a Job, under names that the Job's uid fixes."""
 
-import zlib
-
-from muster.controllers.ownership import owned, priority_of, reference_to
+from muster.controllers.names import Suffixes
+from muster.controllers.ownership import owned, priority_of
 from muster_core.model import dialects, resources
 from muster_core.model.admission.jobs import JOB_NAME_LABEL
 from muster_core.model.group import COMPLETIONS_LEFT, JOB_SIZE, MORE
@@ -11,18 +10,13 @@ from muster_core.model.resources import Manifest
 
 INDEX_KEY = "batch.kubernetes.io/job-completion-index"
 _TEMPLATE = "job"
-_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
-_SUFFIX_LENGTH = 5
-_SUFFIXES: int = len(_LETTERS) ** _SUFFIX_LENGTH
-_STRIDE = 8_868_113  # coprime to _SUFFIXES, so that a suffix gives its serial number back
-_UNSTRIDE = pow(_STRIDE, -1, _SUFFIXES)
 
 
 class JobObjects:
     def __init__(self, job: Manifest) -> None:
         self._job, self._metadata, self._spec = job, job["metadata"], job["spec"]
-        self._salt = zlib.crc32(self._metadata["uid"].encode())
-        self._workload = f"{self._metadata['name']}-{self._suffix(0)}"
+        self.suffixes = Suffixes(self._metadata["uid"])
+        self._workload = f"{self._metadata['name']}-{self.suffixes.of(0)}"
         self._group = f"{self._workload}-{_TEMPLATE}"
         has_group = {"schedulingGroup", "workloadRef"} & set(self._spec["template"]["spec"])
         self._makes_group = "scheduling" in self._spec and not has_group
@@ -47,15 +41,6 @@ class JobObjects:
                 found[COMPLETIONS_LEFT] = str(completions - succeeded)
         return found
 
-    def serial_of(self, pod_name: str) -> int | None:
-        """None for a pod that this Job did not make."""
-        number, suffix = 0, pod_name.rpartition("-")[2]
-        if len(suffix) != _SUFFIX_LENGTH or suffix.strip(_LETTERS):
-            return None
-        for letter in reversed(suffix):
-            number = number * len(_LETTERS) + _LETTERS.index(letter)
-        return (number - self._salt) * _UNSTRIDE % _SUFFIXES
-
     def pod(self, serial: int, index: int | None, progress: dict[str, str]) -> Manifest:
         template, name, uid = self._spec["template"], self._metadata["name"], self._metadata["uid"]
         given = template.get("metadata", {})
@@ -66,7 +51,7 @@ class JobObjects:
         return owned(
             self._job,
             resources.PODS,
-            f"{stem}-{self._suffix(serial)}",
+            f"{stem}-{self.suffixes.of(serial)}",
             template["spec"] | joins,
             labels=given.get("labels", {}) | own | indexed,
             annotations=self._annotations | progress | indexed,
@@ -94,25 +79,3 @@ class JobObjects:
             (resources.WORKLOADS, owned(self._job, resources.WORKLOADS, self._workload, workload)),
             (resources.POD_GROUPS, owned(self._job, resources.POD_GROUPS, self._group, group)),
         ]
-
-    def refusal_event(self, message: str, now: str) -> Manifest:
-        """`kubectl describe job` shows events, and no conditions."""
-        namespace, why = self._metadata["namespace"], f"Error creating: {message}"[:1024]
-        name = f"{self._metadata['name']}.{zlib.crc32(why.encode(), self._salt):08x}"
-        return {
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"name": name, "namespace": namespace},
-            "involvedObject": reference_to(self._job) | {"namespace": namespace},
-            "type": "Warning",
-            "reason": "FailedCreate",
-            "message": why,
-            "source": {"component": "job-controller"},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-
-    def _suffix(self, serial: int) -> str:
-        number, base = (serial * _STRIDE + self._salt) % _SUFFIXES, len(_LETTERS)
-        return "".join(_LETTERS[number // base**place % base] for place in range(_SUFFIX_LENGTH))

@@ -15,6 +15,8 @@ from muster.controllers.pod_group_set import PodGroupSets
 from muster.controllers.reconciler import Reconciler
 from muster.controllers.taint_eviction import TaintEviction
 from muster.controllers.view import View
+from muster.controllers.workloads.controller import Workloads
+from muster.controllers.workloads.readers import load_readers
 from muster_core.config import ControllerName
 from muster_core.model import resources
 from muster_core.rpc.clock import Signal, now_s
@@ -47,7 +49,11 @@ class Controllers:
         known = CONTROLLERS | (NODE_CONTROLLERS if context.config.node_agents else {})
         kinds = [kind for name, kind in known.items() if context.config.controllers.runs(name)]
         self._controllers = [kind(self._view, context.config) for kind in kinds]
-        watched = dict.fromkeys([*(resource for kind in kinds for resource in kind.watches), resources.PODS])
+        for reader in load_readers(context.config.controllers):
+            self._controllers.append(Workloads(self._view, context.config, reader))
+        watched = dict.fromkeys(
+            [*(name for one in self._controllers for name in one.watches), resources.PODS]
+        )
         self._informer = Informer(
             context.transport, list(watched), self._on_changes, pause_s=_PAUSE_S, latest_only=True
         )

@@ -72,6 +72,15 @@ def resolve_config(config: ClusterConfig, source: str, directory: Path = Path())
             from scheduler.configuration import load_profiles  # slow to import, and seldom needed
 
             load_profiles(config)
+        if config.controllers.readers:
+            from muster.controllers.workloads.readers import load_readers
+
+            home = directory.absolute()
+            readers = tuple(
+                str(home / name) if ".py:" in name else name for name in config.controllers.readers
+            )
+            config = replace(config, controllers=replace(config.controllers, readers=readers))
+            load_readers(config.controllers)
     except BadInput as error:
         raise BadInput(f"{source}: {error}") from None
     return config

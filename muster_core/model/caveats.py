@@ -34,6 +34,47 @@ _VOLUME_FIELDS = dict.fromkeys(("persistentVolumeClaim", "ephemeral"), _NO_VOLUM
     "neither a node's limit of disks nor two pods' use of one disk is modelled",
 )
 
+_NO_SURGE = "an update replaces pods without making extra ones first"
+_NO_AUTOSCALER = "nothing changes the number of workers"
+_NO_SUBGROUPS = "subgroups are not placed together; use Kueue's slice annotations"
+_NO_TIMEOUTS = "the action is taken at once"
+# The fields of workloads, by resource. A * stands for each item of a list.
+_WORKLOAD_FIELDS = {
+    resources.DEPLOYMENTS: {"spec.minReadySeconds": "a pod is available as soon as it runs"},
+    resources.STATEFUL_SETS: {"spec.volumeClaimTemplates": _NO_VOLUMES},
+    resources.DAEMON_SETS: {"spec.updateStrategy.rollingUpdate.maxSurge": _NO_SURGE},
+    resources.JOB_SETS: {"spec.volumeClaimPolicies": "its claims are not made"},
+    resources.PYTORCH_JOBS: {"spec.elasticPolicy": _NO_AUTOSCALER},
+    resources.RAY_CLUSTERS: {
+        "spec.enableInTreeAutoscaling": f"{_NO_AUTOSCALER}, and the head gets no sidecar"
+    },
+    resources.RAY_JOBS: {
+        "spec.rayClusterSpec.enableInTreeAutoscaling": f"{_NO_AUTOSCALER}, and the head gets no sidecar",
+        "spec.deletionStrategy": "only shutdownAfterJobFinishes removes the cluster",
+    },
+    resources.VOLCANO_JOBS: {
+        "spec.volumes": "its pods get no claims",
+        "spec.networkTopology.highestTierAllowed": "Muster does not read HyperNodes",
+        "spec.tasks.*.partitionPolicy": _NO_SUBGROUPS,
+        "spec.tasks.*.topologyPolicy": "NUMA is not modelled",
+        "spec.policies.*.timeout": _NO_TIMEOUTS,
+        "spec.tasks.*.policies.*.timeout": _NO_TIMEOUTS,
+    },
+    resources.LEADER_WORKER_SETS: {
+        "spec.leaderWorkerTemplate.subGroupPolicy": _NO_SUBGROUPS,
+        "spec.leaderWorkerTemplate.volumeClaimTemplates": _NO_VOLUMES,
+        "spec.rolloutStrategy.rollingUpdateConfiguration.maxSurge": _NO_SURGE,
+    },
+}
+_OPERATOR_FIELDS = {
+    "spec.runPolicy.schedulingPolicy.minResources": "the gang's minimum is counted in pods",
+    "spec.scheduling": "the gang is the whole workload, or each replica of a LeaderWorkerSet",
+}
+_WORKLOAD_ANNOTATIONS = {
+    "kueue.x-k8s.io/job-min-parallelism": "the Job's parallelism is never lowered",
+    "alpha.jobset.sigs.k8s.io/node-selector": "exclusive placement uses pod affinity instead",
+}
+
 
 def caveats(resource: Resource, manifest: Manifest) -> list[str]:
     """Of an object, or a part of one, that admission has accepted."""
@@ -45,9 +86,25 @@ def caveats(resource: Resource, manifest: Manifest) -> list[str]:
     if why := _STORED_ONLY.get(resource.name) or _STORED_ONLY.get(resource.group):
         return [f"a {resource.kind} is only stored: {why}"]
     found = [line for path, pod_spec in _pod_specs(spec, "spec") for line in _of_pod_spec(pod_spec, path)]
-    if resource.name == resources.STATEFUL_SETS and spec.get("volumeClaimTemplates"):
-        found.append(f"spec.volumeClaimTemplates: {_NO_VOLUMES}")
+    shared = _OPERATOR_FIELDS if resource.name in resources.OPERATOR_KINDS else {}
+    for path, why in (_WORKLOAD_FIELDS.get(resource.name, {}) | shared).items():
+        if _is_set(manifest, path.split(".")):
+            found.append(f"{path.replace('.*', '[*]')}: {why}")
+    annotations = manifest.get("metadata", {}).get("annotations") or {}
+    found += [
+        f"metadata.annotations[{key}]: {why}"
+        for key, why in _WORKLOAD_ANNOTATIONS.items()
+        if key in annotations
+    ]
     return found[:_MAX_CAVEATS]
+
+
+def _is_set(value: Any, path: list[str]) -> bool:
+    if not path:
+        return bool(value)
+    if path[0] == "*":
+        return isinstance(value, list) and any(_is_set(item, path[1:]) for item in value)
+    return isinstance(value, dict) and _is_set(value.get(path[0]), path[1:])
 
 
 def _of_pod_spec(spec: Manifest, path: str) -> list[str]:

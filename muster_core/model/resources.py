@@ -31,6 +31,14 @@ DAEMON_SETS = "daemonsets.apps"
 CONTROLLER_REVISIONS = "controllerrevisions.apps"
 CRON_JOBS = "cronjobs.batch"
 AUTOSCALERS = "horizontalpodautoscalers.autoscaling"
+JOB_SETS = "jobsets.jobset.x-k8s.io"
+LEADER_WORKER_SETS = "leaderworkersets.leaderworkerset.x-k8s.io"
+PYTORCH_JOBS = "pytorchjobs.kubeflow.org"
+TF_JOBS = "tfjobs.kubeflow.org"
+MPI_JOBS = "mpijobs.kubeflow.org"
+RAY_CLUSTERS = "rayclusters.ray.io"
+RAY_JOBS = "rayjobs.ray.io"
+VOLCANO_JOBS = "jobs.batch.volcano.sh"
 CONFIG_MAPS = "configmaps"
 SECRETS = "secrets"
 VOLUMES = "persistentvolumes"
@@ -165,7 +173,21 @@ _ORDINARY = (
         cluster=True,
     ),
 )
-RESOURCES = MODELLED | {resource.name: resource for resource in _ORDINARY}
+# Other projects' workloads, for which Muster has controllers.
+OPERATOR_KINDS = {
+    resource.name: resource
+    for resource in (
+        Resource(JOB_SETS, "JobSet", ("v1alpha2",)),
+        Resource(LEADER_WORKER_SETS, "LeaderWorkerSet", ("v1",), short_names=("lws",)),
+        Resource(PYTORCH_JOBS, "PyTorchJob", ("v1",)),
+        Resource(TF_JOBS, "TFJob", ("v1",)),
+        Resource(MPI_JOBS, "MPIJob", ("v2beta1", "v1")),
+        Resource(RAY_CLUSTERS, "RayCluster", ("v1", "v1alpha1")),
+        Resource(RAY_JOBS, "RayJob", ("v1", "v1alpha1")),
+        Resource(VOLCANO_JOBS, "Job", ("v1alpha1",), short_names=("vcjob", "vj")),
+    )
+}
+RESOURCES = MODELLED | {resource.name: resource for resource in _ORDINARY} | OPERATOR_KINDS
 
 # The controllers whose pods are spread by default.
 POD_OWNERS = {name: RESOURCES[name] for name in (REPLICA_SETS, STATEFUL_SETS, REPLICATION_CONTROLLERS)}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from muster_core.model import resources
-from muster_core.model.admission import apps, groups, jobs, pods, stored_data
+from muster_core.model.admission import apps, groups, jobs, operators, pods, stored_data
 from muster_core.model.admission.meta import (
     CONDITIONS,
     EFFECT,
@@ -202,6 +202,11 @@ KINDS = {name: _unread(resource) for name, resource in resources.RESOURCES.items
     resources.REPLICATION_CONTROLLERS: Kind(
         _spec(apps.REPLICATION_CONTROLLER_SPEC), apps.STATUS, first_status=apps.NO_REPLICAS
     ),
+    **{
+        # Their names become the values of labels.
+        name: Kind(_spec(spec), operators.STATUSES[name], lambda name: subdomain(name) or label_value(name))
+        for name, spec in operators.SPECS.items()
+    },
     resources.CONTROLLER_REVISIONS: Kind(Object({"revision": Integer(0, bits=64)}, defaults={"revision": 0})),
     resources.CRON_JOBS: Kind(_spec(apps.CRON_JOB_SPEC), apps.CRON_JOB_STATUS),
     resources.CONFIG_MAPS: Kind(stored_data.CONFIG_MAP, check_object_change=stored_data.check_immutable),

@@ -18,10 +18,10 @@ KUEUE_SLICE_SIZE = "kueue.x-k8s.io/podset-slice-size"
 _LAYERS = "kueue.x-k8s.io/podset-slice-required-topology-constraints"
 _FAST = "kueue.x-k8s.io/pod-group-fast-admission"
 _ROLE = "kueue.x-k8s.io/role-hash"
-_POD_SET = "kueue.x-k8s.io/podset"  # a label
-_POD_SET_GROUP = "kueue.x-k8s.io/podset-group-name"
+POD_SET = "kueue.x-k8s.io/podset"  # a label
+POD_SET_GROUP = "kueue.x-k8s.io/podset-group-name"
 REQUESTS = (KUEUE_COUNT, KUEUE_REQUIRED, KUEUE_PREFERRED, KUEUE_SLICE, KUEUE_SLICE_SIZE, _LAYERS)
-ANNOTATIONS = (KUEUE_LABEL, _POD_SET_GROUP, *REQUESTS)
+ANNOTATIONS = (KUEUE_LABEL, POD_SET_GROUP, *REQUESTS)
 
 _MAX_LAYERS = 3
 
@@ -37,12 +37,12 @@ def group_of(labels: Strings, annotations: Strings) -> tuple[str, str | None]:
 
 def read_wishes(labels: Strings, annotations: Strings) -> Fields:
     required, preferred = label_key(annotations, KUEUE_REQUIRED), label_key(annotations, KUEUE_PREFERRED)
-    name = annotations.get(_ROLE) or labels.get(_POD_SET, "")
+    name = annotations.get(_ROLE) or labels.get(POD_SET, "")
     fields: Fields = {
         "min_count": count(annotations, KUEUE_COUNT),
         "starts_early": annotations.get(_FAST) == "true",
     }
-    if shared := annotations.get(_POD_SET_GROUP):
+    if shared := annotations.get(POD_SET_GROUP):
         fields["spans_roles"] = True
         fields["placed_as"] = (Role(shared, 0, required, preferred),)
         required = preferred = ""
