@@ -15,10 +15,13 @@ _KEYS: dict[str, tuple[str, ...] | None] = {
     **dict.fromkeys(("imagePullSecrets", "schedulingGates", "resourceClaims", "claims"), ("name",)),
     **dict.fromkeys(("resourceClaimStatuses", "webhooks", "matchConditions", "variables"), ("name",)),
     **dict.fromkeys((".secrets", "spec.drivers", "podGroupTemplates"), ("name",)),
-    **dict.fromkeys(("status.conditions", "status.addresses"), ("type",)),
+    ".imagePullSecrets": None,  # a ServiceAccount's
+    **dict.fromkeys(("status.conditions", "devices.conditions", "status.addresses"), ("type",)),
     **dict.fromkeys(("hostAliases", "podIPs"), ("ip",)),
     **dict.fromkeys(("ownerReferences", "reservedFor"), ("uid",)),
-    **dict.fromkeys(("metadata.finalizers", "podCIDRs"), ()),
+    **dict.fromkeys(("metadata.finalizers", "podCIDRs", "volumeLifecycleModes", "validationActions"), ()),
+    **dict.fromkeys(("uncountedTerminatedPods.failed", "uncountedTerminatedPods.succeeded"), ()),
+    "status.devices": ("driver", "device", "pool", "shareID"),
     **dict.fromkeys(
         ("containers.ports", "initContainers.ports", "ephemeralContainers.ports"),
         ("containerPort", "protocol"),
@@ -34,6 +37,9 @@ _ATOMIC = {
     *("ownerReferences", "imagePullSecrets", ".secrets", "roleRef", "scopeSelector"),
     *("fieldRef", "resourceFieldRef", "configMapKeyRef", "secretKeyRef", "fileKeyRef", "secretRef"),
     *("requiredDuringSchedulingIgnoredDuringExecution", "dataSource", "involvedObject", "regarding"),
+    *("related", "claimRef", "scaleTargetRef", "nodeTopology", "nodeAffinity.required", "service.port"),
+    *("backend.resource", "defaultBackend.resource", "variables"),
+    *("matchResources", "matchConstraints", "paramRef", "paramKind"),
 }
 
 
@@ -63,7 +69,7 @@ class BuiltIn:
     def __init__(self, parent: str = "", name: str = "") -> None:
         self._name = name
         self.keys = _KEYS.get(f"{parent}.{name}", _KEYS.get(name))
-        self.atomic = name in _ATOMIC or f"{parent}.{name}" in _ATOMIC
+        self.atomic = name in _ATOMIC or f"{parent}.{name}" in _ATOMIC or name.endswith("SecretRef")
 
     def declares(self, name: str) -> bool:
         return True

@@ -92,4 +92,8 @@ class Removal:
 
 
 def _ancestors(paths: set[Path]) -> set[Path]:
-    return {path[:length] for path in paths for length in range(len(path))}
+    found: set[Path] = set()
+    for path in paths:
+        while path and (path := path[:-1]) not in found:
+            found.add(path)
+    return found

@@ -112,10 +112,8 @@ class CustomKind:
         }
         new = Pruning(defaults=True).of_object(version.schema, new)
         Validation(problems, Budget()).check(version.schema, new, "", old)
-        for name in ("specReplicasPath", "statusReplicasPath"):
-            count = value_at(new, version.scale[name]) if version.scale else None
-            if version.scale and count is not None and not (type(count) is int and 0 <= count <= INT32_MAX):
-                problems.invalid(version.scale[name], count, "should be a non-negative 32-bit integer")
+        if version.scale:
+            _check_scale(version.scale, new, problems)
         problems.check()
         return self._converted(new, self.resource.versions[0])
 
@@ -128,6 +126,15 @@ class CustomKind:
         if (version := self.versions.get(_version_name(manifest) or self.resource.versions[0])) is None:
             raise errors.bad_request(f"{self.resource.name} has no version {_version_name(manifest)[:64]!r}")
         return version
+
+
+def _check_scale(paths: Manifest, manifest: Manifest, problems: Problems) -> None:
+    for path in (paths["specReplicasPath"], paths["statusReplicasPath"]):
+        count = value_at(manifest, path)
+        if count is not None and not (type(count) is int and 0 <= count <= INT32_MAX):
+            problems.invalid(path, count, "should be a non-negative 32-bit integer")
+    if (path := paths.get("labelSelectorPath")) and not isinstance(value_at(manifest, path), str | None):
+        problems.invalid(path, value_at(manifest, path), "should be a string")
 
 
 def _version_name(manifest: Manifest) -> str:

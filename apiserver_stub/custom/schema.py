@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-import re2
+import re2  # type: ignore[import-untyped]
 
 from muster_core.model.admission.schema import (
     ANY_OBJECT,
@@ -110,8 +110,8 @@ class _Compiler:
         for name, inner in keywords.get("properties", {}).items():
             where = f"{path}.properties[{name[:200]}]"
             schema.properties[name] = self.compile(inner, where, depth, structural=structural)
-            if inner.get("default") is not None:
-                schema.defaults[name] = canonical(inner["default"])
+            if (default := schema.properties[name].keywords.get("default")) is not None:
+                schema.defaults[name] = canonical(default)
         if (inner := keywords.get("additionalProperties")) is True:
             schema.additional = Schema({"nullable": True})
         elif inner not in (None, False):

@@ -83,6 +83,8 @@ def caveats(resource: Resource, manifest: Manifest) -> list[str]:
         return _of_pod_spec(spec, "spec")
     if resource.name == resources.DEFINITIONS:
         return definition_warnings(manifest)
+    if resources.is_custom(resource.name):
+        return []  # What looks like a pod template in it may be anything.
     if why := _STORED_ONLY.get(resource.name) or _STORED_ONLY.get(resource.group):
         return [f"a {resource.kind} is only stored: {why}"]
     found = [line for path, pod_spec in _pod_specs(spec, "spec") for line in _of_pod_spec(pod_spec, path)]

@@ -101,6 +101,28 @@ def test_the_definition_of_a_built_in_kind_changes_nothing(rest):
     assert rest.get(f"{groups}/g")["spec"]["minMember"] == 2
 
 
+@pytest.mark.parametrize(
+    ("spec", "code"),
+    [
+        ({"template": {"spec": {"containers": [1], "volumes": 2}}}, 201),
+        ("text", 201),
+        ({"size": "many"}, 422),
+        ({"selector": {"matchExpressions": 1}}, 422),
+    ],
+)
+def test_an_object_without_a_schema_is_held_only_to_what_its_scale_needs(rest, spec, code):
+    scale = {
+        "specReplicasPath": ".spec.size",
+        "statusReplicasPath": ".status.size",
+        "labelSelectorPath": ".spec.selector",
+    }
+    rest.ok(
+        "POST", DEFINITIONS, definition("Widget", version(schema=ANYTHING, subresources={"scale": scale}))
+    )
+    assert rest.call("POST", WIDGETS, widget("a") | {"spec": spec}).code == code
+    assert rest.call("GET", f"{WIDGETS}/a/scale").code == (200 if code == 201 else 404)
+
+
 def nested(levels):
     return list_of(nested(levels - 1)) if levels else TEXT
 

@@ -18,6 +18,7 @@ from muster.runtime.launcher.ports import hold_port
 from muster_core.model.errors import ApiError
 from muster_core.rpc import methods
 from muster_core.rpc.grpc_transport import GrpcTransport
+from tests.apiserver_stub.custom.widgets import widget, widgets
 from tests.commands import components, eventually, program, refusal, succeeds
 from tests.support import ROOT, gang, node, pod
 
@@ -83,6 +84,16 @@ def test_apply_get_and_delete(tmp_path):
     eventually(lambda: not get("pods,podgroups", "-n", "cli")["items"])
     assert 'pods "train-0" not found' in refusal("get", "pod", "train-0", "-n", "cli")
     assert 'did you mean "pods"' in refusal("get", "podz")
+
+
+def test_a_definition_and_its_objects_are_applied_listed_and_deleted(tmp_path):
+    (path := tmp_path / "widgets.json").write_text(
+        json.dumps({"kind": "List", "items": [widget("a"), widgets()]})
+    )
+    assert "widget.example.com/a created" in succeeds("apply", "-f", path)
+    assert succeeds("get", "wd").split() == ["NAME", "SIZE", "READY", "a", "1"]
+    assert "widget.example.com/a deleted" in succeeds("delete", "-f", path)
+    assert 'unknown kind "wd"' in refusal("get", "wd")
 
 
 def test_nothing_of_an_invalid_file_is_applied(tmp_path):
