@@ -195,19 +195,19 @@ def delete(
         items = read_items(files, namespace)
         DefinedKinds(lambda: [*definitions_among(items), *_installed(state)]).resolve(items)
         items.sort(key=lambda item: item.resource.name != resources.DEFINITIONS)  # They take their objects.
-        doomed = [_address(item) for item in reversed(items)]
+        chosen = [_address(item) for item in reversed(items)]
     else:
-        doomed = [(resource, namespace, name) for resource, name in _parse_targets(targets, state)]
-        if bool(doomed[0][2]) == bool(selector or every):
+        chosen = [(resource, namespace, name) for resource, name in _parse_targets(targets, state)]
+        if bool(chosen[0][2]) == bool(selector or every):
             raise BadInput("say what to delete with either names, or --selector or --all")
     client = RestClient(state)
     if selector or every:
         space = "" if all_namespaces else namespace
-        doomed = [found for resource, _, _ in doomed for found in _select(client, resource, space, selector)]
+        chosen = [found for resource, _, _ in chosen for found in _select(client, resource, space, selector)]
     outcomes: list[tuple[str, str]] = []
     missing: list[ApiError] = []
     with progress("Deleting") as report:
-        for resource, space, name in doomed:
+        for resource, space, name in chosen:
             report(f"Deleted {len(outcomes):,} objects")
             try:
                 answer = client.call(

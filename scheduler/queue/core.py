@@ -382,7 +382,7 @@ class SchedulingQueue:
             equals.members.discard(entry)
             if equals.released is entry:
                 equals.released = None
-                self._wake(equals, "CohortMemberLeft", now_s)
+                self._wake(equals, "EquivalentEntryLeft", now_s)
             if equals.released is None and not equals.members:
                 self.unschedulables.remove(equals)
 

@@ -57,7 +57,7 @@ QUEUE = [
     Mutant(
         "an event wakes only the first of equal entries",
         "scheduler/queue/core.py",
-        'self._wake(equals, "CohortMemberLeft", now_s)',
+        'self._wake(equals, "EquivalentEntryLeft", now_s)',
         "pass",
     ),
     Mutant(

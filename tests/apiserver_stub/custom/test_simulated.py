@@ -17,10 +17,10 @@ async def make_widget(sim, name, *owners):
     return {"apiVersion": "example.com/v1", "kind": "Widget", "name": name, "uid": uid}
 
 
-@pytest.mark.parametrize("doomed", [(WIDGETS, "default/top"), (DEFINITIONS, WIDGETS)])
+@pytest.mark.parametrize("deleted", [(WIDGETS, "default/top"), (DEFINITIONS, WIDGETS)])
 @pytest.mark.parametrize("restarted", ["", "apiserver", "controllers"])
 @simulated
-async def test_garbage_is_collected_through_custom_owners(doomed, restarted):
+async def test_garbage_is_collected_through_custom_owners(deleted, restarted):
     async with simulation(schedulers=0) as sim:
         await sim.client.create(widgets())
         child = pod("child")
@@ -32,7 +32,7 @@ async def test_garbage_is_collected_through_custom_owners(doomed, restarted):
             await sim.restart(restarted)
         await asyncio.sleep(5)
         assert list(await pods(sim)) == ["child"]
-        await sim.client.delete(*doomed)
+        await sim.client.delete(*deleted)
         await asyncio.sleep(5)
         assert await sim.client.list(PODS) == await sim.client.list(WIDGETS) == []
 

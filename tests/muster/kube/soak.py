@@ -46,7 +46,7 @@ def placed(pool, scheduler="muster", urgent=False):
 
 
 class Soak:
-    """Each `..._round` is a lane of the load, which a thread repeats. Every pod has a name of its own."""
+    """Each `..._round` is one part of the load, which a thread repeats. Every pod has a name of its own."""
 
     def __init__(self, kube, copies, duration_s, seed):
         self.kube, self.copies, self.seed = kube, copies, seed
