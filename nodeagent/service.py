@@ -14,6 +14,7 @@ from muster_core.rpc.transport import Context, Handlers
 from muster_core.rpc.writer import Writer
 from nodeagent.faults import NodeFaults
 from nodeagent.kubelets import Kubelets
+from nodeagent.node_leases import node_heartbeats
 
 
 class NodeAgent:
@@ -73,6 +74,10 @@ class NodeAgent:
                 beat_s, self._reported_silent = now + interval_s, self._kubelets.silent
                 renewal = heartbeats.renewal(self._context.name, now, self._reported_silent)
                 self._heartbeat_writer.submit("lease", renewal)
+                if not self._context.config.controllers.runs("node-lifecycle"):
+                    nodes = self._informer.objects[resources.NODES]
+                    for slot, operation in node_heartbeats(nodes, self._reported_silent, now):
+                        self._heartbeat_writer.submit(slot, operation)
             self._wake_s = min(beat_s, self._kubelets.next_deadline_s() or math.inf)
             await self._changed.wait(None if self._wake_s == math.inf else self._wake_s - now)
 
