@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from apiserver_stub.custom.json_path import value_at
 from muster_core.model import resources
 from muster_core.model.admission import admit_options
 from muster_core.model.admission.meta import METADATA
@@ -27,10 +28,10 @@ class Scale(NamedTuple):
 
     def of(self, manifest: Manifest) -> Manifest:
         metadata = manifest["metadata"]
-        status = {"replicas": _at(manifest, self.status_path) or 0}
-        if selector := _at(manifest, self.selector_path):
+        status = {"replicas": value_at(manifest, self.status_path) or 0}
+        if self.selector_path and (selector := value_at(manifest, self.selector_path)):
             status["selector"] = _selector_text(selector)
-        replicas = _at(manifest, self.spec_path)
+        replicas = value_at(manifest, self.spec_path)
         return _HEADER | {
             "metadata": {name: metadata[name] for name in _SHOWN if name in metadata},
             "spec": {"replicas": replicas} if replicas else {},
@@ -52,13 +53,6 @@ class Scale(NamedTuple):
 SCALES = dict.fromkeys((resources.DEPLOYMENTS, *resources.POD_OWNERS), Scale()) | {
     resources.LEADER_WORKER_SETS: Scale(selector_path=".status.hpaPodSelector")
 }
-
-
-def _at(manifest: Manifest, path: str) -> Any:
-    found: Any = manifest if path else None
-    for name in path.split(".")[1:]:
-        found = found.get(name) if isinstance(found, dict) else None
-    return found
 
 
 def _selector_text(selector: Any) -> str:

@@ -161,7 +161,8 @@ class Writes:
                 )
             live = endpoint.outward(old.manifest) if old else {}
             fields.check(applied, live)
-            manifest = write_of(call, APPLY, store.timestamp).applied_to(live, applied)
+            write = write_of(call, APPLY, store.timestamp)
+            manifest = write.applied_to(live, applied)
             manifest = decode_manifest(msgspec.json.encode(manifest))  # a copy, within the limits of a body
             amend = record_apply(call, live, applied, store.timestamp)
             try:
@@ -171,8 +172,11 @@ class Writes:
                     stored = self._update(call, old.manifest, manifest, amend)
             except ApiError as error:
                 reasons = [cause["reason"] for cause in error.details.get("causes", ())]
-                wrong_type = error.code == 400 or "FieldValueTypeInvalid" in reasons
-                raise unfit(error.message) if wrong_type else error from None
+                if error.code == 400 or "FieldValueTypeInvalid" in reasons:
+                    raise unfit(error.message) from None
+                if error.code == 422:  # As in Kubernetes, a conflict is told first.
+                    write.after_apply(live, manifest, applied, force=call.flag("force"))
+                raise
         return fields.warn(reply(as_object(call, stored), 200 if old else 201))
 
     async def scale(self, call: Call) -> web.Response:

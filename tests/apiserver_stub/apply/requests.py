@@ -199,6 +199,8 @@ APPLY_REQUESTS = [
         | condition("Ignored"),
         status=None,
     ),
+    apply(CONFLICT, "b", W, widget("w", size=11)),
+    apply(INVALID, "b", W, widget("w", size=11), FORCE),
     apply(CONFLICT, "b", W, widget("w", steps=["t"]), details__causes__0__field=".spec.steps"),
     apply(CONFLICT, "b", W, widget("w", whole={"b": "1"}), details__causes__0__field=".spec.whole"),
     apply(
