@@ -9,6 +9,7 @@ from muster.checker.case import Case, Transaction
 from muster.checker.controllers.evictions import Evictions
 from muster.checker.controllers.group_phases import GroupPhases
 from muster.checker.controllers.job_indexes import JobIndexes
+from muster.checker.controllers.replicas import Replicas
 from muster.checker.fencing import Fencing
 from muster.checker.gangs import Gangs
 from muster.checker.history import Ack, Ending, FaultMark, Header, Record, Write
@@ -75,6 +76,7 @@ class Judge:
         self._recorded_evictions = RecordedEvictions(case)
         self._evictions = Evictions(case)
         self._job_indexes = JobIndexes(case)
+        self._replicas = Replicas(case)
         self._group_phases = GroupPhases(case)
         self._progress = Progress(case)
         self._transaction = Transaction(0, "", None)
@@ -178,6 +180,7 @@ class Judge:
                 world.budgets.define(write.key, budget)
         else:
             changed = False
+            self._replicas.object_written(write.resource, manifest, write.deleted)
             if write.resource == resources.JOBS:
                 self._job_indexes.job_written(manifest, write.deleted)
         if changed:
@@ -204,6 +207,7 @@ class Judge:
             transaction.nominated.append(pod)
         tried = pod.waiting and not write.deleted and bool(reason_of(conditions, "PodScheduled"))
         self._policy.pod_written(transaction, old, new, planned=planned, tried=tried)
+        self._replicas.pod_written(write.key, new, write.object)
         if new == old:
             if write.verb == "update" and pod.waiting:
                 transaction.may_conflict = True

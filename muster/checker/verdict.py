@@ -38,6 +38,7 @@ INVARIANTS = {
     "preferred-topology": "a gang is not spread wider than it prefers if a narrower domain had room",
     "eviction-budget": "the eviction API breaks no disruption budget",
     "silent-nodes": "nothing is evicted for its node's silence while every node is silent",
+    "replicas": "a workload keeps no more pods than it asks for, and one for each ordinal",
     "job-index": "a Job runs no index twice at once",
     "group-phase": "a coscheduling PodGroup does not stay Finished while one of its pods waits",
     "no-livelock": "nothing evicts or is rolled back again and again while nothing else changes",

@@ -7,13 +7,14 @@ from muster.fuzz.dialects import gang_with_roles, job_in_waves
 from muster.fuzz.dice import Dice
 from muster.fuzz.objects import address, manifest_of, policy
 from muster.fuzz.pods import APPS, BLOCK, GPU, NAMESPACES, RACK, TAINT, random_node, random_template
+from muster.fuzz.workloads import controlled_workload
 from muster_core.config import Duration
 from muster_core.model import resources
 from muster_core.model.node import HOSTNAME, ZONE
 from muster_core.model.resources import Manifest
 
 _KUEUE = "kueue.x-k8s.io/"
-_WORK = ("Pod", "Job", "PodGroupSet")
+_WORK = ("Pod", "Job", "PodGroupSet", "PyTorchJob")
 _CLASSES = {"low": 10, "high": 100, "patient": 50}
 
 
@@ -77,6 +78,7 @@ class Load:
             ("jobs", self._batch_job),
             ("roles", self._gang_with_roles),
             ("waves", self._job_in_waves),
+            ("workloads", self._controlled_workload),
         ):
             makers += [maker, maker] if dice.has(feature) else []
         maker, first_step = dice.choice(makers), len(self.steps)
@@ -246,6 +248,11 @@ class Load:
 
     def _job_in_waves(self, name: str) -> list[Manifest]:
         return job_in_waves(self._dice, name, self._namespace, self._template())
+
+    def _controlled_workload(self, name: str) -> list[Manifest]:
+        workload, scaling = controlled_workload(self._dice, name, self._namespace, self._template())
+        self._patch(workload, scaling)
+        return [workload]
 
     def _batch_job(self, name: str) -> list[Manifest]:
         """Unlike bare pods, a Job's come back when they are evicted or rolled back."""

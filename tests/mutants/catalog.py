@@ -292,6 +292,12 @@ CONTROLLERS = [
         "kept = tally.active[:wanted]\n        taken, room = set(), wanted - len(kept)",
     ),
     Mutant(
+        "a workload that is scaled down keeps its last pod",
+        "muster/controllers/workloads/keepers.py",
+        "return 0 <= self._rank(slot) < self._role.count",
+        "return 0 <= self._rank(slot) <= self._role.count",
+    ),
+    Mutant(
         "pods are evicted while every node is silent",
         "muster/controllers/eviction_pace.py",
         "if any(zone.not_ready for zone in zones) and not any(zone.ready for zone in zones):",

@@ -100,3 +100,27 @@ def test_a_group_stays_finished_while_a_pod_waits(s, broken):
     s.wait(10 if broken else 1)
     s.patch("g", {"status": {"phase": "Pending"}}, resources.COSCHEDULING_GROUPS, "status")
     s.wait(10)
+
+
+def _replica(name, ordinal):
+    manifest = pod(name, labels={"apps.kubernetes.io/pod-index": str(ordinal)})
+    manifest["metadata"]["ownerReferences"] = [{"kind": "StatefulSet", "uid": "uid-0", "controller": True}]
+    return manifest
+
+
+@pair("replicas")
+def test_a_workload_keeps_a_surplus_pod(s, broken):
+    s.create(other_group("apps/v1", "StatefulSet", replicas=1), _replica("p", 0), _replica("q", 1))
+    if not broken:
+        s.delete("q")
+    s.wait(10)
+    s.create(node("n0"))
+
+
+@pair("replicas")
+def test_two_pods_have_one_ordinal(s, broken):
+    s.create(
+        other_group("apps/v1", "StatefulSet", replicas=2), _replica("p", 0), _replica("q", int(not broken))
+    )
+    s.wait(10)
+    s.create(node("n0"))
