@@ -96,7 +96,7 @@ class Store:
         verb: str,
         *,
         deleted: bool = False,
-        progress: Progress = "",
+        progress: str = "",
     ) -> Stored:
         """Writes an object or its deletion. `manifest` and its metadata must be the caller's own copies."""
         version, old = self.version + 1, self.objects.setdefault(resource, {}).get(key)
@@ -119,7 +119,7 @@ class Store:
         stored: Stored,
         verb: str,
         node: str,
-        progress: Progress = "",
+        progress: str = "",
         deleted: bool = False,
     ) -> None:
         """Writes what already has the next version. `old` is the object that it replaces. Raises ApiError."""

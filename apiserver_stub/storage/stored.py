@@ -2,7 +2,7 @@
 
 import msgspec
 
-from muster_core.model.pod import Pod, Progress
+from muster_core.model.pod import Pod
 from muster_core.model.resources import Manifest
 
 _decode = msgspec.json.Decoder(Manifest).decode
@@ -37,6 +37,6 @@ class Change(msgspec.Struct, frozen=True, gc=False):
     previous: bytes | None  # None for a creation
     deleted: bool
     node: str  # of a bound pod, or the node itself
-    progress: Progress = ""
+    progress: str = ""  # a `Progress`, as text
     binding: bool = False  # and nothing else, so that `progress` tells all
     pod: Pod | None = None  # if the write created it, made progress or deleted it: see `Progress`
