@@ -19,7 +19,7 @@ def test_version_and_discovery(kubectl):
     )
     rows = kubectl.table("api-resources")
     assert ["podgroups", "pg", "scheduling.k8s.io/v1beta1", "true", "PodGroup"] in rows
-    assert ["compositepodgroups", "cpg", "scheduling.k8s.io/v1alpha3", "true", "CompositePodGroup"] in rows
+    assert ["compositepodgroups", "cpg", "scheduling.k8s.io/v1beta1", "true", "CompositePodGroup"] in rows
     assert "minCount" in kubectl("explain podgroups.spec.schedulingPolicy.gang")
 
 
