@@ -83,7 +83,7 @@ def kube_scheduler(
     rate_limited: bool = False,
     **settings: Any,
 ) -> Iterator[Program]:
-    """`settings` are keys of its KubeSchedulerConfiguration. Muster's API server needs the JSON client.
+    """`settings` are keys of its KubeSchedulerConfiguration.
 
     With `rate_limited` it keeps its default of 50 requests a second, after a burst of 100.
     """

@@ -64,10 +64,12 @@ def up(
 
 def _read_dump(dump: Path, config: ClusterConfig, state: StateDir) -> tuple[ClusterConfig, list[Item]]:
     from muster.client.manifests import read_items  # slow to import, and seldom needed
+    from muster.experiments.scenario.checks import check_items
 
     if state.database.exists():
         raise BadInput(f"--from: {state} holds another cluster's data; use a new --state, or `muster apply`")
     items = read_items([dump])
+    check_items(items)
     return with_cloud_levels(replace(config, node_pools=[]), (item.manifest for item in items)), items
 
 

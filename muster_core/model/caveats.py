@@ -86,7 +86,7 @@ def caveats(resource: Resource, manifest: Manifest) -> list[str]:
     if resources.is_custom(resource.name):
         return []  # What looks like a pod template in it may be anything.
     if why := _STORED_ONLY.get(resource.name) or _STORED_ONLY.get(resource.group):
-        return [f"a {resource.kind} is only stored: {why}"]
+        return [f"this kind is only stored: {why}"]
     found = [line for path, pod_spec in _pod_specs(spec, "spec") for line in _of_pod_spec(pod_spec, path)]
     shared = _OPERATOR_FIELDS if resource.name in resources.OPERATOR_KINDS else {}
     for path, why in (_WORKLOAD_FIELDS.get(resource.name, {}) | shared).items():

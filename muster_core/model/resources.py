@@ -114,6 +114,7 @@ _ORDINARY = (
     _plain(SECRETS, "Secret"),
     _plain("serviceaccounts", "ServiceAccount", "sa"),
     _plain("endpoints", "Endpoints", "ep"),
+    _plain("componentstatuses", "ComponentStatus", "cs", cluster=True),
     _plain("podtemplates", "PodTemplate"),
     _plain("limitranges", "LimitRange", "limits"),
     _plain("resourcequotas", "ResourceQuota", "quota", status=True),

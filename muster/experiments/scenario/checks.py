@@ -1,9 +1,11 @@
 """Refuses, before anything starts, a scenario that could only go wrong later."""
 
 import math
+from copy import deepcopy
 
 from msgspec.structs import replace
 
+from muster.client.items import Item
 from muster.client.manifests import apply_items, read_items
 from muster.experiments.load.gangs import gang_manifests, gang_names
 from muster.experiments.load.synthetic import expected_pods, sample_gangs
@@ -33,6 +35,17 @@ def check_scenario(scenario: Scenario) -> None:
     _check_times(scenario)
     _check_expectations(scenario.expect, "expect")
     run_virtual(_dry_run(scenario))
+
+
+def check_items(items: list[Item]) -> None:
+    """Raises BadInput if a new cluster would refuse them."""
+
+    async def dry_run() -> None:
+        async with Simulation(ClusterConfig(node_pools=[], node_agents=0, schedulers=0)) as sim:
+            sim.pause(CONTROLLERS)
+            await apply_items(sim.client, deepcopy(items))
+
+    run_virtual(dry_run())
 
 
 def _check_gangs(scenario: Scenario) -> None:

@@ -139,7 +139,7 @@ _PENDING = {"phase": "Pending"}
 def _unread(resource: resources.Resource) -> Kind:
     """A kind of which nothing reads more than the metadata. Names such as system:node are RBAC's."""
     free_name = resource.group in ("rbac.authorization.k8s.io", "certificates.k8s.io")
-    name = path_segment if free_name or resource.kind == "IPAddress" else subdomain
+    name = path_segment if free_name or resource.kind in ("IPAddress", "APIService") else subdomain
     return Kind(ANY_OBJECT, _ANY_STATUS if resource.has_status else None, name)
 
 

@@ -24,7 +24,7 @@ def test_it_binds_explains_and_preempts(served):
 
     create(node("n"), priority_class("high", 10), pod("low"))
     with kube_scheduler(
-        served.directory, served.kubeconfig, leaderElection={"leaderElect": True}
+        served.directory, served.kubeconfig, json_client=False, leaderElection={"leaderElect": True}
     ) as scheduler:
         eventually(lambda: rest.get(f"{PODS}/low")["status"]["phase"] == "Running")
         create(pod("late"))

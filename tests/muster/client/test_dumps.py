@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from muster.cli.lifecycle import up
 from muster.client.manifests import PartlyApplied, apply_items, items_of
 from muster.experiments.scenario.loading import load_scenario, parse_scenario
 from muster.experiments.scenario.measuring import NOTHING_MEASURED, measure
@@ -63,7 +64,7 @@ async def test_a_dumps_pods_keep_their_owners_and_nothing_runs_twice():
         await asyncio.sleep(30)
         assert await phases(cluster) == {"web-1-a": "Running", "stray": "Running"}
         assert (await cluster.client.get(resources.VOLUME_CLAIMS, "data"))["status"] == {"phase": "Bound"}
-        assert "persistentvolumeclaim/data: a PersistentVolumeClaim is only stored" in warnings[0]
+        assert "persistentvolumeclaim/data: this kind is only stored" in warnings[0]
         assert '1 left out: the cluster has no kind "Certificate"' in warnings[1]
         await cluster.client.delete(resources.DEPLOYMENTS, "web")
         await asyncio.sleep(30)
@@ -104,6 +105,13 @@ def test_a_clouds_topology_labels_are_found(tmp_path, labels, rack):
     assert {one.required_topology for one in scenario.jobs} - {""} == {labels[rack]}
 
 
+def test_up_refuses_a_wrong_dump_before_it_starts_a_cluster(tmp_path):
+    dump = dump_file(tmp_path, made("apps/v1", "Deployment", "web", spec={"template": TEMPLATE}))
+    with pytest.raises(BadInput, match=r"dump\.json: .*spec\.selector: Required"):
+        up(state=tmp_path / "state", dump=dump)
+    assert not (tmp_path / "state").exists()
+
+
 def test_pools_cannot_be_varied_on_a_dump(tmp_path):
     with pytest.raises(BadInput, match=r"nodePools\.gpu\.count: cannot be changed with --from"):
         load_scenario("mixed", changes={"nodePools.gpu.count": 8}, dump=dump_file(tmp_path, node("a")))
@@ -132,5 +140,5 @@ def test_a_scenario_generates_names_warns_and_keeps_its_secrets():
     result = simulate(scenario)
     said = json.dumps(measure(scenario, result).to_plain()) + b"".join(result.history).decode()
     assert result.ok and result.pods["total"] == 2
-    assert "resourcequota/team: a ResourceQuota is only stored" in said
+    assert "resourcequota/team: this kind is only stored" in said
     assert "hunter" not in said and "aHVudGVy" not in said
