@@ -1,4 +1,4 @@
-"""Runs Jobs: parallelism, completions, Indexed mode, backoffLimit, suspension, deadlines and gangs.
+"""Runs Jobs: parallelism, completions, Indexed mode, failure policies, suspension, deadlines and gangs.
 
 Each pod has a serial number, which its name encodes. The Job's status lists the serials that its counts
 include, so a pod is counted once, across restarts and after it is deleted, without a finalizer that would
@@ -10,6 +10,7 @@ from itertools import islice
 
 from muster.controllers.controller import Controller
 from muster.controllers.job_objects import INDEX_KEY, JobObjects
+from muster.controllers.job_policies import Failures, meets_success_policy
 from muster.controllers.ownership import owner_keys, refusal_event
 from muster.controllers.view import View, owner_uids
 from muster_core.config import ClusterConfig
@@ -32,6 +33,14 @@ _MAX_ASKED = 2000  # pods on their way at once; fewer if their template is large
 _ENDINGS = {
     "CompletionsReached": ("SuccessCriteriaMet", "Complete", "Reached expected number of succeeded pods"),
     "BackoffLimitExceeded": ("FailureTarget", "Failed", "Job has reached the specified backoff limit"),
+    "SuccessPolicy": ("SuccessCriteriaMet", "Complete", "Matched a rule of the success policy"),
+    "PodFailurePolicy": ("FailureTarget", "Failed", ""),
+    "FailedIndexes": ("FailureTarget", "Failed", "Job has failed indexes"),
+    "MaxFailedIndexesExceeded": (
+        "FailureTarget",
+        "Failed",
+        "Job has exceeded the specified maximal number of failed indexes",
+    ),
     "DeadlineExceeded": ("FailureTarget", "Failed", "Job was active longer than specified deadline"),
 }
 _mentions_success = mentioning("Succeeded")
@@ -61,16 +70,21 @@ class _Tally:
         before = Ranges(status.get("countedPods", ""))
         ended = {serial: pod for serial, pod in pods.items() if pod.finished and serial not in before}
         done = [pod for pod in ended.values() if pod.phase == "Succeeded"]
-        # A pod that was deleted, evicted or preempted is replaced, but is not the Job's failure.
-        failures = sum(pod.phase == "Failed" and not pod.deletion for pod in ended.values())
         self.counted = Ranges(status.get("countedPods", ""), ended)
-        self.failed = min(status.get("failed", 0) + failures, INT32_MAX)
         self.succeeded = min(status.get("succeeded", 0) + len(done), INT32_MAX)
         self.indexes = Ranges()
         if self.indexed:
             indexes = (index for index in map(_index, done) if index is not None)
             self.indexes = Ranges(status.get("completedIndexes", ""), indexes)
             self.succeeded = self.indexes.count_below(spec["completions"])
+        # A pod that was deleted, evicted or preempted is replaced, but is not the Job's failure.
+        failed = (pod for pod in ended.values() if pod.phase == "Failed" and not pod.deletion)
+        self.failures = Failures(job, ((pod, _index(pod)) for pod in failed), self.indexes)
+        self.failed = self.failures.count
+        self.failed_indexes = self.failures.indexes.count_below(spec.get("completions", 0))
+        # The indexes that need no more pods.
+        self.over = Ranges(f"{self.indexes},{self.failures.indexes}") if self.failed_indexes else self.indexes
+        self.completions = self.over.count_below(spec["completions"]) if self.indexed else self.succeeded
         self.active = [pod for pod in pods.values() if not pod.finished and not pod.deletion]
         self.terminating = [pod for pod in pods.values() if pod.deletion and not pod.finished]
 
@@ -82,6 +96,8 @@ class _Tally:
             "succeeded": self.succeeded or None,
             "failed": self.failed or None,
             "completedIndexes": str(self.indexes) or None,
+            "failedIndexes": str(self.failures.indexes) or None,
+            "indexFailures": self.failures.by_index or None,
             "countedPods": str(self.counted) or None,
         }
 
@@ -134,7 +150,7 @@ class Jobs(Controller):
             writes = [*map(_delete, tally.active), *self._expire(job, ended, now_s)]
         elif reason := self._ending(job, tally, now_s):
             writes = list(map(_delete, tally.active))
-            status |= _final_status(reason, now_s)
+            status |= _final_status(reason, tally.failures.fatal, now_s)
         else:
             memory = self._remember(job, pods, tally, now_s)
             writes = self._scale(job, objects, tally, memory, now_s)
@@ -168,8 +184,16 @@ class Jobs(Controller):
 
     def _ending(self, job: Manifest, tally: _Tally, now_s: float) -> str:
         spec, started = job["spec"], job["status"].get("startTime")
+        if tally.failures.fatal:
+            return "PodFailurePolicy"
         if tally.failed > spec["backoffLimit"]:
             return "BackoffLimitExceeded"
+        if tally.failed_indexes > spec.get("maxFailedIndexes", INT32_MAX):
+            return "MaxFailedIndexesExceeded"
+        if tally.failed_indexes and tally.completions >= spec["completions"]:
+            return "FailedIndexes"
+        if meets_success_policy(spec, tally.indexes):
+            return "SuccessPolicy"
         if tally.succeeded >= spec.get("completions", 1) and ("completions" in spec or not tally.active):
             return "CompletionsReached"
         if started and "activeDeadlineSeconds" in spec and not spec["suspend"]:
@@ -210,7 +234,7 @@ class Jobs(Controller):
         spec = job["spec"]
         wanted = 0 if spec["suspend"] else spec["parallelism"]
         if "completions" in spec:
-            wanted = min(wanted, spec["completions"] - tally.succeeded)
+            wanted = min(wanted, spec["completions"] - tally.completions)
         elif tally.succeeded:  # A work queue: once one pod finds it empty, no more are needed.
             wanted = min(wanted, len(tally.active))
         kept = _worth_keeping(tally, spec)[:wanted]
@@ -226,7 +250,7 @@ class Jobs(Controller):
 
         def needed(index: int | None) -> bool:
             return index is None or not (
-                index in taken or index in tally.indexes or index >= spec["completions"]
+                index in taken or index in tally.over or index >= spec["completions"]
             )
 
         memory.asked = dict(islice((item for item in memory.asked.items() if needed(item[1])), room))
@@ -234,12 +258,12 @@ class Jobs(Controller):
             self.mark_at(key_of(job), memory.not_before_s)
         else:
             taken.update(memory.asked.values())
-            free = filter(needed, tally.indexes.missing_below(spec["completions"])) if tally.indexed else None
+            free = filter(needed, tally.over.missing_below(spec["completions"])) if tally.indexed else None
             most = min(_MAX_ASKED, 1 + BATCH_BYTES // len(self.view.objects[JOBS][key_of(job)]))
             for _ in range(min(room, most) - len(memory.asked)):
                 memory.asked[memory.next_serial] = None if free is None else next(free)
                 memory.next_serial += 1
-        progress = objects.progress(tally.succeeded)
+        progress = objects.progress(tally.completions)
         creates = self._group_writes(objects) if wanted else []
         creates += [
             operations.create(objects.pod(serial, index, progress)) for serial, index in memory.asked.items()
@@ -288,7 +312,7 @@ def _worth_keeping(tally: _Tally, spec: Manifest) -> list[Pod]:
         return ranked
     by_index: dict[int, Pod] = {}
     for pod in ranked:
-        if (index := _index(pod)) is not None and index < spec["completions"] and index not in tally.indexes:
+        if (index := _index(pod)) is not None and index < spec["completions"] and index not in tally.over:
             by_index.setdefault(index, pod)
     return list(by_index.values())
 
@@ -302,9 +326,9 @@ def _true(job: Manifest, kind: str) -> Manifest | None:
     return next((item for item in conditions if item["type"] == kind and item["status"] == "True"), None)
 
 
-def _final_status(reason: str, now_s: float) -> Manifest:
+def _final_status(reason: str, why: str, now_s: float) -> Manifest:
     interim, final, message = _ENDINGS[reason]
-    verdict = {"status": "True", "reason": reason, "message": message}
+    verdict = {"status": "True", "reason": reason, "message": why or message}
     status: Manifest = {"conditions": [{"type": kind, **verdict} for kind in (interim, final)]}
     return status | ({"completionTime": format_time(now_s)} if final == "Complete" else {})
 

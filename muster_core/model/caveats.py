@@ -88,6 +88,10 @@ def caveats(resource: Resource, manifest: Manifest) -> list[str]:
     if why := _STORED_ONLY.get(resource.name) or _STORED_ONLY.get(resource.group):
         return [f"this kind is only stored: {why}"]
     found = [line for path, pod_spec in _pod_specs(spec, "spec") for line in _of_pod_spec(pod_spec, path)]
+    if resource.name == resources.JOBS and _acts_on_disruption(spec):
+        found.append(
+            "spec.podFailurePolicy: a pod that is evicted or preempted is always replaced and never counted"
+        )
     shared = _OPERATOR_FIELDS if resource.name in resources.OPERATOR_KINDS else {}
     for path, why in (_WORKLOAD_FIELDS.get(resource.name, {}) | shared).items():
         if _is_set(manifest, path.split(".")):
@@ -99,6 +103,14 @@ def caveats(resource: Resource, manifest: Manifest) -> list[str]:
         if key in annotations
     ]
     return found[:_MAX_CAVEATS]
+
+
+def _acts_on_disruption(job_spec: Manifest) -> bool:
+    return any(
+        rule.get("action") != "Ignore" and condition.get("type") == "DisruptionTarget"
+        for rule in (job_spec.get("podFailurePolicy") or {}).get("rules") or ()
+        for condition in rule.get("onPodConditions") or ()
+    )
 
 
 def _is_set(value: Any, path: list[str]) -> bool:

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from muster.controllers import controller
-from muster.controllers.job_objects import JobObjects
+from muster.controllers.names import Suffixes
 from muster_core.model.ranges import Ranges
 from muster_core.model.resources import JOBS, POD_GROUPS, PODS, WORKLOADS
 from muster_core.rpc import operations
@@ -193,8 +193,8 @@ async def test_a_job_does_not_look_again_at_pods_that_it_has_counted(monkeypatch
     async with simulation() as sim:
         await sim.client.create(node("n", 8), job("j", pod("t", run_for="2s"), parallelism=2, completions=99))
         assert (await status_after(sim, 50))["succeeded"] >= 40
-        looked_at, serial_of = set(), JobObjects.serial_of
-        monkeypatch.setattr(JobObjects, "serial_of", lambda *both: looked_at.add(both[1]) or serial_of(*both))
+        looked_at, serial_of = set(), Suffixes.serial_of
+        monkeypatch.setattr(Suffixes, "serial_of", lambda *both: looked_at.add(both[1]) or serial_of(*both))
         await asyncio.sleep(3)
         assert 2 <= len(looked_at) <= 8
 

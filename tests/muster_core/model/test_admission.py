@@ -212,7 +212,7 @@ INVALID = {
     "spec.podGroups[0].spec.replicas: Invalid value: 0": a_set(0),
     "at most 100000 replicas in all": a_set(60_000, 2),
     "must not exceed parallelism, 2": job("j", parallelism=2, scheduling={"schedulingPolicy": gang_of(3)}),
-    "spec.podFailurePolicy: Forbidden: not supported": job("j", podFailurePolicy={}),
+    "spec.backoffLimitPerIndex: Invalid value: 1: requires indexed": job("j", backoffLimitPerIndex=1),
 }
 
 
