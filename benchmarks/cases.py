@@ -56,6 +56,7 @@ REST_CASES = {
     "real-day": rest_workloads.real_day,
     "empty-day": rest_workloads.empty_day,
 }
+DEPLOYMENT, DIRECT_PODS = "deployment", "deployment-direct"
 
 
 class Run(msgspec.Struct, omit_defaults=True):
@@ -119,6 +120,7 @@ REAL_DAY = "A real day, through REST: Muster against itself on an empty cluster"
 WHOLE = "In batches: Muster's batch API against single creates on kube-scheduler, kube-apiserver and etcd"
 SCHEDULER = "The scheduler alone: Muster's queue and scheduler against kube-scheduler"
 SAME_SERVER = "Both on the same kube-apiserver and etcd: `muster schedule` against kube-scheduler"
+CONTROLLED = "From apply to Running: Muster with a controller against itself with the same pods in batches"
 ITSELF = "Muster against its own SchedulingBasic"
 
 
@@ -167,6 +169,13 @@ ROWS = [
         "SchedulingBasic, create to bound",
         Figure(Side.MIXED, "basic"),
         Figure(Side.KUBERNETES, "basic"),
+    ),
+    Row(
+        DEPLOYMENT,
+        CONTROLLED,
+        "A Deployment of 10,000 replicas, 5,000 nodes",
+        Figure(Side.MUSTER, DEPLOYMENT),
+        Figure(Side.MUSTER, DIRECT_PODS),
     ),
     _against_itself("gangs-3", "3,000 gangs of 3"),
     _against_itself("gangs-1000", "9 gangs of 1,000"),

@@ -13,8 +13,9 @@ import msgspec
 import psutil
 import uvloop
 
-from benchmarks.cases import CASES, REST_CASES, SUITE, Case, Run, Side
+from benchmarks.cases import CASES, DEPLOYMENT, DIRECT_PODS, REST_CASES, SUITE, Case, Run, Side
 from benchmarks.control_plane import ControlPlane, muster_scheduler
+from benchmarks.deployment import run_deployment
 from benchmarks.kube_backend import KubeBackend
 from benchmarks.rest_run import run_rest
 from benchmarks.rest_workloads import RestWorkload
@@ -45,6 +46,8 @@ def measure(side: Side, name: str, scale: float) -> Run:
         stack.callback(gc.enable)
         if side is Side.MUSTER and name in REST_CASES:
             return uvloop.run(_rest_on_muster(REST_CASES[name](scale)))
+        if name in (DEPLOYMENT, DIRECT_PODS):
+            return uvloop.run(_deployment(scale, direct=name == DIRECT_PODS))
         if side is Side.MUSTER:
             return _on_muster(CASES[name], scale)
         kubeconfig, processes = _start_kubernetes(side, stack)
@@ -75,6 +78,12 @@ async def _rest_on_muster(workload: RestWorkload) -> Run:
             return await run_rest(workload, credentials, setup, partial(_cpu_s, processes))
         except psutil.NoSuchProcess:
             raise ClusterFailed("a component crashed during the run") from None
+
+
+async def _deployment(scale: float, *, direct: bool) -> Run:
+    async with launch(ClusterConfig(node_pools=[], node_agents=1)) as cluster:
+        processes = {role_of(name): psutil.Process(pid) for name, pid in cluster.pids().items()}
+        return await run_deployment(cluster.transport, scale, partial(_cpu_s, processes), direct=direct)
 
 
 def _start_kubernetes(side: Side, stack: ExitStack) -> tuple[Path, _Processes]:
