@@ -58,6 +58,8 @@ def known_fields(endpoint: Endpoint) -> Known:
         known["spec"] |= {name: {} for name in _VOLCANO_ONLY}
     elif endpoint.stored == resources.KAI_GROUPS:
         known["spec"] |= {name: {} for name in _KAI_ONLY}
+    elif endpoint.stored in resources.OPERATOR_KINDS:
+        known["spec"] = {}  # Admission describes only a part of it.
     elif endpoint.stored == resources.POD_GROUP_SETS:
         known["spec"]["podGroups"]["spec"]["podSpec"] = _of_model("V1PodSpec", seen)
     return known

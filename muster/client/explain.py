@@ -22,6 +22,13 @@ from muster_core.rpc.transport import QUEUE, Transport, Unavailable
 from scheduler.gates import choose_parts
 
 _OWNERS = (resources.JOBS, resources.POD_GROUP_SETS)
+# Their pods are found through owner references, some of which lead through these kinds again.
+_WORKLOADS = (
+    *(resources.DEPLOYMENTS, resources.REPLICA_SETS, resources.STATEFUL_SETS, resources.DAEMON_SETS),
+    *resources.OPERATOR_KINDS,
+)
+_BETWEEN = (resources.REPLICA_SETS, resources.STATEFUL_SETS, resources.JOBS, resources.RAY_CLUSTERS)
+_MAX_OWNERS_UP = 4
 _READ = (resources.WORKLOADS, *GROUP_RESOURCES, resources.PODS)
 _MAX_LISTED = 20
 _MAX_COMPARED_NAMES = 2000
@@ -35,10 +42,15 @@ class Namespace:
     state: ClusterState = field(default_factory=ClusterState)
     uids: dict[str, str] = field(default_factory=dict)  # by group
     owned: dict[tuple[str, str], str] = field(default_factory=dict)  # groups, by their owner's kind and name
+    controllers: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)  # by resource and name
 
     def add(self, resource: str, key: str, data: bytes) -> None:
         """Ignores other kinds, and other namespaces."""
-        if resource not in _READ or not key.startswith(f"{self.name}/"):
+        if not key.startswith(f"{self.name}/"):
+            return
+        if resource in _BETWEEN and (controller := _controller_of(data)):
+            self.controllers[resource, key.partition("/")[2]] = controller
+        if resource not in _READ:
             return
         if resource == resources.PODS:
             self.state.set_pod(key, decode_pod(data))
@@ -59,6 +71,10 @@ class Namespace:
         if resource == resources.PODS:
             pod = self.state.pods.get(f"{self.name}/{name}")
             return (pod.group, [pod]) if pod else ("", [])
+        if resource in _WORKLOADS:
+            pods = [pod for pod in self.state.pods.values() if self._belongs_to(pod, (resource, name))]
+            # Of several gangs, the one that the pod which is explained is in.
+            return next((pod.group for pod in (*(pod for pod in pods if pod.waiting), *pods)), ""), pods
         if resource in _OWNERS:
             group = self.owned.get((RESOURCES[resource].kind, name), "")
         else:  # The dialect that was asked for wins, but any will do.
@@ -69,16 +85,32 @@ class Namespace:
             return (pods[0].group if pods else ""), pods
         return group, [pod for members in self.members(group) for pod in members]
 
+    def _belongs_to(self, pod: Pod, workload: tuple[str, str]) -> bool:
+        owner = _controller_of(pod.data)
+        for _ in range(_MAX_OWNERS_UP):
+            if owner is None or owner == workload:
+                break
+            owner = self.controllers.get(owner)
+        return owner == workload
+
     def members(self, group: str) -> list[Members]:
         """Of the group, and of those below it."""
         return [self.state.members.get(one, NO_MEMBERS) for one in self.state.subtree(group)] if group else []
 
 
+def _controller_of(data: bytes) -> tuple[str, str] | None:
+    """Its resource and its name."""
+    for owner in msgspec.json.decode(data)["metadata"].get("ownerReferences") or ():
+        if owner.get("controller") and (kind := resources.BY_KIND.get((owner["apiVersion"], owner["kind"]))):
+            return kind.name, owner["name"]
+    return None
+
+
 async def explain(transport: Transport, config: ClusterConfig, target: str, namespace: str) -> dict[str, Any]:
     """`target` is KIND/NAME: a pod, a group in any dialect, or the owner of one. Raises BadInput."""
-    parse_target(target)
+    between = _BETWEEN if parse_target(target)[0] in _WORKLOADS else ()
     client, seen = Client(transport, attempts=5), Namespace(namespace)
-    for resource in _READ:
+    for resource in (*_READ, *between):
         for key, data in (await client.list_json(resource)).items():
             seen.add(resource, key, data)
     found, waiting = describe(seen, target, await client.list(resources.EVENTS))
@@ -101,8 +133,10 @@ def parse_target(target: str) -> tuple[str, str]:
     """The resource and the name. Raises BadInput."""
     kind, _, name = target.partition("/")
     resource = resource_named(kind).name if name else ""
-    if resource not in (resources.PODS, *GROUP_RESOURCES, *_OWNERS):
-        raise BadInput(f"cannot explain {brief(target)}: expected pod/NAME, podgroup/NAME or job/NAME")
+    if resource not in (resources.PODS, *GROUP_RESOURCES, *_OWNERS, *_WORKLOADS):
+        raise BadInput(
+            f"cannot explain {brief(target)}: expected pod/NAME, podgroup/NAME or job/NAME, or the like"
+        )
     return resource, name
 
 
@@ -138,7 +172,7 @@ def describe(seen: Namespace, target: str, events: list[Manifest]) -> tuple[dict
 
 def _not_found(seen: Namespace, resource: str, target: str) -> str:
     message = f"there is no {brief(target)} in namespace {brief(seen.name)}"
-    if resource in _OWNERS:
+    if resource in (*_OWNERS, *_WORKLOADS):
         return f"{message}, or it has made no pods"
     if resource in GROUP_RESOURCES and seen.groups():
         names = islice(map(group_name, seen.groups()), _MAX_COMPARED_NAMES)

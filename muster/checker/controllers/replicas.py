@@ -1,6 +1,7 @@
 """A workload has no more live pods than it asks for, and at most one for each ordinal."""
 
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 
 import msgspec
@@ -10,7 +11,7 @@ from muster.checker.objects import Pod
 from muster.checker.specs import Plain
 
 # By resource: the name of its controller, and how many pods of its own a spec asks for.
-_ASKED = {
+_ASKED: dict[str, tuple[str, Callable[[Plain], int]]] = {
     "replicasets.apps": ("replicaset", lambda spec: spec["replicas"]),
     "statefulsets.apps": ("statefulset", lambda spec: spec["replicas"]),
     "pytorchjobs.kubeflow.org": (

@@ -21,6 +21,7 @@ UNCLASSED = "other"
 
 _FOLLOWED = (resources.NODES, resources.WORKLOADS, *GROUP_RESOURCES)
 _TOLERANCE_S = 1e-3
+_mentions_owners = mentioning("ownerReferences")
 _DISRUPTION = "DisruptionTarget"
 _mentions_disruption = mentioning(_DISRUPTION)
 
@@ -51,7 +52,17 @@ class JobRecord:
 
 
 class _Attempt:
-    __slots__ = ("key", "live", "minimum", "nodes", "outcome", "record", "started", "submission")
+    __slots__ = (
+        "has_success",
+        "key",
+        "live",
+        "minimum",
+        "nodes",
+        "outcome",
+        "record",
+        "started",
+        "submission",
+    )
 
     def __init__(self, key: str, record: JobRecord, submission: Submission | None) -> None:
         self.key = key
@@ -62,6 +73,7 @@ class _Attempt:
         self.nodes: list[str] = []  # until it starts
         self.started = False
         self.outcome = "succeeded"
+        self.has_success = False
 
 
 class _Pod:
@@ -97,6 +109,7 @@ class Collector:
         self._pods: dict[str, _Pod] = {}
         self._attempts: dict[str, _Attempt] = {}
         self._may_resubmit: dict[str, JobRecord] = {}
+        self._of_workloads: set[str] = set()  # the groups that were made for a JobSet or the like
         self._unclaimed_victims = 0
 
     def expect(self, submission: Submission) -> None:
@@ -122,6 +135,8 @@ class Collector:
             resource == resources.POD_GROUPS and not deleted and key in self._attempts
         ):
             self._state.set_object(resource, key, None if deleted else msgspec.json.decode(data))
+            if resource == resources.VOLCANO_GROUPS and _mentions_owners(data):
+                self._of_workloads.add(f"{resource}/{key}")
             if resource == resources.NODES:
                 capacity = 0 if deleted else self._state.nodes[key].allocatable.get(self.resource, 0)
                 self.usage.set_capacity(key, capacity)
@@ -268,6 +283,9 @@ class Collector:
         attempt.record.evicted_pods += outcome == "evicted"
         if attempt.outcome == "succeeded":
             attempt.outcome = outcome
+        attempt.has_success |= phase == "Succeeded"
+        if attempt.outcome == "deleted" and attempt.has_success and attempt.key in self._of_workloads:
+            attempt.outcome = "succeeded"  # Its controller stops the others once the leader has finished.
         attempt.live -= 1
         if not attempt.live:
             self._end_attempt(attempt, time_s)

@@ -62,8 +62,7 @@ def _counts(workload: Workload) -> Manifest:
 
 
 def _minimum(task: Manifest) -> int:
-    minimum: int = task.get("minAvailable", task["replicas"])
-    return minimum
+    return int(task["minAvailable" if "minAvailable" in task else "replicas"])
 
 
 def _pods(workload: Workload) -> Plan:
