@@ -28,7 +28,7 @@ QUEUE = [
         "under fifo a later job passes a waiting one",
         "scheduler/queue/line.py",
         "if state in (None, GATED, LEASED):",
-        "if state in (None, GATED, LEASED, UNSCHEDULABLE):",
+        "if state in (None, GATED, LEASED, State.UNSCHEDULABLE):",
     ),
     Mutant(
         "freed room wakes nobody",
