@@ -93,7 +93,7 @@ class Reserver:
                 return _with_review(current, now_s, search_at_s)
         self._searched_at_s = {key: at_s for key, at_s in self._searched_at_s.items() if key in nominations}
         self._searched_at_s[unit.key] = now_s
-        best = self._earliest(unit, allowed, forecast)
+        best = self._earliest(unit, allowed, forecast, current)
         if current is not None and (best is None or not _worth_moving(current, best, now_s, stay_until_s)):
             return _with_review(current, now_s, 0.0 if current.known else stay_until_s)
         if best is not None:
@@ -133,7 +133,9 @@ class Reserver:
         nodes[[row_of[node] for node in nomination.nodes if node in row_of]] = True
         return nodes
 
-    def _earliest(self, unit: Unit, nodes: Mask, forecast: Forecast) -> Reservation | None:
+    def _earliest(
+        self, unit: Unit, nodes: Mask, forecast: Forecast, current: Reservation | None = None
+    ) -> Reservation | None:
         placer = self._placer
         kinds = placer.kinds_of(unit.pods)
         distant = any(placer.evaluator.cluster_filters(kind[0]) for kind in kinds)
@@ -145,6 +147,8 @@ class Reserver:
             found = soonest_nodes(kind[0], needed, nodes, domains, forecast, self._snapshot)
             if found is None:
                 return None
+            if current is not None and set(found[0].tolist()) == {item.row for item in current.placement}:
+                return current
             if reservation := self._try(unit, found[0], forecast.departures(found[1])):
                 return reservation
         in_reach = np.ones(len(nodes), bool) if distant else nodes
