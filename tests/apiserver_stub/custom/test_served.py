@@ -1,7 +1,5 @@
 """What the list of requests cannot show: tables, warnings, watches, limits and real definitions."""
 
-from pathlib import Path
-
 import pytest
 
 from muster.inputs.documents import load_documents
@@ -19,8 +17,7 @@ from tests.apiserver_stub.custom.widgets import (
     widgets,
 )
 from tests.apiserver_stub.served import MERGE
-
-KUEUE = Path("/work/shared/data/kueue/crds")
+from tests.support import shared_data
 
 
 def warnings(rest, *request):
@@ -165,9 +162,10 @@ def test_a_kind_whose_versions_need_a_webhook_loses_no_field(rest):
     assert rest.get(f"{WIDGETS}/a")["spec"] == {"size": 3}
 
 
-@pytest.mark.skipif(not KUEUE.is_dir(), reason="Kueue's definitions are not here")
 def test_kueue_s_own_definitions_are_accepted(rest):
-    given = [document for path in sorted(KUEUE.iterdir()) for document in load_documents(path)]
+    given = [
+        document for path in sorted(shared_data("kueue/crds").iterdir()) for document in load_documents(path)
+    ]
     assert given
     for document in given:
         made = rest.ok("POST", f"{DEFINITIONS}?fieldValidation=Strict", document)
