@@ -6,6 +6,7 @@ from muster.controllers.controller import Controller
 from muster.controllers.garbage_collector import FOREGROUND
 from muster.controllers.ownership import owned, refusal_event
 from muster.controllers.view import View
+from muster.controllers.workloads.gang import GROUP_NAME
 from muster.controllers.workloads.keepers import Keeper, Writes, keeper_class
 from muster.controllers.workloads.plan import NodeChoice, Plan, Reader, Workload
 from muster.controllers.workloads.roster import REVISION, STATES, Member, Roster, State
@@ -149,7 +150,8 @@ class Workloads(Controller):
             roster.touched[slot] = None
             return
         state = _state_of(pod)
-        member = Member(key, metadata.uid, slot, metadata.annotations.get(REVISION, ""), state, data)
+        revision, group = metadata.annotations.get(REVISION, ""), metadata.annotations.get(GROUP_NAME, "")
+        member = Member(key, metadata.uid, slot, revision, group, state, data)
         roster.add(member)
         self._pods[key] = owner, roster, member
         if state == "running":

@@ -10,6 +10,7 @@ from muster_core.model.dialects.kueue import POD_SET, POD_SET_GROUP
 from muster_core.model.dialects.volcano import TASK, VOLCANO_ANNOTATIONS
 from muster_core.model.resources import Manifest
 
+GROUP_NAME = VOLCANO_ANNOTATIONS[0]
 _KUEUE_TOPOLOGY = "kueue.x-k8s.io/podset-"
 _QUEUE = "kueue.x-k8s.io/queue-name"
 
@@ -27,7 +28,9 @@ class Gang:
         labels = workload.metadata.get("labels") or {}
         self._labels = {_QUEUE: labels[_QUEUE]} if _QUEUE in labels else {}
         self._existing = workload.children[resources.VOLCANO_GROUPS]
+        self._workload = workload
         self._minimum = 0
+        self._outside = 0
         self._roles: dict[str, int] = {}
         self._is_joined = False
 
@@ -39,8 +42,11 @@ class Gang:
         ):
             return template
         self._is_joined = True
+        outside = self._workload.pods(role).outside(self.name)
+        minimum = max(0, minimum - outside)
+        self._outside += outside
         self._minimum += minimum
-        joins = {VOLCANO_ANNOTATIONS[0]: self.name}
+        joins = {GROUP_NAME: self.name}
         if POD_SET_GROUP not in annotations:  # Pod sets that share a domain cannot be in different tasks.
             self._roles[role] = self._roles.get(role, 0) + minimum
             joins[TASK] = role
@@ -54,7 +60,10 @@ class Gang:
         if not self._is_joined:
             return []
         roles = {role: least for role, least in self._roles.items() if least}
-        sizes = {"minMember": self._minimum if minimum is None else minimum, "minTaskMember": roles}
+        sizes = {
+            "minMember": self._minimum if minimum is None else max(0, minimum - self._outside),
+            "minTaskMember": roles,
+        }
         before = self._existing.get(self.name, {}).get("spec", {}).get("minTaskMember") or {}
         holds = sizes | {"minTaskMember": dict.fromkeys(before) | roles}
         made = {"metadata": {"labels": self._labels, "annotations": annotations}, "spec": spec | sizes}

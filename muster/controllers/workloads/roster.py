@@ -15,6 +15,7 @@ State = Literal["waiting", "starting", "running", "succeeded", "failed", "termin
 STATES: tuple[State, ...] = get_args(State)
 LIVE: tuple[State, ...] = ("waiting", "starting", "running")  # those that matter least first
 ENDED: tuple[State, ...] = ("succeeded", "failed")
+_COUNTED: tuple[State, ...] = (*LIVE, "succeeded")  # toward a gang's minimum
 # On a pod: the hash of the template that it was made from. One from another cluster has none.
 REVISION = "muster/revision"
 
@@ -24,6 +25,7 @@ class Member(msgspec.Struct, frozen=True, gc=False):
     uid: str
     slot: str  # what no other pod of the role may share: its name, or a daemon's node
     revision: str
+    group: str  # the PodGroup that it joins in the way that `Gang` makes pods join, or ""
     state: State
     data: bytes
 
@@ -40,6 +42,7 @@ class Roster:
         self.in_slot: dict[str, dict[str, Member]] = {}
         self.touched: dict[str, None] = {}  # the slots that have changed since they were last in order
         self._revisions: Counter[str] = Counter()  # of live pods
+        self._groups: Counter[str] = Counter()  # of those, and of the ones that have succeeded
 
     def count(self, *states: State) -> int:
         return sum(len(self.in_state[state]) for state in states)
@@ -54,10 +57,15 @@ class Roster:
         """How many live pods have one of the revisions."""
         return sum(self._revisions[revision] for revision in revisions)
 
+    def outside(self, group: str) -> int:
+        """How many pods do their part without being in the group, as those from another cluster do."""
+        return self.count(*_COUNTED) - self._groups[group]
+
     def add(self, member: Member) -> None:
         self.in_state[member.state][member.key] = member
         self.in_slot.setdefault(member.slot, {})[member.key] = member
         self.touched[member.slot] = None
+        self._groups[member.group] += member.state in _COUNTED
         if member.state in LIVE:
             self._revisions[member.revision] += 1
 
@@ -67,6 +75,7 @@ class Roster:
         if not self.in_slot[member.slot]:
             del self.in_slot[member.slot]
         self.touched[member.slot] = None
+        self._groups[member.group] -= member.state in _COUNTED
         if member.state in LIVE:
             self._revisions[member.revision] -= 1
             if not self._revisions[member.revision]:

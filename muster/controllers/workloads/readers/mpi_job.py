@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from muster.controllers.workloads.gang import Gang
+from muster.controllers.workloads.gang import GROUP_NAME, Gang
 from muster.controllers.workloads.plan import Child, Plan, Role, Workload
 from muster.controllers.workloads.readers.kubeflow import (
     LABEL,
@@ -15,7 +15,7 @@ from muster.controllers.workloads.readers.kubeflow import (
     template_of,
 )
 from muster.controllers.workloads.status import true_condition
-from muster.controllers.workloads.templates import amended
+from muster.controllers.workloads.templates import amended, marks_of
 from muster_core.model import resources
 from muster_core.model.resources import Manifest
 
@@ -48,6 +48,8 @@ class MPIJob(KubeflowJob):
             complete = partial(_number, workload)
             roles = [Role("worker", template, workers, replaces_ended=restarts != "Never", complete=complete)]
         waits = workload.spec.get("launcherCreationPolicy") == "WaitForWorkersReady"
+        if job:  # One from another cluster is in no gang of ours.
+            waits = marks_of(job["spec"]["template"])[1].get(GROUP_NAME) != gang.name
         restarts = specs["Launcher"].get("restartPolicy", "OnFailure")
         template = amended(
             template_of(workload, specs["Launcher"], _OPERATOR, restarts),

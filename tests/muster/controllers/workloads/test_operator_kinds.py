@@ -2,6 +2,7 @@ from copy import deepcopy
 
 import pytest
 
+from muster.controllers.ownership import controlled_by
 from muster_core.model import resources
 from muster_core.model.caveats import caveats
 from muster_core.model.errors import ApiError
@@ -27,7 +28,7 @@ from tests.muster.controllers.workloads.samples import (
     template,
     workload,
 )
-from tests.support import bound, condition, node, pods, simulated, simulation, slots
+from tests.support import bound, condition, node, pod, pods, simulated, simulation, slots
 
 
 def gang(kind, **spec):
@@ -248,6 +249,25 @@ async def test_a_workload_past_the_pod_limit_is_refused(kind, spec):
     async with simulation() as sim:
         with pytest.raises(ApiError, match="at most 100000 pods"):
             await sim.client.create(gang(kind, **spec))
+
+
+@simulated
+async def test_adopted_pods_count_toward_the_gang_that_their_replacement_joins():
+    async with simulation() as sim:
+        await sim.client.create(*slots(3))
+        sim.pause("controllers")
+        await sim.client.create(gang("PyTorchJob"))
+        owner = controlled_by(await sim.client.get(PYTORCH_JOBS, "w"))
+        for index, name in enumerate(("w-master-0", "w-worker-0", "w-worker-1")):
+            labels = {"training.kubeflow.org/replica-type": name.split("-")[1]}
+            dumped = pod(name, labels=labels, nodeName=f"n{index}")
+            dumped["metadata"]["ownerReferences"] = owner
+            await sim.client.create(dumped)
+        first = await running(sim)
+        await sim.restart("controllers")
+        assert (len(first), await running(sim)) == (3, first)
+        await sim.client.delete(PODS, "w-worker-1")
+        assert (await running(sim)).keys() == first.keys()
 
 
 def test_a_field_that_is_not_modelled_is_named():
