@@ -56,7 +56,7 @@ REST_CASES = {
     "real-day": rest_workloads.real_day,
     "empty-day": rest_workloads.empty_day,
 }
-DEPLOYMENT, DIRECT_PODS = "deployment", "deployment-direct"
+DEPLOYMENT, DIRECT_PODS, UNSPREAD_PODS = "deployment", "deployment-direct", "deployment-unspread"
 
 
 class Run(msgspec.Struct, omit_defaults=True):
@@ -173,9 +173,16 @@ ROWS = [
     Row(
         DEPLOYMENT,
         CONTROLLED,
-        "A Deployment of 10,000 replicas, 5,000 nodes",
+        "A Deployment of 10,000 replicas, against pods that a Service has spread alike",
         Figure(Side.MUSTER, DEPLOYMENT),
         Figure(Side.MUSTER, DIRECT_PODS),
+    ),
+    Row(
+        UNSPREAD_PODS,
+        CONTROLLED,
+        "The same, against pods that are not spread",
+        Figure(Side.MUSTER, DEPLOYMENT),
+        Figure(Side.MUSTER, UNSPREAD_PODS),
     ),
     _against_itself("gangs-3", "3,000 gangs of 3"),
     _against_itself("gangs-1000", "9 gangs of 1,000"),

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 
-from benchmarks.cases import Run
+from benchmarks.cases import DEPLOYMENT, DIRECT_PODS, Run
 from benchmarks.kube_backend import until_idle
 from benchmarks.rest_workloads import MEASURED, plain
 from muster.client.client import Client
@@ -19,7 +19,7 @@ _TIMEOUT_S = 600.0
 _PAUSE_S = 0.02
 _LABELS = {"app": "web"}
 _mentions_running = mentioning("Running")
-# A ReplicaSet's pods are spread by default. So are a Service's, which makes the pods of both runs the same.
+# A ReplicaSet's pods are spread by default. So are a Service's, which makes the work of both runs the same.
 _SERVICE = {
     "apiVersion": "v1",
     "kind": "Service",
@@ -39,7 +39,7 @@ def _deployment_of(pods: list[Manifest]) -> Manifest:
 
 
 async def run_deployment(
-    transport: Transport, scale: float, cpu_s: Callable[[], Mapping[str, float]], *, direct: bool
+    transport: Transport, scale: float, cpu_s: Callable[[], Mapping[str, float]], case: str
 ) -> Run:
     client, workload = Client(transport), plain(scale)
     pods, running, done = workload.measured, set[str](), asyncio.Event()
@@ -51,7 +51,7 @@ async def run_deployment(
         if len(running) >= len(pods):
             done.set()
 
-    await client.create(*workload.setup, _SERVICE)
+    await client.create(*workload.setup, *([_SERVICE] if case == DIRECT_PODS else []))
     await until_idle(cpu_s)
     informer = Informer(transport, [resources.PODS], observe, pause_s=_PAUSE_S, latest_only=True)
     try:
@@ -59,7 +59,7 @@ async def run_deployment(
             watching = tasks.create_task(informer.run())
             await informer.reach(0)
             before_s, client_before_s, start_s = cpu_s(), time.process_time(), time.monotonic()
-            await client.create(*(pods if direct else [_deployment_of(pods)]))
+            await client.create(*([_deployment_of(pods)] if case == DEPLOYMENT else pods))
             await done.wait()
             seconds, client_s = time.monotonic() - start_s, time.process_time() - client_before_s
             used_s = {role: round(now_s - before_s[role], 3) for role, now_s in cpu_s().items()}

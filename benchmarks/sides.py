@@ -13,7 +13,7 @@ import msgspec
 import psutil
 import uvloop
 
-from benchmarks.cases import CASES, DEPLOYMENT, DIRECT_PODS, REST_CASES, SUITE, Case, Run, Side
+from benchmarks.cases import CASES, DEPLOYMENT, DIRECT_PODS, REST_CASES, SUITE, UNSPREAD_PODS, Case, Run, Side
 from benchmarks.control_plane import ControlPlane, muster_scheduler
 from benchmarks.deployment import run_deployment
 from benchmarks.kube_backend import KubeBackend
@@ -46,8 +46,8 @@ def measure(side: Side, name: str, scale: float) -> Run:
         stack.callback(gc.enable)
         if side is Side.MUSTER and name in REST_CASES:
             return uvloop.run(_rest_on_muster(REST_CASES[name](scale)))
-        if name in (DEPLOYMENT, DIRECT_PODS):
-            return uvloop.run(_deployment(scale, direct=name == DIRECT_PODS))
+        if name in (DEPLOYMENT, DIRECT_PODS, UNSPREAD_PODS):
+            return uvloop.run(_deployment(scale, name))
         if side is Side.MUSTER:
             return _on_muster(CASES[name], scale)
         kubeconfig, processes = _start_kubernetes(side, stack)
@@ -80,10 +80,10 @@ async def _rest_on_muster(workload: RestWorkload) -> Run:
             raise ClusterFailed("a component crashed during the run") from None
 
 
-async def _deployment(scale: float, *, direct: bool) -> Run:
+async def _deployment(scale: float, name: str) -> Run:
     async with launch(ClusterConfig(node_pools=[], node_agents=1)) as cluster:
         processes = {role_of(name): psutil.Process(pid) for name, pid in cluster.pids().items()}
-        return await run_deployment(cluster.transport, scale, partial(_cpu_s, processes), direct=direct)
+        return await run_deployment(cluster.transport, scale, partial(_cpu_s, processes), name)
 
 
 def _start_kubernetes(side: Side, stack: ExitStack) -> tuple[Path, _Processes]:

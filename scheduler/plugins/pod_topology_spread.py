@@ -91,22 +91,26 @@ class PodTopologySpread(Filter, Score):
             matching = _matching(pod.shape, constraint, snapshot)
             in_play = codes if scored is None else codes[scored]
             if constraint.topology_key == HOSTNAME:
-                counts, size = matching.per_node[nodes.rows], len(in_play)
+                costs = matching.per_node[nodes.rows] * math.log(len(in_play) + 2) + (constraint.max_skew - 1)
+                total += costs if codes.all() else costs * (codes != 0)
             else:
-                counts = matching.per_domain(_eligible(pod.shape, constraint, keys, snapshot)[0])[codes]
-                seen = np.zeros(len(snapshot.label(constraint.topology_key).names), bool)
+                counts = matching.per_domain(_eligible(pod.shape, constraint, keys, snapshot)[0])
+                seen = np.zeros(len(counts), bool)
                 seen[in_play] = True
-                size = int(np.count_nonzero(seen))
-            total += (counts * math.log(size + 2) + (constraint.max_skew - 1)) * (codes != 0)
+                costs = counts * math.log(np.count_nonzero(seen) + 2) + (constraint.max_skew - 1)
+                costs[0] = 0
+                total += costs[codes]
         scores = (total + 0.5).astype(np.int64)
         return scores if scored is None else np.where(scored, scores, _IGNORED)
 
     def normalize(self, scores: Ints) -> Ints:
-        scored, most = scores != _IGNORED, int(scores.max())
+        most, least = int(scores.max()), int(scores.min())
         if most <= 0:
-            return np.where(scored, MAX_SCORE, 0)
-        least = int(scores[scored].min())
-        normalized: Ints = MAX_SCORE * (most + least - scores) // most * scored
+            return np.where(scores != _IGNORED, MAX_SCORE, 0)
+        if least == _IGNORED:
+            scored = scores != _IGNORED
+            return np.where(scored, self.normalize(np.where(scored, scores, most)), 0)
+        normalized: Ints = (MAX_SCORE * (most + least) - MAX_SCORE * scores) // most
         return normalized
 
     def _constraints(self, pod: Pod, snapshot: Snapshot, *, required: bool) -> list[Spread]:
