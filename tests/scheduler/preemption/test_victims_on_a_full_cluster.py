@@ -167,3 +167,21 @@ async def test_room_is_kept_for_as_long_as_a_victim_is_within_its_grace_period(r
         assert list(await bound(sim)) == ["low-n0"]
         await sleep_until(3005)
         assert (sorted(await bound(sim)), await victims(sim)) == (["g-0", "g-1"], ["low-n0", "low-n1"])
+
+
+def test_a_lone_pod_that_needs_a_port_spares_whoever_does_not_use_it():
+    def with_port(manifest):
+        manifest["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
+        return manifest
+
+    others = [with_port(pod("user", nodeName="n")), pod("bystander", nodeName="n")]
+    assert evicted(Workbench(node("n", 4), *others, with_port(pod("p", priority=9))).attempt_pod("p")) == [
+        "user"
+    ]
+
+
+def test_lower_priorities_that_free_nothing_of_use_are_spared_however_many():
+    helpers = [pod(f"helper-{index}", 0, cpu=1, nodeName="n") for index in range(40)]
+    large = [pod(f"large-{index}", nodeName="n", priority=1) for index in range(30)]
+    bench = Workbench(node("n", 30), *helpers, *large, *gang("g", 30, priority=9))
+    assert apps_of(evicted(bench.attempt_group("g"))) == {"large": 30}

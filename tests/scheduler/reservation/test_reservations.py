@@ -228,3 +228,15 @@ async def test_explain_says_what_a_reservation_waits_for_or_why_there_is_none():
         assert "waits for default/job to end, which should be by 2026-01-01T01:00:00Z" in await explained(
             "podgroup/two"
         )
+
+
+@simulated
+async def test_a_pod_of_unknown_length_that_is_not_in_the_way_does_not_stop_backfill():
+    async with cluster() as sim:
+        running = [lasting("job", "1h", nodeName="n0"), pod("helper", 0, cpu=1, nodeName="n0", run_for="5h")]
+        await sim.client.create(*slots(2), *running, *gang("g", 2))
+        await asyncio.sleep(10)
+        await sim.client.create(lasting("short", "10m"))
+        await asyncio.sleep(1)
+        assert await bound(sim, "short") == {"short": "n1"}
+        assert "waits for default/job, default/short to end" in await message(sim, "g-0")
