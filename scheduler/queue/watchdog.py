@@ -53,7 +53,13 @@ class Watchdog:
             self._per_pod[pod.group] = None
 
     def member_lost(self, group: str) -> None:
+        """The composites above remember it too, for the group itself may be deleted next."""
         self._lost[group] = None
+        if (root := self._state.root_of(group)) != group:
+            guaranteed = self._grouping.guaranteed_groups(root, self._state)
+            self._lost |= {
+                above.key: None for above in self._state.ancestors(group) if above.key in guaranteed
+            }
 
     def review(self, root: str, now_s: float, *, relisted: bool = False, overdue: str = "") -> list[Pod]:
         """Starts and stops the tree's timers. Returns the pods that should now be marked as settled.

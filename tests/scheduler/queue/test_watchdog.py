@@ -4,9 +4,11 @@ import asyncio
 
 import pytest
 
+from muster_core.model import resources
 from muster_core.model.pod import BINDING
 from muster_core.model.resources import PODS
-from tests.support import bound, pod, pod_group, pods, simulated, simulation, slots
+from tests.scheduler.placement.test_topology import child, composite
+from tests.support import bound, pod, pod_group, pods, simulated, simulation, sleep_until, slots
 
 
 def member(index, scheduler="muster", mark=None):
@@ -60,4 +62,21 @@ async def test_a_partial_gang_is_rolled_back_only_once_its_binds_stop():
             await asyncio.sleep(25)
         assert len(await bound(sim)) == 4
         await asyncio.sleep(10)
+        assert await bound(sim) == {}
+
+
+@pytest.mark.parametrize("after_s", [0, 100])
+@simulated
+async def test_a_composite_is_released_although_the_child_that_lost_its_pod_is_deleted(after_s):
+    tree = composite("job", 2)
+    tree["spec"]["disruptionMode"] = {"all": {}}
+    async with simulation() as sim:
+        await sim.client.create(*slots(2), tree, *child("a", 1), *child("b", 1))
+        await asyncio.sleep(1)
+        await sim.client.delete(resources.PODS, "default/a-0")
+        await asyncio.sleep(after_s)
+        await sim.client.delete(resources.POD_GROUPS, "default/a")
+        await sleep_until(299)
+        assert list(await bound(sim)) == ["b-0"]
+        await sleep_until(305)
         assert await bound(sim) == {}
