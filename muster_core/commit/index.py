@@ -1,8 +1,9 @@
 """The cluster as the recheck reads it: what is on each node, and what changed at which version."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import TypeVar
 
 from muster_core.model import resources
 from muster_core.model.pod import Pod
@@ -12,6 +13,7 @@ from muster_core.model.state import GROUP_RESOURCES, ClusterState
 _MAX_RECENT_PLACEMENTS = 100_000
 
 Undo = Callable[[], None]
+_Key = TypeVar("_Key")
 
 
 class Occupancy:
@@ -35,17 +37,28 @@ class ClusterIndex:
         self.node_changed_at: dict[str, int] = {}
         self.group_changed_at: dict[str, int] = {}
         self.pod_changed_at: dict[str, int] = {}
+        # When pods last came within reach of a rule without a bind: their node returned or was relabelled,
+        # or a namespace was. By whether one of them may have anti-affinity of its own.
+        self.regrouped_at: dict[bool, int] = {}
         self.complete_after = 0  # placements are known for every version after this
         # A pod was bound, nominated, or relabelled while bound: the version, the writer and the pod.
         self._placements: deque[tuple[int, str, Pod]] = deque()
 
     def set_object(self, resource: str, key: str, manifest: Manifest | None, version: int) -> Undo | None:
         """Stores or, given None, removes anything but a pod."""
+        labels_before = self._labels(resource, key)
         if not self.state.set_object(resource, key, manifest):
             return None
         changed_at = None if manifest is None else version
+        relabelled = self._labels(resource, key) not in (None, labels_before)
         if resource == resources.NODES:
-            return _note(self.node_changed_at, key, changed_at)
+            undo = _note(self.node_changed_at, key, changed_at)
+            if relabelled and key in self.occupancy:
+                repelling = any(pod.shape.anti_affinity for pod in self.occupancy[key].pods.values())
+                return partial(_undo_all, undo, self._regroup(repelling, version))
+            return undo
+        if resource == resources.NAMESPACES and relabelled and labels_before is not None:
+            return self._regroup(True, version)
         if resource in GROUP_RESOURCES:
             return _note(self.group_changed_at, f"{resource}/{key}", changed_at)
         return None
@@ -80,6 +93,15 @@ class ClusterIndex:
                 found.append(pod)
         return found
 
+    def _regroup(self, repelling: bool, version: int) -> Undo:
+        latest = max(version, self.regrouped_at.get(repelling, 0))  # An undone write sets an old version.
+        return _note(self.regrouped_at, repelling, latest)
+
+    def _labels(self, resource: str, key: str) -> Mapping[str, str] | None:
+        if resource == resources.NODES:
+            return self.state.nodes[key].labels if key in self.state.nodes else None
+        return self.state.namespace_labels.get(key) if resource == resources.NAMESPACES else None
+
     def _count(self, pod: Pod, sign: int) -> None:
         occupancy = self.occupancy.get(pod.node)
         if occupancy is None:
@@ -95,13 +117,18 @@ class ClusterIndex:
                 del self.occupancy[pod.node]
 
 
-def _note(changed_at: dict[str, int], key: str, version: int | None) -> Undo:
+def _undo_all(*undos: Undo) -> None:
+    for undo in undos:
+        undo()
+
+
+def _note(changed_at: dict[_Key, int], key: _Key, version: int | None) -> Undo:
     undo = partial(_set, changed_at, key, changed_at.get(key))
     _set(changed_at, key, version)
     return undo
 
 
-def _set(changed_at: dict[str, int], key: str, version: int | None) -> None:
+def _set(changed_at: dict[_Key, int], key: _Key, version: int | None) -> None:
     if version is None:
         changed_at.pop(key, None)
     else:

@@ -147,6 +147,15 @@ def check_unchanged(proposal: Proposal, cluster: Cluster) -> None:
             raise stale(Guard.NODE_CHANGED, f"node {node} was changed or deleted")
 
 
+def check_regrouped(proposal: Proposal, cluster: Cluster) -> None:
+    """No change of labels has put running pods where anti-affinity, theirs or the plan's, may object."""
+    for repelling, changed_at in cluster.index.regrouped_at.items():
+        if changed_at > proposal.plan.snapshot_version and (
+            repelling or any(pod.shape.anti_affinity for pod in proposal.pods)
+        ):
+            raise stale(Guard.POD_RULES, "the labels of a namespace, or of a node with pods on it, changed")
+
+
 def check_rivals(proposal: Proposal, cluster: Cluster) -> None:
     """No other writer has nominated one of the nodes, or bound a pod that bears on one of the pods."""
     rivals = proposal.rivals
@@ -259,9 +268,17 @@ def check_whole_disruption(proposal: Proposal, cluster: Cluster) -> None:
             raise stale(Guard.WHOLE_DISRUPTION, why)
 
 
-BIND_CHECKS: list[Check] = [check_unchanged, check_rivals, check_groups, check_room, check_ports]
+BIND_CHECKS: list[Check] = [
+    check_unchanged,
+    check_regrouped,
+    check_rivals,
+    check_groups,
+    check_room,
+    check_ports,
+]
 NOMINATION_CHECKS: list[Check] = [
     check_unchanged,
+    check_regrouped,
     check_rivals,
     check_groups,
     check_nodes_not_taken,

@@ -10,7 +10,7 @@ from muster_core.commit.recheck import Cluster, Rivals, recheck, recheck_rollbac
 from muster_core.commit.refusals import Guard, Refused
 from muster_core.config import FeatureGates
 from muster_core.model.pod import decode_pod
-from muster_core.model.resources import NODES, POD_GROUPS
+from muster_core.model.resources import NAMESPACES, NODES, POD_GROUPS
 from muster_core.rpc.generated.apiserver_pb2 import Victim
 from muster_core.rpc.plans import Plan
 from tests.support import node, pod, pod_group
@@ -57,6 +57,8 @@ class World:
                 self.index.set_pod(decoded.key, decoded, self.version, writer)
             elif manifest["kind"] == "Node":
                 self.index.set_object(NODES, name, manifest, self.version)
+            elif manifest["kind"] == "Namespace":
+                self.index.set_object(NAMESPACES, name, manifest, self.version)
             else:
                 self.index.set_object(POD_GROUPS, f"default/{name}", manifest, self.version)
 
@@ -224,3 +226,35 @@ def test_the_newest_fenced_sessions_are_refused():
         fenced.add(f"s{number}")
     fenced.check("s0")
     assert guard_of(fenced.check, "s1") == guard_of(fenced.check, f"s{MAX_FENCED}") == Guard.FENCED
+
+
+def labelled(manifest, **labels):
+    return manifest | {"metadata": manifest["metadata"] | {"labels": labels}}
+
+
+TEAM = {"kind": "Namespace", "metadata": {"name": "team"}}
+
+
+@pytest.mark.parametrize(
+    ("on_n1", "placed", "change", "holds"),
+    [
+        ({"affinity": APART}, {}, labelled(node("n1", 2), zone="a"), False),
+        ({}, {"affinity": APART}, labelled(node("n1", 2), zone="a"), False),
+        ({"affinity": APART, "nodeName": "gone"}, {}, node("gone", 2), False),
+        ({"affinity": APART}, {}, labelled(TEAM, tier="gold"), False),
+        ({}, {}, labelled(node("n1", 2), zone="a"), True),
+        ({"affinity": APART}, {"affinity": APART}, node("n1", 4), True),
+        ({"affinity": APART}, {"affinity": APART}, node("empty", 2), True),
+    ],
+)
+def test_a_plan_falls_if_new_labels_may_bring_anti_affinity_to_bear(on_n1, placed, change, holds):
+    world = World()
+    world.write(dict(TEAM), pod("x", **{"nodeName": "n1"} | on_n1), pod("new", **placed))
+    world.snapshot = world.version
+    world.write(dict(change))
+    if holds:
+        assert [one.name for one in world.recheck({"new": "n0"}).pods] == ["new"]
+    else:
+        with pytest.raises(Refused) as refusal:
+            world.recheck({"new": "n0"})
+        assert refusal.value.guard == Guard.POD_RULES
