@@ -17,7 +17,7 @@ class Line:
         self._active: Heap[Entry] = Heap()
         self._woken: Heap[Entry] = Heap()  # in backoff, but they may be taken early
         self._costly: Heap[Entry] = Heap()  # likewise, but only by an idle scheduler
-        self._all: Heap[Entry] = Heap()  # in strict order: all that are neither gated nor leased
+        self._all: Heap[Entry] = Heap()  # in strict order: those that nothing may pass
         self._minimums: dict[Entry, int] = {}  # neither gated nor extras; with their rank
         self._minimums_by_rank: Counter[int] = Counter()
         self.minimum_only: dict[Entry, float] = {}  # leased to place no extras yet, with a time limit
@@ -42,19 +42,13 @@ class Line:
         elif entry.has_extras and self._minimums_by_rank[self._minimums[entry]] > 1:
             self.minimum_only[entry] = now_s + _EXTRAS_KEEP_THEIR_PLACE_S
         if self._strict:
-            if state in (None, GATED, LEASED):
-                self._all.discard(entry)
-            else:
-                # One that has evicted was first in line then. If it fell behind, it would evict for ever.
-                nominated = any(pod.nominated_node for pod in entry.pods)
-                self._all.push(entry, (not nominated, entry.order))
+            self._keep_place(entry)
 
     def first(self, *, idle: bool) -> Entry | None:
         """`idle`: the scheduler that asks had nothing else to do."""
         if self._strict:
             entry = self._all.first()
-            ready = (self._active, self._woken, self._costly)
-            return entry if entry and any(entry in heap for heap in ready) else None
+            return entry if entry and self._is_ready(entry) else None
         entry, woken = self._active.first(), self._woken.first()
         if entry is None:
             entry = (woken or self._costly.first()) if idle else None
@@ -69,6 +63,18 @@ class Line:
         self.minimum_only = {
             entry: until_s for entry, until_s in self.minimum_only.items() if until_s > now_s
         }
+
+    def _is_ready(self, entry: Entry) -> bool:
+        return entry in self._active or entry in self._woken or entry in self._costly
+
+    def _keep_place(self, entry: Entry) -> None:
+        if entry.state not in (None, GATED, LEASED):
+            # One that has evicted was first in line then. If it fell behind, it would evict for ever.
+            nominated = any(pod.nominated_node for pod in entry.pods)
+            if nominated or not entry.extra or self._is_ready(entry):  # Extras that wait hold nobody up.
+                self._all.push(entry, (not nominated, entry.order))
+                return
+        self._all.discard(entry)
 
     def _count_minimum(self, entry: Entry, state: State | None) -> None:
         if (rank := self._minimums.pop(entry, None)) is not None:

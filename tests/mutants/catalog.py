@@ -27,8 +27,8 @@ QUEUE = [
     Mutant(
         "under fifo a later job passes a waiting one",
         "scheduler/queue/line.py",
-        "if state in (None, GATED, LEASED):",
-        "if state in (None, GATED, LEASED, State.UNSCHEDULABLE):",
+        "if entry.state not in (None, GATED, LEASED):",
+        "if entry.state not in (None, GATED, LEASED, State.UNSCHEDULABLE):",
     ),
     Mutant(
         "freed room wakes nobody",

@@ -8,7 +8,19 @@ from muster_core.rpc.faults import Pause, SlowCycles
 from tests.scheduler.placement.test_topology import RACK, racks
 from tests.scheduler.preemption.test_preemption import victims
 from tests.scheduler.preemption.test_victims_on_a_full_cluster import apps_of
-from tests.support import bound, condition, gang, node, pod, pods, simulated, simulation, sleep_until, slots
+from tests.support import (
+    bound,
+    condition,
+    gang,
+    node,
+    pod,
+    pod_group,
+    pods,
+    simulated,
+    simulation,
+    sleep_until,
+    slots,
+)
 
 
 @pytest.mark.parametrize("order", ["priority", "largest-first", "fifo"])
@@ -23,6 +35,18 @@ async def test_every_minimum_comes_before_any_extras(order, gates):
         await sleep_until(12)
         counts = apps_of(await bound(sim))
         assert (counts["a"], counts["b"], counts["c"]) == (3, 3, 1)
+
+
+@simulated
+async def test_under_fifo_extras_that_do_not_fit_do_not_hold_up_other_extras():
+    async with simulation(queue={"order": "fifo"}) as sim:
+        await sim.client.create(node("n", 3), pod_group("a", 1), pod("a-0", group="a"))
+        await asyncio.sleep(1)
+        await sim.client.create(pod("a-huge", 9, group="a"), pod_group("b", 1), pod("b-0", group="b"))
+        await asyncio.sleep(1)
+        await sim.client.create(pod("b-1", group="b"))
+        await asyncio.sleep(1)
+        assert set(await bound(sim)) == {"a-0", "b-0", "b-1"}
 
 
 @simulated
