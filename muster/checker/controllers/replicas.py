@@ -40,26 +40,34 @@ class Replicas:
         self._pods: dict[str, dict[str, Pod]] = {}  # the live ones, likewise
         self._places: dict[str, tuple[str, tuple[str, ...]]] = {}  # by pod key: its owner and its ordinal
         self._ordinals: Counter[tuple[str, tuple[str, ...]]] = Counter()
+        self._kept: dict[str, range] = {}  # by the uid of an OrderedReady set: the ordinals that it asks for
+        self._running: set[str] = set()  # pod keys
 
     def object_written(self, resource: str, manifest: Plain, deleted: bool) -> None:
         if resource not in _ASKED or not self._case.config.controllers.runs(_ASKED[resource][0]):
             return
         uid = manifest["metadata"]["uid"]
+        self._kept.pop(uid, None)
         if deleted or "deletionTimestamp" in manifest["metadata"]:
             self._asked.pop(uid, None)
         else:
             self._asked[uid] = _ASKED[resource][1](manifest["spec"])
+            if manifest["spec"].get("podManagementPolicy") == "OrderedReady":
+                first = manifest["spec"].get("ordinals", {}).get("start", 0)
+                self._kept[uid] = range(first, first + self._asked[uid])
         self._review(uid)
 
     def pod_written(self, key: str, pod: Pod | None, data: bytes) -> None:
         if (place := self._places.pop(key, None)) is not None:
             del self._pods[place[0]][key]
+            self._running.discard(key)
             self._ordinals[place] -= 1
             self._review_ordinal(place)
             self._review(place[0])
         if pod is None or not pod.live or not self._asked:
             return
-        metadata = msgspec.json.decode(data)["metadata"]
+        manifest = msgspec.json.decode(data)
+        metadata = manifest["metadata"]
         owners = (owner["uid"] for owner in metadata.get("ownerReferences", ()) if owner.get("controller"))
         if (uid := next(owners, "")) not in self._asked:
             return
@@ -68,16 +76,25 @@ class Replicas:
         ordinal = tuple(labels.get(label, "") for label in _ORDINALS + _ROLES) if is_numbered else (key,)
         place = self._places[key] = (uid, ordinal)
         self._pods.setdefault(uid, {})[key] = pod
+        if manifest.get("status", {}).get("phase") == "Running":
+            self._running.add(key)
         self._ordinals[place] += 1
         self._review_ordinal(place)
         self._review(uid)
 
     def _review(self, uid: str) -> None:
         clock, live = self._case.clock, len(self._pods.get(uid, ()))
-        if live > self._asked.get(uid, live):
+        if live > self._asked.get(uid, live) and self._may_scale_down(uid):
             clock.start(("replicas", uid), self._case.report.now_s, 0, partial(self._report_surplus, uid))
         else:
             clock.stop(("replicas", uid))
+
+    def _may_scale_down(self, uid: str) -> bool:
+        """As in Kubernetes, an OrderedReady set removes no pod until all those that it keeps are running."""
+        if uid not in self._kept:
+            return True
+        running = {self._places[key][1][0] for key in self._pods[uid] if key in self._running}
+        return all(str(ordinal) in running for ordinal in self._kept[uid])
 
     def _report_surplus(self, uid: str) -> None:
         pods = list(self._pods[uid].values())

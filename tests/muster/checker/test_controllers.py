@@ -118,6 +118,17 @@ def test_a_workload_keeps_a_surplus_pod(s, broken):
 
 
 @pair("replicas")
+def test_an_ordered_set_keeps_a_surplus_pod_only_while_an_earlier_one_is_not_running(s, broken):
+    ordered = other_group("apps/v1", "StatefulSet", replicas=1, podManagementPolicy="OrderedReady")
+    s.create(ordered, node("n0"), _replica("p", 0), _replica("q", 1))
+    if broken:
+        s.bind({"p": "n0"})
+        s.set_phase("p", "Running")
+    s.wait(10)
+    s.create(node("n1"))
+
+
+@pair("replicas")
 def test_two_pods_have_one_ordinal(s, broken):
     s.create(
         other_group("apps/v1", "StatefulSet", replicas=2), _replica("p", 0), _replica("q", int(not broken))
