@@ -172,7 +172,7 @@ class Operation(_message.Message):
         CREATE: Operation._Verb.ValueType  # 0
         UPDATE: Operation._Verb.ValueType  # 1
         PATCH: Operation._Verb.ValueType  # 2
-        """JSON merge patch"""
+        """JSON merge patch, which reaches the status too"""
         STATUS: Operation._Verb.ValueType  # 3
         """Merges the body's top-level keys into status (null removes one), and conditions by type."""
         DELETE: Operation._Verb.ValueType  # 4
@@ -185,7 +185,7 @@ class Operation(_message.Message):
     CREATE: Operation.Verb.ValueType  # 0
     UPDATE: Operation.Verb.ValueType  # 1
     PATCH: Operation.Verb.ValueType  # 2
-    """JSON merge patch"""
+    """JSON merge patch, which reaches the status too"""
     STATUS: Operation.Verb.ValueType  # 3
     """Merges the body's top-level keys into status (null removes one), and conditions by type."""
     DELETE: Operation.Verb.ValueType  # 4
