@@ -7,13 +7,16 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 STUBS := muster_core/rpc/generated
 
-.PHONY: run test test-kube mutants lint proto check-proto bench growth soak pins
+.PHONY: run test test-long test-kube mutants lint proto check-proto bench growth soak pins
 
 run: .venv/installed  ## competing gangs on a real cluster
 	$(BIN)/python examples/competing-gangs/demo.py
 
-test: .venv/installed-dev  ## ARGS go to pytest, as in ARGS='-m "not cluster and not slow"'
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope -m "not slow" $(ARGS)
+test: .venv/installed-dev  ## ARGS go to pytest, as in ARGS='-k preemption'
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope -m "not slow and not long" $(ARGS)
+
+test-long: .venv/installed-dev  ## the tests that take many seconds each
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope -m "long and not slow" $(ARGS)
 
 test-kube: .venv/installed-dev  ## the slow tests against Kubernetes' own control plane
 	$(BIN)/python -m pytest -m slow $(ARGS)

@@ -3,6 +3,7 @@ import pytest
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "cluster: starts real processes")
+    config.addinivalue_line("markers", "long: takes many seconds; see `make test-long`")
     config.addinivalue_line(
         "markers", "slow: waits for many seconds on a real control plane; see `make test-kube`"
     )
