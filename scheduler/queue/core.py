@@ -44,6 +44,9 @@ _FIRST_CONFLICT_DELAY_S = 0.005
 _HISTORY = 5
 _MAX_PROBE_S = 0.2
 _MAX_BACKOFFS_CUT_SHORT = 32
+# After these, each costs a whole backoff. Or a victim that is replaced at once is evicted without pause.
+_PREEMPTIONS_IN_VAIN_BEFORE_BACKOFF = 2
+_WAITS = (Failure.UNSCHEDULABLE, Failure.WAITING_ON_PREEMPTION)
 _RESULT_NAMES = {number: name.lower() for name, number in Failure.Result.items()}
 
 
@@ -240,7 +243,7 @@ class SchedulingQueue:
         self.reserving.unblock(entry)
         if entry in self._probes:
             self._shortage_window = min(self._shortage_window + 1, _MAX_BACKOFFS_CUT_SHORT)
-        entry.errors = 0
+        entry.errors, entry.preemptions_in_vain, entry.has_evicted = 0, 0, False
         self._group_gates.clear()
         self._reconsider(entry.key, entry, True, "PodUpdate", now_s)
 
@@ -254,6 +257,12 @@ class SchedulingQueue:
         self._strict_window = 1
         if entry in self._probes:
             self._shortage_window = 1
+        if result == Failure.UNSCHEDULABLE and entry.has_evicted:
+            entry.preemptions_in_vain += 1
+            if entry.preemptions_in_vain > _PREEMPTIONS_IN_VAIN_BEFORE_BACKOFF:
+                entry.not_before_s = now_s + self._backoff_s(entry, result)
+        if result in _WAITS:
+            entry.has_evicted = result == Failure.WAITING_ON_PREEMPTION
         entry.history = (
             *entry.history[1 - _HISTORY :],
             PastAttempt(now_s, _RESULT_NAMES[result], failure.message),
@@ -263,7 +272,7 @@ class SchedulingQueue:
         if self._reconsider(entry.key, entry, changed, "ScheduleAttemptFailure", now_s) is None:
             return
         entry.message, entry.plugins = failure.message or entry.message, tuple(failure.plugins)
-        waits = result in (Failure.UNSCHEDULABLE, Failure.WAITING_ON_PREEMPTION)
+        waits = result in _WAITS
         entry.errors = 0 if waits else entry.errors + 1
         entry.backoff_until_s = now_s + self._backoff_s(entry, result)
         entry.may_skip_backoff, entry.costly = waits, failure.costly

@@ -50,6 +50,19 @@ async def test_p1_only_eager_preemption_evicts_for_a_gang_that_cannot_fit(delaye
         assert await nominated(sim) == {}
 
 
+@simulated
+async def test_a_gang_that_keeps_evicting_in_vain_backs_off():
+    async with simulation(featureGates={"DelayedPreemption": False}, queue={"maxBackoff": "10s"}) as sim:
+        await sim.client.create(*slots(2), *lows(["n0"]), pod("top", priority=100, nodeName="n1"))
+        await sim.client.create(*gang("g", 2, priority=50))
+        for number in range(600):  # As a controller would, for a minute.
+            if not await pods(sim, "low"):
+                await sim.client.create(pod(f"low-{number}", nodeName="n0"))
+                await sim.client.patch(resources.NODES, "n0", {"metadata": {"labels": {"wake": str(number)}}})
+            await asyncio.sleep(0.1)
+        assert 3 <= len(await victims(sim)) <= 3 + 60 / 10
+
+
 @pytest.mark.parametrize(
     "gates", [{}, {"DelayedPreemption": False}, {"AtomicGangBind": False}, {"WorkloadSchedulingCycle": False}]
 )
