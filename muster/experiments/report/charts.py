@@ -1,111 +1,73 @@
 """The reports' charts, as SVG. One that has nothing to show is empty."""
 
-import functools
-import io
-import re
-import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
-import matplotlib
 import numpy as np
-from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
+from muster.experiments.report.drawing import (
+    COLOURS,
+    GREY,
+    RED,
+    add_legend,
+    bar_axes,
+    chart,
+    colours_of,
+    mark_faults,
+    short_label,
+    time_axis,
+)
 from muster.experiments.results import text
 from muster.experiments.results.collector import JobRecord
 from muster.experiments.results.comparison import Comparison
 from muster.experiments.results.summary import Run
 
-T = TypeVar("T")
-
-_COLOURS = ["#2f6fde", "#e8862d", "#1f9e7a", "#9467d0", "#d6527c", "#38aecc", "#a08a1e", "#66788a"]
-_GREY, _RED = "#c9d1db", "#d23c32"
-_STYLE: Any = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "muster",
-    "text.parse_math": False,  # A name with dollars in it is no formula.
-    "font.size": 9,
-    "axes.titlesize": 9.5,
-    "axes.titlelocation": "left",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#b8c2ce",
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#edf0f4",
-    "xtick.color": "#5b6878",
-    "ytick.color": "#5b6878",
-    "legend.frameon": False,
-}
-_WIDTH = 10
-_LEGEND_CHARS = 110
 _MAX_TIMELINE_JOBS = 60
 _MAX_NAMED_FAULTS = 8
-_MAX_MARKED_FAULTS = 200
 _WAIT_TICKS_S = (0, 0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 2 * 86400, 14 * 86400, 100 * 86400)
 
 
-def _chart(draw: Callable[[Figure, T], float]) -> Callable[[T], Markup]:
-    """`draw` returns the height that it needs, or 0."""
-
-    @functools.wraps(draw)
-    def render(subject: T) -> Markup:
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, in its own fonts.
-            figure, svg = Figure(layout="constrained"), io.StringIO()
-            if not (height := draw(figure, subject)):
-                return Markup()
-            figure.set_size_inches(_WIDTH, height)
-            figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-        # matplotlib has escaped every label. Inside HTML, the prologue and the namespaces are not needed.
-        inline = "<svg" + svg.getvalue().partition("<svg")[2]
-        return Markup(re.sub(r' xmlns(:xlink)?="[^"]*"', "", inline, count=2))
-
-    return render
-
-
-@_chart
+@chart
 def over_time(figure: Figure, run: Run) -> float:
     if not run.series.levels:
         return 0
     use, queue = figure.subplots(2, 1, sharex=True, height_ratios=[3, 2])
-    unit_s = _time_axis(queue, run.results["seconds"])
+    unit_s = time_axis(queue, run.results["seconds"])
     times, (used, stranded, held, waiting) = _curves(run, unit_s)
     layers = {
-        "in use": (used, _COLOURS[0]),
-        "held for waiting pods": (held, _COLOURS[1]),
-        "free, on partly used nodes": (np.maximum(np.minimum(stranded, 1 - used - held), 0), _GREY),
+        "in use": (used, COLOURS[0]),
+        "held for waiting pods": (held, COLOURS[1]),
+        "free, on partly used nodes": (np.maximum(np.minimum(stranded, 1 - used - held), 0), GREY),
     }
     colours = {name: colour for name, (_, colour) in layers.items()}
     use.stackplot(times, [share for share, _ in layers.values()], colors=colours.values(), step="post", lw=0)
-    queue.fill_between(times, waiting, step="post", color=_COLOURS[3], lw=0)
+    queue.fill_between(times, waiting, step="post", color=COLOURS[3], lw=0)
     _finish_over_time(use, queue, run, unit_s)
-    _legend(figure, colours | ({"fault": _RED} if run.faults else {}))
+    add_legend(figure, colours | ({"fault": RED} if run.faults else {}))
     return 4.4
 
 
-@_chart
+@chart
 def compared_over_time(figure: Figure, comparison: Comparison) -> float:
     runs = {column.name: column.runs[0] for column in comparison.columns if column.runs[0].series.levels}
     if not runs:
         return 0
     use, queue = figure.subplots(2, 1, sharex=True)
-    unit_s, colours = _time_axis(queue, max(run.results["seconds"] for run in runs.values())), _colours(runs)
+    unit_s, colours = time_axis(queue, max(run.results["seconds"] for run in runs.values())), colours_of(runs)
     for name, run in runs.items():
         times, (used, _, _, waiting) = _curves(run, unit_s)
         use.step(times, used, where="post", color=colours[name], lw=1.1)
         queue.step(times, waiting, where="post", color=colours[name], lw=1.1)
     _finish_over_time(use, queue, next(iter(runs.values())), unit_s)
-    _legend(figure, colours)
+    add_legend(figure, colours)
     return 4.4
 
 
-@_chart
+@chart
 def waits(figure: Figure, run: Run) -> float:
     classes = _classes(run)
     if not (run.results["jobs"]["started"] and any(run.results["time_went_pod_s"].values())):
@@ -114,24 +76,24 @@ def waits(figure: Figure, run: Run) -> float:
     _wait_shares(shares, {name: [job for job in run.jobs if job.job_class == name] for name in classes})
     went = run.results["time_went_pod_s"]
     total_s = sum(went.values())
-    bars = phases.barh(list(went), [seconds / total_s for seconds in went.values()], color=_COLOURS[7])
+    bars = phases.barh(list(went), [seconds / total_s for seconds in went.values()], color=COLOURS[7])
     phases.bar_label(bars, [text.percent(seconds / total_s) for seconds in went.values()], padding=3)
-    _bar_axes(phases, "Where the pods' waiting time went", 1.25)
-    _legend(figure, classes)
+    bar_axes(phases, "Where the pods' waiting time went", 1.25)
+    add_legend(figure, classes)
     return 3.1
 
 
-@_chart
+@chart
 def compared_waits(figure: Figure, comparison: Comparison) -> float:
     groups = {column.name: [job for run in column.runs for job in run.jobs] for column in comparison.columns}
     if not all(groups.values()):
         return 0
     _wait_shares(figure.subplots(), groups)
-    _legend(figure, _colours(groups))
+    add_legend(figure, colours_of(groups))
     return 3.1
 
 
-@_chart
+@chart
 def timeline(figure: Figure, run: Run) -> float:
     end_s = run.results["seconds"]
 
@@ -142,30 +104,30 @@ def timeline(figure: Figure, run: Run) -> float:
     if not (jobs and end_s):
         return 0
     axes, classes = figure.subplots(), _classes(run)
-    unit_s = _time_axis(axes, end_s)
+    unit_s = time_axis(axes, end_s)
     for row, job in enumerate(jobs):
-        axes.hlines(row, job.arrival_s / unit_s, (job.end_s or end_s) / unit_s, color=_GREY, lw=3)
+        axes.hlines(row, job.arrival_s / unit_s, (job.end_s or end_s) / unit_s, color=GREY, lw=3)
         spans = [(span[0] / unit_s, (span[1] if span[1:] else end_s) / unit_s) for span in job.runs]
         bars = [(start, end - start) for start, end in spans]
-        axes.broken_barh(bars, (row - 0.36, 0.72), color=classes.get(job.job_class, _COLOURS[-1]), zorder=3)
+        axes.broken_barh(bars, (row - 0.36, 0.72), color=classes.get(job.job_class, COLOURS[-1]), zorder=3)
         cut = [end for _, end in (spans if job.outcome in ("evicted", "failed") else spans[:-1])]
-        axes.plot(cut, [row] * len(cut), "x", color=_RED, ms=5, zorder=4)
-    axes.set_yticks(range(len(jobs)), [f"{_label(job.name)} ({job.size})" for job in jobs], fontsize=7.5)
+        axes.plot(cut, [row] * len(cut), "x", color=RED, ms=5, zorder=4)
+    axes.set_yticks(range(len(jobs)), [f"{short_label(job.name)} ({job.size})" for job in jobs], fontsize=7.5)
     axes.set_ylim(len(jobs) - 0.4, -0.6)
     axes.grid(False, axis="y")
     which = (
         "Every job" if len(jobs) == len(run.jobs) else f"The {len(jobs)} heaviest of {len(run.jobs):,} jobs"
     )
     axes.set_title(f"{which}; pods in brackets. A cross marks a run that was cut short.")
-    _mark_faults(axes, run, unit_s)
-    _legend(figure, {"waiting": _GREY} | classes)
+    mark_faults(axes, run, unit_s)
+    add_legend(figure, {"waiting": GREY} | classes)
     return 1.3 + 0.135 * len(jobs)
 
 
-@_chart
+@chart
 def side_by_side(figure: Figure, comparison: Comparison) -> float:
     measures, columns = comparison.shown()[:18], comparison.columns
-    colours = _colours({column.name: None for column in columns})
+    colours = colours_of({column.name: None for column in columns})
     rows = -(-len(measures) // 3)
     for index, measure in enumerate(measures, 1):
         axes, most = figure.add_subplot(rows, 3, index), 0.0
@@ -177,46 +139,15 @@ def side_by_side(figure: Figure, comparison: Comparison) -> float:
                 axes.annotate(label, (spread.max, row), (4, 0), textcoords="offset points", va="center")
                 most = max(most, spread.max)
         axes.set_yticks([])
-        _bar_axes(axes, _label(measure.label, 36), (most or 1) * 1.35)
+        bar_axes(axes, short_label(measure.label, 36), (most or 1) * 1.35)
         axes.set_ylim(len(columns) - 0.5, -0.5)
-    _legend(figure, colours)
+    add_legend(figure, colours)
     return 0.5 + rows * (0.4 + 0.22 * len(columns))
-
-
-def _label(name: str, most: int = 28) -> str:
-    name = "".join(char if char.isprintable() else " " for char in name)
-    return name if len(name) <= most else f"{name[: most - 1]}…"
-
-
-def _colours(names: Mapping[str, Any]) -> dict[str, str]:
-    return {name: _COLOURS[index % len(_COLOURS)] for index, name in enumerate(names)}
 
 
 def _classes(run: Run) -> dict[str, str]:
     """The colours of the commonest classes."""
-    return _colours(dict(Counter(job.job_class for job in run.jobs).most_common(len(_COLOURS) - 1)))
-
-
-def _legend(figure: Figure, colours: Mapping[str, str]) -> None:
-    handles = [Line2D([], [], color=colour, lw=6) for colour in colours.values()]
-    labels = [f" {_label(name, 44)}" for name in colours]
-    widths = [len(label) + 6 for label in labels]
-    columns = len(labels) if sum(widths) <= _LEGEND_CHARS else max(_LEGEND_CHARS // max(widths), 1)
-    figure.legend(handles, labels, loc="outside upper right", ncols=columns, handlelength=0.8)
-
-
-def _time_axis(axes: Axes, end_s: float) -> float:
-    unit_s, name = text.time_unit(end_s)
-    axes.set_xlim(0, (end_s or 1) / unit_s)
-    axes.set_xlabel(f"time ({name})", color="#5b6878")
-    return unit_s
-
-
-def _bar_axes(axes: Axes, title: str, limit: float) -> None:
-    axes.set(title=title, xlim=(0, limit), xticks=[])
-    axes.invert_yaxis()
-    axes.grid(False)
-    axes.spines["bottom"].set_visible(False)
+    return colours_of(dict(Counter(job.job_class for job in run.jobs).most_common(len(COLOURS) - 1)))
 
 
 def _curves(run: Run, unit_s: float) -> tuple[Any, list[Any]]:
@@ -231,21 +162,12 @@ def _finish_over_time(use: Axes, queue: Axes, run: Run, unit_s: float) -> None:
     use.yaxis.set_major_formatter(PercentFormatter(1))
     queue.set(title="Waiting pods", ylim=(0, max(queue.get_ylim()[1], 1)))
     queue.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
-    _mark_faults(use, run, unit_s)
-    _mark_faults(queue, run, unit_s)
+    mark_faults(use, run, unit_s)
+    mark_faults(queue, run, unit_s)
     for index, fault in enumerate(run.faults[:_MAX_NAMED_FAULTS]):
         place = (fault["at_s"] / unit_s, 0.97 - 0.14 * (index % 4))
-        label = "\N{NO-BREAK SPACE}" + _label(f"{fault['kind']} {fault['target']}", 40)
-        queue.annotate(
-            label, place, xycoords=("data", "axes fraction"), color=_RED, va="top", in_layout=False
-        )
-
-
-def _mark_faults(axes: Axes, run: Run, unit_s: float) -> None:
-    for fault in run.faults[:_MAX_MARKED_FAULTS]:
-        until_s = run.results["seconds"] if fault["until_s"] is None else fault["until_s"]
-        axes.axvspan(fault["at_s"] / unit_s, until_s / unit_s, color=_RED, alpha=0.12, lw=0, zorder=5)
-        axes.axvline(fault["at_s"] / unit_s, color=_RED, lw=0.8, zorder=5)
+        label = "\N{NO-BREAK SPACE}" + short_label(f"{fault['kind']} {fault['target']}", 40)
+        queue.annotate(label, place, xycoords=("data", "axes fraction"), color=RED, va="top", in_layout=False)
 
 
 def _wait_shares(axes: Axes, groups: Mapping[str, list[JobRecord]]) -> None:
@@ -257,7 +179,7 @@ def _wait_shares(axes: Axes, groups: Mapping[str, list[JobRecord]]) -> None:
     limit_s = max([0.01, *(waits_s[-1] for waits_s in found.values() if len(waits_s))]) * 1.5
     linear_s = min(10 ** np.floor(np.log10(limit_s / 1000)), 1.0)
     at_s = np.concatenate([[0], np.geomspace(linear_s / 100, limit_s, 400)])
-    for name, colour in _colours(groups).items():
+    for name, colour in colours_of(groups).items():
         shares = np.searchsorted(found[name], at_s + 5e-5, side="right") / len(groups[name])
         axes.step(at_s, shares, where="post", color=colour, lw=1.6)
     axes.set_xscale("symlog", linthresh=linear_s, linscale=0.5)

@@ -119,10 +119,10 @@ class Comparison:
 
     def table(self) -> text.Table:
         rows = [[one.label, *(_cell(one, column) for column in self.columns)] for one in self.shown()]
-        return text.Table(
-            ["", *(column.name for column in self.columns)],
-            [*rows, ["Checker", *map(_verdict, self.columns)]],
-        )
+        rows.append(["Checker", *map(_verdict, self.columns)])
+        if any(run.unmet for run in self.runs):
+            rows.append(["Expectations", *map(_expectations, self.columns)])
+        return text.Table(["", *(column.name for column in self.columns)], rows)
 
     def findings(self) -> list[str]:
         """Each once, with the first run that had it."""
@@ -165,6 +165,17 @@ def _cell(measure: Measure, column: Column) -> str:
 
 
 def _verdict(column: Column) -> str:
-    if failed := sum(not run.ok for run in column.runs):
-        return f"{failed} of {len(column.runs)} runs FAILED"
-    return text.verdict(column.runs[0])
+    failed = [run for run in column.runs if run.checker and not run.checker["ok"]]
+    return _failure(column, failed, text.verdict(failed[0])) if failed else text.verdict(column.runs[0])
+
+
+def _expectations(column: Column) -> str:
+    """Names the first that was missed. `findings` has them all."""
+    if not (failed := [run for run in column.runs if run.unmet]):
+        return "met"
+    first, *others = failed[0].unmet
+    return _failure(column, failed, first + (f" (and {len(others)} more)" if others else ""))
+
+
+def _failure(column: Column, failed: list[Run], why: str) -> str:
+    return f"{len(failed)} of {len(column.runs)} runs FAILED: {why}"

@@ -71,3 +71,20 @@ def test_run_in_which_nothing_waited_has_no_chart_of_waits():
 
     html = run_report(in_thread(run))
     assert "Gang timeline" in html and "How long jobs waited" not in html
+
+
+def test_comparison_names_the_missed_expectation_and_does_not_blame_the_checker(page, tmp_path):
+    def column(nodes):
+        written = {
+            "cluster": {"nodePools": [{"name": "n", "count": nodes, "resources": {"nvidia.com/gpu": 8}}]},
+            "gangs": [{"name": "train", "size": 2, "requests": {"nvidia.com/gpu": 8}}],
+            "expect": [{"pods": "train-*", "running": 2}],
+        }
+        scenario = in_thread(lambda: parse_scenario(written, "test"))
+        return Column(f"{nodes} nodes", {}, [in_thread(lambda: measure(scenario, simulate(scenario)))])
+
+    show(page, tmp_path, comparison_report(Comparison("sizes", [column(1), column(2)])))
+    assert page.locator("tr:has-text('Checker') td").all_inner_texts()[1:] == ["no violations"] * 2
+    missed, met = page.locator("tr:has-text('Expectations') td").all_inner_texts()[1:]
+    assert "1 of 1 runs FAILED" in missed and "train-*: expected 2 running, found 0" in missed
+    assert met == "met"
