@@ -20,6 +20,7 @@ _CUSTOM = (
     resources.KAI_GROUPS,
     resources.POD_GROUP_SETS,
     *resources.OPERATOR_KINDS,
+    *resources.QUOTA_KINDS,
 )
 
 # core/v1's names for the fields of an events.k8s.io Event.

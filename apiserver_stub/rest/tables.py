@@ -146,6 +146,33 @@ def _template(path: str = "spec.template") -> list[_Column]:
     ]
 
 
+def _active(row: _Row) -> object:
+    condition = row.condition("Active")
+    return "True" if condition.get("status") == "True" else condition.get("reason", "Unknown")
+
+
+def _quota_use(row: _Row) -> str:
+    """Such as "cpu: 6/9", for each resource of each flavor."""
+    used = {
+        (flavor["name"], item["name"]): item.get("total", "0")
+        for flavor in row.at("status.flavorsUsage", ())
+        for item in flavor["resources"]
+    }
+    cells = []
+    for group in row.at("spec.resourceGroups", ()):
+        for flavor in group["flavors"]:
+            prefix = f"{flavor['name']} " if len(group["flavors"]) > 1 else ""
+            for item in flavor["resources"]:
+                total = used.get((flavor["name"], item["name"]), "0")
+                cells.append(f"{prefix}{item['name']}: {total}/{item['nominalQuota']}")
+    return ", ".join(cells) or _NONE
+
+
+def _hard_limits(row: _Row) -> str:
+    used = row.at("status.used", {})
+    return ", ".join(f"{name}: {used.get(name, 0)}/{hard}" for name, hard in row.at("spec.hard", {}).items())
+
+
 _NAME = _Column("Name", "metadata.name")
 _AGE = _Column("Age", lambda row: row.since())
 _GROUP = [
@@ -169,6 +196,10 @@ _REPLICATED = [
 _STORAGE_CLASS = _Column("StorageClass", "spec.storageClassName")
 _DATA = _Column("Data", lambda row: len(row.at("data", ())) + len(row.at("binaryData", ())))
 _BINDING = [_NAME, _Column("Role", lambda row: f"{row.at('roleRef.kind')}/{row.at('roleRef.name')}"), _AGE]
+_WORKLOAD_COUNTS = [
+    _count("Pending Workloads", "status.pendingWorkloads"),
+    _count("Admitted Workloads", "status.admittedWorkloads"),
+]
 _COLUMNS = {
     resources.PODS: [
         _NAME,
@@ -247,6 +278,43 @@ _COLUMNS = {
         _AGE,
         *_template(),
     ],
+    resources.CLUSTER_QUEUES: [
+        _NAME,
+        _Column("Cohort", "spec.cohortName"),
+        _Column("Active", _active),
+        *_WORKLOAD_COUNTS,
+        _Column("Used/Quota", _quota_use),
+        _AGE,
+        _Column("Strategy", "spec.queueingStrategy", wide=True),
+        _Column("Share", "status.fairSharing.weightedShare", wide=True),
+    ],
+    resources.LOCAL_QUEUES: [
+        _NAME,
+        _Column("ClusterQueue", "spec.clusterQueue"),
+        _Column("Active", _active),
+        *_WORKLOAD_COUNTS,
+        _AGE,
+    ],
+    resources.COHORTS: [_NAME, _Column("Parent", "spec.parentName"), _AGE],
+    resources.RESOURCE_FLAVORS: [
+        _NAME,
+        _Column("Node Labels", _labels("spec.nodeLabels")),
+        _Column("Topology", "spec.topologyName"),
+        _AGE,
+    ],
+    resources.WORKLOAD_PRIORITY_CLASSES: [_NAME, _Column("Value", "value"), _AGE],
+    resources.TOPOLOGIES: [_NAME, _Column("Levels", _each("spec.levels", "nodeLabel")), _AGE],
+    resources.VOLCANO_QUEUES: [
+        _NAME,
+        _Column("Parent", "spec.parent"),
+        _Column("State", "status.state"),
+        _Column("Weight", "spec.weight"),
+        _count("Pending", "status.pending"),
+        _count("Running", "status.running"),
+        _Column("Allocated", _labels("status.allocated")),
+        _AGE,
+    ],
+    resources.RESOURCE_QUOTAS: [_NAME, _Column("Used/Hard", _hard_limits), _AGE],
     resources.LEASES: [_NAME, _Column("Holder", "spec.holderIdentity"), _AGE],
     resources.DEPLOYMENTS: [
         _NAME,

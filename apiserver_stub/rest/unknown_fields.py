@@ -21,6 +21,7 @@ Known = dict[str, "Known"]
 
 _EVENT_MODELS = {"": "CoreV1Event", "events.k8s.io": "EventsV1Event"}
 _VOLCANO_ONLY = ("minTaskMember", "networkTopology", "subGroupPolicy")
+_VOLCANO_QUEUE_ONLY = ("affinity", "dequeueStrategy", "extendClusters", "type")
 _KAI_ONLY = (
     "subGroups",
     "minSubGroup",
@@ -58,6 +59,8 @@ def known_fields(endpoint: Endpoint) -> Known:
         known["spec"] |= {name: {} for name in _VOLCANO_ONLY}
     elif endpoint.stored == resources.KAI_GROUPS:
         known["spec"] |= {name: {} for name in _KAI_ONLY}
+    elif endpoint.stored == resources.VOLCANO_QUEUES:
+        known["spec"] |= {name: {} for name in _VOLCANO_QUEUE_ONLY}
     elif endpoint.stored in resources.OPERATOR_KINDS:
         known["spec"] = {}  # Admission describes only a part of it.
     elif endpoint.stored == resources.POD_GROUP_SETS:

@@ -39,6 +39,15 @@ MPI_JOBS = "mpijobs.kubeflow.org"
 RAY_CLUSTERS = "rayclusters.ray.io"
 RAY_JOBS = "rayjobs.ray.io"
 VOLCANO_JOBS = "jobs.batch.volcano.sh"
+CLUSTER_QUEUES = "clusterqueues.kueue.x-k8s.io"
+LOCAL_QUEUES = "localqueues.kueue.x-k8s.io"
+COHORTS = "cohorts.kueue.x-k8s.io"
+RESOURCE_FLAVORS = "resourceflavors.kueue.x-k8s.io"
+WORKLOAD_PRIORITY_CLASSES = "workloadpriorityclasses.kueue.x-k8s.io"
+TOPOLOGIES = "topologies.kueue.x-k8s.io"
+VOLCANO_QUEUES = "queues.scheduling.volcano.sh"
+RESOURCE_QUOTAS = "resourcequotas"
+LIMIT_RANGES = "limitranges"
 CONFIG_MAPS = "configmaps"
 SECRETS = "secrets"
 VOLUMES = "persistentvolumes"
@@ -116,8 +125,8 @@ _ORDINARY = (
     _plain("endpoints", "Endpoints", "ep"),
     _plain("componentstatuses", "ComponentStatus", "cs", cluster=True),
     _plain("podtemplates", "PodTemplate"),
-    _plain("limitranges", "LimitRange", "limits"),
-    _plain("resourcequotas", "ResourceQuota", "quota", status=True),
+    _plain(LIMIT_RANGES, "LimitRange", "limits"),
+    _plain(RESOURCE_QUOTAS, "ResourceQuota", "quota", status=True),
     _plain(VOLUME_CLAIMS, "PersistentVolumeClaim", "pvc", status=True),
     _plain(VOLUMES, "PersistentVolume", "pv", status=True, cluster=True),
     _plain(REPLICATION_CONTROLLERS, "ReplicationController", "rc", status=True),
@@ -188,7 +197,35 @@ OPERATOR_KINDS = {
         Resource(VOLCANO_JOBS, "Job", ("v1alpha1",), short_names=("vcjob", "vj")),
     )
 }
-RESOURCES = MODELLED | {resource.name: resource for resource in _ORDINARY} | OPERATOR_KINDS
+_KUEUE = ("v1beta2", "v1beta1")
+# What says who may use how much.
+QUOTA_KINDS = {
+    resource.name: resource
+    for resource in (
+        Resource(CLUSTER_QUEUES, "ClusterQueue", _KUEUE, namespaced=False, short_names=("cq",)),
+        Resource(LOCAL_QUEUES, "LocalQueue", _KUEUE, short_names=("lq",)),
+        Resource(COHORTS, "Cohort", _KUEUE, namespaced=False, short_names=("co",)),
+        Resource(
+            RESOURCE_FLAVORS,
+            "ResourceFlavor",
+            _KUEUE,
+            namespaced=False,
+            short_names=("flavor", "flavors", "rf"),
+            has_status=False,
+        ),
+        Resource(
+            WORKLOAD_PRIORITY_CLASSES,
+            "WorkloadPriorityClass",
+            _KUEUE,
+            namespaced=False,
+            short_names=("wpc",),
+            has_status=False,
+        ),
+        Resource(TOPOLOGIES, "Topology", _KUEUE, namespaced=False, short_names=("topo",), has_status=False),
+        Resource(VOLCANO_QUEUES, "Queue", ("v1beta1",), namespaced=False, short_names=("q",)),
+    )
+}
+RESOURCES = MODELLED | {resource.name: resource for resource in _ORDINARY} | OPERATOR_KINDS | QUOTA_KINDS
 
 # The controllers whose pods are spread by default.
 POD_OWNERS = {name: RESOURCES[name] for name in (REPLICA_SETS, STATEFUL_SETS, REPLICATION_CONTROLLERS)}

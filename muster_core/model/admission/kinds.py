@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from muster_core.model import resources
-from muster_core.model.admission import apps, groups, jobs, operators, pods, stored_data
+from muster_core.model.admission import apps, groups, jobs, operators, pods, queues, stored_data
 from muster_core.model.admission.meta import (
     CONDITIONS,
     EFFECT,
@@ -207,6 +207,15 @@ KINDS = {name: _unread(resource) for name, resource in resources.RESOURCES.items
         name: Kind(_spec(spec), operators.STATUSES[name], lambda name: subdomain(name) or label_value(name))
         for name, spec in operators.SPECS.items()
     },
+    resources.CLUSTER_QUEUES: Kind(_spec(queues.CLUSTER_QUEUE_SPEC), queues.STATUS),
+    resources.LOCAL_QUEUES: Kind(
+        _spec(queues.LOCAL_QUEUE_SPEC), queues.STATUS, check_change=queues.check_local_queue_change
+    ),
+    resources.COHORTS: Kind(_spec(queues.COHORT_SPEC), queues.STATUS),
+    resources.RESOURCE_FLAVORS: Kind(_spec(queues.FLAVOR_SPEC)),
+    resources.WORKLOAD_PRIORITY_CLASSES: Kind(queues.WORKLOAD_PRIORITY_CLASS),
+    resources.TOPOLOGIES: Kind(_spec(queues.TOPOLOGY_SPEC)),
+    resources.VOLCANO_QUEUES: Kind(_spec(queues.VOLCANO_QUEUE_SPEC), queues.VOLCANO_QUEUE_STATUS),
     resources.CONTROLLER_REVISIONS: Kind(Object({"revision": Integer(0, bits=64)}, defaults={"revision": 0})),
     resources.CRON_JOBS: Kind(_spec(apps.CRON_JOB_SPEC), apps.CRON_JOB_STATUS),
     resources.CONFIG_MAPS: Kind(stored_data.CONFIG_MAP, check_object_change=stored_data.check_immutable),
@@ -218,6 +227,7 @@ KINDS = {name: _unread(resource) for name, resource in resources.RESOURCES.items
 
 # Versions whose fields differ from the storage version's. In these, nothing of a policy may change.
 OLD_BODIES = {
+    (resources.CLUSTER_QUEUES, "v1beta1"): _spec(queues.V1BETA1_CLUSTER_QUEUE_SPEC),
     (resources.WORKLOADS, "v1alpha1"): _spec(groups.V1ALPHA1_WORKLOAD_SPEC),
     (resources.WORKLOADS, "v1alpha2"): _spec(groups.V1ALPHA2_WORKLOAD_SPEC),
     (resources.POD_GROUPS, "v1alpha2"): _spec(groups.V1ALPHA2_POD_GROUP_SPEC),

@@ -6,7 +6,15 @@ Input may not have been validated yet: what has an unexpected type is left for v
 from collections.abc import Callable
 from typing import Any
 
-from muster_core.model.resources import AUTOSCALERS, POD_GROUPS, WORKLOADS, Manifest, Resource
+from muster_core.model.resources import (
+    AUTOSCALERS,
+    CLUSTER_QUEUES,
+    LOCAL_QUEUES,
+    POD_GROUPS,
+    WORKLOADS,
+    Manifest,
+    Resource,
+)
 
 _Convert = Callable[[Any], Any]
 
@@ -60,6 +68,18 @@ def _cpu_target(spec: Any) -> Any:
     return spec
 
 
+def _checks_up(names: Any) -> Any:
+    return {"admissionChecks": _each(lambda name: {"name": name})(names)}
+
+
+_FUNGIBILITY_UP = _both(
+    _at("whenCanBorrow", _swap(("Borrow", "MayStopSearch"))),
+    _at("whenCanPreempt", _swap(("Preempt", "MayStopSearch"))),
+)
+_QUEUE_UP = _both(
+    _both(_at("cohort", rename="cohortName"), _at("flavorFungibility", _FUNGIBILITY_UP)),
+    _at("admissionChecks", _checks_up, "admissionChecksStrategy"),
+)
 _CPU_TARGET = "targetCPUUtilizationPercentage"
 _MODE_UP = _at("disruptionMode", _swap(("Pod", {"single": {}}), ("PodGroup", {"all": {}})))
 _MODE_DOWN = _at("disruptionMode", lambda mode: "PodGroup" if "all" in mode else "Pod")
@@ -67,6 +87,11 @@ _MODE_DOWN = _at("disruptionMode", lambda mode: "PodGroup" if "all" in mode else
 # (to the storage version, from it). Versions that are not listed differ in apiVersion alone.
 _CONVERSIONS: dict[tuple[str, str], tuple[_Convert, _Convert]] = {
     (AUTOSCALERS, "v1"): (_at("spec", _at(_CPU_TARGET, _cpu_metrics, "metrics")), _at("spec", _cpu_target)),
+    (CLUSTER_QUEUES, "v1beta1"): (_at("spec", _QUEUE_UP), _at("spec", _at("cohortName", rename="cohort"))),
+    (LOCAL_QUEUES, "v1beta1"): (
+        _at("status", _at("flavorUsage", rename="flavorsUsage")),
+        _at("status", _at("flavorsUsage", rename="flavorUsage")),
+    ),
     (WORKLOADS, "v1alpha1"): (
         _at("spec", _at("podGroups", _each(_at("policy", rename="schedulingPolicy")), "podGroupTemplates")),
         _at("spec", _at("podGroupTemplates", _each(_at("schedulingPolicy", rename="policy")), "podGroups")),
