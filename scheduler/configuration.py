@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import sys
 from importlib.metadata import entry_points
 from typing import Annotated, Any, Literal
 
@@ -23,6 +24,7 @@ _POINTS: dict[str, type[Plugin]] = {
     "preEnqueue": framework.PreEnqueue,
     "queueSort": framework.QueueSort,
     "trackPods": framework.TrackPods,
+    "followPods": framework.FollowPods,
     "preFilter": framework.PreFilter,
     "filter": framework.Filter,
     "postFilter": framework.PostFilter,
@@ -82,12 +84,7 @@ class _Configuration(Section, frozen=True):
 
 def load_profiles(config: ClusterConfig) -> dict[str, Profile]:
     """The profile of each scheduler name. Names without one share the first. Raises BadInput."""
-    listed = [_Profile()]
-    if config.scheduling.configuration is not None:
-        try:
-            listed = msgspec.convert(config.scheduling.configuration, _Configuration).profiles or listed
-        except msgspec.ValidationError as error:
-            raise BadInput(f"{_SOURCE}: {error}") from error
+    listed = _listed_profiles(config)
     profiles = {item.scheduler_name: _build(item, config) for item in listed}
     if len(profiles) < len(listed):
         raise BadInput(f"{_SOURCE}: two profiles have the same schedulerName")
@@ -106,6 +103,33 @@ def watched_resources(profiles: dict[str, Profile]) -> list[str]:
         *(name for name in dict.fromkeys(more) if name not in SCHEDULING_RESOURCES),
         *SCHEDULING_RESOURCES,
     ]
+
+
+def multi_points(config: ClusterConfig) -> dict[str, list[str]]:
+    """For each plugin that is named under multiPoint, the extension points that this changes."""
+    defaults = default_plugins(config)
+    built_in = {plugin.name: plugin for plugin in OPTIONAL_PLUGINS + defaults}
+    sets = [(profile.plugins or {}).get("multiPoint", _PluginSet()) for profile in _listed_profiles(config)]
+    disabled = [item.name for one in sets for item in one.disabled or ()]
+    found: dict[str, list[str]] = {}
+    for name in [*disabled, *(item.name for one in sets for item in one.enabled or ())]:
+        if name not in built_in and name in ("*", *_FOLDED_PLUGINS):
+            found[name] = list(_POINTS) if name == "*" else []
+        elif built_in.get(name) in defaults and name not in disabled:
+            found[name] = ["score"]  # It runs anyway, and only gets a weight.
+        else:
+            plugin = built_in.get(name) or _import_plugin(name, _SOURCE, [])
+            found[name] = [point for point, base in _POINTS.items() if issubclass(plugin, base)]
+    return found
+
+
+def _listed_profiles(config: ClusterConfig) -> list[_Profile]:
+    if config.scheduling.configuration is None:
+        return [_Profile()]
+    try:
+        return msgspec.convert(config.scheduling.configuration, _Configuration).profiles or [_Profile()]
+    except msgspec.ValidationError as error:
+        raise BadInput(f"{_SOURCE}: {error}") from error
 
 
 def _build(profile: _Profile, config: ClusterConfig) -> Profile:
@@ -206,7 +230,8 @@ def _import_plugin(name: str, where: str, known: list[str]) -> type[Plugin]:
         if source.endswith(".py"):
             spec = importlib.util.spec_from_file_location(f"muster_plugin_{attribute}", source)
             assert spec is not None and spec.loader is not None  # The suffix has a loader.
-            module = importlib.util.module_from_spec(spec)
+            # Dataclasses and typing look a class's module up by name.
+            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
             plugin = getattr(module, attribute)
         elif source:

@@ -15,6 +15,8 @@ from scheduler.configuration import load_profiles, watched_resources
 from scheduler.cycle.explain import explain_unit
 from scheduler.cycle.metrics import SchedulerMetrics
 from scheduler.cycle.scheduler import Scheduler
+from scheduler.framework.followers import Followers
+from scheduler.framework.scores import InvalidScore
 from scheduler.gates import choose_parts
 from scheduler.queue_client import SessionExpired
 from scheduler.session import OnDecision, Session
@@ -33,6 +35,7 @@ class SchedulerService:
         self._metrics = SchedulerMetrics(stopwatch())
         self._scheduler = Scheduler(context.config, self._parts, profiles, self._metrics)
         self._cache = self._scheduler.cache
+        self._followers = Followers(profiles.values(), self._cache.state)
         self._informer = Informer(
             context.transport, watched_resources(profiles), self._on_changes, brief=True
         )
@@ -66,7 +69,10 @@ class SchedulerService:
                     cache, list(dict.fromkeys(cycle.placer for cycle in self._scheduler.cycles.values()))
                 )
             case "explain":
-                return explain_unit(argument, self._scheduler, now_s())
+                try:
+                    return explain_unit(argument, self._scheduler, now_s())
+                except InvalidScore:  # The pod's own condition names the plugin.
+                    cache.snapshot.rollback(0)
         return None
 
     async def run(self) -> None:
@@ -93,5 +99,6 @@ class SchedulerService:
 
     def _on_changes(self, changes: list[Change]) -> None:
         self._cache.apply(changes, self._informer.version, self._informer.progress, now_s())
+        self._followers.follow(changes, now_s())
         if self._session is not None:
             self._session.binding.cluster_changed()

@@ -69,6 +69,11 @@ class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
         return _strings(self.label_key)
 
     @property
+    def requests(self) -> dict[str, int]:
+        """What it takes of a node, by resource: millicores for cpu, whole units for the rest."""
+        return self.shape.requests
+
+    @property
     def finished(self) -> bool:
         return self.phase == "Succeeded" or self.phase == "Failed"
 

@@ -13,6 +13,7 @@ from scheduler.cycle.outcome import Fail, Outcome, Status
 from scheduler.framework import TrackPods, Unit
 from scheduler.framework.evaluator import Evaluator
 from scheduler.framework.profile import Profile
+from scheduler.framework.scores import InvalidScore
 from scheduler.framework.unit import group_unit, lone_unit
 from scheduler.gates import Parts
 from scheduler.placement.placer import Placer
@@ -39,7 +40,12 @@ class Scheduler:
         if found is None or not found[0].viable:
             return Fail(unit_key, self.cache.version, [], None, None, Status(Failure.CONFLICT))
         unit, cycle = found
-        return cycle.run(unit, now_s, terms)
+        try:
+            return cycle.run(unit, now_s, terms)
+        except InvalidScore as error:
+            self.cache.snapshot.rollback(0)
+            status = Status(Failure.ERROR, f"running Score plugins: {error}")
+            return Fail(unit_key, self.cache.version, unit.pods, cycle.profile, None, status)
 
     def find(self, unit_key: str) -> tuple[Unit, Cycle] | None:
         """The unit as this cache has it, and its profile's cycle. None if the queue's picture differs."""

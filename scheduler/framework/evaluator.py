@@ -10,6 +10,7 @@ from scheduler.framework.interface import Filter, Reads, Score
 from scheduler.framework.node_plugins import NodePlugins
 from scheduler.framework.nodes import ALL_ROWS, Nodes
 from scheduler.framework.ranking import INFEASIBLE, RUN_FOR_LOOKAHEAD, Ranking
+from scheduler.framework.scores import checked
 
 _MAX_CACHED_CELLS = 12_000_000  # shapes times rows
 _BEYOND_ONE_NODE = (Reads.PODS, Reads.CLUSTER)
@@ -150,8 +151,8 @@ class Evaluator:
         totals = ranking.rank[feasible]
         if len(feasible) > 1:
             for plugin, weight, raw in ranking.node_scores:
-                totals = totals + weight * plugin.normalize(raw[feasible])
+                totals = totals + weight * checked(plugin, plugin.normalize(raw[feasible]))
             nodes = Nodes(self.snapshot, feasible)
             for plugin, weight in scorers:
-                totals = totals + weight * plugin.normalize(plugin.score(pod, nodes))
+                totals = totals + weight * checked(plugin, plugin.normalize(plugin.score(pod, nodes)))
         return feasible, totals

@@ -4,7 +4,7 @@ A plugin subclasses one or more of them, or of those for whole units in unit_int
 knows a plugin only by what it declares here. Every default is correct, and overriding it only saves work.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple
 
@@ -54,6 +54,9 @@ class QueuedEntry(msgspec.Struct, frozen=True, gc=False):
     running: bool  # a gang that has lost members, or is partly bound
     age: tuple[str, int]  # sorts oldest first
     extra: bool = False  # a gang that is whole without the pods that wait
+    key: str = ""  # its group's key, or "pods/<namespace>/<name>"
+    team: str = ""  # its queue or, without one, its namespace
+    waiting: Sequence[Pod] = ()  # its pods that wait
 
 
 class PreEnqueue(Plugin):
@@ -66,6 +69,20 @@ class QueueSort(Plugin):
     def sort_key(self, entry: QueuedEntry) -> tuple[Any, ...]:
         """The smallest key goes first."""
         raise NotImplementedError
+
+    def sort_again(self, now_s: float) -> bool:
+        """Asked before the queue wakes or hands out entries. True makes it ask for every entry's key anew."""
+        return False
+
+
+class FollowPods(Plugin):
+    """Told what has happened in the cluster, in the queue's process and in each scheduler's."""
+
+    def pod_bound(self, pod: Pod, team: str, now_s: float) -> None:
+        """When a process starts, it is told of every pod that is bound already."""
+
+    def pod_ended(self, pod: Pod, team: str, now_s: float) -> None:
+        """A pod that `pod_bound` announced has finished or is gone."""
 
 
 class TrackPods(Plugin):

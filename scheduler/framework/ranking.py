@@ -10,6 +10,7 @@ from scheduler.cache.snapshot import Snapshot
 from scheduler.framework.interface import Filter, Reads, Score
 from scheduler.framework.node_plugins import NodePlugins
 from scheduler.framework.nodes import ALL_ROWS, Nodes
+from scheduler.framework.scores import checked
 
 INFEASIBLE = -1
 UNLIMITED = 2**30
@@ -138,6 +139,8 @@ class Ranking:
         rank = np.zeros(len(rejected), np.int32)
         for scorer, weight in self._scorers:
             scores = scorer.score(pod, nodes)
+            if len(rank) and scores.min() < 0:  # That is harmless on a node that was rejected.
+                checked(scorer, scores[~rejected])
             np.add(rank, scores if weight == 1 else scores * weight, out=rank, casting="unsafe")
         rank[rejected] = INFEASIBLE
         return rank

@@ -18,6 +18,7 @@ from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.grouping import LONE_POD, Grouping, waiting_pods
 from scheduler.framework import ClusterEvents, QueuedEntry, Wake
 from scheduler.framework.profile import Profile
+from scheduler.framework.teams import team_of
 from scheduler.queue.entry import (
     ACTIVE,
     BACKOFF,
@@ -84,6 +85,7 @@ class SchedulingQueue:
         if self._idle_since_flush and (changed or events):
             self._idle_since_flush = False
             self._plan_flush(now_s)
+        self._sort_again(now_s)
         self._group_gates.clear()
         for key, retry in changed.items():
             entry = self.entries.get(key)
@@ -148,13 +150,39 @@ class SchedulingQueue:
             entry.running = False
             if first.group:
                 self._weigh_gang(entry)
-            entry.order = self._sort.sort_key(
-                QueuedEntry(entry.priority, len(pods), entry.running, entry.age, entry.extra)
-            )
+            entry.order = self._sort_key(entry)
             self._move(entry, ACTIVE, event, now_s)
             if fresh and any(pod.nominated_node and pod.nomination_reason().reservation for pod in pods):
                 self.reserving.resume(entry)
         return entry
+
+    def _sort_key(self, entry: Entry) -> tuple[Any, ...]:
+        pods, team = entry.pods, team_of(entry.pods[0], self._state)
+        return self._sort.sort_key(
+            QueuedEntry(
+                entry.priority, len(pods), entry.running, entry.age, entry.extra, entry.key, team, pods
+            )
+        )
+
+    def _sort_again(self, now_s: float) -> None:
+        """If the QueueSort plugin asks for it. Nobody is woken by this: no room has come free."""
+        if not self._sort.sort_again(now_s):
+            return
+        classes: dict[EquivalenceClass, None] = {}
+        for entry in self.entries.values():
+            if entry.state is not GATED and (order := self._sort_key(entry)) != entry.order:
+                entry.order = order
+                self._line.reorder(entry)
+                self.reserving.reorder(entry)
+                if entry.equals is not None:
+                    entry.equals.members.move(entry, order)
+                    classes[entry.equals] = None
+        if classes and self.unschedulables.shortages is not None:
+            self.unschedulables.shortages.reorder(lambda equals: equals.members.first_order())
+        for equals in classes:
+            if equals.released and equals.members and equals.members.first_order() < equals.released.order:
+                self._take_back(equals, "QueueSorted", now_s)
+                self._wake(equals, "QueueSorted", now_s)
 
     def _is_ours(self, key: str, pods: list[Pod]) -> bool:
         for pod in pods:
@@ -190,6 +218,7 @@ class SchedulingQueue:
         return bool(self.counts[ACTIVE] or self.counts[BACKOFF] or self._shortages_ended(1, now_s))
 
     def lease(self, max_pods: int, now_s: float) -> list[Entry]:
+        self._sort_again(now_s)
         leased: list[Entry] = []
         taken: dict[EquivalenceClass, int] = {}
         idle, beyond = not self.counts[ACTIVE], self._wake_after_shortages(now_s)
@@ -321,11 +350,7 @@ class SchedulingQueue:
         entry.equals = equals
         equals.members.push(entry, entry.order)
         equals.window = 1
-        if (released := equals.released) is not None:  # It would fail alike.
-            equals.released = released.equals = None
-            self._move(released, UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
-            released.equals = equals
-            equals.members.push(released, released.order)
+        self._take_back(equals, "ScheduleAttemptFailure", now_s)  # Its released member would fail alike.
         self.unschedulables.sleep(equals, now_s)
         if failure.never_fits:
             self.reserving.bar(entry, equals.members, now_s)
@@ -333,6 +358,13 @@ class SchedulingQueue:
             self._timers.push(entry, now_s + retry_after_s)
         if not self._idle_since_flush or Wake.ANYTHING in waiter.wake_on:
             self._plan_flush(now_s)
+
+    def _take_back(self, equals: EquivalenceClass, event: str, now_s: float) -> None:
+        if (released := equals.released) is not None:
+            equals.released = released.equals = None
+            self._move(released, UNSCHEDULABLE, event, now_s)
+            released.equals = equals
+            equals.members.push(released, released.order)
 
     def _plan_flush(self, now_s: float) -> None:
         if self._flush_at_s is None and self._settings.flush_after:

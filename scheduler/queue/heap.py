@@ -30,6 +30,11 @@ class Heap(Generic[T]):
             self._heap = [slot for slot in self._heap if self._tickets.get(slot[2]) == slot[1]]
             heapify(self._heap)
 
+    def move(self, item: T, order: Any) -> None:
+        """Does nothing if the item is not here."""
+        if item in self._tickets:
+            self.push(item, order)
+
     def discard(self, item: T) -> None:
         self._tickets.pop(item, None)
 

@@ -44,6 +44,12 @@ class Line:
         if self._strict:
             self._keep_place(entry)
 
+    def reorder(self, entry: Entry) -> None:
+        for heap in (self._active, self._woken, self._costly):
+            heap.move(entry, entry.order)
+        if self._strict:
+            self._keep_place(entry)
+
     def first(self, *, idle: bool) -> Entry | None:
         """`idle`: the scheduler that asks had nothing else to do."""
         if self._strict:

@@ -68,6 +68,11 @@ class Reserving:
                 del self._lines[line.selection]
             self._changed = True
 
+    def reorder(self, entry: Entry) -> None:
+        if (line := self._line_of.get(entry)) is not None:
+            line.blocked.move(entry, entry.order)
+            self._changed = True
+
     def bar(self, entry: Entry, equals: Iterable[Entry], now_s: float) -> None:
         """For a unit that no reservation would help. Later it asks again, on behalf of its equals too."""
         at_s = now_s + _BARRED_FOR_S * 2 ** min(entry.times_barred, _MAX_DOUBLINGS)

@@ -18,6 +18,7 @@ from muster_core.rpc.transport import APISERVER, Context, Handlers, Unavailable
 from muster_core.rpc.writer import Writer
 from scheduler.conditions import Conditions
 from scheduler.configuration import load_profiles, watched_resources
+from scheduler.framework.followers import Followers
 from scheduler.gates import choose_parts
 from scheduler.queue.cleanup import Cleanup, Write
 from scheduler.queue.core import SchedulingQueue
@@ -51,6 +52,7 @@ class QueueService:
         watchdog = Watchdog(self._state, config.scheduling, grouping, self._profiles)
         self._cleanup = Cleanup(self._state, watchdog, self._profiles, config.scheduling.preemption_timeout)
         self._observer = Observer(self._state, grouping, watchdog, self._cleanup, self._queue.unschedulables)
+        self._followers = Followers(self._profiles.values(), self._state)
         self._informer = Informer(
             context.transport, watched_resources(self._profiles), self._on_changes, brief=True
         )
@@ -125,6 +127,7 @@ class QueueService:
         if relisted := self._lists != self._informer.lists:
             # An attempt may have failed on a pod that took its room and left again while the watch was down.
             self._lists, seen.events.everything = self._informer.lists, True
+        self._followers.follow(changes, now)
         self._queue.update(seen.entries, seen.events, now)
         self._write(self._cleanup.groups_changed(seen.roots, now, relisted=relisted))
         self._changed()

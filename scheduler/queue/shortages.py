@@ -6,7 +6,7 @@ A node's change moves all the bounds in one numpy step, and a gang is tried once
 """
 
 from bisect import bisect_right
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -101,6 +101,14 @@ class Shortages(Generic[T]):
             position = table.items.index(item)
             del table.items[position], table.orders[position]
             table.rows = np.concatenate((table.rows[:position], table.rows[position + 1 :]))
+
+    def reorder(self, order_of: Callable[[T], Any]) -> None:
+        for table in self._tables.values():
+            orders = [order_of(item) for item in table.items]
+            positions = sorted(range(len(orders)), key=orders.__getitem__)
+            table.items = [table.items[position] for position in positions]
+            table.orders = [orders[position] for position in positions]
+            table.rows = table.rows[positions]
 
     def ended(self, limit: int, now_s: float) -> list[T]:
         """The first of the items for which there may be room now, in queue order."""
