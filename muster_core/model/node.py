@@ -2,6 +2,7 @@
 
 import msgspec
 
+from muster_core.model.node_conditions import NOT_READY, UNREACHABLE
 from muster_core.model.quantity import MAX_AMOUNT, amounts
 from muster_core.model.resources import Manifest
 from muster_core.model.selectors import Taint
@@ -20,6 +21,11 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     unschedulable: bool
     allocatable: dict[str, int]
     image_bytes: dict[str, int]
+
+    @property
+    def down(self) -> bool:
+        """Whether the control plane has marked it as not ready or unreachable."""
+        return any(taint.key in (NOT_READY, UNREACHABLE) for taint in self.taints)
 
 
 def parse_node(manifest: Manifest) -> Node:

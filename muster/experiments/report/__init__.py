@@ -1,6 +1,6 @@
 """Reports: one HTML file each, with its charts inside, which needs no network and runs no script."""
 
-from muster.experiments.report import charts
+from muster.experiments.report import charts, findings
 from muster.experiments.report.frame import Section, render
 from muster.experiments.results import text
 from muster.experiments.results.comparison import Comparison
@@ -12,9 +12,6 @@ __all__ = ["comparison_report", "run_report"]
 def run_report(run: Run) -> str:
     results = run.results
     usage, waits = results["usage"], results["job_wait_s"]
-    violations = [
-        f"{one['invariant']}: {one['message']}" for one in (run.checker or {}).get("violations", ())
-    ]
     return render(
         title=run.name,
         description=run.settings.get("description", ""),
@@ -28,13 +25,16 @@ def run_report(run: Run) -> str:
             ("Pods evicted", f"{results['evictions']['pods']:,}"),
         ],
         sections=[
+            findings.verdict(run),
             Section("Utilisation and queue depth", charts.over_time(run)),
+            findings.faults(run),
+            findings.shortfalls(run),
             Section("How long jobs waited", charts.waits(run)),
             Section("Gang timeline", charts.timeline(run)),
             Section("Waits", table=text.waits(results)),
         ],
         facts=text.facts(run),
-        notes=[*violations, *run.unmet, *run.notes],
+        notes=run.notes,
         settings=run.settings,
     )
 

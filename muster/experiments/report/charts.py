@@ -18,6 +18,7 @@ from muster.experiments.report.drawing import (
     chart,
     colours_of,
     mark_faults,
+    number_faults,
     short_label,
     time_axis,
 )
@@ -25,9 +26,11 @@ from muster.experiments.results import text
 from muster.experiments.results.collector import JobRecord
 from muster.experiments.results.comparison import Comparison
 from muster.experiments.results.summary import Run
+from muster.experiments.results.usage import Levels
+from muster_core.model.quantity import unit_of
 
 _MAX_TIMELINE_JOBS = 60
-_MAX_NAMED_FAULTS = 8
+_PALE = "#e9edf3"
 _WAIT_TICKS_S = (0, 0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 2 * 86400, 14 * 86400, 100 * 86400)
 
 
@@ -37,17 +40,25 @@ def over_time(figure: Figure, run: Run) -> float:
         return 0
     use, queue = figure.subplots(2, 1, sharex=True, height_ratios=[3, 2])
     unit_s = time_axis(queue, run.results["seconds"])
-    times, (used, stranded, held, waiting) = _curves(run, unit_s)
+    times, levels = _curves(run, unit_s)
+    unit = unit_of(run.results["usage"]["resource"])
+    free = levels.capacity - levels.working - levels.down - levels.held
+    stranded = np.maximum(np.minimum(levels.stranded, free), 0)
     layers = {
-        "in use": (used, COLOURS[0]),
-        "held for waiting pods": (held, COLOURS[1]),
-        "free, on partly used nodes": (np.maximum(np.minimum(stranded, 1 - used - held), 0), GREY),
+        "in use": (levels.working, COLOURS[0]),
+        "held for waiting pods": (levels.held, COLOURS[1]),
+        "free, on partly used nodes": (stranded, GREY),
+        "free nodes": (free - stranded, _PALE),
+        "on nodes that are not ready": (levels.down, RED),
     }
+    layers = {name: layer for name, layer in layers.items() if name == "in use" or np.any(layer[0] > 1e-6)}
     colours = {name: colour for name, (_, colour) in layers.items()}
-    use.stackplot(times, [share for share, _ in layers.values()], colors=colours.values(), step="post", lw=0)
-    queue.fill_between(times, waiting, step="post", color=COLOURS[3], lw=0)
+    amounts = [amount / unit for amount, _ in layers.values()]
+    use.stackplot(times, amounts, colors=colours.values(), step="post", lw=0)
+    use.set_ylim(0, max(np.max(levels.capacity) / unit, 1) * 1.02)
+    queue.fill_between(times, levels.waiting, step="post", color=COLOURS[3], lw=0)
     _finish_over_time(use, queue, run, unit_s)
-    add_legend(figure, colours | ({"fault": RED} if run.faults else {}))
+    add_legend(figure, colours)
     return 4.4
 
 
@@ -59,9 +70,12 @@ def compared_over_time(figure: Figure, comparison: Comparison) -> float:
     use, queue = figure.subplots(2, 1, sharex=True)
     unit_s, colours = time_axis(queue, max(run.results["seconds"] for run in runs.values())), colours_of(runs)
     for name, run in runs.items():
-        times, (used, _, _, waiting) = _curves(run, unit_s)
-        use.step(times, used, where="post", color=colours[name], lw=1.1)
-        queue.step(times, waiting, where="post", color=colours[name], lw=1.1)
+        times, levels = _curves(run, unit_s)
+        share = levels.working / np.maximum(levels.capacity, 1e-9)
+        use.step(times, share, where="post", color=colours[name], lw=1.1)
+        queue.step(times, levels.waiting, where="post", color=colours[name], lw=1.1)
+    use.set_ylim(0, 1.02)
+    use.yaxis.set_major_formatter(PercentFormatter(1))
     _finish_over_time(use, queue, next(iter(runs.values())), unit_s)
     add_legend(figure, colours)
     return 4.4
@@ -107,10 +121,11 @@ def timeline(figure: Figure, run: Run) -> float:
     unit_s = time_axis(axes, end_s)
     for row, job in enumerate(jobs):
         axes.hlines(row, job.arrival_s / unit_s, (job.end_s or end_s) / unit_s, color=GREY, lw=3)
-        spans = [(span[0] / unit_s, (span[1] if span[1:] else end_s) / unit_s) for span in job.runs]
-        bars = [(start, end - start) for start, end in spans]
-        axes.broken_barh(bars, (row - 0.36, 0.72), color=classes.get(job.job_class, COLOURS[-1]), zorder=3)
-        cut = [end for _, end in (spans if job.outcome in ("evicted", "failed") else spans[:-1])]
+        bars, lane = _bars(job.runs, end_s, unit_s), (row - 0.36, 0.72)
+        axes.broken_barh(bars, lane, color=classes.get(job.job_class, COLOURS[-1]), zorder=3)
+        if job.shortfalls:
+            axes.broken_barh(_bars(job.shortfalls, end_s, unit_s), lane, color=RED, lw=0, zorder=3.5)
+        cut = [sum(bar) for bar in (bars if job.outcome in ("evicted", "failed") else bars[:-1])]
         axes.plot(cut, [row] * len(cut), "x", color=RED, ms=5, zorder=4)
     axes.set_yticks(range(len(jobs)), [f"{short_label(job.name)} ({job.size})" for job in jobs], fontsize=7.5)
     axes.set_ylim(len(jobs) - 0.4, -0.6)
@@ -120,7 +135,8 @@ def timeline(figure: Figure, run: Run) -> float:
     )
     axes.set_title(f"{which}; pods in brackets. A cross marks a run that was cut short.")
     mark_faults(axes, run, unit_s)
-    add_legend(figure, {"waiting": GREY} | classes)
+    short = {"short of its minimum": RED} if any(job.shortfalls for job in jobs) else {}
+    add_legend(figure, {"waiting": GREY} | classes | short)
     return 1.3 + 0.135 * len(jobs)
 
 
@@ -150,24 +166,24 @@ def _classes(run: Run) -> dict[str, str]:
     return colours_of(dict(Counter(job.job_class for job in run.jobs).most_common(len(COLOURS) - 1)))
 
 
-def _curves(run: Run, unit_s: float) -> tuple[Any, list[Any]]:
-    """The edges of the steps; the shares used, stranded and held; and the pods that wait."""
-    capacity, *amounts, waiting = np.array([*run.series.levels, run.series.levels[-1]]).T
-    times = np.arange(len(capacity)) * run.series.step_s / unit_s
-    return times, [*(amount / np.maximum(capacity, 1e-9) for amount in amounts), waiting]
+def _curves(run: Run, unit_s: float) -> tuple[Any, Levels]:
+    """The edges of the steps, and each level as an array."""
+    levels = np.array([*run.series.levels, run.series.levels[-1]])
+    return np.arange(len(levels)) * run.series.step_s / unit_s, Levels(*levels.T)
 
 
 def _finish_over_time(use: Axes, queue: Axes, run: Run, unit_s: float) -> None:
-    use.set(title=f"{text.resource_word(run.results['usage']['resource'])}s", ylim=(0, 1.02))
-    use.yaxis.set_major_formatter(PercentFormatter(1))
+    use.set(title=f"{text.resource_word(run.results['usage']['resource'])}s")
     queue.set(title="Waiting pods", ylim=(0, max(queue.get_ylim()[1], 1)))
     queue.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
     mark_faults(use, run, unit_s)
     mark_faults(queue, run, unit_s)
-    for index, fault in enumerate(run.faults[:_MAX_NAMED_FAULTS]):
-        place = (fault["at_s"] / unit_s, 0.97 - 0.14 * (index % 4))
-        label = "\N{NO-BREAK SPACE}" + short_label(f"{fault['kind']} {fault['target']}", 40)
-        queue.annotate(label, place, xycoords=("data", "axes fraction"), color=RED, va="top", in_layout=False)
+    number_faults(queue, run, unit_s)
+
+
+def _bars(spans: list[list[float]], end_s: float, unit_s: float) -> list[tuple[float, float]]:
+    """The start and the width of each. One without an end lasts until `end_s`."""
+    return [(span[0] / unit_s, ((span[1] if span[1:] else end_s) - span[0]) / unit_s) for span in spans]
 
 
 def _wait_shares(axes: Axes, groups: Mapping[str, list[JobRecord]]) -> None:

@@ -39,7 +39,8 @@ _STYLE: Any = {
 }
 _WIDTH = 10
 _LEGEND_CHARS = 110
-_MAX_MARKED_FAULTS = 200
+MAX_SHOWN_FAULTS = 200
+_INK = "#1d2733"
 
 
 def chart(draw: Callable[[Figure, T], float]) -> Callable[[T], Markup]:
@@ -93,7 +94,29 @@ def bar_axes(axes: Axes, title: str, limit: float) -> None:
 
 
 def mark_faults(axes: Axes, run: Run, unit_s: float) -> None:
-    for fault in run.faults[:_MAX_MARKED_FAULTS]:
+    """Shades the time of each."""
+    for fault in run.faults[:MAX_SHOWN_FAULTS]:
         until_s = run.results["seconds"] if fault["until_s"] is None else fault["until_s"]
-        axes.axvspan(fault["at_s"] / unit_s, until_s / unit_s, color=RED, alpha=0.12, lw=0, zorder=5)
-        axes.axvline(fault["at_s"] / unit_s, color=RED, lw=0.8, zorder=5)
+        axes.axvspan(fault["at_s"] / unit_s, until_s / unit_s, color=RED, alpha=0.07, lw=0, zorder=0.5)
+        axes.axvline(fault["at_s"] / unit_s, color=_INK, lw=0.8, ls="--", zorder=5)
+
+
+def number_faults(axes: Axes, run: Run, unit_s: float) -> None:
+    """By their rows in the table of faults. Those that start too close together share a label."""
+    gap_s, labels = run.results["seconds"] / 10, list[tuple[float, int, int]]()
+    for number, fault in enumerate(run.faults[:MAX_SHOWN_FAULTS], 1):
+        if labels and fault["at_s"] - labels[-1][0] < gap_s:
+            labels[-1] = (*labels[-1][:2], number)
+        else:
+            labels.append((fault["at_s"], number, number))
+    for at_s, first, last in labels:
+        axes.annotate(
+            f"fault {first}" if first == last else f"faults {first}-{last}",
+            (at_s / unit_s, 0.93),
+            xycoords=("data", "axes fraction"),
+            ha="center",
+            va="top",
+            bbox={"boxstyle": "round", "fc": "white", "ec": _INK, "lw": 0.8},
+            zorder=6,
+            in_layout=False,
+        )

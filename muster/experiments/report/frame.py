@@ -23,6 +23,7 @@ class Section(NamedTuple):
     chart: Markup = Markup()
     table: Table | None = None
     note: str = ""  # under the heading
+    prose: bool = False  # The table's cells are words, which are aligned left, rather than figures.
 
 
 def render(

@@ -45,6 +45,8 @@ class JobRecord:
     lost: float = 0.0  # resource-seconds of pods that did not finish
     domains: tuple[int, ...] = ()  # that its first start used: of each topology level, then nodes
     runs: list[list[float]] = field(default_factory=list)  # start, and end unless it still runs
+    # Likewise, the parts of its runs in which it had less than its minimum of pods on ready nodes.
+    shortfalls: list[list[float]] = field(default_factory=list)
 
     @property
     def wait_s(self) -> float | None:
@@ -54,12 +56,14 @@ class JobRecord:
 class _Attempt:
     __slots__ = (
         "has_success",
+        "healthy",
         "key",
         "live",
         "minimum",
         "nodes",
         "outcome",
         "record",
+        "short",
         "started",
         "submission",
     )
@@ -74,6 +78,20 @@ class _Attempt:
         self.started = False
         self.outcome = "succeeded"
         self.has_success = False
+        self.healthy = 0  # pods that have succeeded, or are on ready nodes
+        self.short: list[float] | None = None  # the shortfall that it is in
+
+    def count_healthy(self, change: int, time_s: float) -> None:
+        self.healthy += change
+        if self.started and self.live and self.healthy < self.minimum:
+            if self.short is None:
+                self.short = [time_s]
+                self.record.shortfalls.append(self.short)
+        elif self.short is not None:
+            self.short.append(time_s)
+            if time_s - self.short[0] < _TOLERANCE_S:  # Its pods went together.
+                self.record.shortfalls.remove(self.short)
+            self.short = None
 
 
 class _Pod:
@@ -111,6 +129,8 @@ class Collector:
         self._may_resubmit: dict[str, JobRecord] = {}
         self._of_workloads: set[str] = set()  # the groups that were made for a JobSet or the like
         self._unclaimed_victims = 0
+        self._down: set[str] = set()  # nodes
+        self._running_on: defaultdict[str, dict[_Pod, _Attempt]] = defaultdict(dict)
 
     def expect(self, submission: Submission) -> None:
         """Call before its first pod is observed."""
@@ -140,6 +160,14 @@ class Collector:
             if resource == resources.NODES:
                 capacity = 0 if deleted else self._state.nodes[key].allocatable.get(self.resource, 0)
                 self.usage.set_capacity(key, capacity)
+                self._set_down(key, deleted or self._state.nodes[key].down)
+
+    def _set_down(self, node: str, down: bool) -> None:
+        if down != (node in self._down):
+            self._down ^= {node}
+            self.usage.set_down(node, down)
+            for attempt in self._running_on[node].values():
+                attempt.count_healthy(-1 if down else 1, self.usage.time_s)
 
     def close(self, time_s: float) -> None:
         self.usage.advance(time_s)
@@ -193,7 +221,7 @@ class Collector:
         if attempt.record.outcome != "running":
             attempt.record.outcome, attempt.record.end_s = "waiting", None
         if attempt.record.start_s is None:
-            self.at_last_arrival = self.usage.used_s, self.usage.capacity_s
+            self.at_last_arrival = self.usage.used_s - self.usage.used_down_s, self.usage.capacity_s
         return _Pod(attempt, amount, due_s)
 
     def _unannounced(self, pod: Pod, time_s: float) -> _Attempt:
@@ -231,10 +259,13 @@ class Collector:
         self.usage.waiting -= 1
         self.last_bind_s = time_s
         self.pod_waits[record.job_class, record.size].append(time_s - pod.due_s)
+        self._running_on[node][pod] = attempt
+        attempt.count_healthy(node not in self._down, time_s)
         if attempt.started:
             return
         attempt.nodes.append(node)
-        if len(attempt.nodes) >= (attempt.minimum or self._minimum(decode_pod(data))):
+        if len(attempt.nodes) >= (minimum := attempt.minimum or self._minimum(decode_pod(data))):
+            attempt.minimum = minimum
             attempt.started, record.outcome, record.end_s = True, "running", None
             record.runs.append([time_s])
             if record.start_s is None:
@@ -287,6 +318,10 @@ class Collector:
         if attempt.outcome == "deleted" and attempt.has_success and attempt.key in self._of_workloads:
             attempt.outcome = "succeeded"  # Its controller stops the others once the leader has finished.
         attempt.live -= 1
+        if outcome == "deleted" and attempt.started and attempt.submission is None:
+            attempt.minimum = self._minimum(decode_pod(data))  # Its owner may have scaled it down.
+        was_healthy = bool(self._running_on[pod.node].pop(pod, None)) and pod.node not in self._down
+        attempt.count_healthy((outcome == "succeeded") - was_healthy, time_s)
         if not attempt.live:
             self._end_attempt(attempt, time_s)
 

@@ -36,6 +36,7 @@ class Run:
     notes: list[str] = field(default_factory=list)
     unmet: list[str] = field(default_factory=list)
     measured: bool = True  # False: there was a load, and none of its jobs started
+    interrupted: bool = False
 
     @property
     def ok(self) -> bool:
@@ -92,10 +93,11 @@ def summarise(collector: Collector, metrics: str) -> dict[str, Any]:
         "time_went_pod_s": _time_went(collector, areas.waiting, metrics),
         "usage": {
             "resource": collector.resource,
-            "utilisation": _ratio(areas.used, areas.capacity),
+            "utilisation": _ratio(areas.working, areas.capacity),
             "utilisation_while_arriving": None if at_once else _ratio(*collector.at_last_arrival),
-            "fragmentation": _ratio(areas.stranded, areas.capacity - areas.used),
+            "fragmentation": _ratio(areas.stranded, areas.capacity - areas.working - areas.down),
             "held_idle": _ratio(areas.held, areas.capacity),
+            "not_ready": _ratio(areas.down, areas.capacity),
         },
         "topology": _topology([job for job in started if job.size > 1], [*collector.levels, "node"]),
         "evictions": {

@@ -60,6 +60,17 @@ def verdict(run: Run) -> str:
     return f"violations: {broken}" if broken else "no violations"
 
 
+def outcome(run: Run) -> str:
+    """In a word or two. Only a whole run that the checker has judged can pass."""
+    if run.interrupted:
+        return "Interrupted"
+    if not run.ok:
+        return "Failed"
+    if not run.measured:
+        return "Nothing measured"
+    return "Not checked" if run.checker is None else "Passed"
+
+
 def facts(run: Run) -> list[tuple[str, str]]:
     """A figure that the run gives no ground for is left out."""
     results = run.results
@@ -79,6 +90,7 @@ def facts(run: Run) -> list[tuple[str, str]]:
         f"{word} use": [
             *_known("{} over the run", percent, usage["utilisation"]),
             *_known("{} while jobs arrived", percent, usage["utilisation_while_arriving"]),
+            *_known("{} of all were on nodes that were not ready", percent, usage["not_ready"] or None),
         ],
         "idle room": [
             *_known("{} of it on partly used nodes", percent, usage["fragmentation"]),

@@ -12,6 +12,12 @@ class Levels(NamedTuple):
     stranded: float = 0.0  # free, on nodes that are partly in use
     held: float = 0.0  # free, but kept for a nominated pod
     waiting: float = 0.0  # pods
+    down: float = 0.0  # the capacity of nodes that are not ready
+    used_down: float = 0.0  # the part of `used` that is on those, where nobody knows whether it runs
+
+    @property
+    def working(self) -> float:
+        return self.used - self.used_down
 
 
 class Series(NamedTuple):
@@ -25,19 +31,25 @@ class Usage:
     """Memory does not grow with time: when the buckets run out, neighbours are joined."""
 
     def __init__(self) -> None:
-        self._nodes: dict[str, list[int]] = {}  # capacity, used, wanted by nominated pods
-        self._capacity = self._used = self._stranded = self._held = 0
+        self._nodes: dict[str, list[int]] = {}  # capacity, used, wanted by nominated pods, and 1 if down
+        self._capacity = self._used = self._stranded = self._held = self._down = self._used_down = 0
         self.waiting = 0
         self.time_s = 0.0
         self._width_s = _FIRST_WIDTH_S
         self._buckets: list[list[float]] = []
-        self.used_s = self.capacity_s = 0.0  # integrals so far
+        self.used_s = self.used_down_s = self.capacity_s = 0.0  # integrals so far
 
     def set_capacity(self, node: str, capacity: int) -> None:
         self.change(node, capacity=capacity - self._nodes.get(node, (0,))[0])
 
+    def set_down(self, node: str, down: bool) -> None:
+        room = self._nodes[node]
+        self._count(room, -1)
+        room[3] = down
+        self._count(room, 1)
+
     def change(self, node: str, used: int = 0, wanted: int = 0, capacity: int = 0) -> None:
-        room = self._nodes.get(node) or self._nodes.setdefault(node, [0, 0, 0])
+        room = self._nodes.get(node) or self._nodes.setdefault(node, [0, 0, 0, 0])
         self._count(room, -1)
         room[0] += capacity
         room[1] += used
@@ -45,8 +57,13 @@ class Usage:
         self._count(room, 1)
 
     def _count(self, room: list[int], sign: int) -> None:
-        capacity, used, wanted = room
+        capacity, used, wanted, down = room
         self._capacity += sign * capacity
+        if down:
+            self._down += sign * capacity
+            self._used += sign * min(used, capacity)
+            self._used_down += sign * min(used, capacity)
+            return
         if used >= capacity:
             self._used += sign * capacity
             return
@@ -61,7 +78,15 @@ class Usage:
             return
         while time_s > self._width_s * _MAX_BUCKETS:
             self._widen()
-        levels = (self._capacity, self._used, self._stranded, self._held, self.waiting)
+        levels = (
+            self._capacity,
+            self._used,
+            self._stranded,
+            self._held,
+            self.waiting,
+            self._down,
+            self._used_down,
+        )
         width_s, buckets = self._width_s, self._buckets
         for index in range(int(self.time_s / width_s), int(time_s / width_s) + 1):
             span_s = min(time_s, (index + 1) * width_s) - max(self.time_s, index * width_s)
@@ -72,6 +97,7 @@ class Usage:
                 for position, level in enumerate(levels):
                     bucket[position] += level * span_s
         self.used_s += self._used * (time_s - self.time_s)
+        self.used_down_s += self._used_down * (time_s - self.time_s)
         self.capacity_s += self._capacity * (time_s - self.time_s)
         self.time_s = time_s
 

@@ -47,6 +47,7 @@ def measure(scenario: Scenario, result: Result) -> Run:
         notes=list(filter(None, notes)),
         measured=measured,
         unmet=result.unmet,
+        interrupted=result.interrupted,
     )
 
 

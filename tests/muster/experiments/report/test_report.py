@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from muster.experiments.report import comparison_report, run_report
 from muster.experiments.results.comparison import Column, Comparison
@@ -36,9 +37,48 @@ def test_report_draws_its_charts_offline_and_marks_faults(page, tmp_path):
     show(page, tmp_path, run_report(in_thread(run)))
     charts = page.locator("section > svg").all()
     assert len(charts) == 3 and all(chart.bounding_box()["height"] > 100 for chart in charts)
-    assert "lose-nodes gpu-rack-0" in charts[0].text_content()
+    assert "fault 1" in charts[0].text_content()
     assert "train" in charts[2].text_content()
     assert "no violations" in page.inner_text("dl")
+
+
+def rows(page, heading):
+    section = page.locator("section", has=page.locator("h2", has_text=heading))
+    return [row.locator("td").all_inner_texts() for row in section.locator("tbody tr").all()]
+
+
+def test_report_of_a_rack_failure_shows_the_loss_the_recovery_the_fault_and_the_verdict(page, tmp_path):
+    def play():
+        scenario = load_scenario(ROOT / "examples/faults/rack-failure.yaml")
+        return measure(scenario, simulate(scenario))
+
+    show(page, tmp_path, run_report(run := in_thread(play)))
+    assert rows(page, "Verdict: passed") == [["Checker", "no violations"], ["Expectations", "3 of 3 met"]]
+    assert rows(page, "Faults") == [["1", "lose-nodes", "gpu-rack-0", "3 s", "28 s"]]
+    [[job, _, recovery, _]] = rows(page, "fell short")
+    assert job.startswith("train") and recovery.startswith("whole again at ")
+    [[lost_s, whole_s]] = run.jobs[0].shortfalls
+    assert 3 < lost_s <= 8 and 2 <= whole_s - lost_s <= 4  # The grace period, and then the toleration.
+
+    def gpus(time_s):
+        levels = run.series.levels[int(time_s / run.series.step_s)]
+        return round(levels.working), round(levels.down)
+
+    assert [gpus(2), gpus(lost_s + 1), gpus(20), gpus(33)] == [(32, 0), (16, 16), (32, 16), (32, 0)]
+    use, timeline = page.locator("section > svg").all()
+    assert "on nodes that are not ready" in use.text_content()
+    assert "short of its minimum" in timeline.text_content()
+    assert run.results["usage"]["utilisation"] < 0.7
+
+
+def test_report_does_not_pass_a_run_that_was_cut_short_or_not_checked():
+    def play():
+        scenario = parse_scenario({"gangs": [{"name": "g", "size": 2}]}, "test")
+        return measure(scenario, simulate(scenario))
+
+    run = in_thread(play)
+    assert "Verdict: interrupted" in run_report(replace(run, interrupted=True))
+    assert "Verdict: not checked" in run_report(replace(run, checker=None))
 
 
 def test_names_stay_text_in_both_reports(page, tmp_path):
@@ -52,7 +92,7 @@ def test_names_stay_text_in_both_reports(page, tmp_path):
         page.requested.clear()
         show(page, tmp_path, html)
         assert page.locator("img").count() == 0
-        assert MARKUP in page.inner_text("table")
+        assert MARKUP in "".join(page.locator("table").all_inner_texts())
         assert page.locator("svg text", has_text=MARKUP).count() >= 2
 
 
