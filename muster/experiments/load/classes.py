@@ -44,6 +44,7 @@ class PodShape(Section, frozen=True, kw_only=True):
 class JobClass(Section, frozen=True, kw_only=True):
     name: str
     arrivals: Arrivals
+    team: str = ""
     size: Varying = 1
     lone: bool = False  # pods without a PodGroup
     requests: Requests = {}

@@ -1,5 +1,6 @@
 """Generated gangs, and their manifests."""
 
+import re
 from typing import Annotated, Any
 
 import msgspec
@@ -12,6 +13,7 @@ from muster_core.model.pod import EXPECTED_RUNTIME, RUN_FOR, STOP_TAKES
 from muster_core.model.resources import RESOURCES, Manifest
 
 MAX_SIZE = 100_000
+QUEUE_NAME = "kueue.x-k8s.io/queue-name"
 
 Size = Annotated[int, msgspec.Meta(ge=1, le=MAX_SIZE)]
 Requests = dict[str, str | int | float]
@@ -23,6 +25,7 @@ class Gangs(Section, frozen=True, kw_only=True):
     name: str
     size: Size
     count: Size = 1
+    team: str = ""  # any text; see `queue_name`
     min_count: Count | None = None  # None: the size; 0: the basic policy
     lone: bool = False  # no PodGroup at all
     requests: Requests = {}
@@ -62,7 +65,9 @@ def group_manifest(gangs: Gangs, name: str) -> Manifest:
     return {
         "apiVersion": RESOURCES[resources.POD_GROUPS].api_version(),
         "kind": "PodGroup",
-        "metadata": {"name": name} | _annotations({PREFERRED_TOPOLOGY: gangs.preferred_topology}),
+        "metadata": {"name": name}
+        | _labels(gangs)
+        | _annotations({PREFERRED_TOPOLOGY: gangs.preferred_topology}),
         "spec": spec | _priority(gangs),
     }
 
@@ -80,15 +85,25 @@ def pod_manifests(gangs: Gangs, name: str) -> list[Manifest]:
             if seconds is not None
         }
     )
+    marks = _labels(gangs) | annotations
     return [
         {
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": {"name": f"{name}-{index}"} | annotations,
+            "metadata": {"name": f"{name}-{index}"} | marks,
             "spec": spec,
         }
         for index in range(gangs.size)
     ]
+
+
+def queue_name(team: str) -> str:
+    """The LocalQueue that a team's jobs go to: its name, as far as an object's name can spell it."""
+    return re.sub("[^a-z0-9.]+", "-", team.lower())[:63].strip("-.") or "team"
+
+
+def _labels(gangs: Gangs) -> Manifest:
+    return {"labels": {QUEUE_NAME: queue_name(gangs.team)}} if gangs.team else {}
 
 
 def _priority(gangs: Gangs) -> Manifest:

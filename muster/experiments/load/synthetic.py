@@ -106,6 +106,7 @@ def _bodies(job_class: JobClass, seed: int, times_s: Iterator[float], field: str
         gang = Gangs(
             name=f"{one.name}-{index}",
             size=int(size(random)),
+            team=one.team,
             lone=one.lone,
             requests=requests(random),
             priority=None if priority is None else int(priority(random)),

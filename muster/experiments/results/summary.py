@@ -14,6 +14,7 @@ from muster.experiments.results.usage import Series
 from muster_core.model.quantity import unit_of
 
 FORMAT_VERSION = 1
+WAIT_FIGURES = ("mean", "p50", "p90", "p95", "p99", "max")
 
 _AT_ONCE_S = 0.5
 _SIZE_BANDS = ((1, "1"), (4, "2-4"), (16, "5-16"), (64, "17-64"), (256, "65-256"), (float("inf"), "257+"))
@@ -93,6 +94,7 @@ def summarise(collector: Collector, metrics: str) -> dict[str, Any]:
         "time_went_pod_s": _time_went(collector, areas.waiting, metrics),
         "usage": {
             "resource": collector.resource,
+            "resource_hours": round(collector.usage.used_s / unit / 3600, 6),
             "utilisation": _ratio(areas.working, areas.capacity),
             "utilisation_while_arriving": None if at_once else _ratio(*collector.at_last_arrival),
             "fragmentation": _ratio(areas.stranded, areas.capacity - areas.working - areas.down),
@@ -135,11 +137,11 @@ def _band(size: int) -> str:
 
 def _spread(values: Any) -> dict[str, Any]:
     """Percentiles are values that occurred, by the nearest rank."""
-    figures: Iterable[float | None] = [None] * 5
+    figures: Iterable[float | None] = [None] * 6
     if len(values):
-        ranked = np.percentile(values, [50, 90, 99, 100], method="inverted_cdf")
+        ranked = np.percentile(values, [50, 90, 95, 99, 100], method="inverted_cdf")
         figures = (round(max(float(value), 0.0), 4) for value in (np.mean(values), *ranked))
-    return {"count": len(values), **dict(zip(("mean", "p50", "p90", "p99", "max"), figures, strict=True))}
+    return {"count": len(values), **dict(zip(WAIT_FIGURES, figures, strict=True))}
 
 
 def _topology(gangs: list[JobRecord], levels: list[str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from muster.experiments.results.summary import Run
+from muster.experiments.results.summary import WAIT_FIGURES, Run
 
 _UNITS = ((172_800, 86_400, "d"), (7200, 3600, "h"), (120, 60, "min"), (1, 1, "s"))
 
@@ -120,14 +120,13 @@ def waits(results: dict[str, Any]) -> Table:
     for label, key in (("class", "by_class"), ("size", "by_size")):
         if len(results[key]) > 1:
             parts += [(f"{label} {name}", one["job_wait_s"]) for name, one in results[key].items()]
-    figures = ("mean", "p50", "p90", "p99", "max")
     rows = [
         [
             label,
             f"{one['count']:,}",
-            *(duration(one[key]) for key in figures),
+            *(duration(one[key]) for key in WAIT_FIGURES),
             str(one.get("never_started") or ""),
         ]
         for label, one in parts
     ]
-    return Table(["Wait", "Started", *figures, "Never started"], rows)
+    return Table(["Wait", "Started", *WAIT_FIGURES, "Never started"], rows)

@@ -3,6 +3,7 @@ from statistics import fmean, quantiles
 
 import pytest
 
+from muster.experiments.load.gangs import gang_manifests
 from muster.experiments.load.synthetic import draw_jobs
 from muster.experiments.results.usage import Usage
 from muster.experiments.scenario.loading import PRESETS, load_scenario, parse_scenario
@@ -167,3 +168,18 @@ def test_series_stays_small_and_keeps_its_area():
         usage.change("n", 8 if step % 2 else -8)
         usage.advance(step * 7000.0)
     assert len(usage.series().levels) <= 800 and usage.integrals().used == pytest.approx(8 * 7e6)
+
+
+def test_results_give_the_hours_held_and_the_p95_wait():
+    text = """
+jobs: [{name: j, arrivals: {kind: once, count: 40}, requests: {nvidia.com/gpu: 8}, runFor: 1h}]
+"""
+    results = play(scenario(text))[0].results
+    assert results["usage"]["resource_hours"] == pytest.approx(320, abs=0.01)
+    assert results["job_wait_s"]["p95"] == pytest.approx(18 * 3600, abs=30)
+
+
+def test_a_teams_jobs_name_its_queue():
+    (job,) = draw("arrivals: {kind: once, count: 1}, team: Vision Lab")
+    labels = [one["metadata"]["labels"] for one in gang_manifests(job.gang, "j")]
+    assert labels == [{"kueue.x-k8s.io/queue-name": "vision-lab"}] * 2
