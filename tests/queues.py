@@ -26,3 +26,10 @@ def cluster_queue(name, gpus, **spec):
 def team(name, gpus, **spec):
     """A ClusterQueue, and a LocalQueue of the same name."""
     return [cluster_queue(name, gpus, **spec), kueue("LocalQueue", name, spec={"clusterQueue": name})]
+
+
+def queued(manifest, queue, **labels):
+    """A copy of a workload, a group or a pod, under that LocalQueue."""
+    metadata = manifest["metadata"]
+    labels = (metadata.get("labels") or {}) | {QUEUE_LABEL: queue} | labels
+    return manifest | {"metadata": metadata | {"labels": labels}}

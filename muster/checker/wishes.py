@@ -27,7 +27,16 @@ _UNREAD = (
     _KOORDINATOR + "groups",
     _KOORDINATOR + "network-",
 )
-_ASKING = (*_SIZES, *_TOPOLOGIES, *_PREFERENCES, *_UNREAD, _KUEUE + "podset-slice-", _YUNIKORN + "task-group")
+_JOB_SIZE = "muster/job-size"
+_ASKING = (
+    _JOB_SIZE,
+    *_SIZES,
+    *_TOPOLOGIES,
+    *_PREFERENCES,
+    *_UNREAD,
+    _KUEUE + "podset-slice-",
+    _YUNIKORN + "task-group",
+)
 
 
 class Role(NamedTuple):
@@ -88,7 +97,7 @@ def _read_wishes(labels: dict[str, str], annotations: dict[str, str]) -> Wishes:
     roles = tuple(Role(str(task["name"]), _positive(task["minMember"])) for task in tasks)
     sizes = [_positive(annotations[key]) for key in _SIZES if key in annotations]
     sizes += [_positive(labels[key]) for key in labels if key == _LIGHT + "/min-available"]
-    size = min(sizes, default=sum(role.minimum for role in roles)) or int(get("muster/job-size", "0"))
+    size = min(sizes, default=sum(role.minimum for role in roles)) or int(get(_JOB_SIZE, "0"))
     layers = [(str(it["topology"]), _positive(it["size"])) for it in json.loads(get(_LAYERS, "[]"))]
     if _SLICE in annotations or _SLICE_SIZE in annotations:
         layers.append((annotations[_SLICE], _positive(annotations[_SLICE_SIZE])))

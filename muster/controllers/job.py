@@ -19,7 +19,7 @@ from muster_core.model.admission.schema import INT32_MAX
 from muster_core.model.json_search import mentioning
 from muster_core.model.pod import Pod, decode_pod
 from muster_core.model.ranges import Ranges
-from muster_core.model.resources import JOBS, Manifest, key_of
+from muster_core.model.resources import CLUSTER_QUEUES, JOBS, Manifest, key_of
 from muster_core.model.times import format_time, parse_time
 from muster_core.rpc import operations
 from muster_core.rpc.batches import BATCH_BYTES
@@ -103,16 +103,22 @@ class _Tally:
 
 
 class Jobs(Controller):
-    watches = (JOBS, resources.WORKLOADS, resources.POD_GROUPS, resources.PODS)
+    watches = (JOBS, resources.WORKLOADS, resources.POD_GROUPS, CLUSTER_QUEUES, resources.PODS)
 
     def __init__(self, view: View, config: ClusterConfig) -> None:
         super().__init__(view, config)
         self._memories: dict[str, _Memory] = {}
+        self._has_queues = False
 
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
         if resource == JOBS:
             for _, key, _, _ in changes:
                 self.mark_after_rest(key)
+        elif resource == CLUSTER_QUEUES:
+            if self._has_queues != bool(self.view.objects[CLUSTER_QUEUES]):
+                self._has_queues = not self._has_queues
+                for key in self.view.objects[JOBS]:
+                    self.mark(key)
         elif self.view.objects[JOBS]:
             for change in changes:
                 _, _, data, deleted = change
@@ -153,8 +159,10 @@ class Jobs(Controller):
             status |= _final_status(reason, tally.failures.fatal, now_s)
         else:
             memory = self._remember(job, pods, tally, now_s)
+            objects.join_queue(tally.active, self._has_queues)
             writes = self._scale(job, objects, tally, memory, now_s)
-            status |= _running_status(job, memory.refusal, now_s)
+            in_line = objects.is_queued and not any(pod.node for pod in pods.values())
+            status |= _running_status(job, memory.refusal, in_line, now_s)
             if memory.refusal and not _true(job, FAILED_CREATE):
                 writes.append(operations.create(refusal_event(job, memory.refusal, format_time(now_s))))
         if any(job["status"].get(name) != value for name, value in status.items()):
@@ -237,7 +245,7 @@ class Jobs(Controller):
             wanted = min(wanted, spec["completions"] - tally.completions)
         elif tally.succeeded:  # A work queue: once one pod finds it empty, no more are needed.
             wanted = min(wanted, len(tally.active))
-        kept = _worth_keeping(tally, spec)[:wanted]
+        kept = [pod for pod in _worth_keeping(tally, spec) if not objects.is_outdated(pod)][:wanted]
         group = self.view.get(resources.POD_GROUPS, objects.group_key)
         if group is not None and "deletionTimestamp" in group["metadata"]:
             # It admits no pod, and one that waited would keep it from going and being made again.
@@ -333,12 +341,11 @@ def _final_status(reason: str, why: str, now_s: float) -> Manifest:
     return status | ({"completionTime": format_time(now_s)} if final == "Complete" else {})
 
 
-def _running_status(job: Manifest, refusal: str, now_s: float) -> Manifest:
-    """The start time, and the conditions that have to change."""
+def _running_status(job: Manifest, refusal: str, in_line: bool, now_s: float) -> Manifest:
+    """The start time, and the conditions that have to change. A deadline does not run before admission."""
     suspend = job["spec"]["suspend"]
-    status: Manifest = {
-        "startTime": None if suspend else job["status"].get("startTime") or format_time(now_s)
-    }
+    started = job["status"].get("startTime") or (None if in_line else format_time(now_s))
+    status: Manifest = {"startTime": None if suspend else started}
     conditions: list[Manifest] = []
     if suspend != bool(_true(job, "Suspended")):
         reason, message = ("JobSuspended", "Job suspended") if suspend else ("JobResumed", "Job resumed")

@@ -2,10 +2,13 @@
 
 from muster.controllers.names import Suffixes
 from muster.controllers.ownership import owned, priority_of
+from muster.controllers.queued import queue_labels
 from muster_core.model import dialects, resources
 from muster_core.model.admission.jobs import JOB_NAME_LABEL
+from muster_core.model.dialects.kueue import MIN_PARALLELISM, QUEUE_NAME
+from muster_core.model.dialects.values import whole_number
 from muster_core.model.group import COMPLETIONS_LEFT, JOB_SIZE, MORE
-from muster_core.model.pod import JOB_UID_LABEL
+from muster_core.model.pod import JOB_UID_LABEL, Pod
 from muster_core.model.resources import Manifest
 
 INDEX_KEY = "batch.kubernetes.io/job-completion-index"
@@ -27,13 +30,33 @@ class JobObjects:
         marks = given.get("labels", {}), self._annotations
         self._names_group = bool(self._makes_group or has_group or dialects.named_group(*marks))
         self._is_group = not self._names_group and dialects.asks_for_group(*marks)
+        self._queue_labels = queue_labels(self._spec["template"]) | queue_labels(job)
+        self.is_queued = False
+
+    def join_queue(self, active: list[Pod], has_queues: bool) -> None:
+        """Makes a Job with a LocalQueue a gang. One that has started stays what it was when it did."""
+        if QUEUE_NAME not in self._queue_labels:
+            return
+        self.is_queued = has_queues
+        if not (self._names_group or self._is_group):
+            self._is_group = next((JOB_SIZE in pod.annotations for pod in active if pod.node), has_queues)
+
+    def is_outdated(self, pod: Pod) -> bool:
+        """Whether it waits in a queue, or a gang, that is no longer the Job's."""
+        if pod.node or QUEUE_NAME not in self._queue_labels:
+            return False
+        in_gang = JOB_SIZE in pod.annotations
+        return (
+            in_gang != self._is_group and not self._names_group
+        ) or not self._queue_labels.items() <= pod.labels.items()
 
     def progress(self, succeeded: int) -> dict[str, str]:
         """The annotations from which the scheduler learns how large a wave of a gang is."""
         found, parallelism = {}, self._spec["parallelism"]
         completions = self._spec.get("completions", parallelism)
         if self._is_group:
-            found[JOB_SIZE] = str(max(1, min(parallelism, completions)))
+            least = self._metadata.get("annotations", {}).get(MIN_PARALLELISM, "") if self.is_queued else ""
+            found[JOB_SIZE] = str(max(1, min(parallelism, completions, whole_number(least) or parallelism)))
         if (self._is_group or self._names_group) and "completions" in self._spec:
             if completions - succeeded > parallelism:
                 found[COMPLETIONS_LEFT] = MORE
@@ -53,7 +76,7 @@ class JobObjects:
             resources.PODS,
             f"{stem}-{self.suffixes.of(serial)}",
             template["spec"] | joins,
-            labels=given.get("labels", {}) | own | indexed,
+            labels=given.get("labels", {}) | self._queue_labels | own | indexed,
             annotations=self._annotations | progress | indexed,
         )
 
@@ -75,7 +98,8 @@ class JobObjects:
             "podGroupTemplates": [fields | {"name": _TEMPLATE}],
         }
         group = fields | {"workloadRef": {"workloadName": self._workload, "templateName": _TEMPLATE}}
+        labels = self._queue_labels
         return [
             (resources.WORKLOADS, owned(self._job, resources.WORKLOADS, self._workload, workload)),
-            (resources.POD_GROUPS, owned(self._job, resources.POD_GROUPS, self._group, group)),
+            (resources.POD_GROUPS, owned(self._job, resources.POD_GROUPS, self._group, group, labels=labels)),
         ]

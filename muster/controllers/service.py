@@ -12,6 +12,7 @@ from muster.controllers.job import Jobs
 from muster.controllers.node_lifecycle import NodeLifecycle
 from muster.controllers.orphaned_pods import OrphanedPods
 from muster.controllers.pod_group_set import PodGroupSets
+from muster.controllers.queued import QueuedWorkloads
 from muster.controllers.reconciler import Reconciler
 from muster.controllers.taint_eviction import TaintEviction
 from muster.controllers.view import View
@@ -30,6 +31,7 @@ CONTROLLERS: dict[ControllerName, type[Controller]] = {
     "podgroup-status": GroupStatus,
     "podgroupset": PodGroupSets,
     "job": Jobs,
+    "queued-workloads": QueuedWorkloads,
     "disruption": BudgetStatus,
     "garbage-collector": GarbageCollector,
 }

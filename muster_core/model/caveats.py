@@ -71,7 +71,6 @@ _OPERATOR_FIELDS = {
     "spec.scheduling": "the gang is the whole workload, or each replica of a LeaderWorkerSet",
 }
 _WORKLOAD_ANNOTATIONS = {
-    "kueue.x-k8s.io/job-min-parallelism": "the Job's parallelism is never lowered",
     "alpha.jobset.sigs.k8s.io/node-selector": "exclusive placement uses pod affinity instead",
 }
 

@@ -5,6 +5,7 @@ import msgspec
 from muster.controllers.controller import Controller
 from muster.controllers.garbage_collector import FOREGROUND
 from muster.controllers.ownership import owned, refusal_event
+from muster.controllers.queued import queue_labels
 from muster.controllers.view import View
 from muster.controllers.workloads.gang import GROUP_NAME
 from muster.controllers.workloads.keepers import Keeper, Writes, keeper_class
@@ -232,6 +233,7 @@ class Workloads(Controller):
                     writes.adopt(child.resource, child.name)
                 made = child.make()
                 metadata = made.get("metadata", {})
+                metadata = metadata | {"labels": (metadata.get("labels") or {}) | queue_labels(writes.owner)}
                 writes.add(
                     operations.create(
                         owned(writes.owner, child.resource, child.name, made["spec"], **metadata)

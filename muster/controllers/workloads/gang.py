@@ -12,7 +12,6 @@ from muster_core.model.resources import Manifest
 
 GROUP_NAME = VOLCANO_ANNOTATIONS[0]
 _KUEUE_TOPOLOGY = "kueue.x-k8s.io/podset-"
-_QUEUE = "kueue.x-k8s.io/queue-name"
 
 
 def asks_for_topology(template: Manifest) -> bool:
@@ -25,8 +24,6 @@ class Gang:
     def __init__(self, workload: Workload, part: str = "") -> None:
         suffix = Suffixes(workload.metadata["uid"]).of(0)
         self.name = "-".join(filter(None, (workload.name, part, suffix)))
-        labels = workload.metadata.get("labels") or {}
-        self._labels = {_QUEUE: labels[_QUEUE]} if _QUEUE in labels else {}
         self._existing = workload.children[resources.VOLCANO_GROUPS]
         self._workload = workload
         self._minimum = 0
@@ -66,5 +63,5 @@ class Gang:
         }
         before = self._existing.get(self.name, {}).get("spec", {}).get("minTaskMember") or {}
         holds = sizes | {"minTaskMember": dict.fromkeys(before) | roles}
-        made = {"metadata": {"labels": self._labels, "annotations": annotations}, "spec": spec | sizes}
+        made = {"metadata": {"annotations": annotations}, "spec": spec | sizes}
         return [Child(resources.VOLCANO_GROUPS, self.name, lambda: made, {"spec": holds})]

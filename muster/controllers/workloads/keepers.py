@@ -7,6 +7,7 @@ import msgspec
 
 from muster.controllers.names import Suffixes
 from muster.controllers.ownership import controlled_by, owned
+from muster.controllers.queued import queue_labels
 from muster.controllers.workloads.plan import Role
 from muster.controllers.workloads.roster import ENDED, LIVE, REVISION, Member, Roster
 from muster_core.model import resources
@@ -89,7 +90,9 @@ class Keeper:
             role, given = self._role, self._role.template.get("metadata") or {}
             pod = owned(writes.owner, resources.PODS, name, dict(role.template["spec"]))
             revision = {REVISION: role.revisions[0]} if role.revisions else {}
-            pod["metadata"]["labels"] = (given.get("labels") or {}) | self._labels
+            pod["metadata"]["labels"] = (
+                (given.get("labels") or {}) | queue_labels(writes.owner) | self._labels
+            )
             pod["metadata"]["annotations"] = (given.get("annotations") or {}) | revision
             needs = role.complete(pod, identity) if role.complete else None
             pod["metadata"] = {field: value for field, value in pod["metadata"].items() if value}

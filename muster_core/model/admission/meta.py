@@ -101,6 +101,7 @@ _ANNOTATION_FORMS: dict[str, Format] = {
     group.PERMIT_TIMEOUT: _duration,
     group.PREFERRED_TOPOLOGY: qualified_name,  # "true" is one too
     kueue.KUEUE_COUNT: _positive,
+    kueue.MIN_PARALLELISM: _positive,
     kueue.KUEUE_REQUIRED: qualified_name,
     kueue.KUEUE_PREFERRED: qualified_name,
     kueue.KUEUE_SLICE: qualified_name,

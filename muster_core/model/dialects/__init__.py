@@ -21,7 +21,7 @@ from muster_core.model.dialects import (
     yunikorn,
 )
 from muster_core.model.dialects.values import Fields, NotHonoured, Strings
-from muster_core.model.group import NO_WISHES, Group, Role, Wishes, group_name
+from muster_core.model.group import JOB_SIZE, NO_WISHES, Group, Role, Wishes, group_name
 from muster_core.model.json_search import mentioning
 from muster_core.model.resources import Manifest, key_of
 
@@ -60,7 +60,7 @@ _DEFINED_BY = {
 DEFINED_BY_LABELS = (koordinator.KOORDINATOR_GROUPS, owners.OWNED)
 # The annotations that ask for a gang or a topology, even of a pod that names no group.
 _REQUESTS = frozenset(
-    kueue.REQUESTS + volcano.REQUESTS + kai.REQUESTS + yunikorn.REQUESTS + koordinator.REQUESTS
+    (JOB_SIZE, *kueue.REQUESTS, *volcano.REQUESTS, *kai.REQUESTS, *yunikorn.REQUESTS, *koordinator.REQUESTS)
 )
 _ANNOTATIONS = frozenset(
     kubernetes.ANNOTATIONS

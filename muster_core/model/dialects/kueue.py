@@ -9,6 +9,9 @@ from muster_core.model.dialects.values import Fields, NotHonoured, Strings, coun
 from muster_core.model.group import Role, Slice
 
 KUEUE_GROUPS = "kueue"
+QUEUE_NAME = "kueue.x-k8s.io/queue-name"  # a label, as is the next
+PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
+MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"  # on a Job
 KUEUE_LABEL = "kueue.x-k8s.io/pod-group-name"  # or an annotation
 KUEUE_COUNT = "kueue.x-k8s.io/pod-group-total-count"
 KUEUE_REQUIRED = "kueue.x-k8s.io/podset-required-topology"
