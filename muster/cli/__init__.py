@@ -1,5 +1,7 @@
 """The `muster` command. A command's module is imported only when that command runs."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -10,6 +12,7 @@ from muster.cli.terminal import printable
 from muster.inputs.documents import brief, nearest
 from muster.runtime.errors import ClusterFailed
 from muster_core.model.errors import ApiError, BadInput
+from muster_core.rpc.errors import Unavailable
 
 # command: (module of this package, which has a Typer named `app`; summary)
 _COMMANDS = {
@@ -17,7 +20,7 @@ _COMMANDS = {
     "down": ("lifecycle", "Stop the cluster and keep its data"),
     "status": ("lifecycle", "Show the cluster's processes and what they are doing"),
     "apply": ("objects", "Create or update the objects in files"),
-    "get": ("objects", "List objects"),
+    "get": ("get", "List objects"),
     "delete": ("objects", "Delete objects"),
     "explain": ("explain", "Say why a pod or a group waits"),
     "run": ("run", "Run a scenario: cluster, workload, faults and expectations"),
@@ -33,6 +36,9 @@ _COMMANDS = {
 
 
 def main() -> None:
+    # Looking for cycles among freshly imported modules, and again at exit, is a third of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may hold what the locale cannot.
     try:
@@ -76,7 +82,6 @@ def _dispatch(arguments: list[str]) -> None:
 
 def _run(name: str, arguments: list[str]) -> NoReturn:
     from muster.cli.typer_app import run_command
-    from muster_core.rpc.transport import Unavailable
 
     app = import_module(f"{__name__}.{_COMMANDS[name][0]}").app
     try:

@@ -21,6 +21,7 @@ from muster.inputs.documents import to_plain
 from muster.runtime import launcher
 from muster.runtime.errors import ClusterFailed
 from muster.runtime.launcher import Cluster, StateDir
+from muster.web.address import page_address
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput
 from muster_core.rpc.transport import APISERVER
@@ -124,8 +125,6 @@ async def _up(
 
 
 async def _print_ready(cluster: Cluster, origin: str, how_to_stop: str) -> None:
-    from muster.web import page_address  # aiohttp is slow to import, and `status` needs none of it
-
     state = cluster.state
     nodes = (await cluster.client.inspect(APISERVER, timeout_s=30))["objects"].get("nodes", 0)
     if state.saved().node_pools != to_plain(cluster.config.node_pools):
@@ -155,7 +154,8 @@ def status(state: State = DEFAULT_STATE, as_json: Json = False) -> None:
     if as_json:
         print_json(report)
         return
-    print(f"API server  {report['server']}\nkubeconfig  {report['kubeconfig']}\n")
+    print(f"API server  {report['server']}\nkubeconfig  {report['kubeconfig']}")
+    print(f"live page   {report['page']}\n")
     rows = [
         [*(str(one[key]) for key in ("name", "host", "pid", "restarts", "state")), _summary(one["status"])]
         for one in report["components"]
@@ -184,6 +184,7 @@ async def _status(state: Path) -> dict[str, Any]:
         return {
             "server": cluster.url,
             "kubeconfig": str(cluster.kubeconfig),
+            "page": page_address(cluster.url, cluster.state.token()),
             "components": components,
             "problem": cluster.state.problem() or None,
         }

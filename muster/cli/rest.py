@@ -8,10 +8,10 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
-from muster.runtime.launcher.state import StateDir
+from muster.runtime.state_dir import StateDir
 from muster_core.model.errors import ApiError
 from muster_core.model.resources import Manifest, Resource
-from muster_core.rpc.transport import Unavailable
+from muster_core.rpc.errors import Unavailable
 
 _TIMEOUT_S = 30.0
 _JSON = "application/json"

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from muster.client.client import Client
-from muster.client.manifests import resource_named
+from muster.client.kind_names import resource_named
 from muster.inputs.documents import brief, nearest
 from muster_core.config import ClusterConfig
 from muster_core.model import resources

@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 
 from muster.client.client import Client
-from muster.client.defined_kinds import DefinedKinds, definitions_among, spellings
+from muster.client.defined_kinds import DefinedKinds, definitions_among
 from muster.client.dumps import APPLIED_FIRST, missing_classes, owners_first, restored_status
 from muster.client.items import Item
+from muster.client.kind_names import display_name
 from muster.inputs.documents import brief, load_documents, nearest, source_name
 from muster_core.model import resources
 from muster_core.model.caveats import caveats
@@ -26,10 +27,6 @@ MAX_APPLY_BYTES = 256 * 2**20
 _MAX_UNKNOWN_KINDS = 10  # in one message
 _SUFFIXES = (".yaml", ".yml", ".json")
 _KINDS = dict.fromkeys(kind for _, kind in BY_KIND)
-# Where a word fits several resources, as "podgroup" does, the first one wins.
-_BY_WORD = {
-    spelling: resource for resource in reversed(RESOURCES.values()) for spelling in spellings(resource)
-}
 
 
 class PartlyApplied(BadInput):
@@ -38,20 +35,6 @@ class PartlyApplied(BadInput):
     def __init__(self, message: str, outcomes: list[tuple[str, str]]) -> None:
         super().__init__(message)
         self.outcomes = outcomes
-
-
-def resource_named(word: str, defined: DefinedKinds | None = None) -> Resource:
-    """By any of kubectl's words: "pods", "Pod", "po", "podgroup.scheduling.k8s.io". Raises BadInput."""
-    defined = defined or DefinedKinds()
-    if found := _BY_WORD.get(word.lower()) or defined.named(word.lower()):
-        return found
-    plurals = [resource.plural for resource in (*RESOURCES.values(), *defined.resources)]
-    raise BadInput(f"unknown kind {brief(word)}; {nearest(word, plurals)}")
-
-
-def display_name(resource: Resource, name: str) -> str:
-    """As kubectl prints it: "pod/a", "podgroup.scheduling.k8s.io/b"."""
-    return f"{f'{resource.kind.lower()}.{resource.group}'.rstrip('.')}/{name}"
 
 
 def read_items(paths: Iterable[str | Path], namespace: str = "default") -> list[Item]:

@@ -6,6 +6,7 @@ from random import Random
 from typing import Any, Protocol
 
 from muster_core.config import ClusterConfig
+from muster_core.rpc.errors import Unavailable as Unavailable
 from muster_core.rpc.methods import Method, Request, Response
 from muster_core.rpc.stalls import Stalls
 
@@ -25,10 +26,6 @@ def component_names(config: ClusterConfig) -> list[str]:
         *(f"nodeagent-{index}" for index in range(config.node_agents)),
         CONTROLLERS,
     ]
-
-
-class Unavailable(Exception):
-    """No answer came. The request may or may not have been carried out."""
 
 
 class Transport(Protocol):

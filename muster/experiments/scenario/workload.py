@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from muster.client.defined_kinds import DefinedKinds, definitions_among
 from muster.client.items import Item
-from muster.client.manifests import read_items, resource_named, resource_of, warnings_about
+from muster.client.kind_names import resource_named
+from muster.client.manifests import read_items, resource_of, warnings_about
 from muster.experiments.load.gangs import Gangs, gang_manifests, gang_names
 from muster.experiments.load.job import Job, Submission
 from muster.experiments.scenario.format import Scenario, Step

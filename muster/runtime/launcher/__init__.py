@@ -9,6 +9,6 @@ and the actors, so that commands which talk to a running cluster start quickly.
 from muster.runtime.errors import ClusterFailed
 from muster.runtime.launcher.cluster import Cluster, connect
 from muster.runtime.launcher.control import launch, start_detached, stop
-from muster.runtime.launcher.state import StateDir
+from muster.runtime.state_dir import StateDir
 
 __all__ = ["Cluster", "ClusterFailed", "StateDir", "connect", "launch", "start_detached", "stop"]

@@ -10,7 +10,7 @@ import psutil
 
 from muster.client.client import Client
 from muster.inputs.documents import brief, convert, nearest
-from muster.runtime.launcher.state import Member, StateDir
+from muster.runtime.state_dir import Member, StateDir
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput
 from muster_core.rpc.grpc_transport import GrpcTransport

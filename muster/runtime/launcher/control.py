@@ -22,7 +22,7 @@ from muster.runtime.errors import ClusterFailed
 from muster.runtime.launcher.cluster import Cluster, connect
 from muster.runtime.launcher.messages import STAGE_PATIENCE_S, StartRequest, StartResult
 from muster.runtime.launcher.ports import hold_rest_port
-from muster.runtime.launcher.state import StateDir, write_private
+from muster.runtime.state_dir import StateDir, write_private
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput
 

@@ -12,8 +12,8 @@ from muster.client.client import Client
 from muster.faults.table import FileFaultTable
 from muster.runtime.launcher.assignment import Assignment
 from muster.runtime.launcher.ports import LOOPBACK
-from muster.runtime.launcher.state import StateDir
-from muster.web import add_routes
+from muster.runtime.state_dir import StateDir
+from muster.web.routes import add_routes
 from muster_core.config import ClusterConfig
 from muster_core.rpc.grpc_transport import REUSE_PORT
 from muster_core.rpc.transport import Transport, component_names

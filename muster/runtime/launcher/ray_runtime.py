@@ -19,8 +19,8 @@ from muster.runtime.launcher.assignment import Assignment
 from muster.runtime.launcher.messages import STAGE_PATIENCE_S
 from muster.runtime.launcher.ports import PortHolder
 from muster.runtime.launcher.ray_internals import RayDied, connect_driver, start_head
-from muster.runtime.launcher.state import Member, Process, StateDir
 from muster.runtime.launcher.worker import Worker
+from muster.runtime.state_dir import Member, Process, StateDir
 from muster_core.model.errors import BadInput
 from muster_core.rpc.transport import APISERVER
 

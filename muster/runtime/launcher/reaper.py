@@ -21,7 +21,7 @@ import msgspec
 import psutil
 
 from muster.runtime.launcher.messages import StartRequest
-from muster.runtime.launcher.state import Process, StateDir
+from muster.runtime.state_dir import Process, StateDir
 
 _PR_SET_CHILD_SUBREAPER = 36
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)

@@ -18,8 +18,8 @@ from muster.runtime.launcher.assignment import Assignment
 from muster.runtime.launcher.messages import StartRequest, StartResult
 from muster.runtime.launcher.ports import LOOPBACK, hold_rest_port
 from muster.runtime.launcher.ray_runtime import Actor, RayRuntime
-from muster.runtime.launcher.state import Member, Running, StateDir, write_private
 from muster.runtime.launcher.worker import LOG_FORMAT
+from muster.runtime.state_dir import Member, Running, StateDir, write_private
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput
 from muster_core.rpc import operations

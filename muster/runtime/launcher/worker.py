@@ -21,7 +21,7 @@ from muster.inputs.documents import convert
 from muster.runtime.garbage import lazy_collection, sweep_young
 from muster.runtime.host import ComponentHost, wait_while_held_down
 from muster.runtime.launcher.assignment import Assignment
-from muster.runtime.launcher.state import Process, StateDir
+from muster.runtime.state_dir import Process, StateDir
 from muster_core.config import ClusterConfig
 from muster_core.rpc.grpc_transport import GrpcTransport, serve
 from muster_core.rpc.stalls import ThreadStalls

@@ -13,7 +13,7 @@ import yaml
 
 from apiserver_stub.storage.disk import Batch, SqliteDisk
 from muster.runtime.launcher import StateDir, stop
-from muster.runtime.launcher.state import Saved
+from muster.runtime.state_dir import Saved
 from muster_core.model.errors import BadInput
 from tests.commands import SMALLEST, components, eventually, muster, program, refusal, succeeds
 from tests.support import ROOT, pod

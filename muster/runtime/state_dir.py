@@ -8,14 +8,16 @@ import shlex
 import shutil
 import time
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 import psutil
 
 from muster.inputs.documents import dump_yaml
 from muster_core.model.errors import BadInput
-from muster_core.rpc.tls import KeyPair, issue, new_authority
+
+if TYPE_CHECKING:
+    from muster_core.rpc.tls import KeyPair
 
 T = TypeVar("T")
 
@@ -144,6 +146,8 @@ class StateDir:
 
     def prepare(self) -> None:
         """Checks the format, and makes whatever is missing. Needs the lock."""
+        from muster_core.rpc.tls import new_authority  # slow to import, and `get` needs none of it
+
         self.check_database()
         self.save(self.saved())
         self.logs.mkdir(exist_ok=True)
@@ -215,7 +219,9 @@ class StateDir:
     def token(self) -> str:
         return self.token_file.read_text().strip()
 
-    def server_keys(self, addresses: list[str]) -> KeyPair:
+    def server_keys(self, addresses: list[str]) -> "KeyPair":
+        from muster_core.rpc.tls import KeyPair, issue
+
         try:
             return issue(KeyPair(self.ca_file.read_bytes(), self._ca_key_file.read_bytes()), addresses)
         except ValueError:
