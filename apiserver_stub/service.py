@@ -154,9 +154,11 @@ class ApiServer:
     async def _commit(self, request: pb.CommitRequest) -> pb.CommitResponse:
         self.intercept(request.session, "commit", resources.PODS, "")
         refusals = self.committer.commit(request.session, plans_of(request), now_s())
+        claimed = {claim.resource for more in request.particulars for claim in more.claims}
         await self.store.durable()
         await self._context.checkpoint("before-commit-reply")
-        return pb.CommitResponse(refusals=refusals, version=self._relevant_version(SCHEDULING_RESOURCES))
+        version = self._relevant_version((*SCHEDULING_RESOURCES, *claimed))
+        return pb.CommitResponse(refusals=refusals, version=version)
 
     async def _fence(self, request: pb.FenceRequest) -> pb.FenceResponse:
         self.committer.fenced.add(request.session)

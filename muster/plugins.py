@@ -6,6 +6,8 @@ from scheduler.cache.columns import Ints, PlacedPod
 from scheduler.framework import (
     Bind,
     Candidates,
+    Claim,
+    ClaimObjects,
     ClusterEvents,
     Filter,
     FollowPods,
@@ -31,6 +33,8 @@ from scheduler.framework import (
 __all__ = [
     "Bind",
     "Candidates",
+    "Claim",
+    "ClaimObjects",
     "ClusterEvents",
     "Filter",
     "FollowPods",

@@ -30,6 +30,7 @@ _POINTS: dict[str, type[Plugin]] = {
     "postFilter": framework.PostFilter,
     "score": framework.Score,
     "reserve": framework.Reserve,
+    "claimObjects": framework.ClaimObjects,
     "permit": framework.Permit,
     "bind": framework.Bind,
     "placementGenerate": framework.PlacementGenerate,
@@ -197,6 +198,7 @@ def _build(profile: _Profile, config: ClusterConfig) -> Profile:
         placement_scorers=at["placementScore"],
         post_filters=only["postFilter"],
         reserve=only["reserve"],
+        claimers=only["claimObjects"],
         permit=only["permit"],
         binder=only["bind"][-1],
     )

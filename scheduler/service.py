@@ -101,4 +101,4 @@ class SchedulerService:
         self._cache.apply(changes, self._informer.version, self._informer.progress, now_s())
         self._followers.follow(changes, now_s())
         if self._session is not None:
-            self._session.binding.cluster_changed()
+            self._session.binding.cluster_changed(changes)

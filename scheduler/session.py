@@ -64,6 +64,7 @@ class Session:
                     self._tasks.create_task(self._pipeline.run())
                     self._tasks.create_task(self.queue.run())
                     self._tasks.create_task(self.binding.time_permits())
+                    self._tasks.create_task(self.binding.time_claims())
                     while True:
                         await self.binding.drain_to(self._max_committing_pods)
                         await self._schedule(await self.queue.lease())

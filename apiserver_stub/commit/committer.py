@@ -55,10 +55,15 @@ class Committer:
                 rivals[version] = Rivals(cluster.index.placed_after(version, session), cluster.state)
             self._store.begin(Origin(session, now_s, (plan.entry, version)))
             try:
-                if plan.action != Plan.BIND:
-                    self._nominate(recheck(plan, cluster, rivals[version], bool(refusals)))
-                elif not self._is_repeat(plan):
-                    self._bind(recheck(plan, cluster, rivals[version], bool(refusals)))
+                if plan.action == Plan.BIND and self._is_repeat(plan):
+                    continue
+                proposal = recheck(plan, cluster, rivals[version], bool(refusals))
+                if plan.claims:
+                    self._write_claims(plan)
+                if plan.action == Plan.BIND:
+                    self._bind(proposal)
+                elif plan.action != Plan.CLAIM:
+                    self._nominate(proposal)
             except ApiError as error:
                 self._store.rollback()
                 refusals.append(
@@ -92,6 +97,12 @@ class Committer:
             return False
         pods = [self._state.pods.get(key) for key in plan.pods]
         return [pod and (pod.uid, pod.node) for pod in pods] == list(zip(plan.uids, plan.nodes, strict=True))
+
+    def _write_claims(self, plan: Plan) -> None:
+        for claim in plan.claims:
+            if claim.patch:
+                self._intercept(self._store.origin.writer, "patch", claim.resource, claim.key)
+                self._registry.patch(claim.resource, claim.key, claim.patch)
 
     def _bind(self, proposal: Proposal) -> None:
         plan, origin = proposal.plan, self._store.origin

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
+from muster.kube.claims import write_claims
 from muster.kube.events import Events
 from muster.kube.pool import for_each
 from muster.kube.view import View
@@ -88,7 +89,7 @@ class Committer:
         try:
             self._recheck_gangs(batch)
             # Evictions cannot be taken back, so they wait to learn the fate of the binds before them.
-            for binds, run in groupby(range(len(batch.plans)), lambda i: batch.plans[i].action == Plan.BIND):
+            for binds, run in groupby(range(len(batch.plans)), lambda i: batch.plans[i].places):
                 await for_each(list(run), partial(self._apply, batch), BINDS_AT_ONCE if binds else 1)
                 await self._catch_up(batch.awaited)
         finally:
@@ -115,6 +116,9 @@ class Committer:
                 after_refusal = plan.dependent and any(other < index for other in batch.refusals)
                 if plan.action == Plan.BIND:
                     await self._bind(batch, plan, after_refusal)
+                elif plan.action == Plan.CLAIM:
+                    recheck(plan, self._cluster, self._rivals, after_refusal)
+                    await write_claims(plan.claims, self._view, self._writes)
                 else:
                     await self._nominate(batch, plan, after_refusal)
         except ApiError as error:
@@ -160,7 +164,7 @@ class Committer:
                 batch.refusals |= dict.fromkeys(indexes, error)
 
     async def _bind(self, batch: _Batch, plan: Plan, after_refusal: bool) -> None:
-        if len(plan.pods) != 1:
+        if len(plan.pods) != 1 or plan.claims:
             raise errors.bad_request("Kubernetes binds one pod at a time: turn AtomicGangBind off")
         key, uid, node = plan.pods[0], plan.uids[0], plan.nodes[0]
         if self._has_stopped_waiting(key, uid):
@@ -277,6 +281,7 @@ class Committer:
             written = await self._writes.patch_status(PODS, pod.key, status, {"uid": pod.uid})
             batch.awaited.append(lambda: self._view.revision >= written or self._is_leaving(pod))
 
+        await write_claims(plan.claims, self._view, self._writes)
         await for_each(victims, evict, _WRITES_AT_ONCE)
         for unit in disruption_groups(victims, self._cluster):
             self._mark_group(unit, "DisruptionTarget", "PreemptionByScheduler", message)

@@ -47,6 +47,7 @@ class _Container(_Part):
 
 
 class _Volume(_Part):
+    name: str = ""
     persistentVolumeClaim: Any = None
     ephemeral: Any = None
 
@@ -129,6 +130,8 @@ def _trim_other(resource: str, data: Raw | bytes) -> Manifest:
     if resource in SCHEDULING_RESOURCES:
         return manifest
     whole: Manifest = msgspec.json.decode(data)  # A plugin watches it, and may read any field.
+    if finalizers := whole["metadata"].get("finalizers"):  # A claim that adds one must keep the others.
+        manifest["metadata"]["finalizers"] = finalizers
     return whole | manifest
 
 
@@ -148,7 +151,7 @@ def _trim_pod(pod: _Pod) -> bytes:
             _merge_label_keys(constraint, pod.metadata.labels or {})
         spec["topologySpreadConstraints"] = Raw(_encode(constraints))
     volumes = _volumes(spec.pop("volumes", b"null")) or ()
-    if claims := [volume for volume in volumes if volume != _Volume()]:
+    if claims := [volume for volume in volumes if volume != _Volume(volume.name)]:
         spec["volumes"] = Raw(_encode(claims))
     if "nodeName" in spec:
         status.nominatedNodeName = None  # Kubernetes leaves it in place when it binds.

@@ -13,8 +13,9 @@ from muster_core.commit.index import EMPTY_NODE, ClusterIndex
 from muster_core.commit.refusals import Guard, Refused, stale
 from muster_core.config import FeatureGates
 from muster_core.model import errors
+from muster_core.model.claims import Claim, ObjectKey
 from muster_core.model.pod import Pod
-from muster_core.model.resources import PODS
+from muster_core.model.resources import PODS, Manifest
 from muster_core.model.selectors import matches
 from muster_core.model.state import BrokenTree, ClusterState
 from muster_core.rpc.plans import Plan
@@ -53,6 +54,7 @@ class Proposal(msgspec.Struct, gc=False):
     added: dict[str, list[Pod]]  # by group: the members that the plan gives a node
     groups: Sequence[str]  # those groups, and the composites above them
     victims: Sequence[Pod]  # Those that have left on their own are no reason to refuse, and are not here.
+    claimed: dict[ObjectKey, Manifest] = {}  # as they would be after the plan; `check_claims` fills it
 
 
 Check = Callable[[Proposal, Cluster], None]
@@ -63,7 +65,7 @@ def recheck(plan: Plan, cluster: Cluster, rivals: Rivals, after_refusal: bool = 
     if after_refusal and plan.dependent:
         raise stale(Guard.DEPENDENCY, "an earlier plan that it counted on was refused")
     proposal = _look_up(plan, cluster, rivals)
-    for check in BIND_CHECKS if plan.action == Plan.BIND else NOMINATION_CHECKS:
+    for check in BIND_CHECKS if plan.places else NOMINATION_CHECKS:
         check(proposal, cluster)
     return proposal
 
@@ -77,6 +79,14 @@ def recheck_rollback(pod: Pod, cluster: Cluster) -> None:
     if all(map(cluster.state.reaches_minimum, groups)):
         error = errors.conflict(PODS, pod.name, "its gang has become whole, and needs no rollback")
         raise Refused(Guard.NEEDLESS_ROLLBACK, error)
+
+
+def claimed_object(claim: Claim, manifest: Manifest | None) -> Manifest:
+    """The object with the claim's patch. Raises Refused if it is not as the claim expects."""
+    after = claim.applied_to(manifest)
+    if after is None:
+        raise stale(Guard.CLAIM, f"{claim.resource} {claim.key} was taken, changed or deleted")
+    return after
 
 
 def disruption_groups(victims: Sequence[Pod], cluster: Cluster) -> list[str]:
@@ -141,7 +151,7 @@ def check_unchanged(proposal: Proposal, cluster: Cluster) -> None:
         if not pod.waiting or index.pod_changed_at.get(pod.key, 0) > version:
             raise stale(Guard.POD_CHANGED, f"pod {pod.key} was bound, changed or deleted")
     for node in plan.nodes:
-        if not node and plan.action != Plan.BIND:
+        if not node and not plan.places:
             continue  # It clears the pod's nomination.
         if index.node_changed_at.get(node, version + 1) > version:
             raise stale(Guard.NODE_CHANGED, f"node {node} was changed or deleted")
@@ -190,6 +200,14 @@ def check_groups(proposal: Proposal, cluster: Cluster) -> None:
         # The last of a gang's per-pod binds leaves a mark that says it is whole, so that must be true.
         if (plan.whole or plan.binding == "whole") and not cluster.state.reaches_minimum(key, proposal.added):
             raise stale(Guard.MINIMUM, f"group {key} would stay below its minimum of {group.min_count}")
+
+
+def check_claims(proposal: Proposal, cluster: Cluster) -> None:
+    """Each claim finds its object as it expects, once the plan's earlier claims are written."""
+    claimed = proposal.claimed
+    for claim in proposal.plan.claims:
+        before = claimed.get(claim.object_key) or cluster.state.objects.get(claim.resource, {}).get(claim.key)
+        claimed[claim.object_key] = claimed_object(claim, before)
 
 
 # Checks of a plan that binds
@@ -275,6 +293,7 @@ BIND_CHECKS: list[Check] = [
     check_groups,
     check_room,
     check_ports,
+    check_claims,
 ]
 NOMINATION_CHECKS: list[Check] = [
     check_unchanged,
@@ -284,4 +303,5 @@ NOMINATION_CHECKS: list[Check] = [
     check_nodes_not_taken,
     check_victim_priorities,
     check_whole_disruption,
+    check_claims,
 ]

@@ -22,6 +22,7 @@ class Guard(StrEnum):
     MINIMUM = "minimum"
     ROOM = "room"
     PORTS = "ports"
+    CLAIM = "claim"
     VICTIM_MOVED = "victim moved"
     VICTIM_PRIORITY = "victim priority"
     WHOLE_DISRUPTION = "whole disruption"

@@ -91,6 +91,7 @@ class Shape:
     images: tuple[str, ...]
     gates: tuple[str, ...]
     unmodelled: str  # what the pod needs that Muster does not model, if anything
+    has_claims: bool  # whether it names volume or resource claims, so that pods of this shape may differ
     has_pod_rules: bool  # whether other pods' labels can rule a node out
     owner: str  # "<resource>/<namespace>/<name>" of its controller, if that is one of POD_OWNERS
 
@@ -151,6 +152,7 @@ def compile_shape(namespace: str, spec: Manifest, owner: str = "") -> Shape:
         "images": tuple(container.get("image") or "" for container in containers),
         "gates": tuple(gate["name"] for gate in spec.get("schedulingGates") or ()),
         "unmodelled": _unmodelled(spec),
+        "has_claims": bool(spec.get("resourceClaims") or _claim_volumes(spec)),
         "has_pod_rules": bool(to_pods.get(_REQUIRED) or from_pods.get(_REQUIRED))
         or any(constraint.required for constraint in spread),
         "owner": owner,
@@ -190,7 +192,12 @@ def _host_ports(spec: Manifest) -> tuple[HostPort, ...]:
 def _unmodelled(spec: Manifest) -> str:
     if spec.get("resourceClaims"):
         return "resource claims (DRA)"
-    for volume in spec.get("volumes") or ():
-        if volume.get("persistentVolumeClaim") is not None or volume.get("ephemeral") is not None:
-            return "volume claims"
-    return ""
+    return "volume claims" if _claim_volumes(spec) else ""
+
+
+def _claim_volumes(spec: Manifest) -> list[Manifest]:
+    return [
+        volume
+        for volume in spec.get("volumes") or ()
+        if volume.get("persistentVolumeClaim") is not None or volume.get("ephemeral") is not None
+    ]

@@ -5,11 +5,15 @@ from typing import ClassVar
 
 import msgspec
 
+from muster_core.model.claims import Claim
 from muster_core.model.errors import bad_request
 from muster_core.model.pod import RELEASED, ROOM_HELD
 from muster_core.model.resources import Manifest
 from muster_core.model.times import format_time
-from muster_core.rpc.generated.apiserver_pb2 import CommitRequest, Particulars, Victim
+from muster_core.rpc.generated.apiserver_pb2 import CommitRequest, ObjectClaim, Particulars, Victim
+
+_PLACING = (Particulars.BIND, Particulars.CLAIM)
+_decode_fields = msgspec.json.Decoder(Manifest).decode
 
 
 class Plan(msgspec.Struct, gc=False):
@@ -18,6 +22,7 @@ class Plan(msgspec.Struct, gc=False):
     BIND: ClassVar = Particulars.BIND
     NOMINATE: ClassVar = Particulars.NOMINATE
     RESERVE: ClassVar = Particulars.RESERVE
+    CLAIM: ClassVar = Particulars.CLAIM
 
     entry: str
     snapshot_version: int
@@ -31,6 +36,12 @@ class Plan(msgspec.Struct, gc=False):
     binding: str = ""
     expected_start_s: float = 0.0
     note: str = ""
+    claims: Sequence[Claim] = ()
+
+    @property
+    def places(self) -> bool:
+        """Whether its pods take their nodes now. Otherwise it makes or clears nominations."""
+        return self.action in _PLACING
 
     def nominations(self, now: str) -> list[Manifest]:
         """For each pod, the changes to its status that set or clear its nomination."""
@@ -77,9 +88,10 @@ def to_request(session: str, plans: Sequence[Plan]) -> CommitRequest:
                 binding=plan.binding,
                 expected_start_s=plan.expected_start_s,
                 note=plan.note,
+                claims=map(_encoded, plan.claims),
             )
             for index, plan in enumerate(plans)
-            if plan.action or plan.binding or plan.note
+            if plan.action or plan.binding or plan.note or plan.claims
         ],
     )
 
@@ -104,4 +116,18 @@ def plans_of(request: CommitRequest) -> list[Plan]:
         plan = plans[more.index]
         plan.action, plan.victims, plan.binding = more.action, more.victims[:], more.binding
         plan.expected_start_s, plan.note = more.expected_start_s, more.note
+        plan.claims = [_decoded(claim) for claim in more.claims]
     return plans
+
+
+def _encoded(claim: Claim) -> ObjectClaim:
+    patch, expect = msgspec.json.encode(claim.patch), msgspec.json.encode(claim.expect)
+    return ObjectClaim(resource=claim.resource, key=claim.key, uid=claim.uid, patch=patch, expect=expect)
+
+
+def _decoded(claim: ObjectClaim) -> Claim:
+    try:
+        patch, expect = _decode_fields(claim.patch or b"{}"), _decode_fields(claim.expect or b"{}")
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise bad_request(f"the claim on {claim.resource} {claim.key} is malformed: {error}") from None
+    return Claim(claim.resource, claim.key, claim.uid, patch, expect)

@@ -7,13 +7,16 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+import msgspec
+
 from muster_core.rpc.clock import Signal, now_s
 from muster_core.rpc.generated.apiserver_pb2 import Refusal
 from muster_core.rpc.generated.queue_pb2 import Failure
-from muster_core.rpc.informer import Informer
+from muster_core.rpc.informer import Change, Informer
 from muster_core.rpc.plans import Plan
 from muster_core.rpc.transport import Context
 from scheduler.binding.attempt import Attempt
+from scheduler.binding.awaited_claims import REVIEW_EVERY_S, AwaitedClaims, Verdict
 from scheduler.binding.commit_pipeline import CommitPipeline
 from scheduler.binding.waiting_pods import MAX_PERMIT_WAIT_S, Verdicts, WaitingPods
 from scheduler.cache.grouping import LONE_POD
@@ -41,11 +44,13 @@ class BindingCycle:
         self._cache, self._metrics = scheduler.cache, scheduler.metrics
         self._finish, self._room_freed = finish, room_freed
         self._waiting_pods = WaitingPods(self._cache, context.config.scheduling.permit_timeout)
+        self._awaited_claims = AwaitedClaims(self._cache)
         self._reserved: dict[int, Bind] = {}  # the placements that Reserve plugins know of, by lease
         self._committing_pods = 0
         self._nominating: asyncio.Task[None] | None = None
         self._drained = Signal()
         self._permit_changed = Signal()
+        self._claims_awaited = Signal()
 
     async def drain_to(self, pods: int) -> None:
         while self._committing_pods > pods:
@@ -103,9 +108,11 @@ class BindingCycle:
             )
             self._act_on(self._waiting_pods.review(now_s()))
 
-    def cluster_changed(self) -> None:
+    def cluster_changed(self, changes: list[Change]) -> None:
         if len(self._waiting_pods):
             self._act_on(self._waiting_pods.review(now_s()))
+        if len(self._awaited_claims):
+            self._go_on(self._awaited_claims.objects_changed((change[:2] for change in changes), now_s()))
 
     def _act_on(self, verdicts: Verdicts) -> None:
         for attempt, waited_s in verdicts.allowed:
@@ -120,12 +127,47 @@ class BindingCycle:
         self._give_up(attempt.outcome)
         self._end(attempt, Status(Failure.REJECTED, why, plugins=[plugin]), self._informer.relevant_version)
 
+    # Claims that cannot share a transaction with the binds go ahead of them.
+
+    def _claims_written(self, attempt: Attempt[Bind], refusal: Refusal | None, version: int) -> None:
+        if refusal is not None:
+            self._bound(attempt, refusal, version)
+            return
+        self._committing_pods -= len(attempt.outcome.pods)
+        self._drained.notify()
+        self._cache.claims.confirm(attempt.outcome.plan.claims, version)
+        self._tasks.create_task(self._await_claims(attempt, version))
+
+    async def _await_claims(self, attempt: Attempt[Bind], version: int) -> None:
+        await self._informer.reach(version)  # What is only assumed must not pass for ready.
+        self._go_on(self._awaited_claims.enter(attempt, now_s()))
+        self._claims_awaited.notify()
+
+    async def time_claims(self) -> None:
+        while True:
+            while not len(self._awaited_claims):
+                await self._claims_awaited.wait()
+            await asyncio.sleep(REVIEW_EVERY_S)
+            self._go_on(self._awaited_claims.review(now_s()))
+
+    def _go_on(self, verdicts: list[Verdict]) -> None:
+        for attempt, why, plugin in verdicts:
+            if why:
+                self._reject(attempt, why, plugin or attempt.outcome.profile.binder.name)
+            else:
+                attempt.outcome.plan.claims = ()
+                self._bind(attempt)
+
     # Bind
 
     def _bind(self, attempt: Attempt[Bind]) -> None:
         bind = attempt.outcome
         self._committing_pods += len(bind.pods)
-        if bind.profile.binder.only_commits:
+        claims, only_commits = bind.plan.claims, bind.profile.binder.only_commits
+        if claims and (not only_commits or any(claim.slow for claim in claims)):
+            ahead = msgspec.structs.replace(bind.plan, action=Plan.CLAIM)
+            self._pipeline.submit(ahead, partial(self._claims_written, attempt))
+        elif only_commits:
             self._pipeline.submit(bind.plan, partial(self._bound, attempt))
         else:
             self._tasks.create_task(self._run_binder(attempt))
@@ -151,6 +193,8 @@ class BindingCycle:
         self._drained.notify()
         if refusal is not None:
             self._give_up(attempt.outcome)
+        elif attempt.outcome.plan.claims:
+            self._cache.claims.confirm(attempt.outcome.plan.claims, version)
         self._end(attempt, None if refusal is None else _refused(refusal), version)
 
     def _end(self, attempt: Attempt[Bind], status: Status | None, version: int) -> None:
@@ -164,9 +208,10 @@ class BindingCycle:
     def start_nomination(self, attempt: Attempt[Nominate | Reserve | Fail], plan: Plan) -> None:
         """For a plan that makes, moves or clears a nomination."""
         outcome = attempt.outcome
-        if isinstance(outcome, Nominate) and outcome.victims and len(self._waiting_pods):
-            # A victim that only waits at Permit is turned out rather than evicted.
+        if isinstance(outcome, Nominate) and outcome.victims and (self._waiting_pods or self._awaited_claims):
+            # A victim that only waits, at Permit or for its claims, is turned out rather than evicted.
             self._act_on(self._waiting_pods.review(now_s(), outcome.victims))
+            self._go_on(self._awaited_claims.turn_out(outcome.victims))
             plan.victims = [victim for victim in plan.victims if victim.pod in self._cache.snapshot.placed]
         # Sent at once: later plans count on its evictions, and must not overtake it.
         self._nominating = self._tasks.create_task(

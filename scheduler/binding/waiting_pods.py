@@ -102,6 +102,7 @@ def _merged(key: str, members: list[Attempt[Bind]]) -> Attempt[Bind]:
         first.plan.pods.extend(plan.pods)
         first.plan.uids.extend(plan.uids)
         first.plan.nodes.extend(plan.nodes)
+        first.plan.claims = [*first.plan.claims, *plan.claims]
         first.plan.dependent |= plan.dependent
     first.plan.entry, first.plan.whole = key, True
     first.pods = [member.outcome.pods[0] for member in members]

@@ -13,6 +13,7 @@ from muster_core.model import resources
 from muster_core.model.pod import NominationReason, Pod, Progress
 from muster_core.model.state import SCHEDULING_RESOURCES, ClusterState
 from muster_core.rpc.informer import Change, with_progress
+from scheduler.cache.assumed_claims import AssumedClaims
 from scheduler.cache.columns import RUNNING, TERMINATING
 from scheduler.cache.grouping import Grouping
 from scheduler.cache.lifetimes import Lifetimes
@@ -34,6 +35,7 @@ class Cache:
         # The overlays, by pod key. Each goes when the pod's uid does.
         self.assumed: dict[str, str] = {}  # the node
         self._victims = self.state.evicting
+        self.claims = AssumedClaims(self.state, self._set_object)
 
     def apply(
         self, changes: list[Change], version: int, progress: Sequence[Progress] = (), now_s: float = 0.0
@@ -58,7 +60,8 @@ class Cache:
                         self.lifetimes.ended(pod, now_s)
                 self._sync(key, pod)
             elif not moved:  # Otherwise only a group's status was written.
-                self._set_object(resource, key, None if deleted else msgspec.json.decode(data))
+                self.claims.observe(resource, key, None if deleted else msgspec.json.decode(data))
+        self.claims.advance(version)
         self.version = version
 
     def _set_object(self, resource: str, key: str, manifest: resources.Manifest | None) -> None:
@@ -77,7 +80,7 @@ class Cache:
             if had_trees or state.children:
                 self._sync_all(list(self.nominator.unit_of))  # A tree may have a new root.
         else:
-            self.snapshot.rules_changed()  # A plugin watches it.
+            self.snapshot.object_changed(resource, key, manifest)  # A plugin watches it.
 
     def assume(self, keys: list[str], nodes: list[str]) -> None:
         """Keeps the trial that is in the snapshot, which placed these pods."""
@@ -112,6 +115,7 @@ class Cache:
     def forget_all(self) -> None:
         keys = (*self.assumed, *self.nominator.assumed, *self._victims)
         self.forget([self.state.pods[key] for key in keys])
+        self.claims.forget_all()
 
     def _drop_placement(self, key: str) -> None:
         self.assumed.pop(key, None)

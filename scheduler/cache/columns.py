@@ -3,13 +3,14 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import IntEnum
 from itertools import compress
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from muster_core.model.pod import Pod
+from muster_core.model.resources import Manifest
 from muster_core.model.shape import PodTerm, Shape
 
 Ints = NDArray[Any]
@@ -64,6 +65,14 @@ class Tracker(Protocol):
     def add_pod(self, pod: Pod, node: str) -> None: ...
 
     def remove_pod(self, pod: Pod, node: str) -> None: ...
+
+
+class Accounts(Tracker, Protocol):
+    """What plugins derive from watched objects and placed pods: see `Snapshot.accounts`."""
+
+    watches: ClassVar[tuple[str, ...]]
+
+    def set_object(self, resource: str, key: str, manifest: Manifest | None) -> None: ...
 
 
 class Domains:

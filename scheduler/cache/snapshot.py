@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
@@ -14,6 +14,7 @@ from scheduler.cache.columns import (
     MAX_INT64_SUM,
     NOMINATED,
     RUNNING,
+    Accounts,
     Counter,
     Ints,
     LabelView,
@@ -27,6 +28,7 @@ from scheduler.cache.kinds import EVERY_KIND, Kinds, requesting, sums
 from scheduler.cache.node_table import MAX_RESOURCE_COLUMNS, NodeTable
 
 _MAX_LOGGED_TOUCHES = 100_000
+_Accounts = TypeVar("_Accounts", bound=Accounts)
 
 
 class Snapshot(NodeTable):
@@ -38,6 +40,7 @@ class Snapshot(NodeTable):
         self.kinds = Kinds()
         self.touched = array("q")  # rows whose pods or nodes changed since `epoch` began
         self.trackers: list[Tracker] = []  # told of every pod that comes or goes
+        self._accounts: dict[object, Any] = {}  # by class
         self._rule_changes = 0
         self._keys_on_pods: set[str] = set()  # of labels; known only once some selector reads any
         self._requested: dict[str, Ints] = {}
@@ -56,6 +59,28 @@ class Snapshot(NodeTable):
     def objects(self, resource: str) -> dict[str, Manifest]:
         """By key, for a resource that a plugin `watches`."""
         return self.state.objects.get(resource, {})
+
+    def accounts(self, kind: Callable[["Snapshot"], _Accounts]) -> _Accounts:
+        """The one instance of a class, which is told of every object that it watches and every placed pod.
+
+        It is built when first asked for, so it costs nothing in a cluster whose pods have no use for it.
+        """
+        found: _Accounts | None = self._accounts.get(kind)
+        if found is None:
+            found = self._accounts[kind] = kind(self)
+            for resource in found.watches:
+                for key, manifest in self.objects(resource).items():
+                    found.set_object(resource, key, manifest)
+            for item in self.placed.values():
+                found.add_pod(item.pod, self.names[item.row])
+            self.trackers.append(found)
+        return found
+
+    def object_changed(self, resource: str, key: str, manifest: Manifest | None) -> None:
+        self.rules_changed()
+        for accounts in self._accounts.values():
+            if resource in accounts.watches:
+                accounts.set_object(resource, key, manifest)
 
     def set_node(self, name: str, node: Node | None) -> None:
         super().set_node(name, node)

@@ -1,7 +1,10 @@
 """Turns what a cycle has decided into an outcome with a plan, and assumes that plan in the cache."""
 
 import math
+from dataclasses import replace
+from itertools import compress
 
+from muster_core.model.claims import Claim
 from muster_core.model.pod import NominationReason, Pod
 from muster_core.model.times import parse_time
 from muster_core.rpc.generated.apiserver_pb2 import Victim
@@ -15,6 +18,7 @@ from scheduler.framework.profile import Profile
 from scheduler.reservation.planning import Reservation
 
 _NO_REASON = NominationReason(False, 0.0, 0.0)
+_RETRY_AFTER_RELEASE_S = 1.0  # What it held may be all that tied it to nodes without room.
 _LONGEST_GRACE_S = 10 * 365 * 86400  # so that the time can still be written as a date
 
 
@@ -40,6 +44,25 @@ class Planner:
                     return self.fail(
                         unit, Status(Failure.UNSCHEDULABLE, message, plugin.wake_on, [plugin.name])
                     )
+        for claimer in self._profile.claimers:
+            for pod in pods:
+                if claimer.claims_for(pod):
+                    return self._claim(unit, bind)
+        return bind
+
+    def _claim(self, unit: Unit, bind: Bind) -> Bind | Fail:
+        cache, plan = self._cache, bind.plan
+        claims: list[Claim] = []
+        for plugin in self._profile.claimers:
+            wanted = list(map(plugin.claims_for, bind.pods))
+            pods, nodes = list(compress(bind.pods, wanted)), list(compress(plan.nodes, wanted))
+            found = plugin.claims(pods, nodes, cache.snapshot) if pods else []
+            if isinstance(found, str):
+                forget(bind, cache)
+                return self.fail(unit, Status(Failure.UNSCHEDULABLE, found, plugin.wake_on, [plugin.name]))
+            claims += found
+        plan.claims = claims
+        plan.dependent |= cache.claims.assume(claims)
         return bind
 
     def nominate(self, unit: Unit, status: Status, preemption: Preemption, now_s: float) -> Nominate:
@@ -70,16 +93,27 @@ class Planner:
         return Reserve(unit.key, cache.version, pods, self._profile, plan, status)
 
     def fail(self, unit: Unit, status: Status) -> Fail:
-        """The unit goes back to the queue, and loses its nomination if it has one."""
-        if unit.key not in self._cache.nominator.nominations:
+        """The unit goes back to the queue, and loses its nomination and what it has claimed, if any."""
+        released = self._released(unit)
+        if not released and unit.key not in self._cache.nominator.nominations:
             return self.keep_waiting(unit, status)
         pods, plan = self._renominate(unit, [], _NO_REASON, [])
+        if released:
+            plan.claims = released
+            status = replace(status, retry_after_s=_RETRY_AFTER_RELEASE_S)
         plan.whole = False
         return Fail(unit.key, plan.snapshot_version, pods, self._profile, plan, status)
 
     def keep_waiting(self, unit: Unit, status: Status) -> Fail:
         """The unit goes back to the queue as it is."""
         return Fail(unit.key, self._cache.version, unit.pods, self._profile, None, status)
+
+    def _released(self, unit: Unit) -> list[Claim]:
+        released: list[Claim] = []
+        for plugin in self._profile.claimers:
+            if pods := list(filter(plugin.claims_for, unit.pods)):
+                released += plugin.release(pods, self._cache.snapshot)
+        return released
 
     def _renominate(
         self, unit: Unit, placement: list[PlacedPod], reason: NominationReason, victims: list[Pod]
@@ -89,6 +123,7 @@ class Planner:
         old = cache.nominator.nominations.get(unit.key)
         changes = {key: (pod, "") for key, (pod, _) in old.pods.items()} if old else {}
         changes |= {item.pod.key: (item.pod, cache.snapshot.names[item.row]) for item in placement}
+        changes = changes or {unit.pods[0].key: (unit.pods[0], "")}  # No plan is without a pod.
         pods, nodes = [pod for pod, _ in changes.values()], [node for _, node in changes.values()]
         cache.assume_nominated(pods, nodes, reason, victims)
         plan = self._plan(unit, pods, nodes)
@@ -121,4 +156,5 @@ def forget(outcome: Outcome, cache: Cache) -> None:
         for plugin in reversed(outcome.profile.reserve):
             for pod, node in zip(outcome.pods, outcome.plan.nodes, strict=True):
                 plugin.unreserve(pod, node)
+        cache.claims.forget(outcome.plan.claims)
     cache.forget(outcome.pods + outcome.victims if isinstance(outcome, Nominate) else outcome.pods)

@@ -59,4 +59,4 @@ class LastFailure:
     def _situation(self, unit: Unit) -> Hashable:
         pod, snapshot = unit.pods[0], self._cache.snapshot
         changes = (snapshot.rules_epoch, snapshot.epoch, len(snapshot.touched), self._cache.group_changes)
-        return pod.shape, snapshot.label_view(pod), changes
+        return pod.shape, pod.shape.has_claims and pod.uid, snapshot.label_view(pod), changes

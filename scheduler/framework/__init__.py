@@ -1,9 +1,11 @@
 """The extension points, and the code that runs the plugins of a profile."""
 
+from muster_core.model.claims import Claim
 from scheduler.framework.events import ClusterEvents, Wake
 from scheduler.framework.interface import (
     MAX_SCORE,
     Bind,
+    ClaimObjects,
     Commit,
     Filter,
     FollowPods,
@@ -37,6 +39,8 @@ __all__ = [
     "MAX_SCORE",
     "Bind",
     "Candidates",
+    "Claim",
+    "ClaimObjects",
     "ClusterEvents",
     "Commit",
     "Filter",

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from enum import IntFlag
 from functools import cached_property
+from typing import NamedTuple
 
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
+from muster_core.model.resources import Manifest
 from muster_core.model.shape import Shape
 
 
@@ -16,6 +18,12 @@ class Wake(IntFlag):
     RESERVED = 8  # it would fit but for a reservation, so its run time matters too
     OBJECTS = 16  # an object that the plugin `watches` changed, and its `could_help` says so
     HELD = RESERVED  # its released name
+
+
+class Revision(NamedTuple):
+    resource: str
+    old: Manifest | None
+    new: Manifest | None
 
 
 @dataclass
@@ -29,6 +37,7 @@ class ClusterEvents:
     left: list[Pod] = field(default_factory=list)
     selectors_changed: bool = False  # a namespace's labels, or a service
     objects: dict[str, list[str]] = field(default_factory=dict)  # that plugins watch: keys, by resource
+    revisions: list[Revision] = field(default_factory=list)  # the same changes, with the manifests
     everything: bool = False
 
     def __bool__(self) -> bool:

@@ -4,12 +4,13 @@ A plugin subclasses one or more of them, or of those for whole units in unit_int
 knows a plugin only by what it declares here. Every default is correct, and overriding it only saves work.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
+from muster_core.model.claims import Claim
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
 from muster_core.rpc.generated.apiserver_pb2 import Refusal
@@ -127,6 +128,10 @@ class Filter(Plugin):
     def filter(self, pod: Pod, nodes: Nodes) -> Iterable[Rejection]:
         raise NotImplementedError
 
+    def signature(self, pod: Pod, snapshot: Snapshot) -> Hashable:
+        """What it reads of a pod's claims. Pods of one shape that agree in this are interchangeable."""
+        return None
+
     def capacity(self, pod: Pod, nodes: Nodes) -> Ints | None:
         """An upper bound on how many such pods each node takes, whatever else is placed meanwhile."""
         return None
@@ -173,6 +178,28 @@ class Reserve(Plugin):
 
     def unreserve(self, pod: Pod, node: str) -> None:
         """Runs when a placement is given up. Must be safe to repeat."""
+
+
+class ClaimObjects(Plugin):
+    """Adds writes to other objects to a plan."""
+
+    ready_timeout_s = 600.0
+
+    def claims_for(self, pod: Pod) -> bool:
+        """The other methods are asked only about the pods for which this is True."""
+        return pod.shape.has_claims
+
+    def claims(self, pods: list[Pod], nodes: list[str], snapshot: Snapshot) -> list[Claim] | str:
+        """Runs in the cycle, after Reserve. A message rejects the whole placement."""
+        raise NotImplementedError
+
+    def ready(self, pod: Pod, node: str, snapshot: Snapshot) -> bool | str:
+        """Asked if the claims went ahead of the binds. False waits, and a message gives the plan up."""
+        return True
+
+    def release(self, pods: list[Pod], snapshot: Snapshot) -> list[Claim]:
+        """For pods that did not fit: gives back what a plan that was given up claimed for them."""
+        return []
 
 
 class Permit(Plugin):

@@ -1,6 +1,6 @@
 """The plugins of a profile that judge nodes for a pod, sorted by what they declare."""
 
-from collections.abc import Container
+from collections.abc import Container, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,6 +25,12 @@ class NodePlugins:
     def blockable_filters(self) -> list[Filter]:
         """Those that another pod can make fail in some other way than by taking room."""
         return [item for item in self.filters if item.reads is not Reads.NODES and not item.checks_only_room]
+
+    def signature(self, pod: Pod, snapshot: Snapshot) -> Hashable:
+        """Pods of one shape are interchangeable only if their claims are too."""
+        if not pod.shape.has_claims:
+            return pod.shape
+        return pod.shape, *(plugin.signature(pod, snapshot) for plugin in self.filters)
 
     def filters_reading(self, reads: Container[Reads], pod: Pod, snapshot: Snapshot) -> list[Filter]:
         return [plugin for plugin in self.filters if plugin.reads in reads and plugin.filters(pod, snapshot)]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from muster_core.model.pod import Pod
-from scheduler.framework.interface import Bind, Permit, Plugin, PreEnqueue, QueueSort, Reserve
+from scheduler.framework.interface import Bind, ClaimObjects, Permit, Plugin, PreEnqueue, QueueSort, Reserve
 from scheduler.framework.node_plugins import NodePlugins
 from scheduler.framework.unit_interface import PlacementGenerate, PlacementScore, PostFilter
 
@@ -19,6 +19,7 @@ class Profile:
     placement_scorers: list[tuple[PlacementScore, int]]
     post_filters: list[PostFilter]
     reserve: list[Reserve]
+    claimers: list[ClaimObjects]
     permit: list[Permit]
     binder: Bind
 

@@ -72,7 +72,7 @@ class Placer:
             if pod.shape is not first or pod.nominated_node:
                 break
         else:
-            if len(pods) == 1 or not (first.has_pod_rules or repelling):
+            if len(pods) == 1 or not (first.has_pod_rules or first.has_claims or repelling):
                 return [pods]
         shapes = dict.fromkeys(pod.shape for pod in pods)
         selectors = []
@@ -88,7 +88,8 @@ class Placer:
                 if own or repelling
                 else ()
             )
-            kinds.setdefault((pod.shape, frozenset(read)) if read else pod.shape, []).append(pod)
+            signature = self.evaluator.plugins.signature(pod, self._snapshot)
+            kinds.setdefault((signature, frozenset(read)) if read else signature, []).append(pod)
         return list(kinds.values())
 
     def hardest_first(self, pods: list[Pod], rows: Ints | None) -> list[list[Pod]]:

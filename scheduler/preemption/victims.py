@@ -219,7 +219,9 @@ def pods_of(victims: list[Victim]) -> list[Pod]:
 def blocks_any(evaluator: Evaluator, pods: list[Pod]) -> Callable[[Victim], bool]:
     """Whether a victim could keep one of the pods off a node in another way than by taking its room."""
     by_labels = evaluator.plugins.read_anything
-    kinds = {(pod.shape, by_labels and pod.label_key): pod for pod in pods}.values()
+    kinds = {
+        (pod.shape, by_labels and pod.label_key, pod.shape.has_claims and pod.uid): pod for pod in pods
+    }.values()
     pairs = [(plugin, pod) for plugin in evaluator.plugins.blockable_filters for pod in kinds]
     return lambda victim: any(
         plugin.could_block(item.pod, pod) for item in victim.placed for plugin, pod in pairs

@@ -314,7 +314,12 @@ class SchedulingQueue:
             self.reserving.unblock(entry)
         wake_on = Wake(failure.wake_on)
         labelled = Wake.PODS in wake_on  # Otherwise no rule reads their labels.
-        kinds = list({(pod.shape, labelled and pod.label_key): pod for pod in entry.pods}.values())
+        kinds = list(
+            {
+                (pod.shape, labelled and pod.label_key, pod.shape.has_claims and pod.uid): pod
+                for pod in entry.pods
+            }.values()
+        )
         waiter = Waiter(
             kinds, wake_on, frozenset(pod.nominated_node for pod in entry.pods if pod.nominated_node)
         )

@@ -11,6 +11,7 @@ from muster_core.model.state import GROUP_RESOURCES, NO_MEMBERS, SCHEDULING_RESO
 from muster_core.rpc.informer import Change, with_progress
 from scheduler.cache.grouping import LONE_POD, Grouping
 from scheduler.framework import ClusterEvents
+from scheduler.framework.events import Revision
 from scheduler.queue.cleanup import Cleanup
 from scheduler.queue.unschedulable import Unschedulables
 from scheduler.queue.watchdog import Watchdog
@@ -151,6 +152,7 @@ class Observer:
     ) -> None:
         state, group = self._state, f"{resource}/{key}"
         root_before = state.root_of(group) if resource in GROUP_RESOURCES else ""
+        old = state.objects.get(resource, {}).get(key)
         if not state.set_object(resource, key, manifest):
             return
         if resource == resources.NODES:
@@ -163,6 +165,7 @@ class Observer:
             seen.events.selectors_changed = True
         elif resource not in SCHEDULING_RESOURCES:
             seen.events.objects.setdefault(resource, []).append(key)
+            seen.events.revisions.append(Revision(resource, old, manifest))
         elif resource in GROUP_RESOURCES:
             seen.touched.update(dict.fromkeys([root_before, *state.subtree(group)], True))
             # A victim that had to go with its whole group may now go alone.

@@ -112,6 +112,8 @@ class Unschedulables:
         pod = kinds[0]
         if wake_on & (Wake.ANYTHING | Wake.RESERVED) or len(kinds) > 1 or nominated_nodes:
             return entry.key
+        if pod.shape.has_claims:
+            return entry.key  # Its failure says nothing of another pod's claims.
         kind = (pod.shape, Wake.PODS in wake_on and pod.label_key, wake_on)
         if entry.lone:
             return kind

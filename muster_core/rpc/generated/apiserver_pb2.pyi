@@ -360,6 +360,39 @@ class Victim(_message.Message):
 Global___Victim: _TypeAlias = Victim  # noqa: Y015
 
 @_typing.final
+class ObjectClaim(_message.Message):
+    """A write to an object other than the plan's pods. muster_core/commit/claims.py describes the fields."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    UID_FIELD_NUMBER: _builtins.int
+    PATCH_FIELD_NUMBER: _builtins.int
+    EXPECT_FIELD_NUMBER: _builtins.int
+    resource: _builtins.str
+    key: _builtins.str
+    uid: _builtins.str
+    patch: _builtins.bytes
+    expect: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        resource: _builtins.str = ...,
+        key: _builtins.str = ...,
+        uid: _builtins.str = ...,
+        patch: _builtins.bytes = ...,
+        expect: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expect", b"expect", "key", b"key", "patch", b"patch", "resource", b"resource", "uid", b"uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ObjectClaim: _TypeAlias = ObjectClaim  # noqa: Y015
+
+@_typing.final
 class CommitRequest(_message.Message):
     """Plans, each what one scheduling cycle decided for a pod or a group, as parallel columns."""
 
@@ -450,6 +483,8 @@ class Particulars(_message.Message):
         """evict the victims and nominate the nodes"""
         RESERVE: Particulars._Action.ValueType  # 2
         """nominate the nodes, to take their room as it frees up"""
+        CLAIM: Particulars._Action.ValueType  # 3
+        """checked as a BIND, but only the claims are written"""
 
     class Action(_Action, metaclass=_ActionEnumTypeWrapper): ...
     BIND: Particulars.Action.ValueType  # 0
@@ -457,6 +492,8 @@ class Particulars(_message.Message):
     """evict the victims and nominate the nodes"""
     RESERVE: Particulars.Action.ValueType  # 2
     """nominate the nodes, to take their room as it frees up"""
+    CLAIM: Particulars.Action.ValueType  # 3
+    """checked as a BIND, but only the claims are written"""
 
     INDEX_FIELD_NUMBER: _builtins.int
     ACTION_FIELD_NUMBER: _builtins.int
@@ -464,6 +501,7 @@ class Particulars(_message.Message):
     BINDING_FIELD_NUMBER: _builtins.int
     EXPECTED_START_S_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
+    CLAIMS_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """of the plan"""
     action: Global___Particulars.Action.ValueType
@@ -475,6 +513,10 @@ class Particulars(_message.Message):
     """BIND: the message of the group's condition"""
     @_builtins.property
     def victims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Victim]: ...
+    @_builtins.property
+    def claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___ObjectClaim]:
+        """written first, in order"""
+
     def __init__(
         self,
         *,
@@ -484,10 +526,11 @@ class Particulars(_message.Message):
         binding: _builtins.str = ...,
         expected_start_s: _builtins.float = ...,
         note: _builtins.str = ...,
+        claims: _abc.Iterable[Global___ObjectClaim] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "binding", b"binding", "expected_start_s", b"expected_start_s", "index", b"index", "note", b"note", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "binding", b"binding", "claims", b"claims", "expected_start_s", b"expected_start_s", "index", b"index", "note", b"note", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -500,7 +543,7 @@ class CommitResponse(_message.Message):
     REFUSALS_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     version: _builtins.int
-    """the last write to a pod or group, once the plans are applied"""
+    """the last write to a pod, a group or a claimed object, once the plans are applied"""
     @_builtins.property
     def refusals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Refusal]: ...
     def __init__(

@@ -9,8 +9,9 @@ from muster_core.commit.index import ClusterIndex
 from muster_core.commit.recheck import Cluster, Rivals, recheck, recheck_rollback
 from muster_core.commit.refusals import Guard, Refused
 from muster_core.config import FeatureGates
+from muster_core.model.claims import Claim
 from muster_core.model.pod import decode_pod
-from muster_core.model.resources import NAMESPACES, NODES, POD_GROUPS
+from muster_core.model.resources import CONFIG_MAPS, NAMESPACES, NODES, POD_GROUPS
 from muster_core.rpc.generated.apiserver_pb2 import Victim
 from muster_core.rpc.plans import Plan
 from tests.support import node, pod, pod_group
@@ -30,6 +31,10 @@ def listening(name, **spec):
     return manifest
 
 
+def seat(**data):
+    return {"kind": "ConfigMap", "metadata": {"name": "seat"}, "data": data}
+
+
 def with_status(manifest, **status):
     return manifest | {"status": status}
 
@@ -44,7 +49,7 @@ class World:
         self.write(pod_group("g", 2), pod("g-0", group="g"), pod("g-1", group="g"))
         self.write(pod_group("low", 1, disruptionMode={"all": {}}), pod("low-0", group="low", nodeName="n2"))
         self.write(pod("p", labels={"app": "web"}), pod("high", 2, priority=10))
-        self.write(listening("http"), listening("http-too"))
+        self.write(listening("http"), listening("http-too"), seat())
         self.snapshot = self.version
 
     def write(self, *manifests, writer="rival"):
@@ -57,6 +62,8 @@ class World:
                 self.index.set_pod(decoded.key, decoded, self.version, writer)
             elif manifest["kind"] == "Node":
                 self.index.set_object(NODES, name, manifest, self.version)
+            elif manifest["kind"] == "ConfigMap":
+                self.index.set_object(CONFIG_MAPS, f"default/{name}", manifest, self.version)
             elif manifest["kind"] == "Namespace":
                 self.index.set_object(NAMESPACES, name, manifest, self.version)
             else:
@@ -99,6 +106,9 @@ PREEMPTION = {
     "action": Plan.NOMINATE,
     "victims": [Victim(pod="default/low-0", uid="low-0", node="n2")],
 }
+SEATED = LONE | {
+    "claims": [Claim(CONFIG_MAPS, "default/seat", "seat", {"data": {"by": "p"}}, {"data": {"by": None}})]
+}
 REPLACED = pod("p") | {"metadata": {"name": "p", "uid": "another"}}
 NOMINEE = with_status(pod("x"), nominatedNodeName="n0")
 
@@ -137,6 +147,12 @@ CASES = {
         HTTP,
         lambda world: world.send_bind(listening("x"), "n0"),
         Guard.PORTS,
+    ),
+    "what it claims is taken": (SEATED, writing(seat(by="x")), Guard.CLAIM),
+    "what it claims is replaced": (
+        SEATED,
+        writing(seat() | {"metadata": {"name": "seat", "uid": "another"}}),
+        Guard.CLAIM,
     ),
     "a rival binds beside the victim": (PREEMPTION, writing(pod("x", nodeName="n2")), Guard.NODE_TAKEN),
     "the victim is elsewhere": (PREEMPTION, writing(pod("low-0", group="low")), Guard.VICTIM_MOVED),
