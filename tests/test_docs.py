@@ -107,6 +107,7 @@ async def test_the_manuals_coscheduling_gang_is_bound(tmp_path):
         assert len(await bound(sim)) == 2
 
 
+@pytest.mark.long
 @pytest.mark.cluster
 def test_the_manuals_program_starts_a_cluster():
     (program,) = [text for text in blocks("getting-started.md", "python") if "launch(" in text]

@@ -16,6 +16,7 @@ from tests.scheduler.preemption.test_preemption import budget
 from tests.support import bound, gang, node, pod, slots
 
 
+@pytest.mark.long
 @pytest.mark.cluster
 async def test_a_cycle_twice_as_long_as_the_lease_timeout_binds(tmp_path):
     config = parse_config({"nodePools": [], "nodeAgents": 0, "queue": {"leaseTimeout": "3s"}}, "test")

@@ -75,6 +75,7 @@ async def break_and_heal(cluster):
     await fault("heal", "2", status=2)
 
 
+@pytest.mark.long
 async def test_live_faults_then_an_interrupted_run(tmp_path):
     (tmp_path / "run.yaml").write_text(SCENARIO)
     state, history = launcher.StateDir(tmp_path / "state"), tmp_path / "history.jsonl"

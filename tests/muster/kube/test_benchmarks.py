@@ -57,6 +57,7 @@ PODS_AFTERWARDS = {  # case: pods by namespace, and whether they have a node
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", REST_CASES)
 def test_each_rest_case_ends_once_its_pods_are_bound(name, tmp_path):
     workload = REST_CASES[name](0.004)

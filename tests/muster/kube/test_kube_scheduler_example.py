@@ -20,6 +20,7 @@ def test_under_muster_one_gang_is_whole():
     assert result.verdict.counts["gang binds"] == 1
 
 
+@pytest.mark.long
 @pytest.mark.cluster
 def test_under_kube_scheduler_gangs_stay_partial():
     require("kube-scheduler")

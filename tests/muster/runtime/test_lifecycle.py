@@ -48,6 +48,7 @@ def names(state, kind):
     return succeeds("get", kind, "-o", "name", "--state", state).split()
 
 
+@pytest.mark.long
 @pytest.mark.cluster
 def test_up_reopens_the_data_under_other_gates(state, tmp_path):
     settings = {"nodePools": [{"name": "a", "count": 2}], "nodeAgents": 0, "schedulers": 0}
@@ -79,6 +80,7 @@ def test_up_reopens_the_data_under_other_gates(state, tmp_path):
     eventually(lambda: not alive(processes))
 
 
+@pytest.mark.long
 @pytest.mark.cluster
 @pytest.mark.parametrize(
     ("target", "number", "status"),

@@ -30,6 +30,7 @@ async def first(state, name):
         await asyncio.sleep(0.005)
 
 
+@pytest.mark.long
 @pytest.mark.cluster
 async def test_a_start_shows_its_stages_and_outlives_a_raylet_that_gives_up(tmp_path):
     async def end_the_raylet():

@@ -60,6 +60,7 @@ def test_an_empty_database_of_an_interrupted_first_start_is_used(used):
     assert used.problem() == ""
 
 
+@pytest.mark.long
 @pytest.mark.cluster
 def test_components_restart_on_a_full_disk_and_recover_when_there_is_room(tmp_path):
     private = [program("unshare"), "--user", "--map-root-user", "--mount"]

@@ -102,6 +102,7 @@ def machines():
         yield first, second, nodes
 
 
+@pytest.mark.long
 @pytest.mark.cluster
 def test_a_gang_runs_on_components_spread_over_two_machines(machines, tmp_path):
     first, second, ray_nodes = machines
