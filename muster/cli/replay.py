@@ -13,6 +13,7 @@ from muster.cli.terminal import print_json, printable, progress
 from muster.cli.typer_app import new_app
 from muster.experiments.results.text import headline
 from muster.experiments.traces import replay as replaying
+from muster.experiments.traces.job_csv import parse_columns
 from muster.experiments.traces.loading import load_site, load_trace
 from muster.inputs.cloud_topology import with_cloud_levels
 from muster.inputs.cluster_config import load_config
@@ -24,9 +25,12 @@ app = new_app()
 def replay(
     path: Annotated[
         Path,
-        typer.Argument(metavar="TRACE", help="An SWF log, Alibaba's pod list or a job CSV; may be gzipped."),
+        typer.Argument(
+            metavar="TRACE", help="A published trace, sacct's output or a job CSV; may be gzipped."
+        ),
     ],
     nodes: results.Nodes = None,
+    columns: results.Columns = None,
     arrival_scale: results.ArrivalScale = 1.0,
     policy: results.Policy = None,
     config: results.Config = None,
@@ -42,7 +46,7 @@ def replay(
 ) -> None:
     """Replay a trace in virtual time."""
     results.check_outputs({"--report": report, "--csv": csv}, [path, nodes, config])
-    plan = load_replay(path, nodes, config, arrival_scale, check)
+    plan = load_replay(path, nodes, config, arrival_scale, check, columns)
     plan = replace(plan, policy=policy or plan.policy, changes=results.parse_changes(changes))
     with progress(f"Replaying {path}") as say:
         run = replaying.replay(plan, seed, say)
@@ -63,10 +67,15 @@ def replay(
 
 
 def load_replay(
-    path: Path, nodes: str | None, config: Path | None, arrival_scale: float, check: bool
+    path: Path,
+    nodes: str | None,
+    config: Path | None,
+    arrival_scale: float,
+    check: bool,
+    columns: list[str] | None = None,
 ) -> replaying.Replay:
     """From the options that `compare` has too."""
-    settings, trace = load_config(config), load_trace(path)
+    settings, trace = load_config(config), load_trace(path, parse_columns(columns or []))
     site = load_site(nodes, trace, settings)
     return replaying.Replay(
         trace=trace,

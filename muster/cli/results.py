@@ -30,6 +30,12 @@ Nodes = Annotated[
     str | None,
     typer.Option(metavar="N|FILE", help="A count; or Alibaba's node list, a kubectl dump or a cluster.yaml."),
 ]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column", metavar="COLUMN=HEADER", help="Name a CSV's column, as in total_gpus=Cards. Repeatable."
+    ),
+]
 ArrivalScale = Annotated[
     float, typer.Option(metavar="X", help="Multiplies submit times: 0.5 doubles the load.")
 ]

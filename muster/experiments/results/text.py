@@ -117,6 +117,9 @@ def _known(template: str, show: Callable[[float], str], value: float | None) -> 
 
 def waits(results: dict[str, Any]) -> Table:
     parts = [("all jobs", results["job_wait_s"]), ("all pods", results["pod_wait_s"])]
+    if both := results.get("recorded_wait_s"):
+        labels = {"recorded": "as recorded", "replayed": "those jobs, replayed"}
+        parts += [(label, both[key] | {"count": both["count"]}) for key, label in labels.items()]
     for label, key in (("class", "by_class"), ("size", "by_size")):
         if len(results[key]) > 1:
             parts += [(f"{label} {name}", one["job_wait_s"]) for name, one in results[key].items()]

@@ -1,5 +1,6 @@
 """Alibaba's 2023 GPU trace: a list of pods and a list of nodes."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from muster.experiments.load.gangs import Gangs, Requests
@@ -47,20 +48,29 @@ def read(table: Table, source: str) -> Trace:
             run_for=seconds(run_s),
             pod_spec=_on_models(row),
         )
-        trace.add(row.text("name") or gang.name, row.text("qos") or "jobs", created_s, gang)
+        waited_s = row.number("scheduled_time") - created_s if row.given("scheduled_time") else None
+        trace.add(
+            row.text("name") or gang.name, row.text("qos") or "jobs", created_s, gang, waited_s=waited_s
+        )
     return trace
 
 
 def read_nodes(table: Table, source: str) -> list[Manifest]:
+    return nodes_of(table.rows(_NODE_NEEDS), source, "sn", "model", lambda row: _amounts(row, "gpu"))
+
+
+def nodes_of(
+    rows: Iterable[Row], source: str, name_column: str, model_column: str, amounts: Callable[[Row], Requests]
+) -> list[Manifest]:
     nodes: dict[str, Manifest] = {}
-    for row in table.rows(_NODE_NEEDS):
-        name = row.text("sn").lower()
+    for row in rows:
+        name = row.text(name_column).lower()
         if subdomain(name) or label_value(name) or name in nodes:
-            row.refuse("sn", "expected a name of letters, digits and dashes that no other row has")
+            row.refuse(name_column, "expected a name of letters, digits and dashes that no other row has")
         if len(nodes) == MAX_NODES:
             raise BadInput(f"{source}: has more than {MAX_NODES:,} nodes")
-        room = {key: str(amount) for key, amount in _amounts(row, "gpu").items()} | {"pods": "110"}
-        labels = {HOSTNAME: name} | ({MODEL: models[0]} if (models := _models(row, "model")) else {})
+        room = {key: str(amount) for key, amount in amounts(row).items()} | {"pods": "110"}
+        labels = {HOSTNAME: name} | ({MODEL: models[0]} if (models := _models(row, model_column)) else {})
         nodes[name] = {
             "apiVersion": "v1",
             "kind": "Node",

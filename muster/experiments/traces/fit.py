@@ -1,14 +1,17 @@
 """Whether a job could ever start. One that cannot would hold up a strict queue for good."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 
-from muster.experiments.load.gangs import Gangs
+from msgspec.structs import replace
+
+from muster.experiments.load.gangs import MAX_SIZE, Gangs, Requests
 from muster.experiments.traces.alibaba import MODEL, models_of
 from muster.experiments.traces.trace import GPU
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
-from muster_core.model.quantity import amounts
+from muster_core.model.quantity import amounts, format_amount
 
 # A node's domain of the required topology, its GPU model, and what it has free.
 _Kind = tuple[str | None, str | None, tuple[tuple[str, int], ...]]
@@ -22,6 +25,44 @@ class FreeCapacity:
         self._bound_pods = [pod for pod in bound_pods if pod.holds_room]
         self._kinds: dict[tuple[str, int], Counter[_Kind]] = {}
         self._most: dict[str, int] = {}
+        self._splits: dict[str, tuple[int, Requests]] = {}
+        self._largest = Counter[str]()
+        for node in self._nodes:
+            self._largest |= Counter(node.allocatable)
+
+    def split(self, whole: Gangs) -> Gangs:
+        """The fewest equal pods that fit and hold exactly the job's GPUs. See `Trace.totals`."""
+        key = repr((whole.requests, whole.size, whole.required_topology, whole.priority))
+        if key not in self._splits:
+            ways = self._ways_to_split(whole)
+            best = next(filter(self.holds, ways), ways[0])
+            self._splits[key] = best.size, best.requests
+        size, requests = self._splits[key]
+        return replace(whole, size=size, requests=requests)
+
+    def _ways_to_split(self, whole: Gangs) -> list[Gangs]:
+        total = amounts(whole.requests)
+        if not total:
+            name = GPU if self._largest[GPU] else "cpu"
+            return [replace(whole, requests={name: format_amount(name, self._largest[name] or 1)})]
+        if gpus := total.get(GPU):
+            low = [size for size in range(1, math.isqrt(gpus) + 1) if gpus % size == 0]
+            divisors = {*low, *(gpus // size for size in low)}
+            sizes = sorted(size for size in divisors if size >= min(whole.size, gpus))
+        else:
+            fewest = max(
+                math.ceil(amount / (self._largest[name] or amount or 1)) for name, amount in total.items()
+            )
+            sizes = [max(fewest, whole.size) * factor for factor in (1, 2, 4, 8)]
+        return [
+            replace(
+                whole,
+                size=size,
+                requests={name: format_amount(name, math.ceil(one / size)) for name, one in total.items()},
+            )
+            for size in sizes
+            if size <= MAX_SIZE
+        ] or [whole]
 
     def holds(self, gang: Gangs) -> bool:
         key = repr((gang.requests, gang.pod_spec, gang.required_topology, gang.priority))

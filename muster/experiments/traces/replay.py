@@ -26,6 +26,7 @@ from muster.experiments.results.collector import Collector
 from muster.experiments.results.summary import Run, summarise
 from muster.experiments.traces.fit import FreeCapacity
 from muster.experiments.traces.loading import Site
+from muster.experiments.traces.recorded import compare_waits
 from muster.experiments.traces.trace import GPU, Notes, Trace
 from muster.inputs.cluster_config import parse_config
 from muster.inputs.documents import brief, to_plain
@@ -104,6 +105,9 @@ async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[
     for record in collector.jobs:
         if record.start_s is None:
             notes.add("never started, and left out of the waits", brief(record.name))
+    results = summarise(collector, page.decode())
+    if recorded := compare_waits(jobs, collector.jobs, plan.trace.recorded_waits_s):
+        results["recorded_wait_s"] = recorded
     return Run(
         name=plan.trace.source,
         virtual=True,
@@ -115,12 +119,12 @@ async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[
             "nodes": f"{len(plan.site.nodes):,} ({plan.site.description})",
             "cluster": to_plain(config),
         },
-        results=summarise(collector, page.decode()),
+        results=results,
         jobs=collector.jobs,
         levels=collector.levels,
         series=collector.usage.series(),
         checker=verdict,
-        notes=plan.trace.remarks + notes.lines(),
+        notes=plan.trace.remarks + plan.site.notes + notes.lines(),
     )
 
 
@@ -153,6 +157,10 @@ def _prepare(plan: Replay, room: FreeCapacity, notes: Notes) -> list[Job]:
     toleration = {"tolerations": [{"key": GPU, "operator": "Exists"}]} if tainted else {}
     for job in ordered:
         gang = job.gang
+        if gang.name in plan.trace.totals:
+            gang = room.split(gang)
+            if gang.size > job.gang.size:
+                notes.add("split into pods that fit the nodes", brief(job.name))
         if not room.holds(gang):
             notes.add("skipped: too large for these nodes even with no other job there", brief(job.name))
             continue

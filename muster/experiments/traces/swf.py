@@ -14,7 +14,7 @@ from muster_core.model.times import MAX_DURATION_S
 FORMAT = "swf"
 
 _FIELDS = 18
-_SUBMIT, _RUN, _USED, _ASKED, _ASKED_TIME, _STATUS, _QUEUE = 1, 3, 4, 7, 8, 10, 14
+_SUBMIT, _WAIT, _RUN, _USED, _ASKED, _ASKED_TIME, _STATUS, _QUEUE = 1, 2, 3, 4, 7, 8, 10, 14
 _PARTS_OF_A_JOB = (2, 3, 4)
 _ONE_CPU: Requests = {"cpu": 1}
 
@@ -71,7 +71,8 @@ def _read_job(trace: Trace, cells: list[str], place: str) -> None:
         run_for=seconds(fields[_RUN]),
         expected_runtime=seconds(fields[_ASKED_TIME] if fields[_ASKED_TIME] > 0 else None),
     )
-    trace.add(cells[0], "jobs" if fields[_QUEUE] < 0 else f"queue {fields[_QUEUE]:g}", fields[_SUBMIT], gang)
+    job_class = "jobs" if fields[_QUEUE] < 0 else f"queue {fields[_QUEUE]:g}"
+    trace.add(cells[0], job_class, fields[_SUBMIT], gang, waited_s=fields[_WAIT])
 
 
 def _is_number(cell: str) -> bool:

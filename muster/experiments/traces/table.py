@@ -15,6 +15,8 @@ from bs4 import UnicodeDammit
 from muster.inputs.documents import brief, read_bytes
 from muster_core.model.errors import BadInput
 
+IGNORE = "ignore"  # in place of a column: the header is known, and not read
+
 # Without a byte order mark, the first of these that decodes the whole file. Excel's plain "CSV" is
 # windows-1252. Latin-1 decodes anything, so statistical detection, which misreads short files, never runs.
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
@@ -32,7 +34,10 @@ logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 def read_lines(path: Path) -> str:
     """With "\\n" for every line end."""
-    text = UnicodeDammit(read_bytes(path), user_encodings=_ENCODINGS).unicode_markup or ""
+    data = read_bytes(path)
+    if data[257:262] == b"ustar" and b"\0" in data[:257]:
+        raise BadInput(f"{path}: is a tar archive; unpack it first")
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
     if "\0" in text:
         raise BadInput(f"{path}: is not a text file; save a spreadsheet as CSV")
     return text.replace("\r\n", "\n").replace("\r", "\n")
@@ -97,15 +102,43 @@ class _Header(NamedTuple):
 class Table:
     """Finds the header below any title rows, and the delimiter, by the columns that it knows."""
 
-    def __init__(self, text: str, source: str, columns: Mapping[str, Collection[str]]) -> None:
-        """`columns` has each column's other names."""
+    def __init__(
+        self,
+        text: str,
+        source: str,
+        columns: Mapping[str, Collection[str]],
+        chosen: Mapping[str, str] | None = None,
+        header: _Header | None = None,
+    ) -> None:
+        """`columns` has each column's other names. `chosen` gives, by header, columns that have no other."""
         self._text, self._source = text, source
-        self._known = {_column_name(name): key for key, others in columns.items() for name in (key, *others)}
-        self._header = max(
+        self._chosen = set((chosen or {}).values())
+        self._known = {
+            _column_name(name): key
+            for key, others in columns.items()
+            if key not in self._chosen
+            for name in (key, *others)
+        }
+        self._known |= {_column_name(name): key for name, key in (chosen or {}).items()}
+        self._header = header or max(
             _possible_headers(text), key=lambda one: len(set(self._keys_of(one)) - {""}), default=_Header()
         )
         self._keys = self._keys_of(self._header)
-        self.found = [key for key in self._keys if key]
+        self.found = [key for key in self._keys if key not in ("", IGNORE)]
+        self.headers = [cell.strip() for cell in self._header.cells]
+
+    @classmethod
+    def without_header(cls, text: str, source: str, names: list[str]) -> "Table":
+        return cls(text, source, dict.fromkeys(names, ()), header=_Header(cells=tuple(names)))
+
+    def has(self, header: str) -> bool:
+        return _column_name(header) in map(_column_name, self.headers)
+
+    def header_of(self, column: str) -> str:
+        return self.headers[self._keys.index(column)]
+
+    def is_chosen(self, column: str) -> bool:
+        return column in self._chosen
 
     def _keys_of(self, header: _Header) -> list[str]:
         """Empty for a column that is not known."""
@@ -121,7 +154,8 @@ class Table:
         if missing := [key for key in required if key not in self.found]:
             raise BadInput(f"{where}: the header has no column {', '.join(missing)}")
         if twice := next((key for key in self.found if self.found.count(key) > 1), None):
-            raise BadInput(f"{where}: two columns stand for {twice}")
+            both = [brief(name) for name, key in zip(self.headers, self._keys, strict=True) if key == twice]
+            raise BadInput(f"{where}: two columns stand for {twice}: {both[0]} and {both[1]}")
         least = max(self._keys.index(key) for key in required) + 1
         lines = map(_short_enough, islice(_lines(self._text), header.line, None))
         reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)

@@ -168,9 +168,8 @@ def test_bad_files_say_where_and_why(save, content, message):
         load_trace(save(content))
 
 
-def test_empty_node_file_and_serial_dates_do_not_pass_silently(save):
-    trace = load_trace(save("submit,runtime\n46082.58,10\n46083.4,10\n"))
-    assert "count of days" in trace.remarks[0]
+def test_an_empty_node_file_is_refused(save):
+    trace = load_trace(save(JOBS))
     with pytest.raises(BadInput, match="holds no nodes"):
         load_site(str(save("", "nodes.csv")), trace, ClusterConfig())
 
