@@ -4,8 +4,9 @@ import bisect
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from muster.checker.history import FaultMark, PlanNote
 from muster.checker.objects import GroupId, Pod
@@ -23,6 +24,8 @@ _OF_ONE_COMPONENT = ("kill", "pause", "restart", "cut-watch", "lag-watch")
 _OF_REQUESTS = ("api-error", "fail-binds")  # Their target is an object's name.
 _NOT_SCHEDULING = ("nodeagent", "controllers", "client")
 _NOT_THE_QUEUE = ("scheduler", "nodeagent", "controllers")
+# Plugins at these points choose among nodes that fit, or only look on.
+_HARMLESS_POINTS = ("preScore", "score", "placementScore", "trackPods", "followPods")
 
 
 @dataclass
@@ -43,7 +46,7 @@ class Transaction:
 class Promises:
     """Which guarantees the settings make."""
 
-    def __init__(self, config: ClusterConfig) -> None:
+    def __init__(self, config: ClusterConfig, multi_points: Mapping[str, list[str]]) -> None:
         gates = config.feature_gates
         self.own_scheduler = config.schedulers > 0
         self.gangs = gates.generic_workload and gates.gang_scheduling
@@ -55,15 +58,27 @@ class Promises:
         # Profiles may drop the default filters or add rules that the checker does not know.
         document = config.scheduling.configuration
         self.default_filters = self.no_other_filters = not isinstance(document, str)
+        self.default_order = True
         for profile in (document.get("profiles") or ()) if isinstance(document, dict) else ():
             self.scheduler_names.add(profile.get("schedulerName") or "default-scheduler")
-            for point, plugins in (profile.get("plugins") or {}).items():
-                if point not in ("score", "preScore") and plugins:
+            for point, verb in _changes(profile, multi_points):
+                if point == "queueSort":
+                    self.default_order = False
+                elif point not in _HARMLESS_POINTS:
                     self.no_other_filters = False
-                    self.default_filters &= not plugins.get("disabled")
+                    self.default_filters &= verb != "disabled"
             for item in profile.get("pluginConfig") or ():
                 if {"addedAffinity", "defaultConstraints"} & set(item.get("args") or ()):
                     self.no_other_filters = False
+
+
+def _changes(profile: dict[str, Any], multi_points: Mapping[str, list[str]]) -> Iterator[tuple[str, str]]:
+    """Each extension point at which a plugin is "enabled" or "disabled". An unknown one may be a filter."""
+    for point, plugins in (profile.get("plugins") or {}).items():
+        for verb in ("enabled", "disabled"):
+            for item in (plugins or {}).get(verb) or ():
+                points = multi_points.get(item["name"], ["filter"]) if point == "multiPoint" else [point]
+                yield from ((one, verb) for one in points)
 
 
 class Clock:
@@ -112,9 +127,9 @@ class Clock:
 
 
 class Case:
-    def __init__(self, config: ClusterConfig) -> None:
+    def __init__(self, config: ClusterConfig, multi_points: Mapping[str, list[str]]) -> None:
         self.config = config
-        self.promises = Promises(config)
+        self.promises = Promises(config, multi_points)
         self.world = World(config.topology.levels)
         self.report = Reporter()
         self.gave_up: set[str] = set()  # pods whose condition says that the search gave up

@@ -30,6 +30,8 @@ class Header(_Record, frozen=True, kw_only=True, tag="header"):
     config: ClusterConfig
     name: str = ""
     seed: int | None = None  # None: the run used real processes
+    # By the name of a plugin under a profile's multiPoint: the extension points that naming it changes.
+    multi_points: dict[str, list[str]] = {}
 
 
 class FaultMark(_Record, frozen=True, kw_only=True, tag="fault"):

@@ -45,7 +45,7 @@ def check(records: Iterable[Record], source: str = "history") -> Verdict:
     if not isinstance(header, Header):
         raise BadInput(f"{source}: does not start with a header")
     try:
-        judge = Judge(Case(header.config), source)
+        judge = Judge(Case(header.config, header.multi_points), source)
     except _MALFORMED:
         raise BadInput(f"{source}: config.scheduling.configuration is no scheduler configuration") from None
     ending = None

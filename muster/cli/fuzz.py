@@ -8,9 +8,11 @@ from typing import Annotated
 import typer
 
 from muster.cli.options import Json, parse_seeds
-from muster.cli.terminal import print_json, print_table, printable, progress
+from muster.cli.terminal import print_json, print_table, print_warning, printable, progress
 from muster.cli.typer_app import new_app
-from muster.fuzz.search import Failure, Findings, save_failure, search
+from muster.fuzz.search import Failure, Findings, Profiles, save_failure, search
+from muster.inputs.cluster_config import parse_config
+from muster.inputs.documents import load_document
 from muster_core.model.errors import BadInput
 
 app = new_app()
@@ -26,6 +28,15 @@ def fuzz(
         "fuzz-failures"
     ),
     shrink: Annotated[bool, typer.Option(help="Shrink a failure before saving it.")] = True,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            "--config",
+            "-c",
+            metavar="FILE",
+            help="Use the profiles of this cluster.yaml or scheduler configuration.",
+        ),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Run the scenario of each seed in virtual time and check it. Exits with 1 if any fails."""
@@ -34,16 +45,17 @@ def fuzz(
         raise BadInput(f"--jobs: invalid value {jobs}: must be from 1 to {_MAX_JOBS}")
     if out.exists() and not out.is_dir():
         raise BadInput(f"--out: {out} is not a directory")
+    profiles = None if config is None else _profiles(config)
     started_s = time.monotonic()
     with progress("Fuzzing") as say:
-        findings = search(chosen, min(jobs, len(chosen)), say)
+        findings = search(chosen, min(jobs, len(chosen)), say, profiles)
         seconds = time.monotonic() - started_s
         by_kind: dict[str, list[Failure]] = {}
         for failure in findings.failures:
             by_kind.setdefault(failure.kind, []).append(failure)
         for first, *_ in by_kind.values():
             say(f"shrinking seed {first.seed} ({first.kind})")
-            save_failure(first, out, shrunk=shrink)
+            save_failure(first, out, shrunk=shrink, profiles=profiles)
     if json:
         coverage = dict(sorted(findings.coverage.items()))
         failures = [asdict(failure) for failure in findings.failures]
@@ -53,6 +65,20 @@ def fuzz(
     else:
         _print_findings(findings, by_kind, seconds)
     raise typer.Exit(1 if findings.violations else 0)
+
+
+def _profiles(path: Path) -> Profiles:
+    document = load_document(path)
+    if isinstance(document, dict) and document.get("kind") == "KubeSchedulerConfiguration":
+        document = {"scheduling": {"configuration": document}}
+    profiles = parse_config(document, str(path), path.parent).scheduling.configuration
+    if profiles is None:
+        raise BadInput(
+            f"--config {path}: has no scheduling.configuration, which is all that fuzz takes from it"
+        )
+    if [*document, *document["scheduling"]] != ["scheduling", "configuration"]:
+        print_warning(f"{path}: only scheduling.configuration is used; each seed draws the other settings")
+    return profiles
 
 
 def _print_findings(findings: Findings, by_kind: dict[str, list[Failure]], seconds: float) -> None:

@@ -6,8 +6,10 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,6 +22,8 @@ from muster.fuzz.trial import GUARDS, Trial, run_trial
 from muster_core.model.errors import BadInput
 
 _MAX_LISTED_FAILURES = 1000
+
+Profiles = str | dict[str, Any] | None  # the user's `scheduling.configuration`, for every seed
 
 
 @dataclass
@@ -39,9 +43,9 @@ class Findings:
     digest: str = ""  # of all histories, in the order of their seeds
 
 
-def search(seeds: range, jobs: int, say: Callable[[str], None]) -> Findings:
+def search(seeds: range, jobs: int, say: Callable[[str], None], profiles: Profiles = None) -> Findings:
     findings, digest = Findings(coverage=Counter(dict.fromkeys(GUARDS.values(), 0))), sha256()
-    for seed, trial in zip(seeds, _trials(seeds, jobs), strict=True):
+    for seed, trial in zip(seeds, _trials(seeds, jobs, profiles), strict=True):
         findings.runs += 1
         findings.coverage.update(+trial.counts)
         digest.update(trial.digest.encode())
@@ -54,9 +58,9 @@ def search(seeds: range, jobs: int, say: Callable[[str], None]) -> Findings:
     return findings
 
 
-def save_failure(failure: Failure, directory: Path, *, shrunk: bool) -> None:
+def save_failure(failure: Failure, directory: Path, *, shrunk: bool, profiles: Profiles = None) -> None:
     """Writes the failure's scenario, and fills in its path and the details of its shrunk form."""
-    scenario = generate(failure.seed)
+    scenario = _scenario(failure.seed, profiles)
     # Without the step that withdraws such gangs, a smaller scenario would be restless for a good reason.
     misleading = failure.kind == "no rest" and gangs_may_never_rest(scenario.cluster)
     # Every attempt to shrink a run that is stuck would take the whole time limit.
@@ -79,13 +83,21 @@ def save_failure(failure: Failure, directory: Path, *, shrunk: bool) -> None:
     failure.scenario = str(path)
 
 
-def _try_seed(seed: int) -> Trial:
-    return run_trial(generate(seed))
+def _scenario(seed: int, profiles: Profiles) -> Scenario:
+    scenario = generate(seed)
+    if profiles is None:
+        return scenario
+    scheduling = replace(scenario.cluster.scheduling, configuration=profiles)
+    return replace(scenario, cluster=replace(scenario.cluster, scheduling=scheduling))
 
 
-def _trials(seeds: range, jobs: int) -> Iterator[Trial]:
+def _try_seed(seed: int, profiles: Profiles) -> Trial:
+    return run_trial(_scenario(seed, profiles))
+
+
+def _trials(seeds: range, jobs: int, profiles: Profiles) -> Iterator[Trial]:
     if jobs == 1:
-        yield from map(_try_seed, seeds)
+        yield from map(partial(_try_seed, profiles=profiles), seeds)
         return
     # Workers leave Ctrl-C to this process, which lets each finish its seed.
     pool = ProcessPoolExecutor(
@@ -94,7 +106,7 @@ def _trials(seeds: range, jobs: int) -> Iterator[Trial]:
     pending: deque[Future[Trial]] = deque()
     try:
         for seed in seeds:
-            pending.append(pool.submit(_try_seed, seed))
+            pending.append(pool.submit(_try_seed, seed, profiles))
             if len(pending) >= 8 * jobs:
                 yield pending.popleft().result()
         while pending:

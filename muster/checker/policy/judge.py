@@ -25,6 +25,8 @@ class Policy:
         self.preferred = Preferred(case, self.holds, self._sight)
         self._taken_room = TakenRoom(case, self._line, self.holds, self._sight)
         self._victims = Victims(case, self.holds, self._sight)
+        if not case.promises.default_order:
+            case.report.note("the queue's order is not judged: a profile changes the queueSort plugin")
 
     def pod_written(
         self, transaction: Transaction, old: Pod | None, pod: Pod | None, *, planned: bool, tried: bool
@@ -61,5 +63,6 @@ class Policy:
             if transaction.bound:
                 self._taken_room.judge(transaction)
                 self.preferred.judge(transaction)
-            self.order.judge(transaction)
+            if promises.default_order:
+                self.order.judge(transaction)
         self._sight.note(transaction)

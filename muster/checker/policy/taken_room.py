@@ -135,7 +135,8 @@ class TakenRoom:
             return False
         if pods[0].spec.priority < hold.first.spec.priority:
             return False
-        return config.queue.order != "priority" or came < min(self._line.arrived[key] for key in hold.pods)
+        by_age = config.queue.order == "priority" and self._case.promises.default_order
+        return not by_age or came < min(self._line.arrived[key] for key in hold.pods)
 
     def _staying(
         self, transaction: Transaction, hold: Hold, holders: list[Pod], tenants: list[Pod]

@@ -80,7 +80,7 @@ async def run_simulated(
         controls.player = player = Player(sim, sim.fault_table, scenario, seed)
         ending = await player.play(controls.interrupt)
         page = await metrics.scrape(sim.client, component_names(config)) if controls.measure else b""
-    header = Header(config=config, name=scenario.name, seed=seed)
+    header = header_of(config, scenario.name, seed)
     return _judge(header, player, ending, sim.disk.history, page, controls)
 
 
@@ -114,7 +114,16 @@ async def run_real(
                 )
         page = await metrics.scrape(cluster.client, component_names(config)) if controls.measure else b""
         writes = list(read_history(cluster.state.database))
-    return _judge(Header(config=config, name=scenario.name), player, ending, writes, page, controls)
+    return _judge(header_of(config, scenario.name), player, ending, writes, page, controls)
+
+
+def header_of(config: ClusterConfig, name: str = "", seed: int | None = None) -> Header:
+    """The checker loads no plugins, so it is told what kind each one is."""
+    if config.scheduling.configuration is None:
+        return Header(config=config, name=name, seed=seed)
+    from scheduler.configuration import multi_points  # slow to import, and seldom needed
+
+    return Header(config=config, name=name, seed=seed, multi_points=multi_points(config))
 
 
 def _with_history(config: ClusterConfig) -> ClusterConfig:
