@@ -1,11 +1,12 @@
 """Kubernetes' verbs over the store. Call `store.begin` first. A verb that raises has written nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from random import Random
 
 import msgspec
 
 from apiserver_stub.custom.kinds import CustomKinds
+from apiserver_stub.registry import limit_ranges
 from apiserver_stub.registry.admission_cache import AdmissionCache, split_new_pod
 from apiserver_stub.registry.bodies import decode_manifest
 from apiserver_stub.registry.nodes import completed_status_patch, tainted_by_conditions
@@ -108,6 +109,8 @@ class Registry:
                 raise errors.forbidden(resource, metadata["name"], why)
         if self.find(resource, key) is not None:
             raise errors.already_exists(resource, metadata["name"])
+        if namespace and (why := self._objection(resource, manifest)):
+            raise errors.forbidden(resource, metadata["name"], why)
         uid = self._new_uid()
         metadata["uid"] = uid if resource in resources.MODELLED else marked_as_local(uid)
         metadata["creationTimestamp"] = store.timestamp
@@ -128,7 +131,8 @@ class Registry:
         admitted = None if new is None else cache.entries.get(new.cache_key)
         if new is None or admitted is None:
             stored = self.create(PODS, decoded or decode_manifest(body))
-            if new is not None:
+            assert stored.pod is not None
+            if new is not None and stored.pod.namespace not in self._index.resource_quotas.by_namespace:
                 cache.remember(new, stored)
             return stored
         template = admitted.template
@@ -329,7 +333,29 @@ class Registry:
         admitted = admit_create(RESOURCES[resource], manifest, classes)
         if resource == DEFINITIONS:
             return self.kinds.admit_definition(admitted, None, self._store.timestamp)
+        if resource == PODS and (limits := self._limits(admitted)):
+            return admit_create(RESOURCES[PODS], limit_ranges.with_defaults(admitted, limits), classes)
         return admitted
+
+    def _limits(self, manifest: Manifest) -> list[Manifest]:
+        """The items of the LimitRanges in an object's namespace."""
+        prefix, ranges = f"{manifest['metadata']['namespace']}/", self._store.objects[resources.LIMIT_RANGES]
+        specs = (ranges[key].manifest.get("spec", {}) for key in ranges if key.startswith(prefix))
+        return [item for spec in specs for item in spec.get("limits", ())]
+
+    def _objection(self, resource: str, new: Manifest) -> str:
+        """Of a LimitRange or a ResourceQuota."""
+        limits = self._limits(new) if resource in (PODS, resources.VOLUME_CLAIMS) else []
+        if limits and (found := limit_ranges.objections(resource, new, limits)):
+            return found[0] if len(found) == 1 else f"[{', '.join(found)}]"
+        ledgers = self._index.resource_quotas.by_namespace.get(new["metadata"]["namespace"], {})
+        for ledger in ledgers.values():
+            if why := ledger.objection(resource, new, self._list_json):
+                return why
+        return ""
+
+    def _list_json(self, resource: str) -> Iterable[tuple[str, bytes]]:
+        return ((key, stored.data) for key, stored in self._store.objects.get(resource, {}).items())
 
     def _admit_update(self, resource: str, old: Manifest, new: Manifest, subresource: str) -> Manifest:
         if custom := self.kinds.find(resource):

@@ -19,6 +19,13 @@ _MAX_OWNER_DEPTH = 10
 _JOB_ENDS = ("Complete", "Failed")
 
 
+def turn_of(item: Item) -> int:
+    """Items are applied in this order. Another cluster's limits must not judge what it has admitted."""
+    if item.is_exported and item.resource.name in (resources.RESOURCE_QUOTAS, resources.LIMIT_RANGES):
+        return 2
+    return int(item.resource.name not in APPLIED_FIRST)
+
+
 def owners_first(items: list[Item]) -> list[Item]:
     """Objects get new uids here, so a reference to an owner among `items` is left for the server to fill in.
 

@@ -10,7 +10,7 @@ import msgspec
 
 from muster.client.client import Client
 from muster.client.defined_kinds import DefinedKinds, definitions_among
-from muster.client.dumps import APPLIED_FIRST, missing_classes, owners_first, restored_status
+from muster.client.dumps import missing_classes, owners_first, restored_status, turn_of
 from muster.client.items import Item
 from muster.client.kind_names import display_name
 from muster.inputs.documents import brief, load_documents, nearest, source_name
@@ -177,7 +177,7 @@ async def _apply_known(client: Client, items: list[Item]) -> list[tuple[str, str
     classes = {item["metadata"]["name"]: item for item in await client.list(resources.PRIORITY_CLASSES)}
     namespaces = await client.list_json(resources.NAMESPACES)
     items = [*_missing_namespaces(items, namespaces), *missing_classes(items, classes), *owners_first(items)]
-    items.sort(key=lambda item: item.resource.name not in APPLIED_FIRST)
+    items.sort(key=turn_of)
     steps = [(item, _operation(item)) for item in items]
     if sum(len(operation.body) for _, operation in steps) > MAX_APPLY_BYTES:
         raise BadInput(f"{items[-1].source}: more than {MAX_APPLY_BYTES >> 20} MiB of objects at once")

@@ -14,6 +14,7 @@ from muster.controllers.orphaned_pods import OrphanedPods
 from muster.controllers.pod_group_set import PodGroupSets
 from muster.controllers.queued import QueuedWorkloads
 from muster.controllers.reconciler import Reconciler
+from muster.controllers.resource_quota_status import ResourceQuotaStatus
 from muster.controllers.taint_eviction import TaintEviction
 from muster.controllers.view import View
 from muster.controllers.workloads.controller import Workloads
@@ -34,6 +35,7 @@ CONTROLLERS: dict[ControllerName, type[Controller]] = {
     "queued-workloads": QueuedWorkloads,
     "disruption": BudgetStatus,
     "garbage-collector": GarbageCollector,
+    "resourcequota": ResourceQuotaStatus,
 }
 # Without kubelets, bound pods just stay bound.
 NODE_CONTROLLERS: dict[ControllerName, type[Controller]] = {

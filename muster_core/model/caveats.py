@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from muster_core.model import resources
+from muster_core.model.admission.limits import UNMODELLED_SCOPES
 from muster_core.model.definitions import definition_warnings
 from muster_core.model.resources import Manifest, Resource
 
@@ -20,8 +21,6 @@ _STORED_ONLY = {
     "storage.k8s.io": _NO_VOLUMES,
     resources.VOLUMES: _NO_VOLUMES,
     resources.VOLUME_CLAIMS: _NO_VOLUMES,
-    "resourcequotas": "it limits nothing",
-    "limitranges": "pods get no default requests from it, and are not held to it",
     "runtimeclasses.node.k8s.io": _NO_RUNTIMES,
     "apiservices.apiregistration.k8s.io": "the API that it names is not served",
     resources.AUTOSCALERS: "it scales nothing",
@@ -82,6 +81,10 @@ def caveats(resource: Resource, manifest: Manifest) -> list[str]:
         return _of_pod_spec(spec, "spec")
     if resource.name == resources.DEFINITIONS:
         return definition_warnings(manifest)
+    if resource.name == resources.RESOURCE_QUOTAS:
+        tests = (spec.get("scopeSelector") or {}).get("matchExpressions") or ()
+        scopes = [*(spec.get("scopes") or ()), *(test.get("scopeName") for test in tests)]
+        return [f"the scope {name} selects nothing" for name in UNMODELLED_SCOPES if name in scopes]
     if resources.is_custom(resource.name):
         return []  # What looks like a pod template in it may be anything.
     if why := _STORED_ONLY.get(resource.name) or _STORED_ONLY.get(resource.group):

@@ -11,9 +11,16 @@ SCORING_STAND_INS = {"cpu": 100, "memory": 200 * 2**20}
 
 def effective_requests(spec: Manifest, stand_ins: Mapping[str, int] | None = None) -> dict[str, int]:
     """The request per resource of a defaulted pod spec."""
+    return _effective(spec, "requests", stand_ins)
 
+
+def effective_limits(spec: Manifest) -> dict[str, int]:
+    return _effective(spec, "limits", None)
+
+
+def _effective(spec: Manifest, side: str, stand_ins: Mapping[str, int] | None) -> dict[str, int]:
     def of(container: Manifest) -> dict[str, int]:
-        return {**(stand_ins or {}), **amounts((container.get("resources") or {}).get("requests"))}
+        return {**(stand_ins or {}), **amounts((container.get("resources") or {}).get(side))}
 
     sidecars: dict[str, int] = {}
     startup: dict[str, int] = {}
@@ -26,7 +33,7 @@ def effective_requests(spec: Manifest, stand_ins: Mapping[str, int] | None = Non
     for container in spec.get("containers") or ():
         running = _sum(running, of(container))
     total = _max(running, startup)
-    for resource, value in amounts((spec.get("resources") or {}).get("requests")).items():
+    for resource, value in amounts((spec.get("resources") or {}).get(side)).items():
         if resource in ("cpu", "memory") or resource.startswith("hugepages-"):
             total[resource] = value
     return _sum(total, amounts(spec.get("overhead")))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from muster_core.model import resources
-from muster_core.model.admission import apps, groups, jobs, operators, pods, queues, stored_data
+from muster_core.model.admission import apps, groups, jobs, limits, operators, pods, queues, stored_data
 from muster_core.model.admission.meta import (
     CONDITIONS,
     EFFECT,
@@ -216,6 +216,8 @@ KINDS = {name: _unread(resource) for name, resource in resources.RESOURCES.items
     resources.WORKLOAD_PRIORITY_CLASSES: Kind(queues.WORKLOAD_PRIORITY_CLASS),
     resources.TOPOLOGIES: Kind(_spec(queues.TOPOLOGY_SPEC)),
     resources.VOLCANO_QUEUES: Kind(_spec(queues.VOLCANO_QUEUE_SPEC), queues.VOLCANO_QUEUE_STATUS),
+    resources.RESOURCE_QUOTAS: Kind(_spec(limits.RESOURCE_QUOTA_SPEC), limits.RESOURCE_QUOTA_STATUS),
+    resources.LIMIT_RANGES: Kind(_spec(limits.LIMIT_RANGE_SPEC)),
     resources.CONTROLLER_REVISIONS: Kind(Object({"revision": Integer(0, bits=64)}, defaults={"revision": 0})),
     resources.CRON_JOBS: Kind(_spec(apps.CRON_JOB_SPEC), apps.CRON_JOB_STATUS),
     resources.CONFIG_MAPS: Kind(stored_data.CONFIG_MAP, check_object_change=stored_data.check_immutable),

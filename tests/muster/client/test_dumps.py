@@ -131,7 +131,7 @@ def test_a_scenario_generates_names_warns_and_keeps_its_secrets():
     manifests = [nameless, nameless, made("v1", "Secret", "token", stringData={"key": "hunter2"})]
     step = {
         "at": 1,
-        "apply": [made("v1", "ResourceQuota", "team")],
+        "apply": [made("rbac.authorization.k8s.io/v1", "Role", "team")],
         "patch": [{"object": "secret/token", "merge": {"stringData": {"key": "hunter3"}}}],
     }
     scenario = parse_scenario(
@@ -140,5 +140,5 @@ def test_a_scenario_generates_names_warns_and_keeps_its_secrets():
     result = simulate(scenario)
     said = json.dumps(measure(scenario, result).to_plain()) + b"".join(result.history).decode()
     assert result.ok and result.pods["total"] == 2
-    assert "resourcequota/team: this kind is only stored" in said
+    assert "/team: this kind is only stored" in said
     assert "hunter" not in said and "aHVudGVy" not in said
