@@ -67,6 +67,11 @@ class SchedulingSettings(Section, frozen=True, kw_only=True):
     reserve_timeout: Duration = Duration(900)  # how long a reservation waits for a pod of unknown run time
 
 
+class QuotaSettings(Section, frozen=True, kw_only=True):
+    fair_sharing: bool = False
+    usage_half_life: Duration | None = None  # if set, those who borrow take turns by their recent use
+
+
 class NodeLifecycle(Section, frozen=True, kw_only=True):
     heartbeat_interval: Duration = Duration(10)
     grace_period: Duration = Duration(40)
@@ -131,6 +136,7 @@ class ClusterConfig(Section, frozen=True, kw_only=True):
     topology: Topology = Topology()
     queue: QueueSettings = QueueSettings()
     scheduling: SchedulingSettings = SchedulingSettings()
+    quota: QuotaSettings = QuotaSettings()
     node_lifecycle: NodeLifecycle = NodeLifecycle()
     api_server: ApiServerSettings = ApiServerSettings()
     controllers: ControllerSettings = ControllerSettings()

@@ -87,6 +87,7 @@ class _Other(_Part):
     metadata: _Metadata
     spec: Any = None
     status: Any = None
+    value: Any = None  # of a WorkloadPriorityClass
 
 
 class _OwnerSpec(_Part):

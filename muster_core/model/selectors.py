@@ -89,6 +89,18 @@ class Toleration(NamedTuple):
     effect: str
     seconds: int | None
 
+    @classmethod
+    def parse(cls, item: Manifest) -> "Toleration":
+        key, operator, value, effect = (
+            item.get(name) or "" for name in ("key", "operator", "value", "effect")
+        )
+        return cls(key, operator, value, effect, item.get("tolerationSeconds"))
+
+    def manifest(self) -> Manifest:
+        fields = {"key": self.key, "operator": self.operator, "value": self.value, "effect": self.effect}
+        seconds = {} if self.seconds is None else {"tolerationSeconds": self.seconds}
+        return {name: value for name, value in fields.items() if value} | seconds
+
     def tolerates(self, taint: Taint) -> bool:
         return (
             self.effect in ("", taint.effect)

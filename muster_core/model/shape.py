@@ -139,7 +139,7 @@ def compile_shape(namespace: str, spec: Manifest, owner: str = "") -> Shape:
             (item["weight"], NodeTerm.parse(item.get("preference") or {}))
             for item in to_nodes.get(_PREFERRED) or ()
         ),
-        "tolerations": tuple(map(_toleration, spec.get("tolerations") or ())),
+        "tolerations": tuple(map(Toleration.parse, spec.get("tolerations") or ())),
         "host_ports": _host_ports(spec),
         "affinity": tuple(_pod_term(namespace, term) for term in to_pods.get(_REQUIRED) or ()),
         "anti_affinity": tuple(_pod_term(namespace, term) for term in from_pods.get(_REQUIRED) or ()),
@@ -162,11 +162,6 @@ def compile_shape(namespace: str, spec: Manifest, owner: str = "") -> Shape:
     if shape is None:
         shape = _shapes[identity] = Shape(requests={"pods": 1} | requests, **fields)
     return shape
-
-
-def _toleration(item: Manifest) -> Toleration:
-    key, operator, value, effect = (item.get(name) or "" for name in ("key", "operator", "value", "effect"))
-    return Toleration(key, operator, value, effect, item.get("tolerationSeconds"))
 
 
 def _pod_term(namespace: str, term: Manifest) -> PodTerm:

@@ -12,6 +12,7 @@ from muster_core.model.members import NO_MEMBERS as NO_MEMBERS
 from muster_core.model.members import Members as Members
 from muster_core.model.node import Node, parse_node
 from muster_core.model.pod import Pod
+from muster_core.model.quota.quotas import Quotas
 from muster_core.model.resources import Manifest
 from muster_core.model.selectors import equality_selector
 from muster_core.model.services import Services
@@ -31,6 +32,7 @@ SCHEDULING_RESOURCES = (
     resources.NODES,
     resources.SERVICES,
     resources.BUDGETS,
+    *resources.QUOTA_KINDS,
     resources.WORKLOADS,
     *GROUP_RESOURCES,
     resources.PODS,
@@ -52,6 +54,7 @@ class ClusterState:
         self.namespace_labels: dict[str, dict[str, str]] = {}
         self.services = Services()
         self.budgets = Budgets(self.pods)
+        self.quotas = Quotas(self)
         self.evicting: dict[str, None] = {}  # in a scheduler: pods whose eviction is on its way
         self.members: dict[str, Members] = {}
         self.children: dict[str, dict[str, None]] = {}  # ordered sets of group keys
@@ -69,6 +72,8 @@ class ClusterState:
             self.pods[key] = pod
         if self.budgets.counting:
             self.budgets.pod_changed(old, pod)
+        if self.quotas.enabled:
+            self.quotas.pod_changed(key, old, pod)
         if old is not None and old.group and (members := self.members.get(old.group)) is not None:
             if (place := members.place_of(old)) is not None:
                 del place[key]
@@ -93,15 +98,25 @@ class ClusterState:
     def set_object(self, resource: str, key: str, manifest: Manifest | None) -> bool:
         """Stores or removes anything but a pod. Returns whether scheduling could tell the difference."""
         if resource in GROUP_RESOURCES:
-            return self._set_group(resource, f"{resource}/{key}", manifest)
+            marked = self.quotas.set_group(resource, f"{resource}/{key}", manifest)
+            return self._set_group(resource, f"{resource}/{key}", manifest) or marked
+        if resource in resources.QUOTA_KINDS:
+            return self.quotas.set_object(resource, key, manifest)
         match resource:
             case resources.NODES:
-                return _replace(self.nodes, key, parse_node(manifest) if manifest else None)
+                node = parse_node(manifest) if manifest else None
+                self.quotas.node_changed(self.nodes.get(key), node)
+                return _replace(self.nodes, key, node)
             case resources.NAMESPACES:
                 labels = (manifest["metadata"].get("labels") or {}) if manifest else None
+                if labels != self.namespace_labels.get(key):
+                    self.quotas.namespace_changed()
                 return _replace(self.namespace_labels, key, labels)
             case resources.WORKLOADS:
-                return _replace(self._workloads, key, parse_workload(manifest) if manifest else None)
+                marked = self.quotas.set_group(resource, f"{resource}/{key}", manifest)
+                return (
+                    _replace(self._workloads, key, parse_workload(manifest) if manifest else None) or marked
+                )
             case resources.BUDGETS:
                 return self.budgets.replace(key, Budget.parse(manifest) if manifest else None)
             case resources.SERVICES:
@@ -226,14 +241,22 @@ class ClusterState:
 
         return [child for child in whole if not is_awaited(child)]
 
-    def disruption_group(self, key: str) -> str:
-        """The widest group around this one that must be disrupted whole, or ""."""
+    def lineage(self, key: str) -> list[Group]:
+        """A group and, unless its tree is broken, the composites above it. Empty if it is undefined."""
         group = self.group(key)
         try:
-            around = [group, *self.ancestors(key)] if group else []
+            return [group, *self.ancestors(key)] if group else []
         except BrokenTree:
-            around = [group] if group else []
-        return next((item.key for item in reversed(around) if item.disrupt_all), "")
+            return [group] if group else []
+
+    def disruption_group(self, key: str) -> str:
+        """The widest group around this one that must be disrupted whole, or "". A queue's gang must be."""
+        holdings = self.quotas.ledger.holdings if self.quotas.enabled else {}
+        queued = bool(holdings) and any(pod.key in holdings for pod in self.members.get(key, NO_MEMBERS))
+        whole = (
+            item for item in reversed(self.lineage(key)) if item.disrupt_all or (queued and item.min_count)
+        )
+        return next((item.key for item in whole), "")
 
     def bound_under(self, key: str) -> list[Pod]:
         if key not in self.children:
