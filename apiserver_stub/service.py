@@ -12,6 +12,7 @@ from apiserver_stub.registry.registry import Registry
 from apiserver_stub.registry.status import status_changes
 from apiserver_stub.storage.disk import Disk
 from apiserver_stub.storage.index import StoreIndex
+from apiserver_stub.storage.since_binding import since_binding
 from apiserver_stub.storage.store import Origin, Store
 from apiserver_stub.storage.stored import Stored
 from apiserver_stub.storage.watches import Watches
@@ -79,6 +80,8 @@ class ApiServer:
         }
 
     def inspect(self, topic: str, argument: str) -> Any:
+        if topic == "since-binding":
+            return since_binding(argument, self.store, self.index)
         if topic != "status":
             return None
         counts = {resource: len(objects) for resource, objects in self.store.objects.items() if objects}

@@ -2,7 +2,10 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from muster_core.model.errors import ApiError
 from muster_core.rpc.clock import now_s, stopwatch
@@ -13,6 +16,7 @@ from scheduler.cache.columns import NOMINATED
 from scheduler.conditions import Conditions
 from scheduler.configuration import load_profiles, watched_resources
 from scheduler.cycle.explain import explain_unit
+from scheduler.cycle.explain_scores import ScoresRequest, explain_scores
 from scheduler.cycle.metrics import SchedulerMetrics
 from scheduler.cycle.scheduler import Scheduler
 from scheduler.framework.followers import Followers
@@ -73,6 +77,9 @@ class SchedulerService:
                     return explain_unit(argument, self._scheduler, now_s())
                 except InvalidScore:  # The pod's own condition names the plugin.
                     cache.snapshot.rollback(0)
+            case "scores":
+                with suppress(InvalidScore):
+                    return explain_scores(msgspec.json.decode(argument, type=ScoresRequest), self._scheduler)
         return None
 
     async def run(self) -> None:

@@ -148,9 +148,7 @@ class Committer:
             uid = group.uid if group else preemptor.uid
             text = f"Preempted by {kind} {uid} on node {pod.node}"
             why = f"{name} has priority {preemptor.shape.priority}, against {pod.shape.priority}"
-            self._events.record(
-                self._store.origin.time_s, PODS, pod.key, pod.uid, "Preempted", f"{text} ({why})"
-            )
+            self._events.record_preemption(self._store.origin.time_s, pod, plan.entry, f"{text} ({why})")
 
     def _set_group_condition(self, group: str, kind: str | None, reason: str, message: str) -> None:
         """Sets a condition True, by default the one for being scheduled, on groups that have conditions."""

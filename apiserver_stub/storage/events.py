@@ -12,8 +12,9 @@ from itertools import islice
 import msgspec
 
 from apiserver_stub.storage.stored import Change, Stored
-from muster_core.model import errors
-from muster_core.model.resources import EVENTS, RESOURCES, Manifest, key_of
+from muster_core.model import errors, preempted
+from muster_core.model.pod import Pod
+from muster_core.model.resources import EVENTS, PODS, RESOURCES, Manifest, key_of
 from muster_core.model.times import format_time
 from muster_core.rpc.clock import Signal
 
@@ -30,6 +31,8 @@ class Event(msgspec.Struct, frozen=True, gc=False):
     uid: str
     reason: str
     detail: str  # the message; for Scheduled, only the node
+    victim: Pod | None = None  # this and the next: for Preempted
+    preemptor: str = ""
 
 
 class Events:
@@ -45,6 +48,18 @@ class Events:
         self.version += 1
         self._ring.append(Event(self.version, time_s, resource, key, uid, reason, detail))
         self._on_event()
+
+    def record_preemption(self, time_s: float, victim: Pod, preemptor: str, message: str) -> None:
+        self.version += 1
+        event = Event(
+            self.version, time_s, PODS, victim.key, victim.uid, "Preempted", message, victim, preemptor
+        )
+        self._ring.append(event)
+        self._on_event()
+
+    def preemptions(self) -> list[Manifest]:
+        """Muster's own Preempted events, without rendering the many others."""
+        return [_render(item) for item in self._ring if isinstance(item, Event) and item.victim]
 
     def put(self, key: str, manifest: Manifest, *, deleted: bool = False) -> Stored:
         """A client's write."""
@@ -141,7 +156,8 @@ def _render(event: Event) -> Manifest:
             "uid": f"{event.uid[:24]}{event.number:012x}",
             "resourceVersion": str(event.number),
             "creationTimestamp": time,
-        },
+        }
+        | ({"annotations": preempted.annotations(event.victim, event.preemptor)} if event.victim else {}),
         "involvedObject": {
             "apiVersion": resource.api_version(),
             "kind": resource.kind,

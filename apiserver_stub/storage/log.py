@@ -1,6 +1,7 @@
 """The durable writes that watchers can still ask for, bounded by their number and by their bytes."""
 
 from bisect import bisect_left
+from collections.abc import Iterator
 from itertools import accumulate
 
 from apiserver_stub.storage.stored import Change
@@ -26,6 +27,9 @@ class Log:
         while end < len(changes) and changes[end].transaction == changes[end - 1].transaction:
             end += 1
         return changes[start:end]
+
+    def backwards(self) -> Iterator[Change]:
+        return reversed(self._changes)
 
     def extend(self, changes: list[Change]) -> None:
         # Trimmed before the batch goes in, so that a reader that has kept up never misses it.

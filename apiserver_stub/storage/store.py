@@ -6,7 +6,7 @@ it can be taken back, and whatever follows from it goes too: its events, and wha
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -180,6 +180,9 @@ class Store:
 
     def changes_after(self, version: int, limit: int = 5000) -> list[Change]:
         return self._log.after(version, limit)
+
+    def log_backwards(self) -> Iterator[Change]:
+        return self._log.backwards()
 
     def compact(self) -> None:
         """Forgets the log, so that every reader that is behind must relist."""

@@ -32,12 +32,33 @@ def command(
     ] = None,
     context: KubeContext = None,
     config_file: ConfigFile = None,
+    history: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Read a file of `muster run` or `muster record`.")
+    ] = None,
+    at: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="In the history: 90s after its start, or a timestamp. Default: its end."
+        ),
+    ] = None,
 ) -> None:
-    """Say why a pod or a group waits, or where it runs."""
+    """Say why a pod or a group waits, or why it runs where it does."""
     target = "/".join(words)
-    if kubeconfig is not None:
-        if (source := invocation.get_parameter_source("state")) and source.name == "COMMANDLINE":
-            raise BadInput("--state and --kubeconfig name two clusters: give one")
+    source = invocation.get_parameter_source("state")
+    given = {
+        "--state": source and source.name == "COMMANDLINE",
+        "--kubeconfig": kubeconfig,
+        "--history": history,
+    }
+    if len(named := [option for option, value in given.items() if value]) > 1:
+        raise BadInput(f"{named[0]} and {named[1]} name two clusters: give one")
+    if at is not None and history is None:
+        raise BadInput("--at is for a history: give --history too")
+    if history is not None and not context:
+        from muster.experiments.explain import explain_history  # slow to import
+
+        found = explain_history(history, at, target, namespace, config_file and load_config(config_file))
+    elif kubeconfig is not None:
         found = _explain_real(kubeconfig, context, config_file, target, namespace)
     elif context or config_file:
         raise BadInput("--context and --config are for a real cluster: give --kubeconfig too")

@@ -6,17 +6,19 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from muster.client.explain import Namespace, describe, parse_target
+from muster.client.explain.objects import Namespace, describe, parse_target
 from muster.kube.mirror import Mirror
 from muster.kube.rest import Rest, path_of
 from muster.kube.what_if import WhatIf, mirror_for, objects_of
 from muster.runtime.errors import ClusterFailed
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import ApiError
+from muster_core.model.pod import Pod
 from muster_core.model.resources import EVENTS, RESOURCES, Manifest
 from muster_core.rpc.clock import now_s
 from muster_core.rpc.transport import Unavailable
 from scheduler.cycle.explain import explain_unit
+from scheduler.cycle.explain_scores import ScoresRequest, explain_scores
 
 _PATIENCE_S = 10.0  # with a server that does not answer
 _POLL_S = 0.05
@@ -26,21 +28,30 @@ _MAX_EVENTS = 5000
 async def explain_objects(rest: Rest, config: ClusterConfig, target: str, namespace: str) -> dict[str, Any]:
     """The keys of `muster.client.explain.explain` that need no queue, and `scheduler` and `musterWould`."""
     parse_target(target)
-    what_if, mirror, seen = WhatIf(config), mirror_for(rest, config), Namespace(namespace)
+    what_if, mirror = WhatIf(config), mirror_for(rest, config)
+    seen = Namespace(namespace, reads_workloads=False)
     await _read_once(mirror)
     objects = objects_of(mirror.view)
     what_if.apply(objects, now_s())
     for resource, key, data, _ in objects:
         seen.add(resource, key, data)
     events = await _preemption_events(rest)
-    found, waiting = describe(seen, target, events or [])
+    found, pod = describe(seen, target, events or [])
     if events is None:
         found["unreachable"].append(EVENTS)
-    if waiting is None:
+    if pod is None:
         return found
+    if pod.node:
+        scores = explain_scores(ScoresRequest(pod.key), what_if.scheduler)
+        return found | {"scores": scores} if scores else found
+    return explain_waiting(found, pod, what_if, now_s())
+
+
+def explain_waiting(found: dict[str, Any], waiting: Pod, what_if: WhatIf, time_s: float) -> dict[str, Any]:
+    """Adds what a cycle makes of the pod's unit."""
     unit_key = what_if.unit_key(waiting)
-    gate, decision = what_if.gate(unit_key), what_if.decide(unit_key, now_s())
-    found |= explain_unit(unit_key, what_if.scheduler, now_s())
+    gate, decision = what_if.gate(unit_key), what_if.decide(unit_key, time_s)
+    found |= explain_unit(unit_key, what_if.scheduler, time_s)
     found |= {"entry": unit_key, "scheduler": waiting.shape.scheduler_name}
     if decision is not None:
         found["musterWould"] = msgspec.to_builtins(decision)
