@@ -2,6 +2,7 @@
 
 import math
 import sys
+from bisect import insort
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,8 +15,8 @@ import typer
 
 from muster.cli import results
 from muster.cli.interactive import run_interactively, warn_if_long
-from muster.cli.options import Json, parse_seeds
-from muster.cli.replay import load_replay
+from muster.cli.options import Jobs, Json, RayAddress
+from muster.cli.replay import load_replay, names_scenario
 from muster.cli.terminal import print_json, print_table, printable, progress
 from muster.cli.typer_app import new_app
 from muster.experiments.load.overrides import parse_assignment
@@ -24,20 +25,19 @@ from muster.experiments.results.comparison import Column, Comparison
 from muster.experiments.results.files import write_text
 from muster.experiments.results.summary import Run
 from muster.experiments.scenario.format import Scenario
-from muster.experiments.scenario.loading import load_scenario, names_preset
-from muster.experiments.scenario.measuring import measure
+from muster.experiments.scenario.loading import load_scenario
+from muster.experiments.scenario.measuring import measure, simulate_and_measure
 from muster.experiments.traces.replay import Replay, replay, settings_of
+from muster.runtime.workers import Workers, open_workers
 from muster_core.model.errors import BadInput
 
 app = new_app()
 
 MAX_COLUMNS = 16
-MAX_SEEDS = 100
 
 _POLICY = "policy"
-_SCENARIO_SUFFIXES = (".yaml", ".yml", ".json")
 _Axis = dict[str, dict[str, Any]]  # by the name of each choice, what it changes
-_Player = Callable[[int, Callable[[str], None]], Run]  # takes a seed, and where to report progress
+_Player = Callable[[int], Run]  # takes a seed
 
 
 @app.command()
@@ -50,43 +50,59 @@ def compare(
     policy: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="Of priority, fifo, largest-first and backfill.")
     ] = None,
-    seeds: Annotated[
-        str | None, typer.Option(metavar="A:B", help="From A up to but not B. Default: 0:3; 0 for a trace.")
-    ] = None,
+    seeds: results.Seeds = None,
     changes: results.Changes = None,
     real: Annotated[bool, typer.Option("--real", help="Run a scenario on real processes.")] = False,
     sim: Annotated[bool, typer.Option("--sim", help="Run in virtual time, which is the default.")] = False,
     dump: results.Dump = None,
     nodes: results.Nodes = None,
+    columns: results.Columns = None,
     arrival_scale: results.ArrivalScale = 1.0,
     config: results.Config = None,
     check: results.Check = False,
+    jobs: Jobs = None,
+    ray_address: RayAddress = None,
     as_json: Json = False,
     report: results.Report = None,
 ) -> None:
     """Run one workload under several settings and seeds. By default, under the scenario's `variants`."""
     results.check_outputs({"--report": report}, [path, dump, nodes, config])
     given, axes = results.parse_changes(changes), _axes(vary or [], policy or [])
-    is_scenario = path.suffix.lower() in _SCENARIO_SUFFIXES or names_preset(path)
-    chosen = parse_seeds(seeds or ("0:3" if is_scenario else "0"))
-    if len(chosen) > MAX_SEEDS:
-        raise BadInput(f"--seeds: {len(chosen):,} seeds, where at most {MAX_SEEDS} can be compared")
+    is_scenario = names_scenario(path)
+    chosen = results.seeds_to_compare(seeds, is_scenario)
     if real and sim:
         raise BadInput("give either --sim or --real")
+    if real and (jobs not in (None, 1) or ray_address):
+        raise BadInput("--real makes one run at a time, on this machine: leave out --jobs and --ray-address")
     if is_scenario:
-        if nodes or config or arrival_scale != 1:
-            raise BadInput("--nodes, --config and --arrival-scale are for traces; use --from and --set")
+        if nodes or config or columns or arrival_scale != 1:
+            raise BadInput(results.ONLY_FOR_TRACES)
         comparison, players = _of_scenario(path, axes, given, dump, real)
     else:
         if real or dump:
             raise BadInput("a trace takes neither --real nor --from; name a dump with --nodes")
-        plan = load_replay(path, nodes, config, arrival_scale, check)
+        plan = load_replay(path, nodes, config, arrival_scale, check, columns)
         comparison, players = _of_trace(plan, axes, given)
-    with progress(f"Comparing {comparison.name}") as say:
-        for seed, (column, play) in product(chosen, zip(comparison.columns, players, strict=True)):
-            column.runs.append(play(seed, partial(_say, say, f"{column.name}, seed {seed}")))
+    comparison.planned = len(chosen) * len(players)
+    with open_workers(1 if real else jobs, ray_address, comparison.planned) as workers:
+        _fill(comparison, players, chosen, workers)
     _write_comparison(comparison, as_json, report)
-    sys.exit(0 if all(run.ok for run in comparison.runs) else 1)
+    sys.exit(130 if comparison.interrupted else 0 if comparison.ok else 1)
+
+
+def _fill(comparison: Comparison, players: list[_Player], seeds: range, workers: Workers) -> None:
+    """Seed by seed, so that an interrupt leaves runs that can be paired."""
+    calls = (partial(play, seed) for seed, play in product(seeds, players))
+    with progress(f"Comparing {comparison.name}: run 1 of {comparison.planned}") as say:
+        try:
+            for done, (index, run) in enumerate(workers.run(calls), 1):
+                column = comparison.columns[index % len(players)]
+                insort(column.runs, run, key=lambda one: one.seed)
+                say(f"run {done} of {comparison.planned} done: {column.name}, seed {run.seed}")
+        except KeyboardInterrupt:
+            if not comparison.runs:
+                raise
+            comparison.keep_finished()
 
 
 def _of_scenario(
@@ -97,7 +113,8 @@ def _of_scenario(
     scenarios = [load_scenario(path, changes=given | _settings(one), dump=dump) for one in columns]
     if real:
         warn_if_long(base, "without --real it is in virtual time")
-    return Comparison(base.name, columns), [partial(_play, one, real) for one in scenarios]
+    play = _play_on_real_processes if real else simulate_and_measure
+    return Comparison(base.name, columns), [partial(play, one) for one in scenarios]
 
 
 def _of_trace(plan: Replay, axes: list[_Axis], given: dict[str, Any]) -> tuple[Comparison, list[_Player]]:
@@ -111,12 +128,8 @@ def _of_trace(plan: Replay, axes: list[_Axis], given: dict[str, Any]) -> tuple[C
     return Comparison(plan.trace.source, columns), [partial(replay, one) for one in plans]
 
 
-def _say(say: Callable[[str], None], prefix: str, text: str) -> None:
-    say(f"{prefix}: {text}")
-
-
-def _play(scenario: Scenario, real: bool, seed: int, say: Callable[[str], None]) -> Run:
-    result = run_interactively(scenario, seed, say, sim=not real)
+def _play_on_real_processes(scenario: Scenario, seed: int) -> Run:
+    result = run_interactively(scenario, seed, lambda text: None, sim=False)
     if result.interrupted:
         raise KeyboardInterrupt
     return measure(scenario, result)
@@ -133,6 +146,7 @@ def _write_comparison(comparison: Comparison, as_json: bool, report: Path | None
     print(printable(f"{comparison.name}: {comparison.headline}"), end="\n\n")
     header, rows = comparison.table()
     print_table([*map(printable, header)], rows)
+    print(f"\n{comparison.legend}")
     for line in comparison.findings():
         print(printable(f"note: {line}"))
 

@@ -7,23 +7,23 @@ from typing import Annotated
 
 import typer
 
-from muster.cli.options import Json, parse_seeds
+from muster.cli.options import Jobs, Json, RayAddress, parse_seeds
 from muster.cli.terminal import print_json, print_table, print_warning, printable, progress
 from muster.cli.typer_app import new_app
 from muster.fuzz.search import Failure, Findings, Profiles, save_failure, search
 from muster.inputs.cluster_config import parse_config
 from muster.inputs.documents import load_document
+from muster.runtime.workers import open_workers
 from muster_core.model.errors import BadInput
 
 app = new_app()
-
-_MAX_JOBS = 256
 
 
 @app.command()
 def fuzz(
     seeds: Annotated[str, typer.Option(metavar="A:B", help="From seed A up to, not including, B.")] = "0:100",
-    jobs: Annotated[int, typer.Option("--jobs", "-j", help="How many processes run seeds.")] = 1,
+    jobs: Jobs = None,
+    ray_address: RayAddress = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where failures are saved.")] = Path(
         "fuzz-failures"
     ),
@@ -41,21 +41,20 @@ def fuzz(
 ) -> None:
     """Run the scenario of each seed in virtual time and check it. Exits with 1 if any fails."""
     chosen = parse_seeds(seeds)
-    if not 1 <= jobs <= _MAX_JOBS:
-        raise BadInput(f"--jobs: invalid value {jobs}: must be from 1 to {_MAX_JOBS}")
     if out.exists() and not out.is_dir():
         raise BadInput(f"--out: {out} is not a directory")
     profiles = None if config is None else _profiles(config)
     started_s = time.monotonic()
     with progress("Fuzzing") as say:
-        findings = search(chosen, min(jobs, len(chosen)), say, profiles)
+        with open_workers(jobs, ray_address, len(chosen)) as workers:
+            findings = search(chosen, workers, say, profiles)
         seconds = time.monotonic() - started_s
         by_kind: dict[str, list[Failure]] = {}
         for failure in findings.failures:
             by_kind.setdefault(failure.kind, []).append(failure)
         for first, *_ in by_kind.values():
             say(f"shrinking seed {first.seed} ({first.kind})")
-            save_failure(first, out, shrunk=shrink, profiles=profiles)
+            save_failure(first, out, shrunk=shrink and not findings.interrupted, profiles=profiles)
     if json:
         coverage = dict(sorted(findings.coverage.items()))
         failures = [asdict(failure) for failure in findings.failures]
@@ -64,7 +63,7 @@ def fuzz(
         )
     else:
         _print_findings(findings, by_kind, seconds)
-    raise typer.Exit(1 if findings.violations else 0)
+    raise typer.Exit(1 if findings.violations else 130 if findings.interrupted else 0)
 
 
 def _profiles(path: Path) -> Profiles:
@@ -89,3 +88,5 @@ def _print_findings(findings: Findings, by_kind: dict[str, list[Failure]], secon
         print("\n".join(f"  {printable(line)}" for line in failures[0].details.splitlines()))
         print(f"  Replay it with: muster run --sim {failures[0].scenario}")
     print(f"\n{findings.runs:,} runs in {seconds:.1f}s, {findings.violations:,} with a violation")
+    if findings.interrupted:
+        print("INTERRUPTED: the other seeds were not run")

@@ -18,6 +18,14 @@ State = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")]
 Namespace = Annotated[str, typer.Option("--namespace", "-n", help="The namespace.")]
 
+# For commands that make many runs
+Jobs = Annotated[
+    int | None, typer.Option("--jobs", "-j", metavar="N", help="How many runs at once. Default: every core.")
+]
+RayAddress = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Make the runs on this Ray cluster.")
+]
+
 # For a real Kubernetes cluster
 Kubeconfig = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Leave it out in a pod, to use its service account.")

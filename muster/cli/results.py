@@ -1,4 +1,4 @@
-"""What `run`, `replay` and `compare` share: their options, and how they hand results over."""
+"""What `run`, `replay`, `compare` and `capacity` share: their options, and how they hand results over."""
 
 import os
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from muster.cli.options import parse_seeds
 from muster.cli.terminal import print_table, printable
 from muster.experiments.load.overrides import parse_assignment
 from muster.experiments.results import text
@@ -14,6 +15,12 @@ from muster.experiments.results.files import jobs_csv, write_text
 from muster.experiments.results.summary import Run
 from muster_core.model.errors import BadInput
 
+MAX_SEEDS = 100
+ONLY_FOR_TRACES = "--nodes, --column, --config and --arrival-scale are for traces; use --from and --set"
+
+Seeds = Annotated[
+    str | None, typer.Option(metavar="A:B", help="From A up to but not B. Default: 0:3; 0 for a trace.")
+]
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report with charts.")]
 JobsCsv = Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write one row for each job.")]
 Changes = Annotated[
@@ -48,6 +55,13 @@ Check = Annotated[bool, typer.Option("--check", help="Have the checker judge the
 
 def parse_changes(assignments: list[str] | None) -> dict[str, Any]:
     return dict(parse_assignment(one, "--set") for one in assignments or ())
+
+
+def seeds_to_compare(option: str | None, is_scenario: bool) -> range:
+    seeds = parse_seeds(option or ("0:3" if is_scenario else "0"))
+    if len(seeds) > MAX_SEEDS:
+        raise BadInput(f"--seeds: {len(seeds):,} seeds, where at most {MAX_SEEDS} can be compared")
+    return seeds
 
 
 def check_outputs(outputs: dict[str, Path | None], inputs: Iterable[Path | str | None]) -> None:

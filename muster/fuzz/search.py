@@ -1,10 +1,8 @@
 """Runs a range of seeds, in one process or several, and saves what fails."""
 
-import multiprocessing
-import signal
-from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from bisect import insort
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
@@ -19,6 +17,7 @@ from muster.fuzz.generate import generate
 from muster.fuzz.settings import gangs_may_never_rest
 from muster.fuzz.shrink import shrink
 from muster.fuzz.trial import GUARDS, Trial, run_trial
+from muster.runtime.workers import Workers
 from muster_core.model.errors import BadInput
 
 _MAX_LISTED_FAILURES = 1000
@@ -41,19 +40,28 @@ class Findings:
     failures: list[Failure] = field(default_factory=list)
     coverage: Counter[str] = field(default_factory=Counter)
     digest: str = ""  # of all histories, in the order of their seeds
+    interrupted: bool = False
 
 
-def search(seeds: range, jobs: int, say: Callable[[str], None], profiles: Profiles = None) -> Findings:
+def search(seeds: range, workers: Workers, say: Callable[[str], None], profiles: Profiles = None) -> Findings:
+    """When interrupted, it returns what the finished seeds have found."""
     findings, digest = Findings(coverage=Counter(dict.fromkeys(GUARDS.values(), 0))), sha256()
-    for seed, trial in zip(seeds, _trials(seeds, jobs, profiles), strict=True):
-        findings.runs += 1
-        findings.coverage.update(+trial.counts)
-        digest.update(trial.digest.encode())
-        if trial.failure:
-            findings.violations += 1
-            if len(findings.failures) < _MAX_LISTED_FAILURES:
-                findings.failures.append(Failure(seed, trial.failure, trial.details))
-        say(f"{findings.runs:,} of {len(seeds):,} seeds, {findings.violations:,} failed")
+    early: dict[int, str] = {}  # the digests of seeds that ended before an earlier one
+    try:
+        for index, trial in workers.run(partial(_try_seed, seed, profiles) for seed in seeds):
+            findings.runs += 1
+            findings.coverage.update(+trial.counts)
+            early[index] = trial.digest
+            while (turn := findings.runs - len(early)) in early:
+                digest.update(early.pop(turn).encode())
+            if trial.failure:
+                findings.violations += 1
+                failure = Failure(seeds[index], trial.failure, trial.details)
+                insort(findings.failures, failure, key=lambda one: one.seed)
+                del findings.failures[_MAX_LISTED_FAILURES:]
+            say(f"run {findings.runs:,} of {len(seeds):,}, {findings.violations:,} failed")
+    except KeyboardInterrupt:
+        findings.interrupted = True
     findings.digest = digest.hexdigest()
     return findings
 
@@ -93,23 +101,3 @@ def _scenario(seed: int, profiles: Profiles) -> Scenario:
 
 def _try_seed(seed: int, profiles: Profiles) -> Trial:
     return run_trial(_scenario(seed, profiles))
-
-
-def _trials(seeds: range, jobs: int, profiles: Profiles) -> Iterator[Trial]:
-    if jobs == 1:
-        yield from map(partial(_try_seed, profiles=profiles), seeds)
-        return
-    # Workers leave Ctrl-C to this process, which lets each finish its seed.
-    pool = ProcessPoolExecutor(
-        jobs, multiprocessing.get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
-    )
-    pending: deque[Future[Trial]] = deque()
-    try:
-        for seed in seeds:
-            pending.append(pool.submit(_try_seed, seed, profiles))
-            if len(pending) >= 8 * jobs:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

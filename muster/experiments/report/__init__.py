@@ -45,9 +45,9 @@ def comparison_report(comparison: Comparison) -> str:
         title=comparison.name,
         description=first.settings.get("description", ""),
         headline=comparison.headline,
-        ok=all(run.ok for run in comparison.runs),
+        ok=comparison.ok,
         sections=[
-            Section("Figures", table=comparison.table()),
+            Section("Figures", table=comparison.table(), note=comparison.legend),
             Section("Side by side", charts.side_by_side(comparison)),
             Section(f"Over time, with seed {first.seed}", charts.compared_over_time(comparison)),
             Section("How long jobs waited, over all seeds", charts.compared_waits(comparison)),

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import metadata
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from muster.experiments.results import text
+from muster.experiments.results.noise import Difference, paired_difference
 from muster.experiments.results.summary import FORMAT_VERSION, Run
 
 
@@ -16,6 +18,7 @@ class Measure(NamedTuple):
     path: tuple[str, ...]  # in a run's results
     show: Callable[[float | None], str]
     always: bool = False  # otherwise left out of the table where it is 0 throughout
+    better: Literal["lower", "higher"] | None = "lower"  # None: neither
 
     def of(self, run: Run) -> float | None:
         part = run.results
@@ -29,17 +32,19 @@ def _hours(seconds: float | None) -> str:
 
 
 _MEASURES = [
-    Measure("jobs_started", "Jobs started", ("jobs", "started"), text.number, True),
+    Measure("jobs_started", "Jobs started", ("jobs", "started"), text.number, True, "higher"),
     Measure("never_started", "Jobs never started", ("job_wait_s", "never_started"), text.number),
     Measure("mean_wait_s", "Mean wait", ("job_wait_s", "mean"), text.duration, True),
     Measure("p50_wait_s", "p50 wait", ("job_wait_s", "p50"), text.duration),
+    Measure("p95_wait_s", "p95 wait", ("job_wait_s", "p95"), text.duration),
     Measure("p99_wait_s", "p99 wait", ("job_wait_s", "p99"), text.duration, True),
-    Measure("utilisation", "Utilisation", ("usage", "utilisation"), text.percent, True),
+    Measure("utilisation", "Utilisation", ("usage", "utilisation"), text.percent, True, "higher"),
     Measure(
         "utilisation_while_arriving",
         "Utilisation while jobs arrive",
         ("usage", "utilisation_while_arriving"),
         text.percent,
+        better="higher",
     ),
     Measure("fragmentation", "Fragmentation", ("usage", "fragmentation"), text.percent),
     Measure("held_idle", "Held idle", ("usage", "held_idle"), text.percent),
@@ -47,9 +52,12 @@ _MEASURES = [
     Measure("evictions", "Pods evicted", ("evictions", "pods"), text.number),
     Measure("wasted_evictions", "Pods evicted in vain", ("evictions", "wasted"), text.number),
     Measure("lost_resource_s", "Work lost, resource-hours", ("evictions", "lost_resource_s"), _hours),
-    Measure("pods_per_s", "Pods bound", ("throughput", "pods_per_s"), text.rate),
-    Measure("seconds", "Length of the run", ("seconds",), text.duration, True),
+    Measure("pods_per_s", "Pods bound", ("throughput", "pods_per_s"), text.rate, better="higher"),
+    Measure("seconds", "Length of the run", ("seconds",), text.duration, True, None),
+    Measure("cost", "Cost", ("cost", "total"), text.number),
 ]
+_OF_JOBS = 6  # The waits by class follow so many of the measures.
+_BEST, _WITHIN_NOISE = "*", "~"
 
 
 class Spread(NamedTuple):
@@ -63,6 +71,7 @@ class Column:
     name: str
     changes: dict[str, Any]
     runs: list[Run] = field(default_factory=list)  # one for each seed
+    unpaired: list[Run] = field(default_factory=list)  # of seeds that another column had not finished
 
     def spread(self, measure: Measure) -> Spread | None:
         """Over the runs that have the figure."""
@@ -70,10 +79,65 @@ class Column:
         return Spread(fmean(values), min(values), max(values)) if values else None
 
 
+class Standing(NamedTuple):
+    """Of one column, in a measure in which the columns differ."""
+
+    best: bool
+    from_best: Difference
+
+
 @dataclass
 class Comparison:
     name: str
     columns: list[Column]
+    planned: int = 0  # runs
+    interrupted: bool = False
+
+    def keep_finished(self) -> None:
+        """After an interrupt. Figures come from the seeds that every column has, if there are any."""
+        self.interrupted = True
+        self.columns = [column for column in self.columns if column.runs]
+        if shared := set.intersection(*({run.seed for run in column.runs} for column in self.columns)):
+            for column in self.columns:
+                column.unpaired = [run for run in column.runs if run.seed not in shared]
+                column.runs = [run for run in column.runs if run.seed in shared]
+
+    @property
+    def ok(self) -> bool:
+        return all(run.ok for column in self.columns for run in column.runs + column.unpaired)
+
+    @property
+    def legend(self) -> str:
+        if len(self.columns[0].runs) == 1:
+            return f"{_BEST} the best. One seed says nothing of the noise: give several with --seeds."
+        return (
+            f"{_BEST} the best; {_WITHIN_NOISE} within the noise of the best. The others in a marked row"
+            " differ from it beyond the noise (paired by seed, 95% confidence)."
+        )
+
+    def standings(self, measure: Measure) -> list[Standing | None]:
+        """By column. None where there is nothing to rank, or it would mislead."""
+        values = [{run.seed: measure.of(run) for run in column.runs} for column in self.columns]
+        series = {
+            index: [value for value in one.values() if value is not None]
+            for index, one in enumerate(values)
+            if None not in one.values() and one.keys() == values[0].keys()
+        }
+        shown = {index: measure.show(fmean(one)) for index, one in series.items()}
+        if measure.better is None or len(set(shown.values())) < 2:
+            return [None] * len(self.columns)
+        if (unserved := _unserved(measure)) is not None:
+            # Leaving jobs out is no way to have the shortest wait, or the lowest cost.
+            left = {index: sum(unserved.of(run) or 0 for run in self.columns[index].runs) for index in series}
+            series = {index: one for index, one in series.items() if left[index] == min(left.values())}
+        choose = min if measure.better == "lower" else max
+        best = choose(series, key=lambda index: fmean(series[index]))
+        return [
+            Standing(shown[index] == shown[best], paired_difference(series[index], series[best]))
+            if index in series
+            else None
+            for index in range(len(self.columns))
+        ]
 
     @property
     def runs(self) -> list[Run]:
@@ -85,9 +149,10 @@ class Comparison:
         time = "virtual" if runs[0].virtual else "real"
         if len(runs) == 1:
             return f"{time} time, seed {runs[0].seed}"
-        return (
-            f"{time} time; the mean over seeds {runs[0].seed} to {runs[-1].seed}, with the lowest and highest"
-        )
+        seeds = f"{runs[0].seed} to {runs[-1].seed}"
+        if runs[-1].seed - runs[0].seed >= len(runs):
+            seeds = ", ".join(str(run.seed) for run in runs)
+        return f"{time} time; the mean over seeds {seeds}, with the lowest and highest"
 
     def measures(self) -> list[Measure]:
         classes = dict.fromkeys(
@@ -107,7 +172,7 @@ class Comparison:
             )
             for name in (classes if several else ())
         ]
-        return [*_MEASURES[:5], *by_class, *_MEASURES[5:]]
+        return [*_MEASURES[:_OF_JOBS], *by_class, *_MEASURES[_OF_JOBS:]]
 
     def shown(self) -> list[Measure]:
         return [
@@ -118,7 +183,9 @@ class Comparison:
         ]
 
     def table(self) -> text.Table:
-        rows = [[one.label, *(_cell(one, column) for column in self.columns)] for one in self.shown()]
+        rows = [
+            [one.label, *map(partial(_cell, one), self.columns, self.standings(one))] for one in self.shown()
+        ]
         rows.append(["Checker", *map(_verdict, self.columns)])
         if any(run.unmet for run in self.runs):
             rows.append(["Expectations", *map(_expectations, self.columns)])
@@ -127,8 +194,11 @@ class Comparison:
     def findings(self) -> list[str]:
         """Each once, with the first run that had it."""
         found: dict[str, str] = {}
+        if self.interrupted:
+            done = sum(len(column.runs + column.unpaired) for column in self.columns)
+            found[""] = f"interrupted after {done} of {self.planned} runs; the figures use {len(self.runs)}"
         for column in self.columns:
-            for run in column.runs:
+            for run in column.runs + column.unpaired:
                 broken = [
                     f"{one['invariant']}: {one['message']}"
                     for one in (run.checker or {}).get("violations", ())
@@ -138,11 +208,13 @@ class Comparison:
         return list(found.values())
 
     def to_plain(self) -> dict[str, Any]:
+        standings = {one.key: self.standings(one) for one in self.measures()}
         return {
             "formatVersion": FORMAT_VERSION,
             "version": metadata.version("muster"),
             "name": self.name,
-            "ok": all(run.ok for run in self.runs),
+            "ok": self.ok,
+            "interrupted": self.interrupted,
             "variants": [
                 {
                     "name": column.name,
@@ -150,18 +222,35 @@ class Comparison:
                     "measures": {
                         one.key: (found := column.spread(one)) and found._asdict() for one in self.measures()
                     },
-                    "runs": [run.to_plain() for run in column.runs],
+                    "against_best": {
+                        key: {"best": found.best, **found.from_best.to_plain()}
+                        for key, row in standings.items()
+                        if (found := row[index])
+                    },
+                    "runs": [run.to_plain() for run in column.runs + column.unpaired],
                 }
-                for column in self.columns
+                for index, column in enumerate(self.columns)
             ],
         }
 
 
-def _cell(measure: Measure, column: Column) -> str:
+def _unserved(measure: Measure) -> Measure | None:
+    """For a wait or the cost: the number of its jobs that never started."""
+    if measure.key == "cost":
+        return measure._replace(path=("job_wait_s", "never_started"))
+    if "job_wait_s" in measure.path and measure.key != "never_started":
+        return measure._replace(path=(*measure.path[:-1], "never_started"))
+    return None
+
+
+def _cell(measure: Measure, column: Column, standing: Standing | None) -> str:
     if (spread := column.spread(measure)) is None:
         return "-"
     mean, low, high = map(measure.show, spread)
-    return mean if low == high else f"{mean} ({low} to {high})"
+    cell = mean if low == high else f"{mean} ({low} to {high})"
+    if standing and standing.best:
+        return f"{cell} {_BEST}"
+    return f"{cell} {_WITHIN_NOISE}" if standing and standing.from_best.beyond_noise is False else cell
 
 
 def _verdict(column: Column) -> str:

@@ -6,14 +6,19 @@ from muster.checker.history import Write, parse_history
 from muster.experiments.results.collector import Collector
 from muster.experiments.results.summary import Run, summarise
 from muster.experiments.scenario.format import Scenario
-from muster.experiments.scenario.runner import Result
+from muster.experiments.scenario.runner import Controls, Result, run_simulated
 from muster.inputs.documents import to_plain
 from muster_core.model import resources
 from muster_core.model.pod import decode_pod
 from muster_core.model.quantity import measured_resource
 from muster_core.model.secrets import without_secrets
+from muster_core.rpc.virtual_loop import run_virtual
 
 NOTHING_MEASURED = "NOTHING WAS MEASURED: none of the scenario's jobs started, so its figures say nothing"
+
+
+def simulate_and_measure(scenario: Scenario, seed: int) -> Run:
+    return measure(scenario, run_virtual(run_simulated(scenario, seed, Controls(measure=True))))
 
 
 def measure(scenario: Scenario, result: Result) -> Run:

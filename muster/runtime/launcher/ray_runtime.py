@@ -103,7 +103,8 @@ class RayRuntime:
             self._start_private(on_stage)
         else:
             on_stage(f"Joining Ray at {address}")
-            self._join(address)
+            join(address)
+            self._shared = True
 
     def _start_private(self, on_stage: Callable[[str], None]) -> None:
         for name in [
@@ -125,20 +126,6 @@ class RayRuntime:
                 failure = error
                 _end_children()
         raise ClusterFailed(f"Ray did not start in {_START_ATTEMPTS} attempts: {failure}")
-
-    def _join(self, address: str) -> None:
-        own_host = _own_host_towards(address)
-        os.environ.update(_ALWAYS)
-        import ray
-
-        try:
-            connect_driver(address, own_host)
-        except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
-            why = str(error).strip().partition("\n")[0][:200]
-            raise BadInput(
-                f"--ray-address {address}: cannot join ({why}); run this on a machine of that Ray cluster"
-            ) from error
-        self._shared = True
 
     async def place(self, names: list[str]) -> dict[str, Member]:
         """The API server stays with the state directory. The rest are dealt over all of Ray's nodes."""
@@ -188,6 +175,21 @@ class RayRuntime:
             for handle in self._handles:
                 ray.kill(handle)
             ray.shutdown()
+
+
+def join(address: str) -> None:
+    """Makes this process a job on a Ray cluster that exists. Raises BadInput."""
+    own_host = _own_host_towards(address)
+    os.environ.update(_ALWAYS)
+    import ray
+
+    try:
+        connect_driver(address, own_host)
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+        why = str(error).strip().partition("\n")[0][:200]
+        raise BadInput(
+            f"--ray-address {address}: cannot join ({why}); run this on a machine of that Ray cluster"
+        ) from error
 
 
 def _end_children() -> None:

@@ -14,6 +14,7 @@ from muster.fuzz.generate import generate
 from muster.fuzz.search import search
 from muster.fuzz.trial import GUARDS, run_trial
 from muster.inputs.documents import parse_documents
+from muster.runtime.workers import Workers
 from scheduler.queue.service import QueueService
 
 QUICK_SEEDS = range(60)
@@ -23,7 +24,7 @@ QUICK_SEEDS = range(60)
 def fuzz(monkeypatch, capsys, tmp_path):
     def fuzz(*options):
         monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["muster", "fuzz", *options])
+        monkeypatch.setattr(sys, "argv", ["muster", "fuzz", "--jobs=1", *options])
         with pytest.raises(SystemExit) as exit:
             main()
         return exit.value.code, *capsys.readouterr()
@@ -32,7 +33,7 @@ def fuzz(monkeypatch, capsys, tmp_path):
 
 
 def test_the_quick_seeds_pass_and_exercise_every_mechanism():
-    findings = search(QUICK_SEEDS, 1, lambda text: None)
+    findings = search(QUICK_SEEDS, Workers(), lambda text: None)
     assert not findings.failures, "\n".join(f"seed {it.seed}: {it.details}" for it in findings.failures)
     expected = {"binds", "gang binds", "partial binds", "topology binds", "evictions", "reservations"}
     assert expected | {"conflicts", "progress checks", "fault kill", "fault pause"} <= set(findings.coverage)

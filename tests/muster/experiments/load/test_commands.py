@@ -14,7 +14,8 @@ jobs: [{name: j, arrivals: {kind: steady, rate: 1/m, count: 5}, requests: {cpu: 
 
 
 def figures(*arguments):
-    return json.loads(succeeds(*arguments, "--json"))
+    in_this_process = ["--jobs", 1] if arguments[0] == "compare" else []
+    return json.loads(succeeds(*arguments, *in_this_process, "--json"))
 
 
 def means(comparison, key):
@@ -48,8 +49,8 @@ def test_replay_and_compare_a_trace(tmp_path):
     found = figures("replay", trace, "--nodes", 2, "--policy", "fifo", "--csv", tmp_path / "out.csv")
     assert (found["jobs"], found["pods"], found["mean_wait_s"]) == (3, 4, pytest.approx(9, abs=0.01))
     assert len((tmp_path / "out.csv").read_text().splitlines()) == 4
-    table = succeeds("compare", trace, "--nodes", 2, "--policy", "fifo,priority")
-    assert "Mean wait 9 s 3 s" in " ".join(table.split())
+    table = succeeds("compare", trace, "--nodes", 2, "--policy", "fifo,priority", "--jobs", 1)
+    assert "Mean wait 9 s 3 s *" in " ".join(table.split())
 
 
 def test_rate_search_finds_what_one_node_can_serve(tmp_path):
