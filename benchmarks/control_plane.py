@@ -81,6 +81,7 @@ def kube_scheduler(
     *,
     json_client: bool = True,
     rate_limited: bool = False,
+    flags: Sequence[str] = (),
     **settings: Any,
 ) -> Iterator[Program]:
     """`settings` are keys of its KubeSchedulerConfiguration.
@@ -100,7 +101,7 @@ def kube_scheduler(
     }
     path = directory / "kube-scheduler.json"
     path.write_text(json.dumps(config | settings))
-    program = Program("kube-scheduler", directory, [f"--config={path}", "--secure-port=0"])
+    program = Program("kube-scheduler", directory, [f"--config={path}", "--secure-port=0", *flags])
     try:
         yield program
     finally:

@@ -32,13 +32,17 @@ class Workbench:
             if resource.namespaced:
                 manifest["metadata"].setdefault("namespace", "default")
             status, deletion = manifest.get("status"), manifest["metadata"].get("deletionTimestamp")
+            uid = manifest["metadata"].get("uid")
             manifest = admit_create(resource, manifest, {})
-            if status and resource.name == resources.PODS:
+            if status and (resource.name == resources.PODS or resource.name not in resources.MODELLED):
                 manifest["status"] = status
             if deletion:
                 manifest["metadata"]["deletionTimestamp"] = deletion
             version = next(self._versions)
-            manifest["metadata"] |= {"uid": f"uid-{version}", "creationTimestamp": "2026-01-01T00:00:00Z"}
+            manifest["metadata"] |= {
+                "uid": uid or f"uid-{version}",
+                "creationTimestamp": "2026-01-01T00:00:00Z",
+            }
             self.cache.apply(
                 [(resource.name, key_of(manifest), msgspec.json.encode(manifest), False)], version
             )
