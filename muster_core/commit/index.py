@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from muster_core.model import resources
+from muster_core.model.devices.ledger import DeviceLedger
 from muster_core.model.pod import Pod
 from muster_core.model.resources import Manifest
 from muster_core.model.state import GROUP_RESOURCES, ClusterState
@@ -33,6 +34,7 @@ class ClusterIndex:
     def __init__(self) -> None:
         self.state = ClusterState()
         self.occupancy: dict[str, Occupancy] = {}  # by node name
+        self.devices = DeviceLedger()
         # The version at which a node, group or pod last changed in a way that could spoil a plan.
         self.node_changed_at: dict[str, int] = {}
         self.group_changed_at: dict[str, int] = {}
@@ -49,6 +51,7 @@ class ClusterIndex:
         labels_before = self._labels(resource, key)
         if not self.state.set_object(resource, key, manifest):
             return None
+        self.devices.set_object(resource, key, manifest)
         changed_at = None if manifest is None else version
         relabelled = self._labels(resource, key) not in (None, labels_before)
         if resource == resources.NODES:

@@ -15,7 +15,7 @@ from muster_core.config import FeatureGates
 from muster_core.model import errors
 from muster_core.model.claims import Claim, ObjectKey
 from muster_core.model.pod import Pod
-from muster_core.model.resources import PODS, Manifest
+from muster_core.model.resources import PODS, RESOURCE_CLAIMS, Manifest
 from muster_core.model.selectors import matches
 from muster_core.model.state import BrokenTree, ClusterState
 from muster_core.rpc.plans import Plan
@@ -233,6 +233,17 @@ def check_room(proposal: Proposal, cluster: Cluster) -> None:
                 raise stale(Guard.ROOM, f"node {node} has too little {resource} left for pod {pod.key}")
 
 
+def check_devices(proposal: Proposal, cluster: Cluster) -> None:
+    """Each device that the plan allocates is still published, and has room beside what other claims hold."""
+    if not proposal.claimed:
+        return
+    claims = {
+        key: after for (resource, key), after in proposal.claimed.items() if resource == RESOURCE_CLAIMS
+    }
+    if holding := cluster.index.devices.first_unavailable(claims):
+        raise stale(Guard.CLAIM, f"device {'/'.join(holding.device)} was taken or withdrawn")
+
+
 def check_ports(proposal: Proposal, cluster: Cluster) -> None:
     """No host port is in use on its node, or is asked for twice there."""
     for pod in proposal.pods:
@@ -294,6 +305,7 @@ BIND_CHECKS: list[Check] = [
     check_room,
     check_ports,
     check_claims,
+    check_devices,
 ]
 NOMINATION_CHECKS: list[Check] = [
     check_unchanged,

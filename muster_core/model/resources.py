@@ -53,6 +53,10 @@ SECRETS = "secrets"
 VOLUMES = "persistentvolumes"
 VOLUME_CLAIMS = "persistentvolumeclaims"
 STORAGE_CLASSES = "storageclasses.storage.k8s.io"
+DEVICE_CLASSES = "deviceclasses.resource.k8s.io"
+RESOURCE_CLAIMS = "resourceclaims.resource.k8s.io"
+CLAIM_TEMPLATES = "resourceclaimtemplates.resource.k8s.io"
+RESOURCE_SLICES = "resourceslices.resource.k8s.io"
 DEFINITIONS = "customresourcedefinitions.apiextensions.k8s.io"
 ANY_CUSTOM = "*.*"  # in a list or a watch over gRPC: every resource that a definition adds
 
@@ -154,10 +158,10 @@ _ORDINARY = (
     _plain("csistoragecapacities.storage.k8s.io", "CSIStorageCapacity"),
     _plain("volumeattachments.storage.k8s.io", "VolumeAttachment", status=True, cluster=True),
     _plain("volumeattributesclasses.storage.k8s.io", "VolumeAttributesClass", "vac", cluster=True),
-    _plain("deviceclasses.resource.k8s.io", "DeviceClass", cluster=True),
-    _plain("resourceclaims.resource.k8s.io", "ResourceClaim", status=True),
-    _plain("resourceclaimtemplates.resource.k8s.io", "ResourceClaimTemplate"),
-    _plain("resourceslices.resource.k8s.io", "ResourceSlice", cluster=True),
+    _plain(DEVICE_CLASSES, "DeviceClass", cluster=True),
+    _plain(RESOURCE_CLAIMS, "ResourceClaim", status=True),
+    _plain(CLAIM_TEMPLATES, "ResourceClaimTemplate"),
+    _plain(RESOURCE_SLICES, "ResourceSlice", cluster=True),
     _plain(f"mutatingwebhookconfigurations.{_ADMISSION}", "MutatingWebhookConfiguration", cluster=True),
     _plain(f"validatingwebhookconfigurations.{_ADMISSION}", "ValidatingWebhookConfiguration", cluster=True),
     _plain(

@@ -92,6 +92,7 @@ class Shape:
     gates: tuple[str, ...]
     unmodelled: str  # what the pod needs that Muster does not model, if anything
     has_claims: bool  # whether it names volume or resource claims, so that pods of this shape may differ
+    needs_devices: bool  # whether some of those are resource claims
     has_pod_rules: bool  # whether other pods' labels can rule a node out
     owner: str  # "<resource>/<namespace>/<name>" of its controller, if that is one of POD_OWNERS
 
@@ -153,6 +154,7 @@ def compile_shape(namespace: str, spec: Manifest, owner: str = "") -> Shape:
         "gates": tuple(gate["name"] for gate in spec.get("schedulingGates") or ()),
         "unmodelled": _unmodelled(spec),
         "has_claims": bool(spec.get("resourceClaims") or _claim_volumes(spec)),
+        "needs_devices": bool(spec.get("resourceClaims")),
         "has_pod_rules": bool(to_pods.get(_REQUIRED) or from_pods.get(_REQUIRED))
         or any(constraint.required for constraint in spread),
         "owner": owner,

@@ -16,6 +16,9 @@ TEMPLATE = {"metadata": {"labels": {"app": "web"}}, "spec": POD_SPEC}
 WORKLOAD = {"selector": {"matchLabels": {"app": "web"}}, "template": TEMPLATE}
 VOLUME = {"accessModes": ["ReadWriteOnce"]}
 BODIES = {
+    "ResourceSlice": {
+        "spec": {"driver": "d", "pool": {"name": "p", "resourceSliceCount": 1}, "allNodes": True}
+    },
     **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), {"spec": WORKLOAD}),  # noqa: RUF024
     "ReplicationController": {"spec": {"template": TEMPLATE}},
     "CronJob": {"spec": {"schedule": "@daily", "jobTemplate": {"spec": {"template": TEMPLATE}}}},

@@ -4,7 +4,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from muster_core.model import resources
-from muster_core.model.admission import apps, groups, jobs, limits, operators, pods, queues, stored_data
+from muster_core.model.admission import (
+    apps,
+    devices,
+    groups,
+    jobs,
+    limits,
+    operators,
+    pods,
+    queues,
+    stored_data,
+)
 from muster_core.model.admission.meta import (
     CONDITIONS,
     EFFECT,
@@ -224,6 +234,10 @@ KINDS = {name: _unread(resource) for name, resource in resources.RESOURCES.items
     resources.SECRETS: Kind(stored_data.SECRET, check_object_change=stored_data.check_secret_change),
     resources.VOLUMES: Kind(_spec(stored_data.VOLUME_SPEC), _ANY_STATUS, first_status=_PENDING),
     resources.VOLUME_CLAIMS: Kind(_spec(stored_data.VOLUME_CLAIM_SPEC), _ANY_STATUS, first_status=_PENDING),
+    resources.DEVICE_CLASSES: Kind(_spec(devices.CLASS_SPEC)),
+    resources.RESOURCE_CLAIMS: Kind(_spec(devices.CLAIM_SPEC), devices.CLAIM_STATUS, check_change=_frozen),
+    resources.CLAIM_TEMPLATES: Kind(_spec(devices.TEMPLATE_SPEC), check_change=_frozen),
+    resources.RESOURCE_SLICES: Kind(_spec(devices.SLICE_SPEC), check_change=devices.check_slice_change),
     resources.STORAGE_CLASSES: Kind(stored_data.STORAGE_CLASS),
 }
 

@@ -156,9 +156,10 @@ _POD_TERM = Object(
     rule=_check_label_keys,
 )
 _POD_RULES = Object({REQUIRED: List(_POD_TERM), PREFERRED: _weighted("podAffinityTerm", _POD_TERM)})
+NODE_SELECTOR = Object({"nodeSelectorTerms": List(_NODE_TERM)}, required=("nodeSelectorTerms",))
 _NODE_RULES = Object(
     {
-        REQUIRED: Object({"nodeSelectorTerms": List(_NODE_TERM)}, required=("nodeSelectorTerms",)),
+        REQUIRED: NODE_SELECTOR,
         PREFERRED: _weighted("preference", _NODE_TERM),
     }
 )
@@ -218,7 +219,7 @@ POD_SPEC = Object(
         "terminationGracePeriodSeconds": Integer(0, INT32_MAX, bits=64),
         "hostNetwork": BOOLEAN,
         "volumes": _named({"persistentVolumeClaim": ANY_OBJECT, "ephemeral": ANY_OBJECT}),
-        "resourceClaims": _named({}),
+        "resourceClaims": _named({"resourceClaimName": SUBDOMAIN, "resourceClaimTemplateName": SUBDOMAIN}),
     },
     required=("containers",),
     defaults={
@@ -248,6 +249,7 @@ POD_STATUS = Object(
         "startTime": TIME,
         "containerStatuses": _CONTAINER_STATUSES,
         "initContainerStatuses": _CONTAINER_STATUSES,
+        "resourceClaimStatuses": _named({"resourceClaimName": SUBDOMAIN}),
     },
     defaults={"phase": "Pending"},
 )
