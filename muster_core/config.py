@@ -29,6 +29,15 @@ class FeatureGates(Section, frozen=True, kw_only=True, rename="pascal"):
     delayed_preemption: bool = True
 
 
+class Autoscale(Section, frozen=True, kw_only=True):
+    min: Count = 0
+    max: Count
+    startup_takes: Duration = Duration(120)
+    startup_jitter: Duration = Duration(0)  # each node takes up to this much longer
+    startup_failure_rate: Annotated[float, msgspec.Meta(ge=0, le=0.9)] = 0.0
+    idle_for: Duration = Duration(600)
+
+
 class NodePool(Section, frozen=True, kw_only=True):
     """`count` equal nodes, dealt into racks and zones."""
 
@@ -40,6 +49,8 @@ class NodePool(Section, frozen=True, kw_only=True):
     zones: list[str] = []
     nodes_per_rack: Count = 0  # 0: no rack label
     racks_per_block: Count = 0  # 0: no block label
+    price_per_hour: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None  # of one node
+    autoscale: Autoscale | None = None
 
 
 class Topology(Section, frozen=True, kw_only=True):
@@ -93,6 +104,7 @@ class ApiServerSettings(Section, frozen=True, kw_only=True):
 
 
 ControllerName = Literal[
+    "autoscaler",
     "daemonset",
     "deployment",
     "disruption",
@@ -140,3 +152,8 @@ class ClusterConfig(Section, frozen=True, kw_only=True):
     node_lifecycle: NodeLifecycle = NodeLifecycle()
     api_server: ApiServerSettings = ApiServerSettings()
     controllers: ControllerSettings = ControllerSettings()
+
+    @property
+    def autoscaled_pools(self) -> list[NodePool]:
+        pools = self.node_pools if self.controllers.runs("autoscaler") else None
+        return [pool for pool in pools or () if pool.autoscale]

@@ -17,7 +17,6 @@ from muster.cli.typer_app import new_app
 from muster.client.items import Item
 from muster.inputs.cloud_topology import with_cloud_levels
 from muster.inputs.cluster_config import load_config, parse_config
-from muster.inputs.documents import to_plain
 from muster.runtime import launcher
 from muster.runtime.errors import ClusterFailed
 from muster.runtime.launcher import Cluster, StateDir
@@ -127,7 +126,11 @@ async def _up(
 async def _print_ready(cluster: Cluster, origin: str, how_to_stop: str) -> None:
     state = cluster.state
     nodes = (await cluster.client.inspect(APISERVER, timeout_s=30))["objects"].get("nodes", 0)
-    if state.saved().node_pools != to_plain(cluster.config.node_pools):
+    # Parsed, so that pools which an earlier release saved get today's defaults.
+    if (
+        parse_config({"nodePools": state.saved().node_pools}, str(state)).node_pools
+        != cluster.config.node_pools
+    ):
         print(
             f"note: nodePools differs from the first start in {state}, whose nodes are kept; "
             "use `muster apply` or a new --state to change them",

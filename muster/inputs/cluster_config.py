@@ -7,19 +7,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from muster.inputs.documents import brief, convert, load_document, nearest, source_name
+from muster.inputs.pool_layout import BLOCK as BLOCK
+from muster.inputs.pool_layout import POOL as POOL
+from muster.inputs.pool_layout import RACK as RACK
+from muster.inputs.pool_layout import PoolLayout
 from muster_core.config import ClusterConfig, NodePool
 from muster_core.model.admission.meta import label_value, qualified_name
 from muster_core.model.errors import BadInput
-from muster_core.model.node import HOSTNAME, ZONE
 from muster_core.model.quantity import parse_quantity
 from muster_core.model.resources import Manifest
 
-BLOCK = "cortex/topology-block"
-RACK = "cortex/topology-rack"
-POOL = "muster/pool"
 MAX_NODES = 100_000
 
-DEFAULT_RESOURCES = {"cpu": "32", "memory": "256Gi", "pods": "110"}
 BUILT_IN_POOLS = [
     NodePool(
         name="gpu",
@@ -121,7 +120,7 @@ def _check(config: ClusterConfig) -> None:
         _check_pool(pool, f"nodePools[{index}]")
         _require(pool.name not in names, f"nodePools[{index}].name", pool.name, "another pool has this name")
         names.add(pool.name)
-    total = sum(pool.count for pool in config.node_pools or ())
+    total = sum(pool.autoscale.max if pool.autoscale else pool.count for pool in config.node_pools or ())
     _require(total <= MAX_NODES, "nodePools[*].count", total, f"at most {MAX_NODES:,} nodes in all")
     levels = config.topology.levels
     for index, level in enumerate(levels):
@@ -175,6 +174,12 @@ def _check_pool(pool: NodePool, at: str) -> None:
         _require((taint["key"], effect) not in earlier, field, taint, "another has this key and effect")
     needs_racks = pool.nodes_per_rack or not pool.racks_per_block
     _require(needs_racks, f"{at}.racksPerBlock", pool.racks_per_block, "needs nodesPerRack")
+    if scale := pool.autoscale:
+        _require(scale.min <= scale.max, f"{at}.autoscale.min", scale.min, f"more than max, {scale.max}")
+        _require(pool.count <= scale.max, f"{at}.count", pool.count, f"more than autoscale.max, {scale.max}")
+        _require(
+            POOL not in pool.labels, f"{at}.labels", POOL, "the autoscaler finds its nodes by this label"
+        )
 
 
 def is_amount(quantity: str | float) -> bool:
@@ -191,36 +196,4 @@ def _check_label(key: str, value: str, field: str) -> None:
 
 def node_manifests(config: ClusterConfig) -> list[Manifest]:
     pools = BUILT_IN_POOLS if config.node_pools is None else config.node_pools
-    return [node for pool in pools for node in _pool_nodes(pool)]
-
-
-def _pool_nodes(pool: NodePool) -> list[Manifest]:
-    """Zones take equal runs of nodes. Racks and blocks never span zones, and their names are unique."""
-    resources = DEFAULT_RESOURCES | {name: str(quantity) for name, quantity in pool.resources.items()}
-    zones = pool.zones or [""]
-    nodes: list[Manifest] = []
-    racks = blocks = 0
-    for position, zone in enumerate(zones):
-        size = pool.count // len(zones) + (position < pool.count % len(zones))
-        for offset in range(size):
-            name = f"{pool.name}-{len(nodes)}"
-            labels = {HOSTNAME: name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
-            labels[POOL] = pool.name
-            if zone:
-                labels[ZONE] = zone
-            if pool.racks_per_block:
-                blocks += offset % (pool.nodes_per_rack * pool.racks_per_block) == 0
-                labels[BLOCK] = f"{pool.name}-block-{blocks - 1}"
-            if pool.nodes_per_rack:
-                racks += offset % pool.nodes_per_rack == 0
-                labels[RACK] = f"{pool.name}-rack-{racks - 1}"
-            nodes.append(
-                {
-                    "apiVersion": "v1",
-                    "kind": "Node",
-                    "metadata": {"name": name, "labels": labels | pool.labels},
-                    "spec": {"taints": [dict(taint) for taint in pool.taints]} if pool.taints else {},
-                    "status": {"capacity": dict(resources), "allocatable": dict(resources)},
-                }
-            )
-    return nodes
+    return [node for pool in pools for node in PoolLayout(pool).first_nodes()]
