@@ -74,7 +74,13 @@ def may_evict(case: Case, priority: int, pod: Pod) -> bool:
 
 
 def is_owed(case: Case, entry: Entry) -> bool:
-    """Whether the scheduler must place it if it fits."""
+    """Whether the scheduler must place it if it fits. What is under a queue needs quota as well."""
+    queues = case.world.queues
+    return is_sound(case, entry) and not (queues and any(map(queues.claim, entry.pods)))
+
+
+def is_sound(case: Case, entry: Entry) -> bool:
+    """Whether nothing in the entry itself keeps it from being scheduled."""
     promises, groups, first = case.promises, case.world.groups, entry.pods[0].spec
     if first.scheduler not in promises.scheduler_names:
         return False

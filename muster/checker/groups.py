@@ -175,9 +175,13 @@ class Groups:
         return group is not None and self.standing(name, more, depth) >= max(group.minimum, 1)
 
     def disruption_unit(self, pod: Pod) -> GroupId | None:
-        """The widest group around a pod that may only be disrupted whole."""
+        """The widest group around a pod that may only be disrupted whole, as a queue's gang may."""
         if pod.group is None:
             return None
         line = self.lineage(pod.group)
         names = list(line) if self.root(pod.group) else list(line)[:1]
-        return next((name for name in reversed(names) if line[name].all_or_none), None)
+        queued = bool(pod.traits.admission)
+        whole = (
+            name for name in reversed(names) if line[name].all_or_none or (queued and line[name].minimum)
+        )
+        return next(whole, None)

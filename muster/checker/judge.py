@@ -19,6 +19,7 @@ from muster.checker.placements import Placements
 from muster.checker.policy.judge import Policy
 from muster.checker.preemption import Preemption
 from muster.checker.progress import Progress
+from muster.checker.quota.limits import Limits
 from muster.checker.recorded import RecordedEvictions
 from muster.checker.specs import Plain
 from muster.checker.verdict import Verdict
@@ -70,6 +71,7 @@ class Judge:
         self.ledger = Ledger(case.report)
         self._placements = Placements(case)
         self._gangs = Gangs(case)
+        self._limits = Limits(case)
         self._fencing = Fencing(case)
         self._policy = Policy(case)
         self._preemption = Preemption(case, self._policy.holds.pods)
@@ -137,6 +139,7 @@ class Judge:
         transaction = self._transaction
         if transaction.bound:
             self._placements.judge(transaction)
+            self._limits.judge(transaction)
         if transaction.groups:
             self._gangs.judge(transaction)
             self._group_phases.review(transaction.groups)
@@ -165,6 +168,7 @@ class Judge:
                 world.groups.define(subject, groups)
                 parents = [group.parent for group in (before or {}).values() if group.parent]
                 self._transaction.groups.update(dict.fromkeys(world.groups.named_by(subject) + parents))
+            changed |= world.queues.group_written(subject, None if write.deleted else manifest)
             self._transaction.may_conflict |= write.verb not in ("create", "status")
             self._policy.preferred.group_written(subject, manifest, write.deleted)
             if write.resource == resources.COSCHEDULING_GROUPS:
@@ -174,6 +178,9 @@ class Judge:
             labels = msgspec.convert(metadata.get("labels") or {}, dict[str, str])
             if changed := labels != world.namespaces.get(write.key):
                 world.set_namespace(write.key, labels)
+        elif write.resource in resources.QUOTA_KINDS:
+            changed = world.queues.define(write.resource, write.key, None if write.deleted else manifest)
+            self._transaction.may_conflict |= changed
         elif write.resource == resources.BUDGETS:
             budget = None if write.deleted else read_budget(write.key, manifest)
             if changed := budget != world.budgets.by_key.get(write.key):

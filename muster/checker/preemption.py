@@ -7,6 +7,7 @@ from muster.checker import rules
 from muster.checker.case import Case, Transaction
 from muster.checker.gangs import enclosing, topology_objection
 from muster.checker.objects import GroupId, Pod
+from muster.checker.quota.evictions import Evictions
 from muster.checker.world import total_requests
 from muster_core.model import resources
 
@@ -19,17 +20,21 @@ class Preemption:
         self._world = case.world
         self._report = case.report
         self._holders = holders  # the waiting pods that have a nominated node
+        self._for_quota = Evictions(case, holders)
         self._repeats: Counter[tuple[str, str]] = Counter()
         self._last_rollback_s: dict[GroupId, float] = {}
 
     def circumstances_changed(self) -> None:
         """Something other than the control plane's own reactions has happened."""
         self._repeats.clear()
+        self._for_quota.circumstances_changed()
         self._last_rollback_s.clear()
 
     def judge(self, transaction: Transaction) -> None:
         if transaction.victims and self._case.promises.own_scheduler:
             self._judge_victims(transaction)
+        if transaction.bound and transaction.plan:
+            self._for_quota.judge_bind(transaction)
         for name in dict.fromkeys(pod.group for pod in transaction.rolled_back if pod.group):
             if self._report.now_s > self._last_rollback_s.get(name, 0) + 1:
                 self._last_rollback_s[name] = self._report.now_s
@@ -43,6 +48,26 @@ class Preemption:
             message = f"pod {victims[0].key} was evicted, but no pod is nominated for its room"
             self._report.violation("useful-eviction", message, *subjects)
             return
+        if by_priority := self._for_quota.judge(transaction, nominees):
+            self._judge_priorities(nominees, by_priority)
+        for unit in dict.fromkeys(map(groups.disruption_unit, victims)) if self._case.promises.gangs else ():
+            if unit is not None:
+                self._report.counts["whole-group evictions"] += 1
+                if survivor := next(groups.running_under(unit), None):
+                    message = (
+                        f"group {unit} may only be evicted whole, but lost members while {survivor.key} stays"
+                    )
+                    self._report.violation("whole-disruption", message, survivor.subject, *subjects)
+        delayed = self._case.promises.delayed_preemption
+        if objection := self._misfit(nominees, transaction) or (
+            delayed and self._incomplete(nominees, transaction)
+        ):
+            message = f"pod {victims[0].key} was evicted for a plan that did not fit: {objection}"
+            self._report.violation("useful-eviction", message, *subjects)
+        if delayed:
+            self._repeated(nominees[0].subject, f"pod {nominees[0].key} has evicted others")
+
+    def _judge_priorities(self, nominees: list[Pod], victims: list[Pod]) -> None:
         weakest = min(nominees, key=lambda pod: pod.spec.priority)
         strongest = max(victims, key=lambda pod: pod.spec.priority)
         if strongest.spec.priority >= weakest.spec.priority:
@@ -55,23 +80,9 @@ class Preemption:
             message = (
                 f"pod {victims[0].key} was evicted for pod {polite.key}, whose preemptionPolicy is Never"
             )
-            self._report.violation("victim-priority", message, polite.subject, *subjects)
-        for unit in dict.fromkeys(map(groups.disruption_unit, victims)) if self._case.promises.gangs else ():
-            if unit is not None:
-                self._report.counts["whole-group evictions"] += 1
-                if survivor := next(groups.running_under(unit), None):
-                    message = (
-                        f"group {unit} has disruptionMode all, but lost members while {survivor.key} stays"
-                    )
-                    self._report.violation("whole-disruption", message, survivor.subject, *subjects)
-        delayed = self._case.promises.delayed_preemption
-        if objection := self._misfit(nominees, transaction) or (
-            delayed and self._incomplete(nominees, transaction)
-        ):
-            message = f"pod {victims[0].key} was evicted for a plan that did not fit: {objection}"
-            self._report.violation("useful-eviction", message, *subjects)
-        if delayed:
-            self._repeated(nominees[0].subject, f"pod {nominees[0].key} has evicted others")
+            self._report.violation(
+                "victim-priority", message, polite.subject, *(it.subject for it in victims)
+            )
 
     def _standing_nominees(self, transaction: Transaction) -> list[Pod]:
         """A plan that repeats its nominations word for word writes only its victims."""

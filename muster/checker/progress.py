@@ -6,9 +6,10 @@ from contextlib import AbstractContextManager
 from muster.checker import rules
 from muster.checker.case import GRACE_S, Case
 from muster.checker.entries import Entry, cast, is_extra, is_owed, may_evict, root_of
-from muster.checker.objects import GroupId, Pod
+from muster.checker.objects import GroupId, Node, Pod
 from muster.checker.packing import OutOfEffort, Packer
 from muster.checker.policy.holds import may_borrow, runtime_s
+from muster.checker.quota.starts import Starts
 
 # Trial placements are paid for by writes, which keeps the whole check linear in the history.
 _EFFORT_PER_WRITE = 10
@@ -93,6 +94,9 @@ class Progress:
                     proofs.append((entry, proof))
                 else:
                     hopeless.add(kind)
+            if self._world.queues:
+                for entry, proof in Starts(self._case, self._place).unstarted(others):
+                    self._convict("quota-progress", entry, f"{entry} has waited {when}, but {proof}")
         except OutOfEffort:
             self._effort = -1
         # In strict order the entry at the head blocks the rest. If all of them fit, so does that one.
@@ -102,10 +106,12 @@ class Progress:
             if len(proofs) < in_line:
                 return
         for entry, proof in proofs:
-            if entry.pods[0].uid not in self._reported:
-                self._reported.add(entry.pods[0].uid)
-                subjects = cast(self._case, entry)
-                self._report.violation("progress", f"{entry} has waited {when}, but {proof}", *subjects)
+            self._convict("progress", entry, f"{entry} has waited {when}, but {proof}")
+
+    def _convict(self, invariant: str, entry: Entry, message: str) -> None:
+        if entry.pods[0].uid not in self._reported:
+            self._reported.add(entry.pods[0].uid)
+            self._report.violation(invariant, message, *cast(self._case, entry))
 
     def _gated(self, entries: list[Entry]) -> int:
         groups = self._world.groups
@@ -187,12 +193,12 @@ class Progress:
         self._effort -= len(added) + len(removed)
         return self._world.supposing(added, removed)
 
-    def _place(self, entry: Entry) -> str:
+    def _place(self, entry: Entry, among: list[Node] | None = None) -> str:
         packer = Packer(self._world, self._effort - len(self._world.nodes))
         specs = {pod.spec for pod in entry.pods}
         nodes = [
             node
-            for node in self._world.nodes.values()
+            for node in (self._world.nodes.values() if among is None else among)
             if not all(rules.node_objection(spec, node) for spec in specs)
         ]
         try:

@@ -25,6 +25,9 @@ class Traits(NamedTuple):
     completion_index: str
     preferred_topology: str
     role: str
+    admission: str  # what the scheduler wrote when it admitted the pod to a queue
+    volcano_queue: str
+    admitted_by_kueue: bool
 
 
 class _Owner(msgspec.Struct):
@@ -52,6 +55,9 @@ def read_traits(label_data: bytes, annotation_data: bytes, owner_data: bytes) ->
         completion_index=annotations.get(_INDEX) or labels.get(_INDEX, ""),
         preferred_topology=preferred_topology(annotations),
         role=annotations.get("kueue.x-k8s.io/role-hash") or annotations.get("volcano.sh/task-spec", ""),
+        admission=annotations.get("muster/admission", ""),
+        volcano_queue=annotations.get("scheduling.volcano.sh/queue-name", ""),
+        admitted_by_kueue="kueue.x-k8s.io/managed" in labels or "kueue.x-k8s.io/workload" in annotations,
     )
 
 

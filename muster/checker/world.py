@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from muster.checker.budgets import Budgets
 from muster.checker.groups import Groups
 from muster.checker.objects import Node, Pod
+from muster.checker.queues import Queues
 from muster.checker.specs import Term, passes
 from muster.checker.verdict import Subject
 
@@ -54,6 +55,7 @@ class World:
         self.namespaces: dict[str, dict[str, str]] = {}
         self.groups = Groups()
         self.budgets = Budgets(self.pods)
+        self.queues = Queues(self.groups, self.namespaces)
         self.priorities: Counter[int] = Counter()  # of the pods on nodes
         # By node name. A pod stays bound to the name when its node is deleted.
         self.tenants: dict[str, dict[str, Pod]] = {}
@@ -72,6 +74,7 @@ class World:
         if old is not None:
             self.groups.leave(old)
             self.budgets.count(old, -1)
+            self.queues.count(old, -1)
             self.waiting.pop(key, None)
             if old.occupies:
                 self.vacate(old)
@@ -79,6 +82,7 @@ class World:
             self.pods[key] = pod
             self.groups.join(pod)
             self.budgets.count(pod, 1)
+            self.queues.count(pod, 1)
             if pod.occupies:
                 self.occupy(pod)
             elif pod.waiting:

@@ -128,9 +128,12 @@ class HeldRoom:
             mates = [pod for pod in entry_of(self._case, first).pods if pod.nominated]
         nodes = {pod.nominated for pod in mates}
         tenants = (pod for name in nodes for pod in self._world.tenants.get(name, {}).values())
-        ends = (
+        ends = [
             pod.grace_end_s for pod in tenants if pod.terminating and pod.spec.priority < first.spec.priority
-        )
+        ]
+        if claim := self._world.queues.claim(first):  # Its victims may be anywhere, and of any priority.
+            around = (pod for name in nodes for pod in self._world.tenants.get(name, {}).values())
+            ends += (pod.grace_end_s for pod in (*around, *self._world.queues.holders_near(claim.queue)))
         victims_until_s = max(ends, default=0) + _STUCK_AFTER_S
         why = f"for over {timeout_s:g}s, with no victim left within its grace period"
         # No scheduler looks at a nominee that waits at Permit, or behind another in strict order.

@@ -34,6 +34,8 @@ class Preferred:
         name = pods[0].group
         if name is None or transaction.plan is None or not (promises.group_cycle and promises.atomic):
             return
+        if pods[0].traits.admission:  # A narrower domain may be of another flavor.
+            return
         key, since_version = self._asked.get(name.subject, ("", 0))
         if (
             not (key or pods[0].traits.preferred_topology)

@@ -12,6 +12,7 @@ from muster.checker.packing import Packer
 from muster.checker.policy.effort import Effort
 from muster.checker.policy.holds import Holds
 from muster.checker.policy.sight import Sight
+from muster.checker.quota.evictions import could_spare, most_used
 from muster.checker.world import Past
 from muster_core.model import resources
 
@@ -59,12 +60,14 @@ class Victims:
         near = {pod.nominated for pod in nominees}
         if near.isdisjoint(past.nodes) and near <= world.nodes.keys():
             with self._sight.crowded(past, without, leaves, near):
-                if self._find_needless(nominees, victims, near - {node.name for node in nodes}):
+                if self._find_needless(nominees, victims, near - {node.name for node in nodes}, past):
                     return
+        if world.queues.claim(first):  # Its victims are in Kueue's order, not in that of their priorities.
+            return
         with self._sight.crowded(past, without), world.supposing(victims, []):
             self._find_cheaper(root, nominees, victims, past, nodes)
 
-    def _find_needless(self, nominees: list[Pod], victims: list[Pod], doubtful: set[str]) -> bool:
+    def _find_needless(self, nominees: list[Pod], victims: list[Pod], doubtful: set[str], past: Past) -> bool:
         """`doubtful`: nodes on which the scheduler may have counted more pods than the log shows."""
         world = self._world
         units: dict[GroupId | str, list[Pod]] = {}
@@ -86,7 +89,7 @@ class Victims:
                 self._effort.spend(len(beside))
                 with world.supposing(spared, []):
                     needless = all(rules.fits(world, pod) for pod in beside)
-                if needless:
+                if needless and self._has_quota(nominees, victims, spared, past):
                     message = (
                         f"pod {spared[0].key} was evicted for pod {nominees[0].key},"
                         " whose plan would have fitted with it in place"
@@ -95,6 +98,12 @@ class Victims:
                     self._report.violation("needless-victim", message, *subjects)
                     return True
         return False
+
+    def _has_quota(self, nominees: list[Pod], victims: list[Pod], spared: list[Pod], past: Past) -> bool:
+        if (claim := self._world.queues.claim(nominees[0])) is None:
+            return True
+        near = most_used(self._world, claim.queue, past, self._holds.pods)
+        return self._case.promises.atomic and could_spare(self._world, nominees, victims, spared, near)
 
     def _find_cheaper(
         self, root: GroupId | None, nominees: list[Pod], victims: list[Pod], past: Past, nodes: list[Node]

@@ -32,13 +32,13 @@ class Script:
         self.writes.append(json.dumps(line | ({"plan": plan} if plan else {})).encode())
         self.objects[resource, key] = manifest
 
-    def create(self, *manifests):
+    def create(self, *manifests, **options):
         for manifest in map(deepcopy, manifests):
             resource = resources.BY_KIND[manifest["apiVersion"], manifest["kind"]]
             manifest["metadata"]["uid"] = f"uid-{self.version}"
             if resource.namespaced:
                 manifest["metadata"].setdefault("namespace", "default")
-            self.write("create", resource.name, resources.key_of(manifest), manifest)
+            self.write("create", resource.name, resources.key_of(manifest), manifest, **options)
 
     def patch(self, name, changes, resource=resources.PODS, verb="update", **options):
         key = name if resource == resources.NODES or "/" in name else f"default/{name}"

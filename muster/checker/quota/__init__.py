@@ -1,0 +1,1 @@
+"""The invariants of quota. muster/checker/queues.py reads the objects."""
