@@ -68,5 +68,9 @@ class Controller(ABC):
         withdrawn. While any are asked for, the key is reconciled again, with a growing delay.
         """
 
+    def metrics(self) -> str:
+        """In Prometheus' text format."""
+        return ""
+
     def refused(self, key: str, operation: Operation, refusal: Refusal) -> None:  # noqa: B027
         """Told when the API server turns down one of the key's writes for good."""

@@ -5,7 +5,7 @@ from muster.controllers.ownership import owned, priority_of
 from muster.controllers.queued import queue_labels
 from muster_core.model import dialects, resources
 from muster_core.model.admission.jobs import JOB_NAME_LABEL
-from muster_core.model.dialects.kueue import MIN_PARALLELISM, QUEUE_NAME
+from muster_core.model.dialects.kueue import MIN_PARALLELISM, QUEUE_NAME, QUEUED_SINCE
 from muster_core.model.dialects.values import whole_number
 from muster_core.model.group import COMPLETIONS_LEFT, JOB_SIZE, MORE
 from muster_core.model.pod import JOB_UID_LABEL, Pod
@@ -70,6 +70,7 @@ class JobObjects:
         indexed = {} if index is None else {INDEX_KEY: str(index)}
         own = {JOB_NAME_LABEL: name, "job-name": name, JOB_UID_LABEL: uid}
         stem = name if index is None else f"{name}-{index}"
+        place = {QUEUED_SINCE: self._metadata["creationTimestamp"]} if self.is_queued else {}
         joins = {"schedulingGroup": {"podGroupName": self._group}} if self._makes_group else {}
         return owned(
             self._job,
@@ -77,7 +78,7 @@ class JobObjects:
             f"{stem}-{self.suffixes.of(serial)}",
             template["spec"] | joins,
             labels=given.get("labels", {}) | self._queue_labels | own | indexed,
-            annotations=self._annotations | progress | indexed,
+            annotations=self._annotations | progress | indexed | place,
         )
 
     def groups(self) -> list[tuple[str, Manifest]]:

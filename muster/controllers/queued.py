@@ -10,6 +10,18 @@ from muster_core.rpc.informer import Change
 
 _IN_SPEC = (resources.JOBS, resources.JOB_SETS, resources.RAY_CLUSTERS, resources.RAY_JOBS)
 _IN_RUN_POLICY = (resources.PYTORCH_JOBS, resources.TF_JOBS, resources.MPI_JOBS)
+_MULTI_KUEUE = "kueue.x-k8s.io/multikueue"
+UNMODELLED = "muster/Unmodelled"  # the condition that names the fields which have no effect
+_NOT_DISPATCHED = {
+    "conditions": [
+        {
+            "type": UNMODELLED,
+            "status": "True",
+            "reason": "MultiKueue",
+            "message": "Muster does not model MultiKueue, so nothing runs a workload that is managedBy it",
+        }
+    ]
+}
 _RESUMED = {"suspend": False}
 
 
@@ -42,8 +54,12 @@ class QueuedWorkloads(Controller):
         if manifest is None or not self._has_queues:
             return []
         spec, nested = manifest["spec"], resource in _IN_RUN_POLICY
-        suspended = (spec["runPolicy"] if nested else spec).get("suspend")
-        if not suspended or QUEUE_NAME not in queue_labels(manifest):
+        policy, uid = spec["runPolicy"] if nested else spec, manifest["metadata"]["uid"]
+        if policy.get("managedBy") == _MULTI_KUEUE:
+            conditions = (manifest.get("status") or {}).get("conditions") or ()
+            is_told = any(item["type"] == UNMODELLED for item in conditions)
+            return [] if is_told else [operations.set_status(resource, key, _NOT_DISPATCHED, uid)]
+        if not policy.get("suspend") or QUEUE_NAME not in queue_labels(manifest):
             return []
         changes = {"spec": {"runPolicy": _RESUMED} if nested else _RESUMED}
-        return [operations.patch(resource, key, changes, manifest["metadata"]["uid"])]
+        return [operations.patch(resource, key, changes, uid)]

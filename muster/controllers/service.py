@@ -13,6 +13,7 @@ from muster.controllers.node_lifecycle import NodeLifecycle
 from muster.controllers.orphaned_pods import OrphanedPods
 from muster.controllers.pod_group_set import PodGroupSets
 from muster.controllers.queued import QueuedWorkloads
+from muster.controllers.queues.controller import QueueStatus
 from muster.controllers.reconciler import Reconciler
 from muster.controllers.resource_quota_status import ResourceQuotaStatus
 from muster.controllers.taint_eviction import TaintEviction
@@ -33,6 +34,7 @@ CONTROLLERS: dict[ControllerName, type[Controller]] = {
     "podgroupset": PodGroupSets,
     "job": Jobs,
     "queued-workloads": QueuedWorkloads,
+    "queue-status": QueueStatus,
     "disruption": BudgetStatus,
     "garbage-collector": GarbageCollector,
     "resourcequota": ResourceQuotaStatus,
@@ -80,6 +82,8 @@ class Controllers:
         return {}
 
     def inspect(self, topic: str, argument: str) -> Any:
+        if topic == "metrics":
+            return "".join(controller.metrics() for controller in self._controllers)
         return {"ready": self.ready, "unsent": len(self._writer)} if topic == "status" else None
 
     async def run(self) -> None:

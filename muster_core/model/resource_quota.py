@@ -161,11 +161,12 @@ def _usage(resource: str, manifest: Manifest) -> dict[str, int]:
 
 def _in_scope(scope: Manifest, pod: Manifest) -> bool:
     spec = pod["spec"]
-    match scope["scopeName"]:
-        case "Terminating" | "NotTerminating" as name:
-            return ("activeDeadlineSeconds" in spec) == (name == "Terminating")
-        case "BestEffort" | "NotBestEffort" as name:
-            return (pod["status"].get("qosClass") == "BestEffort") == (name == "BestEffort")
+    kind: str = scope["scopeName"]
+    match kind:
+        case "Terminating" | "NotTerminating":
+            return ("activeDeadlineSeconds" in spec) == (kind == "Terminating")
+        case "BestEffort" | "NotBestEffort":
+            return bool(pod["status"].get("qosClass") == "BestEffort") == (kind == "BestEffort")
         case "PriorityClass":
             name, operator = spec.get("priorityClassName"), scope["operator"]
             holds = name in (scope.get("values") or ()) if operator.endswith("In") else bool(name)

@@ -12,6 +12,7 @@ KUEUE_GROUPS = "kueue"
 QUEUE_NAME = "kueue.x-k8s.io/queue-name"  # a label, as is the next
 PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
 MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"  # on a Job
+QUEUED_SINCE = "muster/queued-since"  # on a pod: its workload's age, so that an evicted one keeps its place
 KUEUE_LABEL = "kueue.x-k8s.io/pod-group-name"  # or an annotation
 KUEUE_COUNT = "kueue.x-k8s.io/pod-group-total-count"
 KUEUE_REQUIRED = "kueue.x-k8s.io/podset-required-topology"
