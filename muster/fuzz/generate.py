@@ -11,8 +11,10 @@ from muster.fuzz.faults import random_fault, steady_latency
 from muster.fuzz.full_cluster import FullCluster
 from muster.fuzz.load import Load
 from muster.fuzz.races import races
+from muster.fuzz.races.quota import quota_race
 from muster.fuzz.settings import gangs_may_never_rest, random_settings
 from muster.fuzz.stage import Stage
+from muster.fuzz.teams import Teams, has_queues, quota_settings
 from muster_core.config import ClusterConfig, Duration
 from muster_core.model.resources import Manifest
 
@@ -35,7 +37,8 @@ class _Draft:
 
 def generate(seed: int) -> Scenario:
     dice = Dice(seed)
-    draft = dice.choices([_varied_work, _full_cluster, _only_races, _contests], [38, 27, 15, 20])[0](dice)
+    story = dice.choices([_varied_work, _full_cluster, _only_races, _contests], [38, 27, 15, 20])[0]
+    draft = _teams(dice) if has_queues(seed) else story(dice)
     steps = sorted(draft.steps, key=lambda step: (step.at, step.fault is None))
     end_s = max(step.at + ((step.fault and step.fault.duration) or 0) for step in steps) + 5
     if gangs_may_never_rest(draft.config) and draft.gang_work:
@@ -92,6 +95,18 @@ def _contests(dice: Dice) -> _Draft:
     _add_stages(
         draft, contests(dice, draft.config, [index * _BETWEEN_CONTESTS_S for index in range(_STAGES)])
     )
+    return draft
+
+
+def _teams(dice: Dice) -> _Draft:
+    config = replace(random_settings(dice, usual=True), quota=quota_settings(dice))
+    load = Teams(dice, _SPAN_S)
+    draft = _Draft(config, load.manifests, load.steps)
+    _add_faults(dice, draft, dice.one_of(0, 0, 0, 1, 1, 3), load.node_names)
+    if dice.chance(0.2):
+        draft.steps.append(Step(at=Duration(0), fault=steady_latency(dice, _SPAN_S + 20)))
+    if dice.chance(0.2):
+        _add_stages(draft, [quota_race(dice, config, _SPAN_S)])
     return draft
 
 
