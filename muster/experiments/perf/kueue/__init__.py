@@ -1,0 +1,1 @@
+"""Kueue's scheduler benchmark, with nodes and pods."""
