@@ -44,6 +44,7 @@ _ENDINGS = {
     "DeadlineExceeded": ("FailureTarget", "Failed", "Job was active longer than specified deadline"),
 }
 _mentions_success = mentioning("Succeeded")
+_mentions_disruption = mentioning("DisruptionTarget")
 
 
 @dataclass
@@ -58,6 +59,7 @@ class _Memory:
     backoff_s: float = 0.0
     not_before_s: float = 0.0
     refusal: str = ""
+    was_evicted: bool = False  # a pod was, and the status may not say so yet
     deleted: list[Pod] = field(default_factory=list)  # after they succeeded, until the status counts them
 
 
@@ -124,6 +126,8 @@ class Jobs(Controller):
                 _, _, data, deleted = change
                 for key in owner_keys([change], "Job"):
                     self.mark_after_rest(key)
+                    if self._has_queues and key in self._memories and _mentions_disruption(data):
+                        self._memories[key].was_evicted = True
                     if deleted and _mentions_success(data):
                         self._keep_until_counted(key, decode_pod(data))
 
@@ -161,8 +165,11 @@ class Jobs(Controller):
             memory = self._remember(job, pods, tally, now_s)
             objects.join_queue(tally.active, self._has_queues)
             writes = self._scale(job, objects, tally, memory, now_s)
-            in_line = objects.is_queued and not any(pod.node for pod in pods.values())
+            in_line = objects.is_queued and not any(pod.node and not pod.deletion for pod in pods.values())
             status |= _running_status(job, memory.refusal, in_line, now_s)
+            memory.was_evicted &= in_line and "startTime" in job["status"]
+            if memory.was_evicted:  # Its deadline starts again with its next admission.
+                status["startTime"] = None
             if memory.refusal and not _true(job, FAILED_CREATE):
                 writes.append(operations.create(refusal_event(job, memory.refusal, format_time(now_s))))
         if any(job["status"].get(name) != value for name, value in status.items()):

@@ -15,6 +15,7 @@ from muster.controllers.workloads.status import condition, holds, is_reported
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
 from muster_core.model.admission.groups import MAX_REPLICAS
+from muster_core.model.dialects.kueue import QUEUE_NAME
 from muster_core.model.json_search import mentioning
 from muster_core.model.node import Node, parse_node
 from muster_core.model.resources import Manifest, key_of
@@ -195,7 +196,10 @@ class Workloads(Controller):
         manifest, owner = self.view.get(self._reader.resource, key), self._by_key.get(key)
         if manifest is None or owner is None or "deletionTimestamp" in manifest["metadata"]:
             return []
-        workload = Workload(manifest, owner.rosters, owner.children, owner.nodes, now_s)
+        queued = bool(self.view.objects.get(resources.CLUSTER_QUEUES)) and QUEUE_NAME in queue_labels(
+            manifest
+        )
+        workload = Workload(manifest, owner.rosters, owner.children, owner.nodes, now_s, queued)
         writes = Writes(manifest, self.view.objects, retries=now_s >= owner.retry_at_s)
         try:
             plan = self._plan(workload)

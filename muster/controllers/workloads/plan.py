@@ -98,6 +98,7 @@ class Workload:
     children: Mapping[str, Mapping[str, Manifest]]  # by resource, then name
     nodes: NodeChoice
     now_s: float
+    is_queued: bool = False  # whether it is under a LocalQueue
 
     @property
     def name(self) -> str:

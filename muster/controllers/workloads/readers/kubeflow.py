@@ -35,6 +35,7 @@ class KubeflowJob(Reader):
         if policy.get("suspend"):
             conditions = [said(workload, "Created"), said(workload, "Suspended"), condition("Running", None)]
             return Plan(status={"startTime": None, "conditions": conditions})
+        in_line = workload.is_queued and not workload.count("starting", "running", *ENDED)
         deadline_s = after(status.get("startTime"), policy.get("activeDeadlineSeconds"))
         if deadline_s is not None and workload.now_s >= deadline_s:
             return ended(workload, "Failed", "it was active longer than specified deadline")
@@ -44,7 +45,8 @@ class KubeflowJob(Reader):
             condition("Suspended", None),
             *plan.status.get("conditions", ()),
         ]
-        started = {"startTime": status.get("startTime") or workload.now, "conditions": conditions}
+        since = None if in_line else status.get("startTime") or workload.now
+        started = {"startTime": since, "conditions": conditions}
         return replace(plan, status=plan.status | started, look_again_s=deadline_s)
 
     def clean_up(self, workload: Workload) -> Plan:

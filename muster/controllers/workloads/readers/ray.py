@@ -121,7 +121,7 @@ def _run(workload: Workload, deadline_s: float | None) -> Plan:
         return _ended(workload, "SubmissionFailed")
     running = {
         "rayClusterName": name,
-        "startTime": status.get("startTime") or workload.now,
+        "startTime": None if workload.is_queued and not since else status.get("startTime") or workload.now,
         "jobDeploymentStatus": "Running" if since else "Initializing",
         "jobStatus": "RUNNING" if since else None,
         "rayJobInfo": {"startTime": since} if since else None,
