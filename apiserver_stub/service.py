@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import msgspec
 
 from apiserver_stub.commit.committer import Committer
+from apiserver_stub.commit.spans import trace_rechecks, tracing_disk
 from apiserver_stub.registry.bodies import decode_manifest
 from apiserver_stub.registry.registry import Registry
 from apiserver_stub.registry.status import status_changes
@@ -156,9 +158,13 @@ class ApiServer:
 
     async def _commit(self, request: pb.CommitRequest) -> pb.CommitResponse:
         self.intercept(request.session, "commit", resources.PODS, "")
-        refusals = self.committer.commit(request.session, plans_of(request), now_s())
+        plans, tracer = plans_of(request), self._context.tracer
+        if tracer.on:
+            trace_rechecks(tracer, plans)
+        refusals = self.committer.commit(request.session, plans, now_s())
         claimed = {claim.resource for more in request.particulars for claim in more.claims}
-        await self.store.durable()
+        with tracing_disk(tracer, plans, refusals) if tracer.on else nullcontext():
+            await self.store.durable()
         await self._context.checkpoint("before-commit-reply")
         version = self._relevant_version((*SCHEDULING_RESOURCES, *claimed))
         return pb.CommitResponse(refusals=refusals, version=version)

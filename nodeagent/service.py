@@ -15,6 +15,7 @@ from muster_core.rpc.writer import Writer
 from nodeagent.faults import NodeFaults
 from nodeagent.kubelets import Kubelets
 from nodeagent.node_leases import node_heartbeats
+from nodeagent.spans import PodSpans
 
 
 class NodeAgent:
@@ -31,6 +32,7 @@ class NodeAgent:
             shard=index,
             shards=context.config.node_agents,
         )
+        self._spans = PodSpans(context.tracer, self._informer)
         self._changed = Signal()
         self._wake_s = math.inf
         self._reported_silent: set[str] | None = None
@@ -82,6 +84,8 @@ class NodeAgent:
             await self._changed.wait(None if self._wake_s == math.inf else self._wake_s - now)
 
     def _on_changes(self, changes: list[Change]) -> None:
+        if self._context.tracer.on:
+            self._spans.follow(changes)
         self._kubelets.on_changes(changes, now_s(), self._informer.progress)
         sooner = (self._kubelets.next_deadline_s() or math.inf) < self._wake_s
         if sooner or self._kubelets.silent != self._reported_silent:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from muster_core.rpc.clock import now_s, stopwatch
 from muster_core.rpc.generated.queue_pb2 import Failure, LeaseResponse
 from muster_core.rpc.informer import Informer
+from muster_core.rpc.tracing import Kind
 from muster_core.rpc.transport import Context
 from scheduler.binding.attempt import Attempt
 from scheduler.binding.binding_cycle import BindingCycle
@@ -44,6 +45,7 @@ class Session:
         self._conditions, self._metrics = conditions, scheduler.metrics
         self._max_committing_pods = max_committing_pods
         self._on_decision = on_decision
+        self._tracer = context.tracer
         self._pipeline = CommitPipeline(context, self.id)
         self._tasks = asyncio.TaskGroup()
         self.queue = QueueClient(context, self.id)
@@ -70,6 +72,8 @@ class Session:
                         await self._schedule(await self.queue.lease())
         finally:
             self.binding.forget_all()
+            if self._tracer.on:
+                self._tracer.end_all(result="the session ended")
 
     async def _schedule(self, grant: LeaseResponse) -> None:
         clock = stopwatch()
@@ -83,6 +87,8 @@ class Session:
                 skipped = Fail(unit_key, 0, [], None, None, Status(Failure.SKIPPED))
                 self._finish(Attempt(skipped, (lease,), started_s), skipped.status, 0)
                 continue
+            if self._tracer.on:
+                self._tracer.begin(lease, Kind.CYCLE, unit_key)
             for hook in hooks:
                 await hook(unit_key)
                 now = now_s()
@@ -91,6 +97,9 @@ class Session:
             if ended_s - started_s > _SLOW_AFTER_S:
                 outcome.slow_s = ended_s - started_s
             self._metrics.cycle_ended(unit_key, ended_s - started_s)
+            if self._tracer.on:
+                why = "" if isinstance(outcome, Bind) else outcome.status.message
+                self._tracer.end(lease, result=type(outcome).__name__, message=why)
             self._carry_out(outcome, lease, started_s)
             started_s = ended_s
             assumed |= outcome.plan is not None
@@ -137,6 +146,10 @@ class Session:
         ):
             self._say_why(attempt.outcome, status)
         self._metrics.attempt_ended(attempt.outcome, status, attempt.started_s)
+        if self._tracer.on:
+            result = "bound" if status is None else Failure.Result.Name(status.result).lower()
+            for lease in attempt.leases:
+                self._tracer.end(lease, result=result, message=status.message if status else "")
         if self._on_decision is not None:
             self._on_decision(attempt.outcome, status)
         self.queue.end(attempt, status, version)

@@ -25,6 +25,7 @@ _COMMANDS = {
     "explain": ("explain", "Say why a pod or a group waits"),
     "run": ("run", "Run a scenario: cluster, workload, faults and expectations"),
     "fault": ("fault", "Inject, list and heal faults on a running cluster"),
+    "trace": ("trace", "Record what each process of a running cluster does, for Perfetto"),
     "check": ("check", "Judge a recorded history"),
     "fuzz": ("fuzz", "Search seeded simulations for violations"),
     "perf": ("perf", "Run one of upstream's scheduler_perf workloads"),

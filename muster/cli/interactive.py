@@ -34,8 +34,9 @@ def run_interactively(
     sim: bool,
     state: Path | None = None,
     command: list[str] | None = None,
+    trace: bool = False,
 ) -> Result:
-    controls = Controls(measure=True)
+    controls = Controls(measure=True, trace=trace)
     handlers = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
     try:
         if sim:

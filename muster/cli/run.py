@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,13 +14,14 @@ from muster.cli import results
 from muster.cli.interactive import run_interactively, warn_if_long
 from muster.cli.options import Json
 from muster.cli.terminal import print_json, print_table, print_warning, printable, progress
+from muster.cli.trace import write_trace
 from muster.cli.typer_app import new_app
 from muster.experiments.load.policies import policy_settings
 from muster.experiments.results import text
 from muster.experiments.results.summary import Run
 from muster.experiments.scenario.format import Scenario
 from muster.experiments.scenario.loading import PRESETS, load_scenario
-from muster.experiments.scenario.measuring import NOTHING_MEASURED, measure
+from muster.experiments.scenario.measuring import NOTHING_MEASURED, measure, run_json
 from muster.experiments.scenario.outside_scheduler import parse_command
 from muster.experiments.scenario.rate_search import RateSearch
 from muster.experiments.scenario.runner import Result
@@ -49,6 +51,13 @@ def run(
     as_json: Json = False,
     csv: results.JobsCsv = None,
     report: results.Report = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="Write every process's spans, for Perfetto.")
+    ] = None,
+    gangs: Annotated[
+        list[str] | None,
+        typer.Option("--gang", metavar="NAME", help="Draw this gang's spans in the report. Repeatable."),
+    ] = None,
     history: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keep the history here, for `muster check`.")
     ] = None,
@@ -70,7 +79,10 @@ def run(
         )
     if find_rate is not None and state is not None:
         raise BadInput("--find-rate starts a new cluster for each trial: leave out --state")
-    results.check_outputs({"--history": history, "--report": report, "--csv": csv}, [path, dump])
+    if gangs and report is None:
+        raise BadInput("--gang chooses what the report draws: add --report")
+    outputs = {"--history": history, "--report": report, "--csv": csv, "--trace": trace}
+    results.check_outputs(outputs, [path, dump])
     command = None if scheduler_command is None else parse_command(scheduler_command)
     given = (policy_settings(policy) if policy is not None else {}) | results.parse_changes(changes)
     load = partial(load_scenario, path, outside_scheduler=command is not None, dump=dump)
@@ -80,7 +92,7 @@ def run(
     search = None if find_rate is None else RateSearch(scenario, find_rate)
     if not sim:
         warn_if_long(scenario, "--sim runs it in virtual time")
-    play = partial(run_interactively, sim=sim, state=state, command=command)
+    play = partial(run_interactively, sim=sim, state=state, command=command, trace=bool(trace or gangs))
     with progress(f"Running {scenario.name}") as say:
         if search is None:
             result = play(scenario, seed, say)
@@ -91,12 +103,15 @@ def run(
         history = Path(tempfile.mkdtemp(prefix="muster-run-")) / "history.jsonl.gz"
     if history is not None:
         save_history(history, result.history)
-    results.write_outputs(measured, report, csv)
+    if result.trace is not None and trace is not None:
+        write_trace(result.trace, trace)
+    for line in result.trace.missing(gangs) if result.trace and gangs else ():
+        print_warning(f"--gang: {line}")
+    results.write_outputs(replace(measured, traced_gangs=gangs or ()), report, csv)
     ok = result.ok and (search is None or search.best is not None)
     if as_json:
-        own = {"ok": ok, "interrupted": result.interrupted, "pods": result.pods, "refusals": result.refusals}
-        extras = {"history": history and str(history), "search": search and search.to_plain()}
-        print_json(measured.to_plain() | own | extras)
+        extras = {"ok": ok, "history": history and str(history), "search": search and search.to_plain()}
+        print_json(run_json(measured, result) | extras)
         if not measured.measured:
             print_warning(NOTHING_MEASURED)
     else:

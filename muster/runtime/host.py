@@ -33,12 +33,15 @@ from muster_core.rpc.faults import (
     strikes_control_plane,
 )
 from muster_core.rpc.generated.control_pb2 import (
+    CheckTracingRequest,
+    CheckTracingResponse,
     InspectRequest,
     InspectResponse,
     SetFaultsRequest,
     SetFaultsResponse,
 )
 from muster_core.rpc.stalls import Stalls
+from muster_core.rpc.tracing import Sink
 from muster_core.rpc.transport import (
     Component,
     Context,
@@ -87,10 +90,12 @@ class ComponentHost:
         signal_self: Callable[[signal.Signals], None] = _signal_this_process,
         *,
         explains: bool = True,
+        trace_sink: Callable[[str], Sink | None] = lambda name: None,
     ) -> None:
         self._name = name
         self._table = table
         self._signal_self = signal_self
+        self._trace_sink = trace_sink
         # Faults draw from a generator of their own, so that they leave the component's choices alone.
         chance = Random(random.getrandbits(64))
         self._transport = FaultyTransport(name, transport, chance)
@@ -110,11 +115,13 @@ class ComponentHost:
             **self.component.handlers(),
             methods.INSPECT: self._inspect,
             methods.SET_FAULTS: self._set_faults,
+            methods.CHECK_TRACING: self._check_tracing,
         }
 
     async def run(self) -> None:
         # Again, for a fault that was announced before the handlers were served.
         self._load_faults()
+        self._context.tracer.connect(self._name, self._trace_sink(self._name))
         try:
             await self.component.run()
         finally:
@@ -123,6 +130,7 @@ class ComponentHost:
     def close(self) -> None:
         """Cuts the component off from the network and the disk, whatever its tasks still try."""
         self._traps = []
+        self._context.tracer.connect(self._name, None)
         self._transport.close()
         if self._disk is not None:
             self._disk.close()
@@ -192,6 +200,10 @@ class ComponentHost:
         except msgspec.DecodeError as error:
             raise bad_request(f"faults: {error}") from None
         return SetFaultsResponse()
+
+    async def _check_tracing(self, request: CheckTracingRequest) -> CheckTracingResponse:
+        self._context.tracer.connect(self._name, self._trace_sink(self._name))
+        return CheckTracingResponse()
 
 
 def _build(context: Context, disk: Disk | None) -> Component:

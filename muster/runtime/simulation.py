@@ -25,6 +25,7 @@ from muster_core.rpc.generated.apiserver_pb2 import WatchRequest
 from muster_core.rpc.memory_transport import MemoryTransport
 from muster_core.rpc.shared_watch import Poll
 from muster_core.rpc.stalls import Heartbeat, Stalls
+from muster_core.rpc.tracing import Mark
 from muster_core.rpc.transport import APISERVER, Component, Unavailable, component_names
 from muster_core.rpc.virtual_loop import Callback, VirtualLoop
 
@@ -101,16 +102,24 @@ class Simulation:
     """Use with `async with`, under `run_virtual`. An exception in any component ends the block."""
 
     def __init__(
-        self, config: ClusterConfig, seed: int = 0, *, direct: bool = False, explains: bool = True
+        self,
+        config: ClusterConfig,
+        seed: int = 0,
+        *,
+        direct: bool = False,
+        explains: bool = True,
+        traced: bool = False,
     ) -> None:
         """A `direct` one writes the same history sooner, but its control plane can have no faults.
 
-        Unless it `explains`, pods and groups are not told why they wait.
+        Unless it `explains`, pods and groups are not told why they wait. A `traced` one keeps `marks`.
         """
         self.config = config
         self.seed = seed
         self.transport = DirectTransport(self._open_watch) if direct else MemoryTransport()
         self._explains = explains
+        self._traced = traced
+        self.marks: list[Mark] = []
         self.client = Client(self.transport)
         self.disk = MemoryDisk()
         self.fault_table = MemoryFaultTable()
@@ -231,11 +240,16 @@ class Simulation:
                 self.disk if name == APISERVER else None,
                 partial(self._deliver, name),
                 explains=self._explains,
+                trace_sink=lambda name: self._keep_mark if self._traced else None,
             )
             process.task = tasks.create_task(host.run(), name=name, context=context)
             context.run(self.transport.serve, name, host.handlers())
             await asyncio.wait([process.task])
             await asyncio.sleep(RESTART_DELAY_S)
+
+    def _keep_mark(self, mark: Mark) -> bool:
+        self.marks.append(mark)
+        return True
 
     def _stop_all(self) -> None:
         for supervisor in self._supervisors:

@@ -9,6 +9,7 @@ from muster_core.config import ClusterConfig
 from muster_core.rpc.errors import Unavailable as Unavailable
 from muster_core.rpc.methods import Method, Request, Response
 from muster_core.rpc.stalls import Stalls
+from muster_core.rpc.tracing import Tracer
 
 # Components are addressed by name. The others are "scheduler-<n>" and "nodeagent-<n>", from 0.
 APISERVER = "apiserver"
@@ -58,6 +59,7 @@ class Context:
     # Awaited with each unit's key, as part of its cycle. Empty unless a fault makes cycles slow.
     cycle_hooks: list[Callable[[str], Awaitable[None]]] = field(default_factory=list)
     explains: bool = True  # False if nobody will read why pods wait, so that it need not be written
+    tracer: Tracer = field(default_factory=Tracer)
 
 
 class Component(Protocol):

@@ -6,6 +6,7 @@ callbacks and timers, and takes over one private method, `_run_once`. test_virtu
 
 import asyncio
 import heapq
+import math
 from collections.abc import Callable, Coroutine, Iterable
 from contextvars import Context, copy_context
 from itertools import count
@@ -126,9 +127,34 @@ class VirtualLoop(asyncio.BaseEventLoop):
         timers = self._timers
         while timers and timers[0][2].function is None:
             heapq.heappop(timers)
-        if not timers:
+        self._advance(timers[0][0] if timers else math.inf)
+
+    def _advance(self, next_s: float) -> None:
+        if next_s == math.inf:
             raise Deadlock
-        self._now_s = max(self._now_s, timers[0][0])
+        self._now_s = max(self._now_s, next_s)
+
+
+class PausingLoop(VirtualLoop):
+    """Stops between two moments. It does so with no timer or callback, so the order of events is the same."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pause_at(lambda: False, math.inf)
+
+    def pause_at(self, condition: Callable[[], bool], limit_s: float) -> None:
+        """`run_forever` returns after the first moment that leaves the condition true, or at the limit."""
+        self._condition, self._limit_s, self.paused = condition, limit_s, False
+
+    def _advance(self, next_s: float) -> None:
+        if next_s >= self._now_s + _RESOLUTION_S:
+            self.paused = self._condition()
+            if not self.paused and next_s > self._limit_s + _RESOLUTION_S:
+                self._now_s, self.paused = max(self._now_s, self._limit_s), True
+        if self.paused:
+            self.stop()
+        else:
+            super()._advance(next_s)
 
 
 def run_virtual(main: Coroutine[Any, Any, T]) -> T:

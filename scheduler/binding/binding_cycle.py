@@ -10,10 +10,11 @@ from functools import partial
 import msgspec
 
 from muster_core.rpc.clock import Signal, now_s
-from muster_core.rpc.generated.apiserver_pb2 import Refusal
+from muster_core.rpc.generated.apiserver_pb2 import Particulars, Refusal
 from muster_core.rpc.generated.queue_pb2 import Failure
 from muster_core.rpc.informer import Change, Informer
 from muster_core.rpc.plans import Plan
+from muster_core.rpc.tracing import Kind
 from muster_core.rpc.transport import Context
 from scheduler.binding.attempt import Attempt
 from scheduler.binding.awaited_claims import REVIEW_EVERY_S, AwaitedClaims, Verdict
@@ -43,6 +44,7 @@ class BindingCycle:
         self._context, self._informer, self._pipeline, self._tasks = context, informer, pipeline, tasks
         self._cache, self._metrics = scheduler.cache, scheduler.metrics
         self._finish, self._room_freed = finish, room_freed
+        self._tracer = context.tracer
         self._waiting_pods = WaitingPods(self._cache, context.config.scheduling.permit_timeout)
         self._awaited_claims = AwaitedClaims(self._cache)
         self._reserved: dict[int, Bind] = {}  # the placements that Reserve plugins know of, by lease
@@ -61,6 +63,14 @@ class BindingCycle:
             forget(bind, self._cache)
         self._cache.forget_all()
 
+    def _trace(self, attempt: Attempt[Outcome], kind: Kind, plan: Plan) -> None:
+        for lease in attempt.leases[1:]:
+            self._tracer.end(lease)
+        action = Particulars.Action.Name(plan.action).lower()
+        self._tracer.begin(
+            attempt.leases[0], kind, plan.entry, action=action, size=len(plan.pods), victims=len(plan.victims)
+        )
+
     # Permit
 
     def start(self, attempt: Attempt[Bind]) -> None:
@@ -74,6 +84,8 @@ class BindingCycle:
 
     async def _run_permit_plugins(self, attempt: Attempt[Bind]) -> None:
         bind, started_s, plugin, why = attempt.outcome, now_s(), None, None
+        if self._tracer.on:
+            self._trace(attempt, Kind.PERMIT_WAIT, bind.plan)
         await self._context.checkpoint("permit-wait")
         try:
             async with asyncio.timeout(MAX_PERMIT_WAIT_S):
@@ -92,6 +104,8 @@ class BindingCycle:
     def _permitted(self, attempt: Attempt[Bind]) -> None:
         bind = attempt.outcome
         if bind.pods[0].group and bind.unit_key.startswith(LONE_POD):  # A member that was placed by itself.
+            if self._tracer.on:
+                self._trace(attempt, Kind.PERMIT_WAIT, bind.plan)
             self._act_on(self._waiting_pods.enter(attempt, now_s()))
             self._permit_changed.notify()
         else:
@@ -136,6 +150,8 @@ class BindingCycle:
         self._committing_pods -= len(attempt.outcome.pods)
         self._drained.notify()
         self._cache.claims.confirm(attempt.outcome.plan.claims, version)
+        if self._tracer.on:
+            self._trace(attempt, Kind.CLAIM_WAIT, attempt.outcome.plan)
         self._tasks.create_task(self._await_claims(attempt, version))
 
     async def _await_claims(self, attempt: Attempt[Bind], version: int) -> None:
@@ -163,6 +179,8 @@ class BindingCycle:
     def _bind(self, attempt: Attempt[Bind]) -> None:
         bind = attempt.outcome
         self._committing_pods += len(bind.pods)
+        if self._tracer.on:
+            self._trace(attempt, Kind.COMMIT, bind.plan)
         claims, only_commits = bind.plan.claims, bind.profile.binder.only_commits
         if claims and (not only_commits or any(claim.slow for claim in claims)):
             ahead = msgspec.structs.replace(bind.plan, action=Plan.CLAIM)
@@ -213,6 +231,8 @@ class BindingCycle:
             self._act_on(self._waiting_pods.review(now_s(), outcome.victims))
             self._go_on(self._awaited_claims.turn_out(outcome.victims))
             plan.victims = [victim for victim in plan.victims if victim.pod in self._cache.snapshot.placed]
+        if self._tracer.on:
+            self._trace(attempt, Kind.COMMIT, plan)
         # Sent at once: later plans count on its evictions, and must not overtake it.
         self._nominating = self._tasks.create_task(
             self._await_nomination(attempt, self._pipeline.commit(plan))

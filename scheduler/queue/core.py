@@ -7,7 +7,7 @@ gated --> active --lease--> leased --scheduled--> gone
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from muster_core import guard_hits
@@ -64,6 +64,7 @@ class SchedulingQueue:
         reserves = grouping.reserves and not self.strict
         self.reserving = Reserving(config.scheduling.reserve_after if reserves else None)
         self.metrics = QueueMetrics()
+        self.on_move: Callable[[Entry, str], None] | None = None  # told of the entry and the event
         self.entries: dict[str, Entry] = {}
         self.counts = dict.fromkeys(State, 0)
         self._line = Line(strict=self.strict)
@@ -418,6 +419,8 @@ class SchedulingQueue:
             elif entry.state is not ACTIVE:
                 self._timers.discard(entry)
         entry.state = state
+        if self.on_move is not None:
+            self.on_move(entry, event)
         self._line.enter(entry, now_s)
         if state is not None:
             self.counts[state] += 1

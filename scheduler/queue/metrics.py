@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from muster_core.instruments import Count, Histogram, Labels, exposition, gauge
+from muster_core.model.state import ClusterState
+from scheduler.cache.grouping import waiting_pods
 from scheduler.queue.entry import LEASED, UNSCHEDULABLE, Entry, State
 
 _QUEUES = [state for state in State if state is not LEASED]
@@ -22,6 +24,12 @@ class QueueMetrics:
         )
         self.pod_seconds = Count(
             "muster_queue_pod_seconds_total", "Time that pods have spent in a state.", "state"
+        )
+        self.expired_sessions = Count(
+            "muster_queue_expired_sessions_total", "Schedulers that restarted or were presumed dead."
+        )
+        self.abandoned_seconds = Count(
+            "muster_queue_abandoned_pod_seconds_total", "Time that pods waited in such schedulers' leases."
         )
         self.latency = Histogram(
             "scheduler_pod_scheduling_sli_duration_seconds",
@@ -51,6 +59,13 @@ class QueueMetrics:
             counts = self._moves[state, event, entry.lone]
             counts[0] += 1
             counts[1] += len(entry.pods)
+
+    def session_expired(self, leased: Iterable[Entry], state: ClusterState, now_s: float) -> None:
+        """Pods that it had bound by then did not wait."""
+        self.expired_sessions.add()
+        for entry in leased:
+            self.abandoned_seconds.add((), (now_s - entry.booked_s) * len(waiting_pods(entry.key, state)))
+            entry.booked_s = now_s
 
     def scheduled(self, entry: Entry, pods: int, now_s: float) -> None:
         seconds = now_s - entry.first_seen_s

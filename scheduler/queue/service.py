@@ -24,6 +24,7 @@ from scheduler.queue.cleanup import Cleanup, Write
 from scheduler.queue.core import SchedulingQueue
 from scheduler.queue.entry import Entry, State
 from scheduler.queue.observer import Observer
+from scheduler.queue.spans import trace_entries
 from scheduler.queue.watchdog import Watchdog
 
 _MAX_EXPIRED_SESSIONS = 4096
@@ -49,6 +50,7 @@ class QueueService:
         self._profiles = load_profiles(config)
         grouping = choose_parts(config.feature_gates).grouping
         self._queue = SchedulingQueue(config, self._state, self._profiles, grouping)
+        trace_entries(context.tracer, self._queue)
         watchdog = Watchdog(self._state, config.scheduling, grouping, self._profiles)
         self._cleanup = Cleanup(self._state, watchdog, self._profiles, config.scheduling.preemption_timeout)
         self._observer = Observer(self._state, grouping, watchdog, self._cleanup, self._queue.unschedulables)
@@ -250,6 +252,7 @@ class QueueService:
                 await asyncio.sleep(1)  # Nothing can be scheduled without the API server anyway.
                 continue
             self._to_fence = [other for other in self._to_fence if other is not session]
+            self._queue.metrics.session_expired(session.leases.values(), self._state, now_s())
             for entry in session.leases.values():
                 self._queue.failed(entry, pb.Failure(result=pb.Failure.SKIPPED), now_s())
             self._queue.room_freed(now_s())

@@ -1,6 +1,6 @@
 """Reports: one HTML file each, with its charts inside, which needs no network and runs no script."""
 
-from muster.experiments.report import charts, findings
+from muster.experiments.report import charts, findings, gang_trace
 from muster.experiments.report.frame import Section, render
 from muster.experiments.results import text
 from muster.experiments.results.comparison import Comparison
@@ -31,6 +31,7 @@ def run_report(run: Run) -> str:
             findings.shortfalls(run),
             Section("How long jobs waited", charts.waits(run)),
             Section("Gang timeline", charts.timeline(run)),
+            *(gang_trace.sections(run.trace, run.traced_gangs) if run.trace else ()),
             Section("Waits", table=text.waits(results)),
         ],
         facts=text.facts(run),

@@ -3,6 +3,7 @@
 import csv
 import io
 from pathlib import Path
+from typing import Any
 
 from muster.experiments.results.summary import Run
 from muster_core.model.errors import BadInput
@@ -19,34 +20,45 @@ def write_text(path: Path, text: str) -> None:
         raise BadInput(f"{path}: cannot be written: {error.strerror}") from None
 
 
-def jobs_csv(run: Run) -> str:
+def job_table(run: Run) -> tuple[list[str], list[list[Any]]]:
+    """The header, and a row for each job. None is a figure that it does not have."""
     resource = run.results["usage"]["resource"]
-    unit, text = unit_of(resource), io.StringIO()
-    writer = csv.writer(text)
+    unit = unit_of(resource)
     header = ["name", "class", "pods", "priority", resource, "arrival_s", "start_s", "end_s", "wait_s"]
     header += ["outcome", "resubmits", "evicted_pods", "victims", "lost_resource_s", *run.levels, "nodes"]
-    writer.writerow(map(_as_text, header))
-    for job in run.jobs:
-        writer.writerow(
-            [
-                *map(_as_text, (job.name, job.job_class)),
-                job.size,
-                job.priority,
-                *map(_figure, (job.amount / unit, job.arrival_s, job.start_s, job.end_s, job.wait_s)),
-                job.outcome,
-                job.resubmits,
-                job.evicted_pods,
-                job.victims,
-                _figure(job.lost / unit),
-                *(job.domains or [""] * (len(run.levels) + 1)),
-            ]
-        )
+    rows = [
+        [
+            job.name,
+            job.job_class,
+            job.size,
+            job.priority,
+            *map(_figure, (job.amount / unit, job.arrival_s, job.start_s, job.end_s, job.wait_s)),
+            job.outcome,
+            job.resubmits,
+            job.evicted_pods,
+            job.victims,
+            _figure(job.lost / unit),
+            *(job.domains or [None] * (len(run.levels) + 1)),
+        ]
+        for job in run.jobs
+    ]
+    return header, rows
+
+
+def jobs_csv(run: Run) -> str:
+    header, rows = job_table(run)
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in (header, *rows))
     return text.getvalue()
 
 
-def _as_text(cell: str) -> str:
-    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+def _figure(value: float | None) -> float | None:
+    return None if value is None else round(max(0.0, value), 4)
 
 
-def _figure(value: float | None) -> str:
-    return "" if value is None else f"{max(value, 0):.4f}".rstrip("0").rstrip(".")
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.4f}".rstrip("0").rstrip(".")
+    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return value

@@ -11,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from muster.experiments.results.collector import PREEMPTION, Collector, JobRecord
 from muster.experiments.results.usage import Series
+from muster.tracing.spans import Trace
 from muster_core.model.quantity import unit_of
 
 FORMAT_VERSION = 1
@@ -38,6 +39,8 @@ class Run:
     unmet: list[str] = field(default_factory=list)
     measured: bool = True  # False: there was a load, and none of its jobs started
     interrupted: bool = False
+    trace: Trace | None = None
+    traced_gangs: Sequence[str] = ()  # whose spans the report shows
 
     @property
     def ok(self) -> bool:
@@ -179,6 +182,12 @@ def _time_went(collector: Collector, waiting_s: float, metrics: str) -> dict[str
         "preemption": collector.preempting_s,
         "bind": max(total("leased") - permit_s - cycle_s, 0.0),
     }
+    if total("muster_queue_expired_sessions_total"):
+        # A scheduler that restarted has forgotten its cycles and permit waits, which must not pass for binds.
+        rest_s, attempts_s = claimed["bind"], total("scheduling_attempt_duration_seconds_sum")
+        claimed["bind"] = min(max(attempts_s - permit_s - cycle_s, 0.0), rest_s)
+        claimed["recovery"] = total("muster_queue_abandoned_pod_seconds_total")
+        claimed["unknown"] = rest_s - claimed["bind"]
     # A lease outlasts the bind by the time that its report takes.
     for phase, seconds in claimed.items():
         claimed[phase] = min(seconds, waiting_s)

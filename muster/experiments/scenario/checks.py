@@ -30,7 +30,7 @@ _MADE_LATER = (resources.PODS, resources.POD_GROUPS, resources.WORKLOADS)
 
 def check_scenario(scenario: Scenario) -> None:
     """Raises BadInput."""
-    _check_gangs(scenario)
+    check_gangs(scenario)
     _check_jobs(scenario)
     _check_times(scenario)
     _check_expectations(scenario.expect, "expect")
@@ -48,7 +48,7 @@ def check_items(items: list[Item]) -> None:
     run_virtual(dry_run())
 
 
-def _check_gangs(scenario: Scenario) -> None:
+def check_gangs(scenario: Scenario) -> None:
     total = sum(gangs.size * gangs.count for gangs in scenario.gangs)
     if total > MAX_GENERATED_PODS:
         raise BadInput(f"gangs: {total:,} pods in all, where at most {MAX_GENERATED_PODS:,} may be generated")

@@ -53,7 +53,19 @@ def measure(scenario: Scenario, result: Result) -> Run:
         measured=measured,
         unmet=result.unmet,
         interrupted=result.interrupted,
+        trace=result.trace,
     )
+
+
+def run_json(run: Run, result: Result) -> dict[str, Any]:
+    """What `muster run --json` prints, unless it kept a history or searched for a rate."""
+    own = {
+        "ok": result.ok,
+        "interrupted": result.interrupted,
+        "pods": result.pods,
+        "refusals": result.refusals,
+    }
+    return run.to_plain() | own | {"history": None, "search": None}
 
 
 def _started_a_job(scenario: Scenario, collector: Collector) -> bool:

@@ -31,15 +31,7 @@ class Observer:
         return [decode_pod(data) for key, data in found.items() if matches_name(pattern, key)]
 
     def counts(self, pattern: str = "*") -> dict[str, int]:
-        pods = self.pods(pattern)
-        return {
-            "total": len(pods),
-            "waiting": sum(pod.waiting for pod in pods),
-            "bound": sum(pod.holds_room and not pod.deletion for pod in pods),
-            "running": sum(pod.phase == "Running" and not pod.deletion for pod in pods),
-            "succeeded": sum(pod.phase == "Succeeded" for pod in pods),
-            "failed": sum(pod.phase == "Failed" for pod in pods),
-        }
+        return count_states(self.pods(pattern))
 
     def why_waiting(self) -> str:
         """Of the commonest kind of pod that waits. Empty if none does."""
@@ -83,6 +75,17 @@ class Observer:
         if changes:
             self.changed_s = now_s()
             self.changed.notify()
+
+
+def count_states(pods: list[Pod]) -> dict[str, int]:
+    return {
+        "total": len(pods),
+        "waiting": sum(pod.waiting for pod in pods),
+        "bound": sum(pod.holds_room and not pod.deletion for pod in pods),
+        "running": sum(pod.phase == "Running" and not pod.deletion for pod in pods),
+        "succeeded": sum(pod.phase == "Succeeded" for pod in pods),
+        "failed": sum(pod.phase == "Failed" for pod in pods),
+    }
 
 
 def _allows(amount: int | Range, count: int) -> bool:

@@ -90,14 +90,17 @@ class Player:
             faults = await self._follow_timeline(tasks)
             await self._wait_until_healing(faults)
             self.stage = "healing"
-            self._note_unfired()
-            await self.injector.heal()
+            await self._heal_all()
         if self._scenario.jobs:
             await self._driver.wait_arrived()
         self.stage = "settling"
         ending = await self._settle()
         self._expect(self._scenario.expect, "at the end")
         return ending
+
+    async def _heal_all(self) -> None:
+        self._note_unfired()
+        await self.injector.heal()
 
     async def _drive(self) -> None:
         if self._scenario.jobs:
@@ -198,12 +201,16 @@ class Player:
 
     async def _finish_timed(self, faults: dict[int, asyncio.Task[None]]) -> None:
         for active in self._injected:
-            if ends_by_itself(active.fault) and not _awaits_crash_point(active, self._table.read()):
+            timed = active.id in faults and ends_by_itself(active.fault)
+            if timed and not _awaits_crash_point(active, self._table.read()):
                 await asyncio.wait([faults[active.id]])
 
-    def _note_unfired(self) -> None:
+    def _note_unfired(self, *fault_ids: int) -> None:
+        """Of these faults or, given none, of all."""
         table = self._table.read()
         for active in table.active:
+            if fault_ids and active.id not in fault_ids:
+                continue
             if isinstance(fault := active.fault, ProcessFault) and _awaits_crash_point(active, table):
                 self.notes.append(
                     f"the {fault.kind} never struck: {target_of(fault)} did not reach {fault.point}"

@@ -1,7 +1,8 @@
 """Runs a scenario in virtual time or on real processes, and has the checker judge its history."""
 
 import asyncio
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,13 +16,16 @@ from muster.experiments.load.job import Submission
 from muster.experiments.scenario import outside_scheduler
 from muster.experiments.scenario.format import Scenario
 from muster.experiments.scenario.player import Player
-from muster.faults.table import FileFaultTable
+from muster.faults.table import FaultTable, FileFaultTable
 from muster.runtime import launcher
 from muster.runtime.errors import ClusterFailed
 from muster.runtime.simulation import Simulation, without_heartbeats
+from muster.tracing.recording import recording
+from muster.tracing.spans import Trace, assemble
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput
 from muster_core.rpc.faults import strikes_control_plane
+from muster_core.rpc.tracing import Mark
 from muster_core.rpc.transport import component_names
 from muster_core.rpc.virtual_loop import run_virtual
 
@@ -43,6 +47,7 @@ class Result:
     seed: int  # of the load, also when time was real
     submissions: list[Submission]
     metrics: str  # the Prometheus page at the end
+    trace: Trace | None = None
 
     @property
     def ok(self) -> bool:
@@ -52,8 +57,9 @@ class Result:
 class Controls:
     """How a caller follows a run, and ends it early."""
 
-    def __init__(self, *, measure: bool = False) -> None:
+    def __init__(self, *, measure: bool = False, trace: bool = False) -> None:
         self.measure = measure  # whether to fetch the components' metrics at the end
+        self.trace = trace
         self.interrupt = asyncio.Event()
         self.player: Player | None = None
 
@@ -67,21 +73,28 @@ def simulate(scenario: Scenario, seed: int | None = None, *, direct: bool = True
 
 
 async def run_simulated(
-    scenario: Scenario, seed: int | None = None, controls: Controls | None = None, *, direct: bool = True
+    scenario: Scenario,
+    seed: int | None = None,
+    controls: Controls | None = None,
+    *,
+    direct: bool = True,
+    play: Callable[[Simulation, FaultTable, Scenario, int], Player] = Player,
+    expect_faults: bool = False,
 ) -> Result:
+    """With `expect_faults`, it is ready for others than the scenario's."""
     controls = controls or Controls()
     seed = scenario.seed if seed is None else seed
     config = _with_history(scenario.cluster)
     faults = [step.fault for step in scenario.timeline if step.fault]
-    if not faults:
+    if not (faults or expect_faults):
         config = without_heartbeats(config)
-    direct = direct and not any(map(strikes_control_plane, faults))
-    async with Simulation(config, seed, direct=direct) as sim:
-        controls.player = player = Player(sim, sim.fault_table, scenario, seed)
+    direct = direct and not expect_faults and not any(map(strikes_control_plane, faults))
+    async with Simulation(config, seed, direct=direct, traced=controls.trace) as sim:
+        controls.player = player = play(sim, sim.fault_table, scenario, seed)
         ending = await player.play(controls.interrupt)
         page = await metrics.scrape(sim.client, component_names(config)) if controls.measure else b""
     header = header_of(config, scenario.name, seed)
-    return _judge(header, player, ending, sim.disk.history, page, controls)
+    return _judge(header, player, ending, sim.disk.history, page, sim.marks, controls)
 
 
 async def run_real(
@@ -100,7 +113,8 @@ async def run_real(
     async with launcher.launch(config, state_dir) as cluster:
         table = FileFaultTable(cluster.state.path)
         controls.player = player = Player(cluster, table, scenario, scenario.seed if seed is None else seed)
-        with ExitStack() as stack:
+        async with AsyncExitStack() as stack:
+            spans = await stack.enter_async_context(recording(cluster)) if controls.trace else []
             log, outsider = cluster.state.log("outside-scheduler"), None
             if scheduler_command:
                 outsider = stack.enter_context(
@@ -114,7 +128,7 @@ async def run_real(
                 )
         page = await metrics.scrape(cluster.client, component_names(config)) if controls.measure else b""
         writes = list(read_history(cluster.state.database))
-    return _judge(header_of(config, scenario.name), player, ending, writes, page, controls)
+    return _judge(header_of(config, scenario.name), player, ending, writes, page, spans, controls)
 
 
 def header_of(config: ClusterConfig, name: str = "", seed: int | None = None) -> Header:
@@ -131,12 +145,19 @@ def _with_history(config: ClusterConfig) -> ClusterConfig:
 
 
 def _judge(
-    header: Header, player: Player, ending: Ending, writes: list[bytes], page: bytes, controls: Controls
+    header: Header,
+    player: Player,
+    ending: Ending,
+    writes: list[bytes],
+    page: bytes,
+    spans: list[Mark],
+    controls: Controls,
 ) -> Result:
     # The history starts with the cluster, so a write's version is its line number.
     writes = writes[: player.last_version]
     marks = sorted(player.injector.marks, key=lambda mark: mark.time)
     lines = list(history_lines(header, marks, player.recorder.acks, writes, ending))
+    names = component_names(header.config)
     return Result(
         header=header,
         start_s=player.start_s,
@@ -153,4 +174,5 @@ def _judge(
         seed=player.seed,
         submissions=player.submissions,
         metrics=page.decode(),
+        trace=assemble(spans, marks, names, player.start_s, ending.time) if controls.trace else None,
     )

@@ -82,11 +82,11 @@ def _step_actions(step: Step, field: str, defined: DefinedKinds) -> Iterator[Act
         yield Action(
             step.at,
             where,
-            [operations.patch(*_locate(patch.object, f"{where}.object", defined), patch.merge)],
+            [operations.patch(*locate(patch.object, f"{where}.object", defined), patch.merge)],
         )
     for index, name in enumerate(step.delete):
         where = f"{field}.delete[{index}]"
-        yield Action(step.at, where, [operations.delete(*_locate(name, where, defined))])
+        yield Action(step.at, where, [operations.delete(*locate(name, where, defined))])
 
 
 def _applies(at_s: float, field: str, items: list[Manifest | str], defined: DefinedKinds) -> Iterator[Action]:
@@ -99,7 +99,7 @@ def _applies(at_s: float, field: str, items: list[Manifest | str], defined: Defi
             yield Action(at_s, where, [operations.apply(item, resource.name)])
 
 
-def _locate(name: str, field: str, defined: DefinedKinds) -> tuple[str, str]:
+def locate(name: str, field: str, defined: DefinedKinds) -> tuple[str, str]:
     """The resource and the key of KIND/NAME or KIND/NAMESPACE/NAME."""
     word, _, key = name.partition("/")
     try:

@@ -22,6 +22,7 @@ from muster.runtime.garbage import lazy_collection, sweep_young
 from muster.runtime.host import ComponentHost, wait_while_held_down
 from muster.runtime.launcher.assignment import Assignment
 from muster.runtime.state_dir import Process, StateDir
+from muster.runtime.trace_folder import TraceFolder
 from muster_core.config import ClusterConfig
 from muster_core.rpc.grpc_transport import GrpcTransport, serve
 from muster_core.rpc.stalls import ThreadStalls
@@ -91,9 +92,9 @@ async def _run(name: str, assignment: Assignment, state: StateDir | None) -> Non
         if state and name == APISERVER:
             state.check_database()
             disk = SqliteDisk(state.database)
-        host = ComponentHost(
-            name, config, transport, Random(), faults, ThreadStalls(transport.send_heartbeat), disk
-        )
+        stalls = ThreadStalls(transport.send_heartbeat)
+        trace_sink = (lambda _: None) if state is None else TraceFolder(state.path).sink
+        host = ComponentHost(name, config, transport, Random(), faults, stalls, disk, trace_sink=trace_sink)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(host.run())
             tasks.create_task(sweep_young())

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\rcontrol.proto\x12\tmuster.v1\"1\n\x0eInspectRequest\x12\r\n\x05topic\x18\x01 \x01(\t\x12\x10\n\x08\x61rgument\x18\x02 \x01(\t\"\x1f\n\x0fInspectResponse\x12\x0c\n\x04json\x18\x01 \x01(\x0c\" \n\x10SetFaultsRequest\x12\x0c\n\x04json\x18\x01 \x01(\x0c\"\x13\n\x11SetFaultsResponse2\x93\x01\n\x07\x43ontrol\x12@\n\x07Inspect\x12\x19.muster.v1.InspectRequest\x1a\x1a.muster.v1.InspectResponse\x12\x46\n\tSetFaults\x12\x1b.muster.v1.SetFaultsRequest\x1a\x1c.muster.v1.SetFaultsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\rcontrol.proto\x12\tmuster.v1\"1\n\x0eInspectRequest\x12\r\n\x05topic\x18\x01 \x01(\t\x12\x10\n\x08\x61rgument\x18\x02 \x01(\t\"\x1f\n\x0fInspectResponse\x12\x0c\n\x04json\x18\x01 \x01(\x0c\" \n\x10SetFaultsRequest\x12\x0c\n\x04json\x18\x01 \x01(\x0c\"\x13\n\x11SetFaultsResponse\"\x15\n\x13\x43heckTracingRequest\"\x16\n\x14\x43heckTracingResponse2\xe4\x01\n\x07\x43ontrol\x12@\n\x07Inspect\x12\x19.muster.v1.InspectRequest\x1a\x1a.muster.v1.InspectResponse\x12\x46\n\tSetFaults\x12\x1b.muster.v1.SetFaultsRequest\x1a\x1c.muster.v1.SetFaultsResponse\x12O\n\x0c\x43heckTracing\x12\x1e.muster.v1.CheckTracingRequest\x1a\x1f.muster.v1.CheckTracingResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,6 +39,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SETFAULTSREQUEST']._serialized_end=144
   _globals['_SETFAULTSRESPONSE']._serialized_start=146
   _globals['_SETFAULTSRESPONSE']._serialized_end=165
-  _globals['_CONTROL']._serialized_start=168
-  _globals['_CONTROL']._serialized_end=315
+  _globals['_CHECKTRACINGREQUEST']._serialized_start=167
+  _globals['_CHECKTRACINGREQUEST']._serialized_end=188
+  _globals['_CHECKTRACINGRESPONSE']._serialized_start=190
+  _globals['_CHECKTRACINGRESPONSE']._serialized_end=212
+  _globals['_CONTROL']._serialized_start=215
+  _globals['_CONTROL']._serialized_end=443
 # @@protoc_insertion_point(module_scope)

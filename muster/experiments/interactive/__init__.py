@@ -1,0 +1,1 @@
+"""What `muster.simulate` and `muster.Simulation` are made of."""

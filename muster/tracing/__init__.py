@@ -1,0 +1,1 @@
+"""One timeline of what every process did: recording the components' marks, and turning them into spans."""
