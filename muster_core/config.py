@@ -94,6 +94,13 @@ class NodeLifecycle(Section, frozen=True, kw_only=True):
     large_cluster_size_threshold: Count | None = None
 
 
+class VolumeSettings(Section, frozen=True, kw_only=True):
+    default_class: Annotated[str, msgspec.Meta(pattern="^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$")] = (
+        "standard"
+    )
+    provision_takes: Duration = Duration(1)
+
+
 class ApiServerSettings(Section, frozen=True, kw_only=True):
     port: Port = 0  # of the REST front end; 0: a free one
     history: bool = False  # keep every write, for `muster check`
@@ -108,12 +115,14 @@ ControllerName = Literal[
     "daemonset",
     "deployment",
     "disruption",
+    "ephemeral-volume",
     "garbage-collector",
     "job",
     "jobset",
     "leaderworkerset",
     "mpijob",
     "node-lifecycle",
+    "persistentvolume-binder",
     "pod-garbage-collector",
     "podgroup-protection",
     "podgroup-status",
@@ -129,6 +138,8 @@ ControllerName = Literal[
     "taint-eviction",
     "tfjob",
     "volcano-job",
+    "volume-protection",
+    "volume-provisioner",
 ]
 
 
@@ -150,6 +161,7 @@ class ClusterConfig(Section, frozen=True, kw_only=True):
     scheduling: SchedulingSettings = SchedulingSettings()
     quota: QuotaSettings = QuotaSettings()
     node_lifecycle: NodeLifecycle = NodeLifecycle()
+    volumes: VolumeSettings = VolumeSettings()
     api_server: ApiServerSettings = ApiServerSettings()
     controllers: ControllerSettings = ControllerSettings()
 

@@ -39,7 +39,7 @@ _POINTS: dict[str, type[Plugin]] = {
 # Upstream's files name these; here their work is part of another point, or is not modelled.
 _FOLDED_POINTS = ("preScore", "preBind", "postBind")
 _FOLDED_PLUGINS = (
-    *("VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone", "DynamicResources"),
+    "DynamicResources",
     *("GangScheduling", "NodeDeclaredFeatures", "PodGroupPodsCount"),
 )
 

@@ -20,6 +20,10 @@ from scheduler.plugins.taint_toleration import TaintToleration
 from scheduler.plugins.tightest_fit import TightestFit
 from scheduler.plugins.topology_placement import TopologyPlacement
 from scheduler.plugins.unmodelled import Unmodelled
+from scheduler.plugins.volumes.node_volume_limits import NodeVolumeLimits
+from scheduler.plugins.volumes.volume_binding import VolumeBinding
+from scheduler.plugins.volumes.volume_restrictions import VolumeRestrictions
+from scheduler.plugins.volumes.volume_zone import VolumeZone
 
 _ORDERS: dict[str, type[Plugin]] = {
     "priority": PrioritySort,
@@ -44,6 +48,10 @@ def default_plugins(config: ClusterConfig) -> list[type[Plugin]]:
         NodeAffinity,
         NodePorts,
         NodeResourcesFit,
+        VolumeRestrictions,
+        NodeVolumeLimits,
+        VolumeBinding,
+        VolumeZone,
         PodTopologySpread,
         InterPodAffinity,
         parts.preemption,

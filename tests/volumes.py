@@ -52,3 +52,14 @@ def mounts(*claims):
         {"name": f"v{index}", "persistentVolumeClaim": {"claimName": name}}
         for index, name in enumerate(claims)
     ]
+
+
+async def claims(cluster):
+    """Manifests by name."""
+    return {item["metadata"]["name"]: item for item in await cluster.client.list("persistentvolumeclaims")}
+
+
+async def volume_names(cluster):
+    """By the name of each claim that is bound."""
+    found = (await claims(cluster)).items()
+    return {name: item["spec"]["volumeName"] for name, item in found if item["status"]["phase"] == "Bound"}

@@ -34,6 +34,7 @@ from muster_core.model.resources import (
 from muster_core.model.state import GROUP_RESOURCES
 from muster_core.model.times import format_time
 from muster_core.model.uids import marked_as_local
+from muster_core.model.volumes import default_class, names_no_class
 
 DEFAULT_GRACE_PERIOD_S = 30
 _LASTING_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
@@ -333,6 +334,10 @@ class Registry:
         admitted = admit_create(RESOURCES[resource], manifest, classes)
         if resource == DEFINITIONS:
             return self.kinds.admit_definition(admitted, None, self._store.timestamp)
+        if resource == resources.VOLUME_CLAIMS and names_no_class(admitted):
+            stored = self._store.objects[resources.STORAGE_CLASSES].values()
+            if default := default_class(item.manifest for item in stored):
+                admitted["spec"] = admitted["spec"] | {"storageClassName": default}
         if resource == PODS and (limits := self._limits(admitted)):
             return admit_create(RESOURCES[PODS], limit_ranges.with_defaults(admitted, limits), classes)
         return admitted

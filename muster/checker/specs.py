@@ -12,6 +12,14 @@ Plain = dict[str, Any]
 Labels = Mapping[str, str]
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_VOLUME_SOURCES = (
+    "persistentVolumeClaim",
+    "ephemeral",
+    "awsElasticBlockStore",
+    "gcePersistentDisk",
+    "iscsi",
+    "rbd",
+)
 _NUMBER = re.compile(r"([+-]?[0-9.]{1,64})(?:[eE]([+-]?[0-9]{1,3})|([KMGTPE])i|([numkMGTPE]?))")
 _EXPONENTS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 
@@ -108,7 +116,8 @@ class Spec:
     anti_affinity: tuple[Term, ...]
     spreading: tuple[Spreading, ...]
     gated: bool
-    has_claims: bool
+    has_claims: bool  # on volumes or on devices
+    needs_devices: bool
     restarts: bool  # its restartPolicy is Always
     deadline_s: float  # infinite without activeDeadlineSeconds
 
@@ -159,10 +168,9 @@ def read_spec(namespace: str, spec: Plain) -> Spec:
         gated=bool(spec.get("schedulingGates")),
         has_claims=bool(spec.get("resourceClaims"))
         or any(
-            volume.get(kind) is not None
-            for volume in spec.get("volumes") or ()
-            for kind in ("persistentVolumeClaim", "ephemeral")
+            volume.get(kind) is not None for volume in spec.get("volumes") or () for kind in _VOLUME_SOURCES
         ),
+        needs_devices=bool(spec.get("resourceClaims")),
         restarts=spec.get("restartPolicy") == "Always",
         deadline_s=float(spec.get("activeDeadlineSeconds") or math.inf),
     )

@@ -18,11 +18,16 @@ from muster.controllers.reconciler import Reconciler
 from muster.controllers.resource_quota_status import ResourceQuotaStatus
 from muster.controllers.taint_eviction import TaintEviction
 from muster.controllers.view import View
+from muster.controllers.volumes.binder import VolumeBinder
+from muster.controllers.volumes.ephemeral import EphemeralVolumes
+from muster.controllers.volumes.protection import VolumeProtection
+from muster.controllers.volumes.provisioner import Provisioner
 from muster.controllers.workloads.controller import Workloads
 from muster.controllers.workloads.readers import load_readers
 from muster_core.config import ControllerName
 from muster_core.model import resources
 from muster_core.rpc.clock import Signal, now_s
+from muster_core.rpc.faults import ActiveFault
 from muster_core.rpc.generated.apiserver_pb2 import Operation, Refusal
 from muster_core.rpc.informer import Change, Informer
 from muster_core.rpc.transport import Context, Handlers
@@ -37,6 +42,10 @@ CONTROLLERS: dict[ControllerName, type[Controller]] = {
     "queue-status": QueueStatus,
     "disruption": BudgetStatus,
     "garbage-collector": GarbageCollector,
+    "ephemeral-volume": EphemeralVolumes,
+    "persistentvolume-binder": VolumeBinder,
+    "volume-provisioner": Provisioner,
+    "volume-protection": VolumeProtection,
     "resourcequota": ResourceQuotaStatus,
 }
 # Without kubelets, bound pods just stay bound.
@@ -77,6 +86,9 @@ class Controllers:
         """For a run in which they only tidy up: most pods then come and go without being looked at."""
         self._informer.pause_s = pause_s
         self._least_wait_s = 2 * pause_s  # Until the view has moved, they would only repeat their writes.
+
+    def set_faults(self, faults: list[ActiveFault]) -> None:
+        self._view.faults = faults
 
     def handlers(self) -> Handlers:
         return {}

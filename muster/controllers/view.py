@@ -1,6 +1,6 @@
 """What controllers know of the cluster. A pod is decoded only once some controller asks about pods."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -8,6 +8,7 @@ from muster_core.model import resources
 from muster_core.model.json_search import mentioning
 from muster_core.model.pod import Pod, decode_pod
 from muster_core.model.resources import Manifest
+from muster_core.rpc.faults import ActiveFault
 from muster_core.rpc.informer import Change
 
 
@@ -36,6 +37,7 @@ def owner_uids(data: bytes) -> list[str]:
 class View:
     def __init__(self) -> None:
         self.objects: Mapping[str, Mapping[str, bytes]] = {}  # JSON by resource, then key
+        self.faults: Sequence[ActiveFault] = ()  # for the controllers that stand in for hardware
         self._stale: dict[str, None] = {}
         self._filed: dict[str, list[tuple[str, str]]] = {}  # by pod key: where `_index` has it
         self._index: dict[tuple[str, str], dict[str, Pod]] = {}

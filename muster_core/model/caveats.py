@@ -9,7 +9,6 @@ from muster_core.model.definitions import definition_warnings
 from muster_core.model.resources import Manifest, Resource
 
 _MAX_CAVEATS = 10
-_NO_VOLUMES = "volumes are not modelled, so a pod that needs a claim is not scheduled"
 _NO_DEVICES = "DRA is not modelled, so a pod that needs a claim is not scheduled"
 _NO_RUNTIMES = "pods get neither the overhead, the node selector nor the tolerations of a RuntimeClass"
 
@@ -18,9 +17,7 @@ _STORED_ONLY = {
     "rbac.authorization.k8s.io": "RBAC is not enforced, and the one token has every right",
     "admissionregistration.k8s.io": "no webhook is called, and no admission policy is evaluated",
     "resource.k8s.io": _NO_DEVICES,
-    "storage.k8s.io": _NO_VOLUMES,
-    resources.VOLUMES: _NO_VOLUMES,
-    resources.VOLUME_CLAIMS: _NO_VOLUMES,
+    "volumeattributesclasses.storage.k8s.io": "no volume is modified",
     "runtimeclasses.node.k8s.io": _NO_RUNTIMES,
     "apiservices.apiregistration.k8s.io": "the API that it names is not served",
     resources.AUTOSCALERS: "it scales nothing",
@@ -28,19 +25,25 @@ _STORED_ONLY = {
     resources.REPLICATION_CONTROLLERS: "Muster has no controller that makes its pods",
 }
 _POD_FIELDS = {"runtimeClassName": _NO_RUNTIMES, "resourceClaims": _NO_DEVICES}
-_VOLUME_FIELDS = dict.fromkeys(("persistentVolumeClaim", "ephemeral"), _NO_VOLUMES) | dict.fromkeys(
-    ("awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "iscsi", "rbd"),
-    "neither a node's limit of disks nor two pods' use of one disk is modelled",
+_NOT_MIGRATED = "an in-tree disk does not count toward its CSI driver's attach limit"
+_VOLUME_FIELDS = dict.fromkeys(
+    ("awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "portworxVolume"), _NOT_MIGRATED
 )
+_NO_COPIES = "the volume is made whether or not its source exists"
 
 _NO_SURGE = "an update replaces pods without making extra ones first"
 _NO_AUTOSCALER = "nothing changes the number of workers"
 _NO_SUBGROUPS = "subgroups are not placed together; use Kueue's slice annotations"
+_KEPT_CLAIMS = "the claims are kept"
 _NO_TIMEOUTS = "the action is taken at once"
-# The fields of workloads, by resource. A * stands for each item of a list.
+# Fields, by resource. A * stands for each item of a list, and a last part with = for one value.
 _WORKLOAD_FIELDS = {
     resources.DEPLOYMENTS: {"spec.minReadySeconds": "a pod is available as soon as it runs"},
-    resources.STATEFUL_SETS: {"spec.volumeClaimTemplates": _NO_VOLUMES},
+    resources.STATEFUL_SETS: {"spec.persistentVolumeClaimRetentionPolicy.whenScaled.=Delete": _KEPT_CLAIMS},
+    resources.VOLUME_CLAIMS: {"spec.dataSource": _NO_COPIES, "spec.dataSourceRef": _NO_COPIES},
+    resources.STORAGE_CLASSES: {"allowVolumeExpansion": "no volume is resized"},
+    resources.VOLUMES: {f"spec.{name}": why for name, why in _VOLUME_FIELDS.items()}
+    | {"spec.nodeAffinity.required.nodeSelectorTerms.*.matchFields": "as in Kubernetes, every node passes"},
     resources.DAEMON_SETS: {"spec.updateStrategy.rollingUpdate.maxSurge": _NO_SURGE},
     resources.JOB_SETS: {"spec.volumeClaimPolicies": "its claims are not made"},
     resources.PYTORCH_JOBS: {"spec.elasticPolicy": _NO_AUTOSCALER},
@@ -61,7 +64,7 @@ _WORKLOAD_FIELDS = {
     },
     resources.LEADER_WORKER_SETS: {
         "spec.leaderWorkerTemplate.subGroupPolicy": _NO_SUBGROUPS,
-        "spec.leaderWorkerTemplate.volumeClaimTemplates": _NO_VOLUMES,
+        "spec.leaderWorkerTemplate.persistentVolumeClaimRetentionPolicy": _KEPT_CLAIMS,
         "spec.rolloutStrategy.rollingUpdateConfiguration.maxSurge": _NO_SURGE,
     },
 }
@@ -97,7 +100,7 @@ def caveats(resource: Resource, manifest: Manifest) -> list[str]:
     shared = _OPERATOR_FIELDS if resource.name in resources.OPERATOR_KINDS else {}
     for path, why in (_WORKLOAD_FIELDS.get(resource.name, {}) | shared).items():
         if _is_set(manifest, path.split(".")):
-            found.append(f"{path.replace('.*', '[*]')}: {why}")
+            found.append(f"{path.replace('.*', '[*]').partition('.=')[0]}: {why}")
     annotations = manifest.get("metadata", {}).get("annotations") or {}
     found += [
         f"metadata.annotations[{key}]: {why}"
@@ -118,6 +121,8 @@ def _acts_on_disruption(job_spec: Manifest) -> bool:
 def _is_set(value: Any, path: list[str]) -> bool:
     if not path:
         return bool(value)
+    if path[0].startswith("="):
+        return bool(value == path[0][1:])
     if path[0] == "*":
         return isinstance(value, list) and any(_is_set(item, path[1:]) for item in value)
     return isinstance(value, dict) and _is_set(value.get(path[0]), path[1:])

@@ -9,7 +9,7 @@ from msgspec import Raw
 from muster_core.model import dialects, resources
 from muster_core.model.json_search import mentioning
 from muster_core.model.resources import Manifest
-from muster_core.model.shape import Shape, compile_shape
+from muster_core.model.shape import Shape, compile_shape, restrict_placement
 from muster_core.model.times import parse_duration, parse_time
 
 RUN_FOR = "muster/run-for"
@@ -181,6 +181,7 @@ _encode = msgspec.json.Encoder().encode
 _replace = msgspec.structs.replace
 _mentions_conditions = mentioning("conditions")
 _NONE: dict[str, str] = {}
+_SOME_CLAIM = Raw(b'[{"persistentVolumeClaim":{}}]')  # A shape only says that there are claims, not which.
 _OWNER_KINDS = {(item.api_version(), item.kind): name for name, item in resources.POD_OWNERS.items()}
 
 
@@ -266,6 +267,8 @@ def _read_spec(namespace: str, data: bytes, owner: str) -> tuple[Shape, str, str
     node = spec.pop("nodeName", None)
     spec.pop("hostname", None)
     spec.pop("activeDeadlineSeconds", None)
+    if (volumes := spec.pop("volumes", None)) is not None and restrict_placement(_decode_any(volumes)):
+        spec["volumes"] = _SOME_CLAIM
     if (reference := spec.pop("schedulingGroup", None)) is not None and (found := _decode_any(reference)):
         group = f"{resources.POD_GROUPS}/{namespace}/{found['podGroupName']}"
     elif (reference := spec.pop("workloadRef", None)) is not None and (found := _decode_any(reference)):

@@ -53,6 +53,10 @@ SECRETS = "secrets"
 VOLUMES = "persistentvolumes"
 VOLUME_CLAIMS = "persistentvolumeclaims"
 STORAGE_CLASSES = "storageclasses.storage.k8s.io"
+CSI_DRIVERS = "csidrivers.storage.k8s.io"
+CSI_NODES = "csinodes.storage.k8s.io"
+STORAGE_CAPACITIES = "csistoragecapacities.storage.k8s.io"
+VOLUME_ATTACHMENTS = "volumeattachments.storage.k8s.io"
 DEVICE_CLASSES = "deviceclasses.resource.k8s.io"
 RESOURCE_CLAIMS = "resourceclaims.resource.k8s.io"
 CLAIM_TEMPLATES = "resourceclaimtemplates.resource.k8s.io"
@@ -153,10 +157,10 @@ _ORDINARY = (
     _plain("servicecidrs.networking.k8s.io", "ServiceCIDR", status=True, cluster=True),
     _plain("runtimeclasses.node.k8s.io", "RuntimeClass", cluster=True),
     _plain(STORAGE_CLASSES, "StorageClass", "sc", cluster=True),
-    _plain("csidrivers.storage.k8s.io", "CSIDriver", cluster=True),
-    _plain("csinodes.storage.k8s.io", "CSINode", cluster=True),
-    _plain("csistoragecapacities.storage.k8s.io", "CSIStorageCapacity"),
-    _plain("volumeattachments.storage.k8s.io", "VolumeAttachment", status=True, cluster=True),
+    _plain(CSI_DRIVERS, "CSIDriver", cluster=True),
+    _plain(CSI_NODES, "CSINode", cluster=True),
+    _plain(STORAGE_CAPACITIES, "CSIStorageCapacity"),
+    _plain(VOLUME_ATTACHMENTS, "VolumeAttachment", status=True, cluster=True),
     _plain("volumeattributesclasses.storage.k8s.io", "VolumeAttributesClass", "vac", cluster=True),
     _plain(DEVICE_CLASSES, "DeviceClass", cluster=True),
     _plain(RESOURCE_CLAIMS, "ResourceClaim", status=True),

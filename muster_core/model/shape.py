@@ -19,6 +19,14 @@ from muster_core.model.selectors import (
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_PLACED_SOURCES = (
+    "persistentVolumeClaim",
+    "ephemeral",
+    "awsElasticBlockStore",
+    "gcePersistentDisk",
+    "iscsi",
+    "rbd",
+)
 
 
 class HostPort(NamedTuple):
@@ -92,6 +100,7 @@ class Shape:
     gates: tuple[str, ...]
     unmodelled: str  # what the pod needs that Muster does not model, if anything
     has_claims: bool  # whether it names volume or resource claims, so that pods of this shape may differ
+    has_volumes: bool  # whether some of its volumes bear on where it may run
     needs_devices: bool  # whether some of those are resource claims
     has_pod_rules: bool  # whether other pods' labels can rule a node out
     owner: str  # "<resource>/<namespace>/<name>" of its controller, if that is one of POD_OWNERS
@@ -122,6 +131,7 @@ def compile_shape(namespace: str, spec: Manifest, owner: str = "") -> Shape:
     requests = {name: value for name, value in sorted(effective_requests(spec).items()) if value > 0}
     spread = tuple(map(Spread.parse, spec.get("topologySpreadConstraints") or ()))
     containers = [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
+    has_volumes = restrict_placement(spec.get("volumes"))
     fields: dict[str, Any] = {
         "namespace": namespace,
         "scheduler_name": spec.get("schedulerName") or "default-scheduler",
@@ -152,8 +162,9 @@ def compile_shape(namespace: str, spec: Manifest, owner: str = "") -> Shape:
         "spread": spread,
         "images": tuple(container.get("image") or "" for container in containers),
         "gates": tuple(gate["name"] for gate in spec.get("schedulingGates") or ()),
-        "unmodelled": _unmodelled(spec),
-        "has_claims": bool(spec.get("resourceClaims") or _claim_volumes(spec)),
+        "unmodelled": "resource claims (DRA)" if spec.get("resourceClaims") else "",
+        "has_claims": bool(spec.get("resourceClaims") or has_volumes),
+        "has_volumes": has_volumes,
         "needs_devices": bool(spec.get("resourceClaims")),
         "has_pod_rules": bool(to_pods.get(_REQUIRED) or from_pods.get(_REQUIRED))
         or any(constraint.required for constraint in spread),
@@ -186,15 +197,5 @@ def _host_ports(spec: Manifest) -> tuple[HostPort, ...]:
     )
 
 
-def _unmodelled(spec: Manifest) -> str:
-    if spec.get("resourceClaims"):
-        return "resource claims (DRA)"
-    return "volume claims" if _claim_volumes(spec) else ""
-
-
-def _claim_volumes(spec: Manifest) -> list[Manifest]:
-    return [
-        volume
-        for volume in spec.get("volumes") or ()
-        if volume.get("persistentVolumeClaim") is not None or volume.get("ephemeral") is not None
-    ]
+def restrict_placement(volumes: list[Manifest] | None) -> bool:
+    return any(volume.get(source) is not None for volume in volumes or () for source in _PLACED_SOURCES)

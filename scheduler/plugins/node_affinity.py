@@ -48,7 +48,7 @@ class NodeAffinity(Filter, Score):
 
     def score(self, pod: Pod, nodes: Nodes) -> Ints:
         terms = pod.shape.preferred_node_terms + self._added.preferred_node_terms
-        scores: Ints = np.sum([weight * _term_mask(term, nodes.snapshot) for weight, term in terms], axis=0)
+        scores: Ints = np.sum([weight * term_mask(term, nodes.snapshot) for weight, term in terms], axis=0)
         return scores[nodes.rows]
 
     def normalize(self, scores: Ints) -> Ints:
@@ -63,12 +63,12 @@ def selected(shape: Shape, nodes: Nodes) -> Mask:
     if shape.node_terms is not None:
         any_term = np.zeros(snapshot.size, bool)
         for term in shape.node_terms:
-            any_term |= _term_mask(term, snapshot)
+            any_term |= term_mask(term, snapshot)
         mask &= any_term
     return mask[nodes.rows]
 
 
-def _term_mask(term: NodeTerm, snapshot: Snapshot) -> Mask:
+def term_mask(term: NodeTerm, snapshot: Snapshot) -> Mask:
     mask = np.full(snapshot.size, bool(term.labels or term.fields))
     for requirement in term.labels:
         mask &= _label_mask(requirement, snapshot)

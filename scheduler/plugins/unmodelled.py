@@ -4,7 +4,7 @@ from scheduler.framework import PreFilter, Reads, Unit, Wake
 
 
 class Unmodelled(PreFilter):
-    """Stands in for the volume and DRA plugins, so that no pod is placed as if it needed neither."""
+    """Stands in for the DRA plugin, so that no pod is placed as if it needed no device."""
 
     name = "Unmodelled"
     reads = Reads.NODES

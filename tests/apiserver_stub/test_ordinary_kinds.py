@@ -25,6 +25,8 @@ BODIES = {
     "PersistentVolume": {"spec": VOLUME | {"capacity": {"storage": "1Gi"}}},
     "PersistentVolumeClaim": {"spec": VOLUME | {"resources": {"requests": {"storage": "1Gi"}}}},
     "StorageClass": {"provisioner": "disk"},
+    "CSIStorageCapacity": {"storageClassName": "disk"},
+    "VolumeAttachment": {"spec": {"attacher": "disk", "nodeName": "n", "source": {}}},
 }
 
 
@@ -63,6 +65,8 @@ def test_each_of_kubernetes_kinds_is_stored_changed_listed_and_deleted(cluster):
         )
         assert [row["cells"][0] for row in table["rows"]] == ["each"]
         rest.ok("DELETE", f"{path}/each")
+        if resource.kind.startswith("PersistentVolume"):  # No controller is there to end its protection.
+            rest.ok("PATCH", f"{path}/each", {"metadata": {"finalizers": None}}, MERGE)
         assert rest.call("GET", f"{path}/each").code == 404
 
 

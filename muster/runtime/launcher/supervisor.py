@@ -22,6 +22,7 @@ from muster.runtime.launcher.worker import LOG_FORMAT
 from muster.runtime.state_dir import Member, Running, StateDir, write_private
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput
+from muster_core.model.volumes import built_in_class
 from muster_core.rpc import operations
 from muster_core.rpc.grpc_transport import GrpcTransport
 from muster_core.rpc.transport import APISERVER, Unavailable, component_names
@@ -184,7 +185,10 @@ class _Supervisor:
         """Once in a state directory's life: a node that the user deletes stays deleted."""
         saved = self._state.saved()
         if not saved.pools_created:
-            refusals = await client.try_write(map(operations.create, node_manifests(self._config)))
+            manifests = node_manifests(self._config)
+            if manifests and (name := self._config.volumes.default_class):
+                manifests.append(built_in_class(name))  # A copy of another cluster brings its own.
+            refusals = await client.try_write(map(operations.create, manifests))
             for refusal in refusals.values():
                 if refusal.reason != "AlreadyExists":  # as after a start that was interrupted
                     raise BadInput(f"nodePools: {refusal.message}")

@@ -17,6 +17,7 @@ from muster_core.model.admission.schema import Cached, Field, Invalid, Problems,
 from muster_core.model.admission.versions import to_storage, to_version, version_of
 from muster_core.model.errors import ApiError
 from muster_core.model.resources import Manifest, Resource
+from muster_core.model.volumes import CLAIM_PROTECTION, VOLUME_PROTECTION
 
 __all__ = [
     "PROTECTION_FINALIZER",
@@ -35,6 +36,11 @@ _METADATA = Cached(METADATA)
 _SERVER_FIELDS = ("uid", "resourceVersion", "creationTimestamp", "generation")
 _DELETION_FIELDS = ("deletionTimestamp", "deletionGracePeriodSeconds")
 _PRIORITISED = (resources.PODS, resources.POD_GROUPS, resources.COMPOSITES)
+_PROTECTIONS = {
+    resources.POD_GROUPS: PROTECTION_FINALIZER,
+    resources.VOLUME_CLAIMS: CLAIM_PROTECTION,
+    resources.VOLUMES: VOLUME_PROTECTION,
+}
 _STATUSES = {name: Cached(kind.status) for name, kind in KINDS.items() if kind.status}
 _API_VERSIONS = {name: resource.api_version() for name, resource in resources.RESOURCES.items()}
 
@@ -104,9 +110,9 @@ def _create(resource: Resource, manifest: Manifest, classes: Mapping[str, Manife
         admitted["spec"] = admitted["spec"] | fields
     if resource.name == resources.JOBS and not manifest["spec"].get("selector"):
         _label_job_pods(admitted)
-    elif resource.name == resources.POD_GROUPS:
-        if PROTECTION_FINALIZER not in (finalizers := metadata.get("finalizers", ())):
-            metadata["finalizers"] = [*finalizers, PROTECTION_FINALIZER]
+    elif protection := _PROTECTIONS.get(resource.name):
+        if protection not in (finalizers := metadata.get("finalizers", ())):
+            metadata["finalizers"] = [*finalizers, protection]
     elif resource.name == resources.PRIORITY_CLASSES:
         check_class(admitted, classes, problems)
         problems.check()

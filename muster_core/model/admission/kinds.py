@@ -6,7 +6,6 @@ from typing import NamedTuple
 from muster_core.model import resources
 from muster_core.model.admission import (
     apps,
-    devices,
     groups,
     jobs,
     limits,
@@ -14,6 +13,7 @@ from muster_core.model.admission import (
     pods,
     queues,
     stored_data,
+    volumes,
 )
 from muster_core.model.admission.meta import (
     CONDITIONS,
@@ -232,13 +232,23 @@ KINDS = {name: _unread(resource) for name, resource in resources.RESOURCES.items
     resources.CRON_JOBS: Kind(_spec(apps.CRON_JOB_SPEC), apps.CRON_JOB_STATUS),
     resources.CONFIG_MAPS: Kind(stored_data.CONFIG_MAP, check_object_change=stored_data.check_immutable),
     resources.SECRETS: Kind(stored_data.SECRET, check_object_change=stored_data.check_secret_change),
-    resources.VOLUMES: Kind(_spec(stored_data.VOLUME_SPEC), _ANY_STATUS, first_status=_PENDING),
-    resources.VOLUME_CLAIMS: Kind(_spec(stored_data.VOLUME_CLAIM_SPEC), _ANY_STATUS, first_status=_PENDING),
-    resources.DEVICE_CLASSES: Kind(_spec(devices.CLASS_SPEC)),
-    resources.RESOURCE_CLAIMS: Kind(_spec(devices.CLAIM_SPEC), devices.CLAIM_STATUS, check_change=_frozen),
-    resources.CLAIM_TEMPLATES: Kind(_spec(devices.TEMPLATE_SPEC), check_change=_frozen),
-    resources.RESOURCE_SLICES: Kind(_spec(devices.SLICE_SPEC), check_change=devices.check_slice_change),
-    resources.STORAGE_CLASSES: Kind(stored_data.STORAGE_CLASS),
+    resources.VOLUMES: Kind(
+        _spec(volumes.VOLUME_SPEC),
+        volumes.STATUS,
+        check_change=volumes.check_volume_change,
+        first_status=_PENDING,
+    ),
+    resources.VOLUME_CLAIMS: Kind(
+        _spec(volumes.CLAIM_SPEC),
+        volumes.STATUS,
+        check_change=volumes.check_claim_change,
+        first_status=_PENDING,
+    ),
+    resources.STORAGE_CLASSES: Kind(volumes.STORAGE_CLASS),
+    resources.CSI_DRIVERS: Kind(_spec(volumes.DRIVER_SPEC)),
+    resources.CSI_NODES: Kind(_spec(volumes.CSI_NODE_SPEC)),
+    resources.STORAGE_CAPACITIES: Kind(volumes.CAPACITY),
+    resources.VOLUME_ATTACHMENTS: Kind(_spec(volumes.ATTACHMENT_SPEC), _ANY_STATUS),
 }
 
 # Versions whose fields differ from the storage version's. In these, nothing of a policy may change.

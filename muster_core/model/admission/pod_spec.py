@@ -10,12 +10,11 @@ from muster_core.model.admission.meta import (
     LABELS,
     PREEMPTION_POLICY,
     QUANTITIES,
-    SET_OPERATORS,
     SUBDOMAIN,
-    expressions,
 )
+from muster_core.model.admission.node_selector import NODE_SELECTOR as NODE_SELECTOR
+from muster_core.model.admission.node_selector import NODE_TERM
 from muster_core.model.admission.schema import (
-    ANY_OBJECT,
     BOOLEAN,
     COUNT,
     INT32,
@@ -31,6 +30,7 @@ from muster_core.model.admission.schema import (
     Object,
     Problems,
 )
+from muster_core.model.admission.volumes import SOURCES
 from muster_core.model.quantity import parse_quantity
 from muster_core.model.resources import Manifest
 
@@ -138,12 +138,6 @@ _CONTAINER = Object(
     },
     required=("name", "image"),
 )
-_NODE_TERM = Object(
-    {
-        "matchExpressions": expressions(LABEL_KEY, *SET_OPERATORS, "Gt", "Lt"),
-        "matchFields": expressions(Choice("metadata.name"), "In", "NotIn"),
-    }
-)
 _BY_LABELS: dict[str, Field] = {
     "topologyKey": LABEL_KEY,
     "labelSelector": LABEL_SELECTOR,
@@ -156,11 +150,10 @@ _POD_TERM = Object(
     rule=_check_label_keys,
 )
 _POD_RULES = Object({REQUIRED: List(_POD_TERM), PREFERRED: _weighted("podAffinityTerm", _POD_TERM)})
-NODE_SELECTOR = Object({"nodeSelectorTerms": List(_NODE_TERM)}, required=("nodeSelectorTerms",))
 _NODE_RULES = Object(
     {
         REQUIRED: NODE_SELECTOR,
-        PREFERRED: _weighted("preference", _NODE_TERM),
+        PREFERRED: _weighted("preference", NODE_TERM),
     }
 )
 _SPREAD = Object(
@@ -218,7 +211,7 @@ POD_SPEC = Object(
         "restartPolicy": Choice("Always", "OnFailure", "Never"),
         "terminationGracePeriodSeconds": Integer(0, INT32_MAX, bits=64),
         "hostNetwork": BOOLEAN,
-        "volumes": _named({"persistentVolumeClaim": ANY_OBJECT, "ephemeral": ANY_OBJECT}),
+        "volumes": _named(SOURCES),
         "resourceClaims": _named({"resourceClaimName": SUBDOMAIN, "resourceClaimTemplateName": SUBDOMAIN}),
     },
     required=("containers",),

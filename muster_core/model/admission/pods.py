@@ -39,7 +39,8 @@ class _Template(Field):
 
 
 _TEMPLATE = Cached(_Template())
-_IDENTITY = Object(IDENTITY)
+# Pods of one template often have claims of their own.
+_IDENTITY = Object(IDENTITY | {"volumes": Cached(POD_SPEC.fields["volumes"])})
 
 
 def clean_pod_spec(given: Any, labels: Mapping[str, str], problems: Problems) -> tuple[Manifest, Manifest]:
@@ -47,7 +48,7 @@ def clean_pod_spec(given: Any, labels: Mapping[str, str], problems: Problems) ->
     if type(given) is not dict:
         return POD_SPEC.clean({} if given is None else given, "spec", problems), {}
     rest = given.copy()
-    identity = {name: rest.pop(name) for name in IDENTITY if name in rest}
+    identity = {name: rest.pop(name) for name in _IDENTITY.fields if name in rest}
     shared, status, keyed = _TEMPLATE.clean(rest, "spec", problems)
     if keyed:
         shared = POD_SPEC.clean(shared, "spec", problems)  # a deep enough copy

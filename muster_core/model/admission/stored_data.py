@@ -1,10 +1,9 @@
-"""The fields of ConfigMaps, Secrets, volumes and their claims."""
+"""The fields of ConfigMaps and Secrets."""
 
 import base64
 import re
 
-from muster_core.model.admission.meta import LABEL_SELECTOR, QUANTITIES
-from muster_core.model.admission.schema import BOOLEAN, TEXT, Choice, List, Map, Object, Problems, WrongType
+from muster_core.model.admission.schema import BOOLEAN, TEXT, Map, Object, Problems, WrongType
 from muster_core.model.resources import Manifest
 
 MAX_DATA_BYTES = 2**20
@@ -61,35 +60,3 @@ def check_immutable(old: Manifest, new: Manifest, problems: Problems) -> None:
 def check_secret_change(old: Manifest, new: Manifest, problems: Problems) -> None:
     problems.immutable("", old, new, ["type"])
     check_immutable(old, new, problems)
-
-
-_VOLUME = {
-    "accessModes": List(Choice("ReadOnlyMany", "ReadWriteMany", "ReadWriteOnce", "ReadWriteOncePod")),
-    "storageClassName": TEXT,
-    "volumeMode": Choice("Block", "Filesystem"),
-}
-_RECLAIM_POLICY = Choice("Delete", "Recycle", "Retain")
-VOLUME_SPEC = Object(
-    _VOLUME | {"capacity": QUANTITIES, "persistentVolumeReclaimPolicy": _RECLAIM_POLICY},
-    required=("accessModes", "capacity"),
-    defaults={"volumeMode": "Filesystem", "persistentVolumeReclaimPolicy": "Retain"},
-)
-VOLUME_CLAIM_SPEC = Object(
-    _VOLUME
-    | {
-        "resources": Object({"requests": QUANTITIES, "limits": QUANTITIES}),
-        "selector": LABEL_SELECTOR,
-        "volumeName": TEXT,
-    },
-    required=("accessModes", "resources"),
-    defaults={"volumeMode": "Filesystem"},
-)
-STORAGE_CLASS = Object(
-    {
-        "provisioner": TEXT,
-        "reclaimPolicy": _RECLAIM_POLICY,
-        "volumeBindingMode": Choice("Immediate", "WaitForFirstConsumer"),
-    },
-    required=("provisioner",),
-    defaults={"reclaimPolicy": "Delete", "volumeBindingMode": "Immediate"},
-)

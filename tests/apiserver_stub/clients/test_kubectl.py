@@ -32,7 +32,6 @@ def test_every_kind_can_be_applied_twice_listed_and_described(kubectl, served):
     assert applied.stdout.count(" created\n") == len(manifests)
     assert [line.split(": ")[:2] for line in applied.stderr.splitlines()] == [
         ["Warning", "spec.resourceClaims"],
-        ["Warning", "spec.volumes[*].persistentVolumeClaim"],
     ]
     again = [item for item in manifests if item["kind"] not in ("Pod", "Node")]
     assert len(kubectl("apply -f -", *again).splitlines()) == len(again)

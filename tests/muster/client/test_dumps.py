@@ -64,8 +64,7 @@ async def test_a_dumps_pods_keep_their_owners_and_nothing_runs_twice():
         await asyncio.sleep(30)
         assert await phases(cluster) == {"web-1-a": "Running", "stray": "Running"}
         assert (await cluster.client.get(resources.VOLUME_CLAIMS, "data"))["status"] == {"phase": "Bound"}
-        assert "persistentvolumeclaim/data: this kind is only stored" in warnings[0]
-        assert '1 left out: the cluster has no kind "Certificate"' in warnings[1]
+        assert '1 left out: the cluster has no kind "Certificate"' in warnings[0]
         await cluster.client.delete(resources.DEPLOYMENTS, "web")
         await asyncio.sleep(30)
         assert list(await pods(cluster)) == ["stray"]

@@ -323,7 +323,7 @@ async def test_replicas_of_one_workload_are_independent():
         ({"schedulerName": "muster"}, "same scheduler name, got default-scheduler and muster"),
         (
             {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]},
-            "volume claims, which Muster does not model",
+            'persistentvolumeclaim "c" not found',
         ),
     ],
 )

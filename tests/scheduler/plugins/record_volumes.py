@@ -140,7 +140,12 @@ class Cluster:
                 self.claims.append(self.name("pvc"))
                 self.add_claim(self.claims[-1])
                 volumes += mounts(self.claims[-1])
-        made["spec"]["volumes"] = [item | {"name": f"v{index}"} for index, item in enumerate(volumes)]
+        # kube-scheduler wants two volumes for an unbound claim that a pod names twice. Muster wants one.
+        made["spec"]["volumes"] = [
+            item | {"name": f"v{index}"}
+            for index, item in enumerate(volumes)
+            if "ephemeral" in item or item not in volumes[:index]
+        ]
 
     def disk(self):
         random = self.random

@@ -11,7 +11,7 @@ import re
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from random import Random
@@ -104,9 +104,10 @@ def _extender():
             asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             feasible[key_of(asked["Pod"])] = asked["NodeNames"]
             failed = dict.fromkeys(asked["NodeNames"], "recorded")
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(json.dumps({"NodeNames": [], "FailedAndUnresolvableNodes": failed}).encode())
+            with suppress(ConnectionError):  # kube-scheduler is stopped in the middle of a retry.
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(json.dumps({"NodeNames": [], "FailedAndUnresolvableNodes": failed}).encode())
 
         def log_message(self, *arguments):
             pass

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from muster.controllers.ownership import controlled_by
 from muster.controllers.workloads.plan import Plan, Reader, Role, Workload
 from muster.controllers.workloads.roster import LIVE, STATES
 from muster.controllers.workloads.templates import amended, revisions_of, share_of
@@ -34,7 +35,7 @@ class StatefulSet(Reader):
             first=spec.get("ordinals", {}).get("start", 0),
             ordered=spec["podManagementPolicy"] == "OrderedReady",
             replaces_ended=True,
-            complete=partial(_complete, spec),
+            complete=partial(_complete, workload.manifest),
             revisions=revisions,
             rolls=rolls,
             rolls_from=limits.get("partition", 0),
@@ -82,6 +83,11 @@ def claims_for(pod: Manifest, templates: list[Manifest], labels: dict[str, str])
     return claims
 
 
-def _complete(spec: Manifest, pod: Manifest, ordinal: str) -> list[Manifest]:
+def _complete(stateful_set: Manifest, pod: Manifest, ordinal: str) -> list[Manifest]:
+    spec = stateful_set["spec"]
     give_identity(pod, ordinal, spec.get("serviceName", ""))
-    return claims_for(pod, spec.get("volumeClaimTemplates", []), spec["selector"].get("matchLabels", {}))
+    claims = claims_for(pod, spec.get("volumeClaimTemplates", []), spec["selector"].get("matchLabels", {}))
+    if spec.get("persistentVolumeClaimRetentionPolicy", {}).get("whenDeleted") == "Delete":
+        for claim in claims:
+            claim["metadata"]["ownerReferences"] = controlled_by(stateful_set)
+    return claims

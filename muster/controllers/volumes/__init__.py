@@ -1,0 +1,1 @@
+"""What kube-controller-manager and a CSI driver do for volumes."""
