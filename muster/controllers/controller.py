@@ -72,5 +72,9 @@ class Controller(ABC):
         """In Prometheus' text format."""
         return ""
 
+    def busy_until_s(self) -> float:
+        """Until when waiting pods have reason to hope for a write of its own accord."""
+        return 0.0
+
     def refused(self, key: str, operation: Operation, refusal: Refusal) -> None:  # noqa: B027
         """Told when the API server turns down one of the key's writes for good."""

@@ -1,6 +1,7 @@
 """The controller manager: one watch and one writer for all controllers."""
 
 import asyncio
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from muster.controllers.budget_status import BudgetStatus
@@ -59,11 +60,13 @@ _PAUSE_S = 0.1  # nothing here is urgent, and large batches leave the CPU to the
 
 
 class Controllers:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, more: Sequence[Callable[[View], Controller]] = ()) -> None:
+        """`more` builds the controllers that need parts of other components, and so live elsewhere."""
         self._view = View()
         known = CONTROLLERS | (NODE_CONTROLLERS if context.config.node_agents else {})
         kinds = [kind for name, kind in known.items() if context.config.controllers.runs(name)]
         self._controllers = [kind(self._view, context.config) for kind in kinds]
+        self._controllers += [build(self._view) for build in more]
         for reader in load_readers(context.config.controllers):
             self._controllers.append(Workloads(self._view, context.config, reader))
         watched = dict.fromkeys(
@@ -96,7 +99,11 @@ class Controllers:
     def inspect(self, topic: str, argument: str) -> Any:
         if topic == "metrics":
             return "".join(controller.metrics() for controller in self._controllers)
-        return {"ready": self.ready, "unsent": len(self._writer)} if topic == "status" else None
+        if topic != "status":
+            return None
+        busy_s = max((one.busy_until_s() for one in self._controllers), default=0.0) - now_s()
+        status = {"ready": self.ready, "unsent": len(self._writer)}
+        return status | {"busyFor": busy_s} if busy_s > 0 else status
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -221,6 +221,10 @@ def _build(context: Context, disk: Disk | None) -> Component:
             return SchedulerService(context)
         case "nodeagent":
             return NodeAgent(context, int(context.name.partition("-")[2]))
+        case "controllers" if context.config.autoscaled_pools:
+            from muster.autoscaler.controller import Autoscaler
+
+            return Controllers(context, [partial(Autoscaler, config=context.config, random=context.random)])
         case "controllers":
             return Controllers(context)
     raise ValueError(f"{context.name!r} is no component, or is the API server and has no disk")

@@ -31,7 +31,7 @@ from muster_core.model.quantity import unit_of
 
 _MAX_TIMELINE_JOBS = 60
 _PALE = "#e9edf3"
-_WAIT_TICKS_S = (0, 0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 2 * 86400, 14 * 86400, 100 * 86400)
+WAIT_TICKS_S = (0, 0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 2 * 86400, 14 * 86400, 100 * 86400)
 
 
 @chart
@@ -199,7 +199,7 @@ def _wait_shares(axes: Axes, groups: Mapping[str, list[JobRecord]]) -> None:
         shares = np.searchsorted(found[name], at_s + 5e-5, side="right") / len(groups[name])
         axes.step(at_s, shares, where="post", color=colour, lw=1.6)
     axes.set_xscale("symlog", linthresh=linear_s, linscale=0.5)
-    axes.set_xticks([tick for tick in _WAIT_TICKS_S if not tick or linear_s <= tick <= limit_s])
+    axes.set_xticks([tick for tick in WAIT_TICKS_S if not tick or linear_s <= tick <= limit_s])
     axes.minorticks_off()
     axes.set(title="Share of jobs that started within this time", xlim=(0, limit_s), ylim=(0, 1.03))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: text.duration(seconds)))

@@ -34,6 +34,21 @@ class Site:
     nodes: list[Manifest]
     dump: list[Item] = field(default_factory=list)  # a user's objects, these nodes among them
     notes: list[str] = field(default_factory=list)
+    pools: list[NodePool] = field(default_factory=list)  # if the nodes come from those
+
+    @classmethod
+    def of_pools(cls, description: str, pools: list[NodePool]) -> "Site":
+        return cls(description, node_manifests(ClusterConfig(node_pools=pools)), pools=pools)
+
+    def largest(self) -> list[Manifest]:
+        """Its nodes, once autoscaled pools have grown. Those may put all their nodes in one zone."""
+        if not any(pool.autoscale for pool in self.pools):
+            return self.nodes
+        grown = [
+            replace(pool, count=pool.autoscale.max, zones=pool.zones[:1]) if pool.autoscale else pool
+            for pool in self.pools
+        ]
+        return node_manifests(ClusterConfig(node_pools=grown))
 
 
 def load_trace(path: Path, columns: Mapping[str, str] | None = None) -> Trace:
@@ -86,7 +101,11 @@ def _find_site(nodes: str | None, trace: Trace, config: ClusterConfig) -> Site:
                 raise BadInput(f"{trace.source}: {name} is not beside it; name the nodes with --nodes")
         if default_pool(trace) != BUILT_IN_POOLS[0]:
             return _counted(str(BUILT_IN_POOLS[0].count), trace)
-    return Site("the configured pools", node_manifests(config))
+    return Site.of_pools("the configured pools", _pools_of(config))
+
+
+def _pools_of(config: ClusterConfig) -> list[NodePool]:
+    return BUILT_IN_POOLS if config.node_pools is None else config.node_pools
 
 
 def default_pool(trace: Trace) -> NodePool:
@@ -109,17 +128,17 @@ def _counted(count: str, trace: Trace) -> Site:
     kind = "one processor" if trace.format == swf.FORMAT else "8 GPUs"
     if GPU in pool.resources and pool.resources != BUILT_IN_POOLS[0].resources:
         kind += f", {pool.resources['cpu']} CPUs and {pool.resources['memory']}"
-    return Site(f"{kind} each", node_manifests(ClusterConfig(node_pools=[pool])))
+    return Site.of_pools(f"{kind} each", [pool])
 
 
 def _with_known_gpus(site: Site) -> Site:
     """A trace asks for GPUs by one name. Where the nodes have them under another, they are renamed."""
-    names = {name for node in site.nodes for name in _room(node) if name.endswith(_GPU_ENDINGS)}
+    names = {name for node in site.largest() for name in _room(node) if name.endswith(_GPU_ENDINGS)}
     if GPU in names or not names:
         return site
     if len(names) > 1:
         note = f"no job can use the nodes' GPUs, which have several names: {', '.join(sorted(names))}"
-        return Site(site.description, site.nodes, site.dump, [note])
+        return Site(site.description, site.nodes, site.dump, [note], site.pools)
     (name,) = names
 
     def renamed(manifest: Manifest) -> Manifest:
@@ -130,7 +149,10 @@ def _with_known_gpus(site: Site) -> Site:
 
     dump = [Item(item.source, item.resource, renamed(item.manifest), item.is_known) for item in site.dump]
     note = f"the nodes' {name} was read as {GPU}"
-    return Site(site.description, [*map(renamed, site.nodes)], dump, [note])
+    pools = [
+        replace(pool, resources=renamed(pool.resources), labels=renamed(pool.labels)) for pool in site.pools
+    ]
+    return Site(site.description, [*map(renamed, site.nodes)], dump, [note], pools)
 
 
 def _room(node: Manifest) -> list[str]:
@@ -154,8 +176,10 @@ def _from_file(path: Path) -> Site:
     elif "kind" in documents[0]:
         dump = items_of(documents, source)
         nodes = [item.manifest for item in dump if item.resource.name == resources.NODES]
+    elif (site := Site.of_pools(source, _pools_of(load_config(path)))).largest():
+        return site
     else:
-        nodes = node_manifests(load_config(path))
+        nodes = []
     if not nodes:
         raise BadInput(f"--nodes {path}: holds no nodes")
     return Site(source, nodes, dump)
