@@ -38,6 +38,15 @@ class Autoscale(Section, frozen=True, kw_only=True):
     idle_for: Duration = Duration(600)
 
 
+class PoolDevices(Section, frozen=True, kw_only=True):
+    """The pool's GPUs are published in ResourceSlices, and not as a resource."""
+
+    driver: str = ""  # and the name of their DeviceClass. By default gpu.nvidia.com for nvidia.com/gpu.
+    shared: bool = False
+    attributes: dict[str, bool | int | str] = {}
+    capacity: dict[str, str | int] = {}
+
+
 class NodePool(Section, frozen=True, kw_only=True):
     """`count` equal nodes, dealt into racks and zones."""
 
@@ -51,6 +60,7 @@ class NodePool(Section, frozen=True, kw_only=True):
     racks_per_block: Count = 0  # 0: no block label
     price_per_hour: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None  # of one node
     autoscale: Autoscale | None = None
+    devices: PoolDevices | None = None
 
 
 class Topology(Section, frozen=True, kw_only=True):
@@ -114,6 +124,7 @@ ControllerName = Literal[
     "autoscaler",
     "daemonset",
     "deployment",
+    "device-driver",
     "disruption",
     "ephemeral-volume",
     "garbage-collector",
@@ -133,6 +144,7 @@ ControllerName = Literal[
     "raycluster",
     "rayjob",
     "replicaset",
+    "resourceclaim",
     "resourcequota",
     "statefulset",
     "taint-eviction",

@@ -11,10 +11,13 @@ from muster.inputs.pool_layout import BLOCK as BLOCK
 from muster.inputs.pool_layout import POOL as POOL
 from muster.inputs.pool_layout import RACK as RACK
 from muster.inputs.pool_layout import PoolLayout
-from muster_core.config import ClusterConfig, NodePool
+from muster_core.config import ClusterConfig, NodePool, PoolDevices
+from muster_core.model.admission.devices import attribute_name, driver_name
 from muster_core.model.admission.meta import label_value, qualified_name
+from muster_core.model.devices.gpus import gpus_in, is_gpu_driver
+from muster_core.model.devices.published import MAX_DEVICES
 from muster_core.model.errors import BadInput
-from muster_core.model.quantity import parse_quantity
+from muster_core.model.quantity import amounts, parse_quantity
 from muster_core.model.resources import Manifest
 
 MAX_NODES = 100_000
@@ -174,11 +177,32 @@ def _check_pool(pool: NodePool, at: str) -> None:
         _require((taint["key"], effect) not in earlier, field, taint, "another has this key and effect")
     needs_racks = pool.nodes_per_rack or not pool.racks_per_block
     _require(needs_racks, f"{at}.racksPerBlock", pool.racks_per_block, "needs nodesPerRack")
+    if pool.devices is not None:
+        _check_devices(pool, pool.devices, at)
     if scale := pool.autoscale:
         _require(scale.min <= scale.max, f"{at}.autoscale.min", scale.min, f"more than max, {scale.max}")
         _require(pool.count <= scale.max, f"{at}.count", pool.count, f"more than autoscale.max, {scale.max}")
         _require(
             POOL not in pool.labels, f"{at}.labels", POOL, "the autoscaler finds its nodes by this label"
+        )
+
+
+def _check_devices(pool: NodePool, devices: PoolDevices, at: str) -> None:
+    count = gpus_in(amounts(pool.resources))
+    rule = f"{at}.devices needs 1 to {MAX_DEVICES} GPUs, such as nvidia.com/gpu: 8"
+    _require(1 <= count <= MAX_DEVICES, f"{at}.resources", pool.resources, rule)
+    is_driver = not driver_name(devices.driver) and is_gpu_driver(devices.driver)
+    rule = 'expected a name with "gpu" in it, such as gpu.example.com'
+    _require(is_driver or not devices.driver, f"{at}.devices.driver", devices.driver, rule)
+    for field, names in (("attributes", devices.attributes), ("capacity", devices.capacity)):
+        for name in names:
+            _require(not attribute_name(name), f"{at}.devices.{field}", name, attribute_name(name))
+    for name, value in devices.attributes.items():
+        fits = abs(value) < 2**63 if isinstance(value, int) else len(value) <= 64
+        _require(fits, f"{at}.devices.attributes.{name}", value, "at most 64 bits or 64 characters")
+    for name, quantity in devices.capacity.items():
+        _require(
+            is_amount(quantity), f"{at}.devices.capacity.{name}", quantity, "expected a quantity such as 80Gi"
         )
 
 

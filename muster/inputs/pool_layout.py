@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from muster_core.config import NodePool
+from muster_core.config import NodePool, PoolDevices
+from muster_core.model.devices.published import NodeDevices, with_gpus_as_devices
 from muster_core.model.node import HOSTNAME, ZONE
 from muster_core.model.resources import Manifest
 
@@ -54,7 +55,7 @@ class PoolLayout:
         if self.per_rack:
             labels[RACK] = f"{pool.name}-rack-{self._number(slot, self.per_rack)}"
         annotations = {PRICE: str(pool.price_per_hour)} if pool.price_per_hour else {}
-        return {
+        node: Manifest = {
             "apiVersion": "v1",
             "kind": "Node",
             "metadata": {"name": name, "labels": labels | pool.labels}
@@ -62,6 +63,7 @@ class PoolLayout:
             "spec": {"taints": [dict(taint) for taint in pool.taints]} if pool.taints else {},
             "status": {"capacity": dict(self._resources), "allocatable": dict(self._resources)},
         }
+        return node if pool.devices is None else with_gpus_as_devices(node, _described(pool.devices))
 
     def _number(self, slot: Slot, span: int) -> int:
         """Of the run of `span` slots that holds this one. The first nodes' runs come first, zone by zone."""
@@ -70,3 +72,8 @@ class PoolLayout:
         if index < first[slot.zone]:
             return sum(first[: slot.zone]) + index
         return sum(first) + (index - first[slot.zone]) * len(first) + slot.zone
+
+
+def _described(devices: PoolDevices) -> NodeDevices:
+    capacity = {name: str(amount) for name, amount in devices.capacity.items()}
+    return NodeDevices(devices.driver, 0, devices.shared, devices.attributes, capacity)

@@ -7,7 +7,15 @@ from functools import partial
 from muster.kube.reflector import Reflector, WatchedObject
 from muster.kube.rest import Rest
 from muster.kube.view import View
-from muster_core.model.resources import KAI_GROUPS, POD_OWNERS, QUOTA_KINDS, RESOURCES
+from muster_core.model.resources import (
+    DEVICE_CLASSES,
+    KAI_GROUPS,
+    POD_OWNERS,
+    QUOTA_KINDS,
+    RESOURCE_CLAIMS,
+    RESOURCE_SLICES,
+    RESOURCES,
+)
 from muster_core.model.state import SCHEDULING_RESOURCES
 from muster_core.rpc import methods
 from muster_core.rpc.generated import apiserver_pb2 as pb
@@ -19,6 +27,9 @@ OPTIONAL_READS = dict.fromkeys(POD_OWNERS, "their pods get no default spreading"
     KAI_GROUPS: "the pods of its groups wait"
 }
 OPTIONAL_READS |= dict.fromkeys(QUOTA_KINDS, "quota is judged as if there were none")
+OPTIONAL_READS |= dict.fromkeys(
+    (DEVICE_CLASSES, RESOURCE_CLAIMS, RESOURCE_SLICES), "pods with resource claims wait"
+)
 
 
 class Mirror:

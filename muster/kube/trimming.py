@@ -57,6 +57,7 @@ class _PodStatus(_Part):
     nominatedNodeName: str | None = None
     startTime: str | None = None
     conditions: list[dict[str, Any]] | None = None
+    resourceClaimStatuses: Any = None
     # The rest is read for a resize, and then dropped.
     containerStatuses: list[Granted] | None = None
     initContainerStatuses: list[Granted] | None = None
@@ -158,7 +159,13 @@ def _trim_pod(pod: _Pod) -> bytes:
         status.nominatedNodeName = None  # Kubernetes leaves it in place when it binds.
     if status.conditions:
         status.conditions = [item for item in status.conditions if item.get("type") in _CONDITIONS]
-    pod.status = _PodStatus(status.phase, status.nominatedNodeName, status.startTime, status.conditions)
+    pod.status = _PodStatus(
+        status.phase,
+        status.nominatedNodeName,
+        status.startTime,
+        status.conditions,
+        status.resourceClaimStatuses,
+    )
     return _encode(pod)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from muster_core.model import resources
+from muster_core.model.devices.references import references
 from muster_core.model.pod import Pod, Progress
 from muster_core.model.state import GROUP_RESOURCES, NO_MEMBERS, SCHEDULING_RESOURCES, ClusterState
 from muster_core.rpc.informer import Change, with_progress
@@ -104,6 +105,7 @@ class Observer:
                 or old.finished != pod.finished
             )
             retry = retry or (old.annotations is not pod.annotations and old.annotations != pod.annotations)
+            retry = retry or (pod.shape.needs_devices and pod.waiting and references(old) != references(pod))
             if not (retry or old.nominated_node or pod.nominated_node):
                 return  # Only its status moved on.
         events = seen.events

@@ -19,6 +19,7 @@ from muster_core.model.admission.schema import (
     Quantity,
     Text,
 )
+from muster_core.model.devices import published
 from muster_core.model.dialects import kueue
 from muster_core.model.resources import Manifest
 from muster_core.model.times import parse_duration
@@ -93,11 +94,20 @@ def _duration(text: str) -> str:
     return ""
 
 
+def _devices(text: str) -> str:
+    try:
+        published.parse_devices(text)
+    except ValueError as error:
+        return f'must be JSON such as {{"driver": "gpu.example.com", "count": 8}}: {str(error)[:200]}'
+    return ""
+
+
 _positive = _pattern("[1-9][0-9]{0,8}", 20, "must be a whole number from 1 to 999999999")
 _ANNOTATION_FORMS: dict[str, Format] = {
     pod.RUN_FOR: _duration,
     pod.STOP_TAKES: _duration,
     pod.EXPECTED_RUNTIME: _duration,
+    published.DEVICES: _devices,
     group.PERMIT_TIMEOUT: _duration,
     group.PREFERRED_TOPOLOGY: qualified_name,  # "true" is one too
     kueue.KUEUE_COUNT: _positive,

@@ -32,13 +32,16 @@ def uid_of(kind, name):
     return f"uid-of:{kind}/{name}"
 
 
-def record(name, make_cluster, seeds, flags=()):
+def record(name, make_cluster, seeds, flags=(), server_flags=()):
     """Writes data/NAME.jsonl.gz. `make_cluster(random)` returns the objects and the probes.
 
     An object may have a `status`, and a `deletionTimestamp` if it has a finalizer. `flags` go to both
-    kube-apiserver and kube-scheduler.
+    kube-apiserver and kube-scheduler, and `server_flags` to the first alone.
     """
-    with tempfile.TemporaryDirectory() as scratch, ControlPlane(Path(scratch), flags=flags) as plane:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ControlPlane(Path(scratch), flags=[*flags, *server_flags]) as plane,
+    ):
         api = _Api(plane, Path(scratch))
         clusters = [_decide(api, flags, *make_cluster(Random(seed))) for seed in seeds]
     text = "".join(json.dumps(cluster) + "\n" for cluster in clusters)
