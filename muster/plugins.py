@@ -1,9 +1,11 @@
 """Everything that a scheduler plugin needs to import. docs/plugins.md is the guide."""
 
+from muster_core.model.amendment import Amendment
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
 from scheduler.cache.columns import Ints, PlacedPod
 from scheduler.framework import (
+    Admit,
     Bind,
     Candidates,
     Claim,
@@ -11,8 +13,10 @@ from scheduler.framework import (
     ClusterEvents,
     Filter,
     FollowPods,
+    GiveTurns,
     NamedNodes,
     Nodes,
+    Offer,
     Permit,
     PlacementGenerate,
     PlacementScore,
@@ -25,12 +29,16 @@ from scheduler.framework import (
     Reads,
     Rejection,
     Reserve,
+    Review,
     Score,
+    Ticket,
     TrackPods,
     Wake,
 )
 
 __all__ = [
+    "Admit",
+    "Amendment",
     "Bind",
     "Candidates",
     "Claim",
@@ -38,10 +46,12 @@ __all__ = [
     "ClusterEvents",
     "Filter",
     "FollowPods",
+    "GiveTurns",
     "Ints",
     "NamedNodes",
     "Node",
     "Nodes",
+    "Offer",
     "Permit",
     "PlacedPod",
     "PlacementGenerate",
@@ -56,7 +66,9 @@ __all__ = [
     "Reads",
     "Rejection",
     "Reserve",
+    "Review",
     "Score",
+    "Ticket",
     "TrackPods",
     "Wake",
 ]

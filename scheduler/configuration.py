@@ -16,13 +16,22 @@ from scheduler import framework
 from scheduler.framework import Plugin
 from scheduler.framework.node_plugins import NodePlugins
 from scheduler.framework.profile import Profile
-from scheduler.registry import OPTIONAL_PLUGINS, REQUIRED_FILTER, WEIGHTS, default_plugins
+from scheduler.registry import (
+    DISABLED_ONLY_BY_NAME,
+    OPTIONAL_PLUGINS,
+    REQUIRED_FILTER,
+    WEIGHTS,
+    default_args,
+    default_plugins,
+)
 
 ENTRY_POINT_GROUP = "muster.plugins"
 _SOURCE = "scheduling.configuration"
 _POINTS: dict[str, type[Plugin]] = {
     "preEnqueue": framework.PreEnqueue,
     "queueSort": framework.QueueSort,
+    "giveTurns": framework.GiveTurns,
+    "admit": framework.Admit,
     "trackPods": framework.TrackPods,
     "followPods": framework.FollowPods,
     "preFilter": framework.PreFilter,
@@ -153,9 +162,10 @@ def _build(profile: _Profile, config: ClusterConfig) -> Profile:
         if name not in (known := [*classes, *(plugin.name for plugin in classes.values()), *_FOLDED_PLUGINS]):
             raise BadInput(f"{where}: pluginConfig names {name!r}, which is not enabled{_hint(name, known)}")
     plugins: dict[str, Any] = {}
+    preset = default_args(config)
     for name, plugin in classes.items():
         try:
-            plugins[name] = plugin(args.get(plugin.name) or args.get(name, {}))
+            plugins[name] = plugin(preset.get(name, {}) | (args.get(plugin.name) or args.get(name, {})))
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             problem = f"missing key {error}" if isinstance(error, KeyError) else error
             raise BadInput(f"{where}: args of {name}: {problem}") from error
@@ -201,6 +211,8 @@ def _build(profile: _Profile, config: ClusterConfig) -> Profile:
         claimers=only["claimObjects"],
         permit=only["permit"],
         binder=only["bind"][-1],
+        admit=only["admit"],
+        give_turns=only["giveTurns"][-1] if only["giveTurns"] else None,
     )
 
 
@@ -219,9 +231,9 @@ def _merge(weights: dict[str, int], changes: _PluginSet | None) -> dict[str, int
     if changes is None:
         return weights
     disabled = {item.name for item in changes.disabled or ()}
-    kept = (
-        {} if "*" in disabled else {name: weight for name, weight in weights.items() if name not in disabled}
-    )
+    if "*" in disabled:
+        disabled |= weights.keys() - DISABLED_ONLY_BY_NAME
+    kept = {name: weight for name, weight in weights.items() if name not in disabled}
     return kept | {item.name: item.weight or 1 for item in changes.enabled or ()}
 
 

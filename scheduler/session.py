@@ -156,7 +156,7 @@ class Session:
 
     def _say_why(self, outcome: Outcome, status: Status) -> None:
         state = self._scheduler.cache.state
-        reason = "SchedulerError" if status.result == Failure.ERROR else "Unschedulable"
+        reason = "SchedulerError" if status.result == Failure.ERROR else status.reason
         if outcome.unit_key.startswith(LONE_POD):
             pods = [pod for member in outcome.pods for pod in waiting_pods(LONE_POD + member.key, state)]
             groups = [pods[0].group] if pods and pods[0].group else []

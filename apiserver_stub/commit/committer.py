@@ -13,6 +13,7 @@ from apiserver_stub.storage.store import Origin, Store
 from muster_core.commit.fencing import FencedSessions
 from muster_core.commit.recheck import Cluster, Proposal, Rivals, disruption_groups, recheck, recheck_rollback
 from muster_core.model import errors
+from muster_core.model.amendment import Amendment
 from muster_core.model.errors import ApiError
 from muster_core.model.group import ROLLBACK, SCHEDULED_CONDITIONS
 from muster_core.model.pod import BINDING, ROOM_HELD, Pod
@@ -82,7 +83,7 @@ class Committer:
         if pod.deletion or pod.shape.gates:
             why = "is being deleted, cannot be assigned to a host" if pod.deletion else "has scheduling gates"
             raise errors.conflict("pods/binding", pod.name, f"pod {pod.name} {why}")
-        self._write_binding(key, node, annotations)
+        self._write_binding(key, node, Amendment(annotations) if annotations else None)
 
     def check_deletion(self, key: str, cause: str) -> None:
         """Refuses a rollback that the gang's last bind has overtaken."""
@@ -106,48 +107,70 @@ class Committer:
 
     def _bind(self, proposal: Proposal) -> None:
         plan, origin = proposal.plan, self._store.origin
-        annotations = {BINDING: f"{plan.binding}@{plan.snapshot_version}"} if plan.binding else None
+        mark = Amendment({BINDING: f"{plan.binding}@{plan.snapshot_version}"}) if plan.binding else None
+        amendments = plan.amendments or None
         for position, pod in enumerate(proposal.pods):
             node = plan.nodes[position]
             self._intercept(origin.writer, "bind", PODS, pod.key)
-            self._write_binding(pod.key, node, annotations)
+            amendment = amendments and amendments.get(pod.key)
+            self._write_binding(
+                pod.key, node, amendment.marked(mark.annotations) if amendment and mark else amendment or mark
+            )
             self._events.record(origin.time_s, PODS, pod.key, pod.uid, "Scheduled", node)
         for key in proposal.groups:
             if plan.whole or self._state.reaches_minimum(key):
                 self._set_group_condition(key, None, "Scheduled", plan.note)
 
-    def _write_binding(self, key: str, node: str, annotations: dict[str, str] | None) -> None:
+    def _write_binding(self, key: str, node: str, amendment: Amendment | None) -> None:
         old = self._store.objects[PODS][key]
-        if not annotations:
+        if amendment is None:
             self._registry.advance_pod(old, _BOUND_JSON, "bind", node)
             return
-        manifest = revised(old.manifest)
-        manifest["metadata"]["annotations"] = manifest["metadata"].get("annotations", {}) | annotations
-        manifest["spec"] = manifest["spec"] | {"nodeName": node}
-        manifest["status"] = merge_status(manifest["status"], _BOUND, self._store.timestamp)
+        manifest = self._annotated(key, amendment, _BOUND)
+        manifest["spec"] = manifest["spec"] | amendment.spec_changes(manifest) | {"nodeName": node}
         self._store.put(PODS, key, manifest, "bind")
+
+    def _annotated(self, key: str, amendment: Amendment, status: Manifest) -> Manifest:
+        manifest = revised(self._store.objects[PODS][key].manifest)
+        manifest["metadata"]["annotations"] = (
+            manifest["metadata"].get("annotations", {}) | amendment.annotations
+        )
+        manifest["status"] = merge_status(manifest["status"], status, self._store.timestamp)
+        return manifest
 
     def _nominate(self, proposal: Proposal) -> None:
         plan = proposal.plan
         self._evict(plan, proposal.pods[0], proposal.victims)
         verb = "reserve" if plan.action == Plan.RESERVE else "nominate"
         for pod, changes in zip(proposal.pods, plan.nominations(self._store.timestamp), strict=True):
-            self._registry.advance_pod(self._store.objects[PODS][pod.key], msgspec.json.encode(changes), verb)
+            if (amendment := plan.amendments.get(pod.key)) is not None:
+                self._store.put(PODS, pod.key, self._annotated(pod.key, amendment, changes), verb)
+            else:
+                self._registry.advance_pod(
+                    self._store.objects[PODS][pod.key], msgspec.json.encode(changes), verb
+                )
 
     def _evict(self, plan: Plan, preemptor: Pod, victims: Sequence[Pod]) -> None:
         kind = "pod" if plan.entry.startswith(f"{PODS}/") else "podgroup"
         group = None if kind == "pod" else self._state.group(plan.entry)
         name = plan.entry.split("/", 1)[1]
-        message = f"{preemptor.shape.scheduler_name}: preempting to accommodate a higher priority {kind}"
+        reasons = plan.reasons()
+
+        def message_to(victim: Pod) -> str:
+            why = reasons.get(victim.key) or f"a higher priority {kind}"
+            return f"{preemptor.shape.scheduler_name}: preempting to accommodate {why}"
+
         for unit in disruption_groups(victims, self._cluster):
+            message = message_to(self._state.bound_under(unit)[0])
             self._set_group_condition(unit, "DisruptionTarget", "PreemptionByScheduler", message)
         for pod in victims:
             self._registry.delete(
-                PODS, pod.key, cause="PreemptionByScheduler", message=message, verb="preempt"
+                PODS, pod.key, cause="PreemptionByScheduler", message=message_to(pod), verb="preempt"
             )
             uid = group.uid if group else preemptor.uid
             text = f"Preempted by {kind} {uid} on node {pod.node}"
             why = f"{name} has priority {preemptor.shape.priority}, against {pod.shape.priority}"
+            why = f"for {reasons[pod.key]}" if pod.key in reasons else why
             self._events.record_preemption(self._store.origin.time_s, pod, plan.entry, f"{text} ({why})")
 
     def _set_group_condition(self, group: str, kind: str | None, reason: str, message: str) -> None:

@@ -20,10 +20,11 @@ from muster_core.commit.recheck import Cluster, Rivals, disruption_groups, reche
 from muster_core.commit.refusals import Guard, stale
 from muster_core.config import FeatureGates
 from muster_core.model import errors
+from muster_core.model.amendment import NO_AMENDMENT
 from muster_core.model.errors import ApiError
 from muster_core.model.group import ROLLBACK, SCHEDULED_CONDITIONS
 from muster_core.model.pod import RELEASED, Pod
-from muster_core.model.resources import PODS
+from muster_core.model.resources import PODS, Manifest
 from muster_core.model.times import format_time
 from muster_core.rpc import operations
 from muster_core.rpc.clock import Signal, now_s
@@ -157,6 +158,7 @@ class Committer:
                 [plan.pods[0] for plan in plans],
                 [plan.uids[0] for plan in plans],
                 [plan.nodes[0] for plan in plans],
+                amendments={key: item for plan in plans for key, item in plan.amendments.items()},
             )
             try:
                 recheck(together, self._cluster, self._rivals)
@@ -169,16 +171,16 @@ class Committer:
         key, uid, node = plan.pods[0], plan.uids[0], plan.nodes[0]
         if self._has_stopped_waiting(key, uid):
             return
-        sent = self._sent.get(uid)
+        sent, amendment = self._sent.get(uid), plan.amendments.get(key, NO_AMENDMENT)
         if sent is None or sent.node != node:  # Otherwise a repeat, of a bind that may have landed.
             self._forget_bind(uid)
             [pod] = recheck(plan, self._cluster, self._rivals, after_refusal).pods
             if plan.binding == "whole" and pod.group:
                 self._check_no_rollback(pod)
             sent = self._sent[uid] = _SentBind(batch.session, pod, node, plan.binding == "whole")
-            self._cluster.in_flight.setdefault(node, {})[uid] = pod
+            self._cluster.in_flight.setdefault(node, {})[uid] = amendment.annotated(pod)
         try:
-            await self._writes.bind(sent.pod, node, plan.binding)
+            await self._writes.bind(sent.pod, node, plan.binding, amendment)
         except ApiError as error:
             # These two say that the pod is bound or gone, and the watch will tell which.
             if error.code not in (404, 409):
@@ -267,18 +269,26 @@ class Committer:
         proposal = recheck(plan, self._cluster, self._rivals, after_refusal)
         pods, victims = proposal.pods, proposal.victims
         message = f"{pods[0].shape.scheduler_name}: preempting to make room for {plan.entry.split('/', 1)[1]}"
-        statuses = plan.nominations(format_time(now_s()))
+        statuses, reasons = plan.nominations(format_time(now_s())), plan.reasons()
 
         async def evict(pod: Pod) -> None:
-            await self._writes.disrupt(pod, "PreemptionByScheduler", message)
-            self._events.record(pod, "Preempted", message)
+            why = (
+                f"{pods[0].shape.scheduler_name}: preempting to accommodate {reasons[pod.key]}"
+                if pod.key in reasons
+                else message
+            )
+            await self._writes.disrupt(pod, "PreemptionByScheduler", why)
+            self._events.record(pod, "Preempted", why)
             batch.awaited.append(partial(self._is_leaving, pod))
 
         async def nominate(index: int) -> None:
             pod, status = pods[index], statuses[index]
             if not self._writes.is_ours(pod):
                 return  # A group of mixed schedulers is refused, and that clears nominations.
-            written = await self._writes.patch_status(PODS, pod.key, status, {"uid": pod.uid})
+            metadata: Manifest = {"uid": pod.uid}
+            if pod.key in plan.amendments:  # A write to a pod's status may change its annotations too.
+                metadata["annotations"] = plan.amendments[pod.key].annotations
+            written = await self._writes.patch_status(PODS, pod.key, status, metadata)
             batch.awaited.append(lambda: self._view.revision >= written or self._is_leaving(pod))
 
         await write_claims(plan.claims, self._view, self._writes)

@@ -14,6 +14,7 @@ from muster.kube.rest import JSON, MERGE, STRATEGIC_MERGE, Rest, path_of
 from muster.kube.view import View
 from muster_core.model import errors
 from muster_core.model.admission import to_version
+from muster_core.model.amendment import NO_AMENDMENT, Amendment
 from muster_core.model.errors import ApiError
 from muster_core.model.patch import merge_patch
 from muster_core.model.pod import BINDING, Pod
@@ -68,10 +69,15 @@ class Writes:
         await for_each(range(len(request.operations)), perform, _OPERATIONS_AT_ONCE)
         return response
 
-    async def bind(self, pod: Pod, node: str, mark: str) -> None:
+    async def bind(self, pod: Pod, node: str, mark: str, amendment: Amendment = NO_AMENDMENT) -> None:
+        if amendment.tolerations and (changes := amendment.spec_changes(self._manifest(PODS, pod.key))):
+            await self._send(
+                "PATCH", PODS, pod.key, "", {"metadata": {"uid": pod.uid}, "spec": changes}, MERGE
+            )
         # A later copy compares these numbers, so they are the server's: our versions start again from 0.
         mark = mark and f"{mark}@{self._view.revision}"
-        metadata = {"name": pod.name, "uid": pod.uid} | ({"annotations": {BINDING: mark}} if mark else {})
+        annotations = amendment.annotations | ({BINDING: mark} if mark else {})
+        metadata = {"name": pod.name, "uid": pod.uid} | ({"annotations": annotations} if annotations else {})
         target = {"kind": "Node", "name": node}
         binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
         await self._send("POST", PODS, pod.key, "/binding", binding)

@@ -12,6 +12,7 @@ from muster_core.model.resources import Manifest
 from muster_core.model.state import GROUP_RESOURCES, ClusterState
 
 _MAX_RECENT_PLACEMENTS = 100_000
+QUEUES = "queues"
 
 Undo = Callable[[], None]
 _Key = TypeVar("_Key")
@@ -42,12 +43,21 @@ class ClusterIndex:
         # When pods last came within reach of a rule without a bind: their node returned or was relabelled,
         # or a namespace was. By whether one of them may have anti-affinity of its own.
         self.regrouped_at: dict[bool, int] = {}
+        self.changed_at: dict[str, int] = {}  # of QUEUES: what decides which queue admits a pod, and how
         self.complete_after = 0  # placements are known for every version after this
         # A pod was bound, nominated, or relabelled while bound: the version, the writer and the pod.
         self._placements: deque[tuple[int, str, Pod]] = deque()
 
     def set_object(self, resource: str, key: str, manifest: Manifest | None, version: int) -> Undo | None:
         """Stores or, given None, removes anything but a pod."""
+        generation = self.state.quotas.generation
+        undo = self._set_object(resource, key, manifest, version)
+        if self.state.quotas.generation == generation:
+            return undo
+        undo_queues = _note(self.changed_at, QUEUES, max(version, self.changed_at.get(QUEUES, 0)))
+        return undo_queues if undo is None else partial(_undo_all, undo, undo_queues)
+
+    def _set_object(self, resource: str, key: str, manifest: Manifest | None, version: int) -> Undo | None:
         labels_before = self._labels(resource, key)
         if not self.state.set_object(resource, key, manifest):
             return None

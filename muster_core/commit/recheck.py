@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
-from muster_core.commit.index import EMPTY_NODE, ClusterIndex
+from muster_core.commit.index import EMPTY_NODE, QUEUES, ClusterIndex
+from muster_core.commit.quota import check_admissions
 from muster_core.commit.refusals import Guard, Refused, stale
 from muster_core.config import FeatureGates
 from muster_core.model import errors
@@ -210,6 +211,20 @@ def check_claims(proposal: Proposal, cluster: Cluster) -> None:
         claimed[claim.object_key] = claimed_object(claim, before)
 
 
+def check_quota(proposal: Proposal, cluster: Cluster) -> None:
+    """The queues are as the snapshot showed them, and their quota allows the plan."""
+    plan, quotas = proposal.plan, cluster.state.quotas
+    if not quotas.enabled or not any(plan.nodes):
+        return
+    if cluster.index.changed_at.get(QUEUES, 0) > plan.snapshot_version and any(
+        map(quotas.route, proposal.pods)
+    ):
+        raise stale(Guard.QUOTA, "a queue was created, changed or deleted")
+    if plan.amendments:
+        sent = [pod for node in cluster.in_flight for pod in _on_their_way(node, cluster)]
+        check_admissions(plan, proposal.pods, proposal.victims, sent, quotas)
+
+
 # Checks of a plan that binds
 
 
@@ -284,7 +299,8 @@ def check_nodes_not_taken(proposal: Proposal, cluster: Cluster) -> None:
 
 def check_victim_priorities(proposal: Proposal, cluster: Cluster) -> None:
     priority = min(pod.shape.priority for pod in proposal.pods)
-    if any(victim.shape.priority >= priority for victim in proposal.victims):
+    reasons = proposal.plan.reasons()
+    if any(victim.shape.priority >= priority and victim.key not in reasons for victim in proposal.victims):
         error = errors.bad_request("a victim must have a lower priority than its preemptor")
         raise Refused(Guard.VICTIM_PRIORITY, error)
 
@@ -304,6 +320,7 @@ BIND_CHECKS: list[Check] = [
     check_groups,
     check_room,
     check_ports,
+    check_quota,
     check_claims,
     check_devices,
 ]
@@ -315,5 +332,6 @@ NOMINATION_CHECKS: list[Check] = [
     check_nodes_not_taken,
     check_victim_priorities,
     check_whole_disruption,
+    check_quota,
     check_claims,
 ]

@@ -23,6 +23,7 @@ class Guard(StrEnum):
     ROOM = "room"
     PORTS = "ports"
     CLAIM = "claim"
+    QUOTA = "quota"
     VICTIM_MOVED = "victim moved"
     VICTIM_PRIORITY = "victim priority"
     WHOLE_DISRUPTION = "whole disruption"

@@ -72,8 +72,13 @@ class ClusterState:
             self.pods[key] = pod
         if self.budgets.counting:
             self.budgets.pod_changed(old, pod)
+        if (old is not None and old.group) or (pod is not None and pod.group):
+            self._set_member(key, old, pod)
         if self.quotas.enabled:
             self.quotas.pod_changed(key, old, pod)
+        return old
+
+    def _set_member(self, key: str, old: Pod | None, pod: Pod | None) -> None:
         if old is not None and old.group and (members := self.members.get(old.group)) is not None:
             if (place := members.place_of(old)) is not None:
                 del place[key]
@@ -81,7 +86,7 @@ class ClusterState:
                 place[key] = pod
                 if pod.annotations or members.wishes or pod.group.startswith(DEFINED_BY_LABELS):
                     members.reread(key, old if members.place_of(old) is not None else None, pod)
-                return old
+                return
             if members.wishes:
                 members.reread(key, old, None)
             if not (members.waiting or members.bound or members.succeeded):
@@ -93,7 +98,6 @@ class ClusterState:
                 self.members[pod.group] = members
                 if pod.annotations or members.wishes or pod.group.startswith(DEFINED_BY_LABELS):
                     members.reread(key, None, pod)
-        return old
 
     def set_object(self, resource: str, key: str, manifest: Manifest | None) -> bool:
         """Stores or removes anything but a pod. Returns whether scheduling could tell the difference."""

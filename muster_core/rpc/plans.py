@@ -1,10 +1,12 @@
 """What one scheduling cycle decided, and how many such plans travel as one CommitRequest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import ClassVar
 
 import msgspec
 
+from muster_core.model.amendment import Amendment
 from muster_core.model.claims import Claim
 from muster_core.model.errors import bad_request
 from muster_core.model.pod import RELEASED, ROOM_HELD
@@ -14,6 +16,8 @@ from muster_core.rpc.generated.apiserver_pb2 import CommitRequest, ObjectClaim, 
 
 _PLACING = (Particulars.BIND, Particulars.CLAIM)
 _decode_fields = msgspec.json.Decoder(Manifest).decode
+_decode_amendments = msgspec.json.Decoder(dict[str, Amendment]).decode
+NO_AMENDMENTS: Mapping[str, Amendment] = MappingProxyType({})
 
 
 class Plan(msgspec.Struct, gc=False):
@@ -37,11 +41,20 @@ class Plan(msgspec.Struct, gc=False):
     expected_start_s: float = 0.0
     note: str = ""
     claims: Sequence[Claim] = ()
+    amendments: Mapping[str, Amendment] = NO_AMENDMENTS  # by pod key
 
     @property
     def places(self) -> bool:
         """Whether its pods take their nodes now. Otherwise it makes or clears nominations."""
         return self.action in _PLACING
+
+    def amendments_of(self, key: str) -> Mapping[str, Amendment]:
+        """For a plan of that pod alone."""
+        return {key: self.amendments[key]} if key in self.amendments else NO_AMENDMENTS
+
+    def reasons(self) -> dict[str, str]:
+        """By key, for the victims that do not go for their lower priority."""
+        return {victim.pod: victim.reason for victim in self.victims if victim.reason}
 
     def nominations(self, now: str) -> list[Manifest]:
         """For each pod, the changes to its status that set or clear its nomination."""
@@ -89,9 +102,10 @@ def to_request(session: str, plans: Sequence[Plan]) -> CommitRequest:
                 expected_start_s=plan.expected_start_s,
                 note=plan.note,
                 claims=map(_encoded, plan.claims),
+                amendments=msgspec.json.encode(plan.amendments) if plan.amendments else b"",
             )
             for index, plan in enumerate(plans)
-            if plan.action or plan.binding or plan.note or plan.claims
+            if plan.action or plan.binding or plan.note or plan.claims or plan.amendments
         ],
     )
 
@@ -117,6 +131,11 @@ def plans_of(request: CommitRequest) -> list[Plan]:
         plan.action, plan.victims, plan.binding = more.action, more.victims[:], more.binding
         plan.expected_start_s, plan.note = more.expected_start_s, more.note
         plan.claims = [_decoded(claim) for claim in more.claims]
+        if more.amendments:
+            try:
+                plan.amendments = _decode_amendments(more.amendments)
+            except (msgspec.DecodeError, RecursionError) as error:
+                raise bad_request(f"the amendments of {plan.entry} are malformed: {error}") from None
     return plans
 
 

@@ -103,6 +103,8 @@ def _merged(key: str, members: list[Attempt[Bind]]) -> Attempt[Bind]:
         first.plan.uids.extend(plan.uids)
         first.plan.nodes.extend(plan.nodes)
         first.plan.claims = [*first.plan.claims, *plan.claims]
+        if plan.amendments:
+            first.plan.amendments = {**first.plan.amendments, **plan.amendments}
         first.plan.dependent |= plan.dependent
     first.plan.entry, first.plan.whole = key, True
     first.pods = [member.outcome.pods[0] for member in members]

@@ -5,12 +5,15 @@ waiting --assume--> assumed --the watch shows it bound--> bound --deleted--> ter
    +------forget-------+                                    +--chosen as victim---+
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from muster_core.model import resources
+from muster_core.model.amendment import NO_AMENDMENT, Amendment
 from muster_core.model.pod import NominationReason, Pod, Progress
+from muster_core.model.quota.accounts import Stage
+from muster_core.model.quota.record import admission_of
 from muster_core.model.state import SCHEDULING_RESOURCES, ClusterState
 from muster_core.rpc.informer import Change, with_progress
 from scheduler.cache.assumed_claims import AssumedClaims
@@ -100,6 +103,16 @@ class Cache:
         self._victims.update((victim.key, None) for victim in victims)
         self._sync_all([pod.key for pod in pods + victims])
 
+    def assume_quota(
+        self, pods: list[Pod], amendments: Mapping[str, Amendment], stage: Stage, victims: Sequence[Pod] = ()
+    ) -> None:
+        """What the pods hold once the plan is written. A pod without an amendment holds nothing."""
+        quotas = self.state.quotas
+        for pod in pods:
+            quotas.assume(pod, admission_of(amendments.get(pod.key, NO_AMENDMENT)), stage)
+        for victim in victims:
+            quotas.assume_evicted(victim.key)
+
     def forget(self, pods: list[Pod]) -> None:
         """Takes back whatever was assumed about these pods. Safe to repeat."""
         keys = [
@@ -110,6 +123,7 @@ class Cache:
         for key in keys:
             self._victims.pop(key, None)
             self._drop_placement(key)
+            self.state.quotas.forget(key)
         self._sync_all(keys)
 
     def forget_all(self) -> None:

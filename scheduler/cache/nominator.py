@@ -15,11 +15,10 @@ import msgspec
 
 from muster_core.model.node import Node
 from muster_core.model.pod import NominationReason, Pod
+from muster_core.model.quota.outlook import STUCK_AFTER_S as STUCK_AFTER_S
 from scheduler.cache.columns import NOMINATED
 from scheduler.cache.lifetimes import Lifetime, Lifetimes
 from scheduler.cache.snapshot import Snapshot
-
-STUCK_AFTER_S = 5.0  # past the end of its grace period, a terminating pod is no longer waited for
 
 
 def expires_at_s(reason: NominationReason, timeout_s: float, victims_gone_by_s: float) -> float:

@@ -175,9 +175,11 @@ class Snapshot(NodeTable):
             self._release_if_unused(old.row)
 
     def renew(self, pod: Pod) -> bool:
-        """Swaps in a pod's next version, which has the same shape and labels. False if it has moved."""
+        """Swaps in a pod's next version, which has the same labels. False if its node or shape differs."""
         old = self.placed.get(pod.key)
         if old is None or old.presence is NOMINATED or self.names[old.row] != pod.node:
+            return False
+        if old.pod.shape is not pod.shape:  # It was assumed as an Admit plugin had narrowed it.
             return False
         self.placed[pod.key] = self.on_node[old.row][pod.key] = PlacedPod(pod, old.row, old.presence)
         return True

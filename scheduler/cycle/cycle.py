@@ -1,5 +1,6 @@
 """The scheduling cycle. `Cycle.run` is the whole of it: read that from top to bottom."""
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -181,13 +182,8 @@ class Cycle:
         victims = self._awaited_victims(unit, rows)
         if victims is None:
             return None
-        left_s = (
-            expires_at_s(nomination.reason, self._settings.preemption_timeout, gone_by_s(victims, now_s))
-            - now_s
-        )
-        if left_s <= 0:
-            message = "preemption: the victims did not leave in time, so the nomination is cleared."
-            return self._planner.fail(unit, Status(Failure.UNSCHEDULABLE, message, retry_after_s=1.0))
+        if (left_s := self._time_left_s(nomination, victims, now_s)) <= 0:
+            return self._stop_waiting(unit)
         # Room elsewhere is welcome, but not another preemptor's: that one would have to evict again.
         self._nominator.show_to(self._viewer(unit, now_s, NO_TERMS)._replace(has_evicted=True))
         if outcome := self._place(unit, None, minimal):
@@ -199,15 +195,24 @@ class Cycle:
         )
         return self._planner.keep_waiting(unit, status)
 
+    def _time_left_s(self, nomination: Nomination, victims: list[Pod], now_s: float) -> float:
+        timeout_s = self._settings.preemption_timeout
+        return expires_at_s(nomination.reason, timeout_s, gone_by_s(victims, now_s)) - now_s
+
+    def _stop_waiting(self, unit: Unit) -> Fail:
+        message = "preemption: the victims did not leave in time, so the nomination is cleared."
+        return self._planner.fail(unit, Status(Failure.UNSCHEDULABLE, message, retry_after_s=1.0))
+
     def _awaited_victims(self, unit: Unit, rows: Ints) -> list[Pod] | None:
         """The terminating pods that keep the unit off these rows. None if it would not fit without them."""
         snapshot, placer = self._snapshot, self.placer
         distant = any(placer.evaluator.cluster_filters(kind[0]) for kind in placer.kinds_of(unit.pods))
+        below = unit.priority if unit.spared is None else math.inf  # An Admit plugin's victims have any.
         leaving = [
             item
             for row in (range(snapshot.size) if distant else rows.tolist())
             for item in snapshot.on_node[row].values()
-            if item.presence is TERMINATING and item.pod.shape.priority < unit.priority
+            if item.presence is TERMINATING and item.pod.shape.priority < below
         ]
         for item in leaving:
             snapshot.remove(item.pod.key)

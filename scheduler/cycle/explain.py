@@ -30,6 +30,9 @@ def explain_unit(unit_key: str, scheduler: Scheduler, now_s: float) -> dict[str,
         return found
     unit, cycle = schedulable
     placer = cycle.placer
+    unit, refusal = cycle.admitted(unit, now_s)
+    if refusal:
+        found["admission"] = refusal
     cycle.show_nominations(unit, now_s)
     placer.renew_search_budget()
     closest = shortfall(unit, placer)
@@ -46,7 +49,7 @@ def explain_unit(unit_key: str, scheduler: Scheduler, now_s: float) -> dict[str,
             "reasons": dict(closest.diagnosis.reasons),
             "short": _short(closest.unit, closest.blocked, closest.rows, placer),
         }
-    if unit.viable and (reservation := cycle.describe_reservation(unit, now_s)):
+    if unit.viable and not refusal and (reservation := cycle.describe_reservation(unit, now_s)):
         found["reservation"] = reservation
     return found
 

@@ -27,6 +27,7 @@ class Status:
     costly: bool = False
     min_pods: int = 0  # it cannot start with fewer; 0 if it did not fail for lack of nodes
     slow_s: float = 0.0
+    reason: str = "Unschedulable"  # of the condition
 
 
 class _Timed(msgspec.Struct, kw_only=True, eq=False, gc=False):

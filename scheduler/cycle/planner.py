@@ -6,6 +6,7 @@ from itertools import compress
 
 from muster_core.model.claims import Claim
 from muster_core.model.pod import NominationReason, Pod
+from muster_core.model.quota.accounts import Stage
 from muster_core.model.times import parse_time
 from muster_core.rpc.generated.apiserver_pb2 import Victim
 from muster_core.rpc.generated.queue_pb2 import Failure
@@ -36,6 +37,10 @@ class Planner:
         plan = self._plan(unit, pods, nodes)
         plan.note = note
         self._cache.assume(plan.pods, nodes)
+        if unit.amendments is not None:
+            plan.amendments = {key: unit.amendments[key] for key in plan.pods if key in unit.amendments}
+        if snapshot.state.quotas.enabled:
+            self._cache.assume_quota(pods, plan.amendments, Stage.RUNNING)
         bind = Bind(unit.key, plan.snapshot_version, pods, self._profile, plan)
         for plugin in self._profile.reserve:
             for pod, node in zip(pods, nodes, strict=True):
@@ -75,7 +80,13 @@ class Planner:
         pods, plan = self._renominate(unit, preemption.placement, reason, victims)
         plan.whole &= preemption.whole
         plan.victims = [
-            Victim(pod=item.pod.key, uid=item.pod.uid, node=snapshot.names[item.row]) for item in running
+            Victim(
+                pod=item.pod.key,
+                uid=item.pod.uid,
+                node=snapshot.names[item.row],
+                reason=preemption.reasons.get(item.pod.key, ""),
+            )
+            for item in running
         ]
         return Nominate(unit.key, plan.snapshot_version, pods, self._profile, plan, status, victims)
 
@@ -127,6 +138,11 @@ class Planner:
         pods, nodes = [pod for pod, _ in changes.values()], [node for _, node in changes.values()]
         cache.assume_nominated(pods, nodes, reason, victims)
         plan = self._plan(unit, pods, nodes)
+        if unit.amendments is not None and not reason.reservation:
+            keys = (item.pod.key for item in placement)
+            plan.amendments = {key: unit.amendments[key] for key in keys if key in unit.amendments}
+        if cache.state.quotas.enabled:
+            cache.assume_quota(pods, plan.amendments, Stage.NOMINATED, victims)
         plan.action = Plan.RESERVE if reason.reservation else Plan.NOMINATE
         plan.dependent = True  # Its victims and its room were judged with earlier plans in place.
         plan.expected_start_s = reason.expected_start_s

@@ -7,7 +7,8 @@ from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.cache import Cache
 from scheduler.cache.grouping import LONE_POD, waiting_pods
 from scheduler.cache.topology import Topology
-from scheduler.cycle.cycle import NO_TERMS, Cycle, Terms
+from scheduler.cycle.admitting import AdmittingCycle
+from scheduler.cycle.cycle import NO_TERMS, Terms
 from scheduler.cycle.metrics import SchedulerMetrics
 from scheduler.cycle.outcome import Fail, Outcome, Status
 from scheduler.framework import TrackPods, Unit
@@ -32,7 +33,7 @@ class Scheduler:
             snapshot.trackers += [plugin for plugin in profile.plugins if isinstance(plugin, TrackPods)]
             evaluator = Evaluator(profile.node_plugins, snapshot, parts.max_cached_shapes)
             placer = Placer(profile, evaluator, self._topology)
-            cycles[profile] = Cycle(config.scheduling, self.cache, placer, metrics)
+            cycles[profile] = AdmittingCycle(config.scheduling, self.cache, placer, metrics)
         self.cycles = {name: cycles[profile] for name, profile in profiles.items()}  # by scheduler name
 
     def schedule(self, unit_key: str, now_s: float, terms: Terms = NO_TERMS) -> Outcome:
@@ -47,7 +48,7 @@ class Scheduler:
             status = Status(Failure.ERROR, f"running Score plugins: {error}")
             return Fail(unit_key, self.cache.version, unit.pods, cycle.profile, None, status)
 
-    def find(self, unit_key: str) -> tuple[Unit, Cycle] | None:
+    def find(self, unit_key: str) -> tuple[Unit, AdmittingCycle] | None:
         """The unit as this cache has it, and its profile's cycle. None if the queue's picture differs."""
         cache, cycle = self.cache, None
         pods = waiting_pods(unit_key, cache.state)

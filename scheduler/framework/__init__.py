@@ -1,6 +1,7 @@
 """The extension points, and the code that runs the plugins of a profile."""
 
 from muster_core.model.claims import Claim
+from scheduler.framework.admission import Admit, GiveTurns, Offer, Review, Ticket
 from scheduler.framework.events import ClusterEvents, Wake
 from scheduler.framework.interface import (
     MAX_SCORE,
@@ -37,6 +38,7 @@ from scheduler.framework.unit_interface import (
 __all__ = [
     "ALL_ROWS",
     "MAX_SCORE",
+    "Admit",
     "Bind",
     "Candidates",
     "Claim",
@@ -45,9 +47,11 @@ __all__ = [
     "Commit",
     "Filter",
     "FollowPods",
+    "GiveTurns",
     "Handle",
     "NamedNodes",
     "Nodes",
+    "Offer",
     "Permit",
     "PlacementGenerate",
     "PlacementScore",
@@ -61,7 +65,9 @@ __all__ = [
     "Reads",
     "Rejection",
     "Reserve",
+    "Review",
     "Score",
+    "Ticket",
     "TrackPods",
     "Unit",
     "Wake",

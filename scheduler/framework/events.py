@@ -1,5 +1,6 @@
 """Cluster events, and which of them could help a unit that was found unschedulable."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import IntFlag
 from functools import cached_property
@@ -17,6 +18,7 @@ class Wake(IntFlag):
     ANYTHING = 4  # any node, bound pod or watched object changed
     RESERVED = 8  # it would fit but for a reservation, so its run time matters too
     OBJECTS = 16  # an object that the plugin `watches` changed, and its `could_help` says so
+    ADMISSION = 32  # something changed in its pool: see `GiveTurns`
     HELD = RESERVED  # its released name
 
 
@@ -38,11 +40,12 @@ class ClusterEvents:
     selectors_changed: bool = False  # a namespace's labels, or a service
     objects: dict[str, list[str]] = field(default_factory=dict)  # that plugins watch: keys, by resource
     revisions: list[Revision] = field(default_factory=list)  # the same changes, with the manifests
+    pools: Collection[str] = ()  # see `GiveTurns`
     everything: bool = False
 
     def __bool__(self) -> bool:
         pods_or_nodes = self.room_on or self.arrived or self.left or self.nodes_changed
-        return bool(pods_or_nodes or self.selectors_changed or self.objects or self.everything)
+        return bool(pods_or_nodes or self.selectors_changed or self.objects or self.pools or self.everything)
 
     @cached_property
     def moved_labels(self) -> list[dict[str, str]]:

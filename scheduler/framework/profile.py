@@ -1,8 +1,10 @@
 """A profile: the plugins that run at each extension point, in order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from muster_core.model.pod import Pod
+from scheduler.framework.admission import Admit, GiveTurns
 from scheduler.framework.interface import Bind, ClaimObjects, Permit, Plugin, PreEnqueue, QueueSort, Reserve
 from scheduler.framework.node_plugins import NodePlugins
 from scheduler.framework.unit_interface import PlacementGenerate, PlacementScore, PostFilter
@@ -22,6 +24,8 @@ class Profile:
     claimers: list[ClaimObjects]
     permit: list[Permit]
     binder: Bind
+    admit: Sequence[Admit] = ()
+    give_turns: GiveTurns | None = None
 
     def gate(self, pod: Pod) -> str | None:
         """PreEnqueue."""

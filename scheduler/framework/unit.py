@@ -1,11 +1,12 @@
 """A unit is what one cycle places: a lone pod, a group, or a tree of groups."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import filterfalse
 from operator import attrgetter
 
+from muster_core.model.amendment import Amendment
 from muster_core.model.group import Group, Role, Slice
 from muster_core.model.pod import Pod
 from muster_core.model.state import NO_MEMBERS, Members
@@ -27,6 +28,9 @@ class Unit:
     preferred_topology: str = ""
     role: str = ""  # if it is only a part of its group
     lowest_priority: int | None = None  # if the members may differ: see `ClusterState.priority_of`
+    # These two are for an Admit plugin to set, by pod key.
+    amendments: Mapping[str, Amendment] | None = None  # what the plan writes to its pods
+    spared: Container[str] | None = None  # the running pods that its priority gives it no right to evict
     pods: list[Pod] = field(init=False)  # all that wait, at or below it
     min_pods: int = field(init=False)  # no placement that meets `need` has fewer
 

@@ -1,6 +1,6 @@
 """The extension points that work on a whole unit, by trying placements out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import ClassVar, NamedTuple, Protocol
 
 from muster_core.model.pod import Pod
@@ -58,6 +58,7 @@ class Preemption(NamedTuple):
     victims: list[Pod]
     whole: bool = True  # whether the placement brings the unit to its minimum
     budget_violations: int = 0
+    reasons: Mapping[str, str] = {}  # by pod key, for the victims that do not go for their lower priority
 
 
 class PostFilter(Plugin):

@@ -50,6 +50,7 @@ async def _bind_one(plan: Plan, index: int, mark: str, commit: Commit) -> Refusa
         nodes=[plan.nodes[index]],
         dependent=plan.dependent,
         binding=mark if plan.whole else "",
+        amendments=plan.amendments_of(plan.pods[index]),
     )
     refusal = await commit(one)
     # A lone pod goes back to the queue instead, so that it holds no room while it fails.

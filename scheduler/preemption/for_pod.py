@@ -75,14 +75,15 @@ def preempt_for_pod(
         resolvable = resolvable & np.isin(np.arange(snapshot.size), rows)
     candidates: list[_Candidate] = []
     by_room = not any(plugin.filters(pod, snapshot) for plugin in evaluator.plugins.blockable_filters)
+    reusable = by_room and not finder.spared
     for row in islice(
         chain.from_iterable(found.tolist() for _, found in promising_rows(pod, snapshot, resolvable)),
         _MAX_TRIES,
     ):
-        candidate = known.get(pod, row, snapshot) if by_room else None
+        candidate = known.get(pod, row, snapshot) if reusable else None
         if candidate is None and (victims := _victims_on(row, pod, evaluator, finder, by_room=by_room)):
             candidate = _candidate(finder.cost(victims), row, victims)
-            if by_room:
+            if reusable:
                 known.add(pod, candidate, snapshot)
         if candidate is not None:
             candidates.append(candidate)

@@ -78,6 +78,7 @@ class VictimFinder:
         self._state = snapshot.state
         self._gone_by_s = gone_by_s
         self.priority = unit.priority
+        self.spared = unit.spared or ()
         self._whole_groups: dict[str, str] = {}
         self._wholes: dict[str, Victim | None] = {}  # Such a victim is in the snapshot whole, or not at all.
         self._gangs: dict[str, Gang] = {}
@@ -104,6 +105,8 @@ class VictimFinder:
                 if item.presence == TERMINATING:
                     if not pod.deletion or parse_time(pod.deletion) > self._gone_by_s:
                         victims.append(Victim([item], LOWEST, 0, Standing.SPARE_MEMBER, "", None))
+                elif pod.key in self.spared:
+                    continue
                 elif group := self._whole_group_of(pod):
                     whole_groups[group] = None
                 else:
@@ -168,7 +171,9 @@ class VictimFinder:
             subtree, placed = self._state.subtree(group), self._snapshot.placed
             members = (pod.key for key in subtree for pod in self._state.members.get(key, NO_MEMBERS))
             found = [item for key in members if (item := placed.get(key)) and item.presence == RUNNING]
-            evictable = all(item.pod.shape.priority < self.priority for item in found)
+            evictable = all(
+                item.pod.shape.priority < self.priority and item.pod.key not in self.spared for item in found
+            )
             standing = Standing.WHOLE_GROUP if len(subtree) == 1 else Standing.WHOLE_COMPOSITE
             self._wholes[group] = self._victim(found, standing) if evictable else None
         return self._wholes[group]

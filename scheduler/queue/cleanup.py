@@ -12,7 +12,7 @@ from muster_core.model.times import parse_time
 from muster_core.rpc import operations
 from muster_core.rpc.generated.apiserver_pb2 import Operation
 from scheduler.cache.nominator import STUCK_AFTER_S, expires_at_s
-from scheduler.queue.heap import Heap
+from scheduler.heap import Heap
 from scheduler.queue.watchdog import SETTLED, Watchdog
 
 Write = tuple[Hashable, Operation]  # with its slot in the Writer
@@ -98,10 +98,17 @@ class Cleanup:
         """When the last grace period ends, of the pods that these may be waiting for."""
         nodes, priority = {pod.nominated_node for pod in pods}, max(pod.shape.priority for pod in pods)
         rules = any(pod.shape.has_pod_rules for pod in pods)
+        quotas = self._state.quotas
+        holding = quotas.ledger.holdings.get(pods[0].key) if quotas.enabled else None
+        for_quota = quotas.accounts[holding.admission.queue].root.leaving if holding else {}
         victims = (
             other
             for other in self._terminating.values()
-            if other.shape.priority < priority and (other.node in nodes or rules or other.shape.anti_affinity)
+            if other.key in for_quota
+            or (
+                other.shape.priority < priority
+                and (other.node in nodes or rules or other.shape.anti_affinity)
+            )
         )
         return max((parse_time(victim.deletion) for victim in victims), default=0.0)
 

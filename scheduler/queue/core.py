@@ -19,6 +19,7 @@ from scheduler.cache.grouping import LONE_POD, Grouping, waiting_pods
 from scheduler.framework import ClusterEvents, QueuedEntry, Wake
 from scheduler.framework.profile import Profile
 from scheduler.framework.teams import team_of
+from scheduler.heap import Heap
 from scheduler.queue.entry import (
     ACTIVE,
     BACKOFF,
@@ -31,16 +32,17 @@ from scheduler.queue.entry import (
     State,
 )
 from scheduler.queue.gating import Gate, Gating
-from scheduler.queue.heap import Heap
 from scheduler.queue.hints import Hints, InFlightEvents, Waiter, WakeGuard
 from scheduler.queue.line import Line
 from scheduler.queue.metrics import QueueMetrics
 from scheduler.queue.reserving import Reserving
+from scheduler.queue.turns import Turns
 from scheduler.queue.unschedulable import Unschedulables
 
 # A gang is usually gated only while its pods are being created, which is not worth a write to each.
 GATED_NOTICE_AFTER_S = 0.5
 _GATED_NOTICE_PER_POD_S = 0.005  # Each notice reads every member, so a large gang gets fewer.
+_TURN_NOTICE_AGAIN_S = 2.0  # for an entry that had nothing to wait for but the schedulers
 _FIRST_CONFLICT_DELAY_S = 0.005
 _HISTORY = 5
 _MAX_PROBE_S = 0.2
@@ -60,6 +62,7 @@ class SchedulingQueue:
         self._hints = Hints(profiles)
         self._gating = Gating(state, profiles)
         self._sort = next(iter(profiles.values())).queue_sort
+        self.turns = Turns(next(iter(profiles.values())).give_turns, state)
         self.strict = config.queue.order == "fifo"  # Nothing passes an entry that waits.
         reserves = grouping.reserves and not self.strict
         self.reserving = Reserving(config.scheduling.reserve_after if reserves else None)
@@ -83,6 +86,9 @@ class SchedulingQueue:
 
     def update(self, changed: Mapping[str, bool], events: ClusterEvents, now_s: float) -> None:
         """`changed` has the entries whose pods or groups changed: True if that deserves a new attempt."""
+        if self.turns.review(events, now_s):
+            again = {key: bool(entry.ticket or changed.get(key)) for key, entry in self.entries.items()}
+            changed = {**changed, **again}
         if self._idle_since_flush and (changed or events):
             self._idle_since_flush = False
             self._plan_flush(now_s)
@@ -138,31 +144,35 @@ class SchedulingQueue:
             self.metrics.book(entry, now_s)
             entry.pods = pods
         if (gate := self._gate(entry)) is not None:
-            if entry.state is not GATED:
+            if entry.state is not GATED or entry.awaits_turn:
                 self._move(entry, GATED, event, now_s)
                 self.reserving.unblock(entry)
             entry.message, entry.invalid = gate
             if entry not in self._timers:
                 self._timers.push(entry, now_s + GATED_NOTICE_AFTER_S + len(pods) * _GATED_NOTICE_PER_POD_S)
             return None
-        if retry or entry.state is None or entry.state is GATED:
-            fresh = entry.state is None
+        fresh = entry.state is None
+        if retry := retry or fresh or entry.state is GATED:
             entry.priority = first.shape.priority if entry.lone else self._state.priority_of(first)
             entry.running = False
             if first.group:
                 self._weigh_gang(entry)
             entry.order = self._sort_key(entry)
+        if self.turns.in_use or entry.ticket:
+            retry |= self.turns.join(entry, self._queued(entry))
+        if retry:
             self._move(entry, ACTIVE, event, now_s)
             if fresh and any(pod.nominated_node and pod.nomination_reason().reservation for pod in pods):
                 self.reserving.resume(entry)
         return entry
 
     def _sort_key(self, entry: Entry) -> tuple[Any, ...]:
+        return self._sort.sort_key(self._queued(entry))
+
+    def _queued(self, entry: Entry) -> QueuedEntry:
         pods, team = entry.pods, team_of(entry.pods[0], self._state)
-        return self._sort.sort_key(
-            QueuedEntry(
-                entry.priority, len(pods), entry.running, entry.age, entry.extra, entry.key, team, pods
-            )
+        return QueuedEntry(
+            entry.priority, len(pods), entry.running, entry.age, entry.extra, entry.key, team, pods
         )
 
     def _sort_again(self, now_s: float) -> None:
@@ -171,7 +181,9 @@ class SchedulingQueue:
             return
         classes: dict[EquivalenceClass, None] = {}
         for entry in self.entries.values():
-            if entry.state is not GATED and (order := self._sort_key(entry)) != entry.order:
+            if (entry.state is not GATED or entry.awaits_turn) and (
+                order := self._sort_key(entry)
+            ) != entry.order:
                 entry.order = order
                 self._line.reorder(entry)
                 self.reserving.reorder(entry)
@@ -216,10 +228,16 @@ class SchedulingQueue:
     # Leases
 
     def has_work(self, now_s: float) -> bool:
-        return bool(self.counts[ACTIVE] or self.counts[BACKOFF] or self._shortages_ended(1, now_s))
+        return bool(
+            self.counts[ACTIVE]
+            or self.counts[BACKOFF]
+            or self.turns.may_call()
+            or self._shortages_ended(1, now_s)
+        )
 
     def lease(self, max_pods: int, now_s: float) -> list[Entry]:
         self._sort_again(now_s)
+        self._call_turns(now_s)
         leased: list[Entry] = []
         taken: dict[EquivalenceClass, int] = {}
         idle, beyond = not self.counts[ACTIVE], self._wake_after_shortages(now_s)
@@ -240,7 +258,13 @@ class SchedulingQueue:
             entry.attempts += 1
             max_pods -= len(entry.pods)
             leased.append(entry)
+            if entry.ticket and max_pods > 0:
+                self._call_turns(now_s)
         return leased
+
+    def _call_turns(self, now_s: float) -> None:
+        for entry in self.turns.call(self.entries, now_s):
+            self._activate(entry, "TurnGiven", now_s)
 
     def _shortages_ended(self, limit: int, now_s: float) -> list[EquivalenceClass]:
         shortages = self.unschedulables.shortages
@@ -321,9 +345,8 @@ class SchedulingQueue:
                 for pod in entry.pods
             }.values()
         )
-        waiter = Waiter(
-            kinds, wake_on, frozenset(pod.nominated_node for pod in entry.pods if pod.nominated_node)
-        )
+        nominated_nodes = frozenset(pod.nominated_node for pod in entry.pods if pod.nominated_node)
+        waiter = Waiter(kinds, wake_on, nominated_nodes, entry.ticket.pool if entry.ticket else "")
         if changed or self._in_flight.could_help(failure.snapshot_version, waiter):
             if not (entry.raced or entry.costly):
                 entry.backoff_until_s = now_s  # It keeps its place in line, but not twice in a row.
@@ -395,9 +418,12 @@ class SchedulingQueue:
                 self._end_backoff(entry, now_s)
 
     def _end_backoff(self, entry: Entry, now_s: float) -> None:
+        self._activate(entry, "BackoffComplete", now_s)
+
+    def _activate(self, entry: Entry, event: str, now_s: float) -> None:
         # It stays its class's one released member.
         equals, entry.equals = entry.equals, None
-        self._move(entry, ACTIVE, "BackoffComplete", now_s)
+        self._move(entry, ACTIVE, event, now_s)
         entry.equals = equals
 
     def _release(self, entry: Entry, event: str, now_s: float) -> None:
@@ -410,6 +436,8 @@ class SchedulingQueue:
         if entry.not_before_s > now_s and (state is ACTIVE or state is BACKOFF):
             state, entry.may_skip_backoff = BACKOFF, False
             entry.backoff_until_s = max(entry.backoff_until_s, entry.not_before_s)
+        if entry.ticket:
+            state = self.turns.redirect(entry, state)
         self.metrics.moved(entry, state, event, now_s)
         if entry.state is not None:
             self.counts[entry.state] -= 1
@@ -426,6 +454,8 @@ class SchedulingQueue:
             self.counts[state] += 1
         if state is BACKOFF:
             self._timers.push(entry, entry.backoff_until_s)
+        elif entry.awaits_turn:
+            self._timers.push(entry, now_s + GATED_NOTICE_AFTER_S + len(entry.pods) * _GATED_NOTICE_PER_POD_S)
         if (equals := entry.equals) is not None:
             entry.equals = None
             equals.members.discard(entry)
@@ -461,7 +491,10 @@ class SchedulingQueue:
         self._probes = {entry: until_s for entry, until_s in self._probes.items() if until_s > now_s}
         while (entry := self._timers.first()) is not None and self._timers.first_order() <= now_s:
             self._timers.discard(entry)
-            if entry.state is GATED:
+            if entry.awaits_turn and not self.turns.explain(entry, now_s):
+                self._timers.push(entry, now_s + _TURN_NOTICE_AGAIN_S)
+            elif entry.state is GATED:
+                self.reserving.unblock(entry)
                 gated.append(entry)
             elif entry.state is BACKOFF:
                 self._end_backoff(entry, now_s)

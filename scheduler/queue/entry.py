@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from muster_core.model.pod import Pod
-from scheduler.queue.heap import Heap
+from scheduler.framework import Ticket
+from scheduler.heap import Heap
 from scheduler.queue.hints import Waiter
 from scheduler.queue.shortages import Demand
 
@@ -63,6 +64,8 @@ class Entry(msgspec.Struct, eq=False):
     invalid: bool = False  # gated by a fault in its tree of groups
     plugins: tuple[str, ...] = ()
     history: tuple[PastAttempt, ...] = ()
+    ticket: Ticket | None = None  # if it needs a turn from the GiveTurns plugin for each attempt
+    awaits_turn: bool = False  # and is gated for that alone
 
 
 @dataclass(eq=False, slots=True)

@@ -26,6 +26,7 @@ class Waiter(NamedTuple):
     kinds: list[Pod]  # one of each kind of its pods
     wake_on: Wake
     nominated_nodes: frozenset[str]
+    pool: str = ""  # of its ticket
 
 
 class Hints:
@@ -33,7 +34,9 @@ class Hints:
         self._profiles = profiles
 
     def could_help(self, events: ClusterEvents, waiter: Waiter) -> bool:
-        kinds, wake_on, nominated_nodes = waiter
+        kinds, wake_on, nominated_nodes, pool = waiter
+        if pool and wake_on & Wake.ADMISSION and pool in events.pools:
+            return True
         if nominated_nodes and not nominated_nodes.isdisjoint(events.disturbed_nodes):
             return True
         if events.everything or wake_on & Wake.ANYTHING:

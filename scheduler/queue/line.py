@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from scheduler.heap import Heap
 from scheduler.queue.entry import ACTIVE, BACKOFF, GATED, LEASED, Entry, State
-from scheduler.queue.heap import Heap
 
 _EXTRAS_KEEP_THEIR_PLACE_S = 1.0
 

@@ -8,8 +8,8 @@ has shown that a reservation would help it. Between lines, the scheduler sees to
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
+from scheduler.heap import Heap
 from scheduler.queue.entry import Entry
-from scheduler.queue.heap import Heap
 
 MAX_LINES_WITH_A_TURN = 32
 _BARRED_FOR_S = 30.0  # at first. It doubles, for each try costs a pass over the cluster's pods.

@@ -52,10 +52,12 @@ class Unschedulables:
     ) -> EquivalenceClass:
         """The entry's class. Call `sleep` once its members are in place."""
         signature = entry.key if failure.retry_after_s or has_turn else self._signature(entry, waiter)
+        if entry.ticket is not None:
+            signature = signature, entry.ticket
         equals = self._classes.get(signature)
         if equals is None:
             equals = self._classes[signature] = EquivalenceClass(signature, waiter)
-        demand = None if has_turn or strict else self._demand(entry, waiter, failure)
+        demand = None if has_turn or strict or entry.ticket else self._demand(entry, waiter, failure)
         if demand is not None and equals.demand is not None:  # The shortest member may backfill.
             demand = demand._replace(runtime_s=min(demand.runtime_s, equals.demand.runtime_s))
         equals.demand = demand
@@ -108,7 +110,7 @@ class Unschedulables:
         return True
 
     def _signature(self, entry: Entry, waiter: Waiter) -> Hashable:
-        kinds, wake_on, nominated_nodes = waiter
+        kinds, wake_on, nominated_nodes, _ = waiter
         pod = kinds[0]
         if wake_on & (Wake.ANYTHING | Wake.RESERVED) or len(kinds) > 1 or nominated_nodes:
             return entry.key

@@ -8,7 +8,7 @@ from muster_core.model.group import ROLLBACK, group_name
 from muster_core.model.pod import BINDING, Pod
 from muster_core.model.state import NO_MEMBERS, ClusterState
 from scheduler.cache.grouping import Grouping
-from scheduler.queue.heap import Heap
+from scheduler.heap import Heap
 
 RELEASE = "GangReleased"
 SETTLED = "settled"

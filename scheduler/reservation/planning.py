@@ -78,7 +78,7 @@ class Reserver:
         rivals = {key: found for key in ahead if (found := nominations.get(key)) and found.reason.reservation}
         allowed = self._uncontested(usable, list(rivals.values()))
         since_s = parse_time(min(pod.created for pod in unit.pods))
-        evicts_below = unit.priority if self._evicts and unit.may_preempt else -math.inf
+        evicts_below = unit.priority if self._evicts and unit.may_preempt and not unit.spared else -math.inf
         # Where jobs are seen to run for hours, a timeout of minutes would only let large gangs starve.
         patience_s = max(self._timeout_s, 2 * self._cache.lifetimes.longest_seen_s)
         forecast = Forecast(self._cache.placed_table, patience_s, since_s, evicts_below, now_s)

@@ -18,6 +18,9 @@ def in_words(found: dict[str, Any]) -> tuple[str, dict[str, list[str]]]:
         "Nodes": [_nodes_in_words(found)],
         "Scores": _scores_in_words(found["scores"]) if "scores" in found else [],
         "Preempted by": [_preemptor_in_words(one) for one in found.get("preemptedBy", ())],
+        "Quota": [found["admission"]]
+        if found.get("admission", found.get("message")) != found.get("message")
+        else [],
         "Would fit": [_fit_in_words(found)] if "wouldFit" in found else [],
         "Rejected by": [
             f"{plugin}: {count} of {found['nodes']} nodes{blocked}" for plugin, count in rejected

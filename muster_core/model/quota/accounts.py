@@ -87,6 +87,10 @@ class Account:
         """Those at or below it."""
         return [queue for child in self.children for queue in child.queues] if self.is_cohort else [self]
 
+    @cached_property
+    def by_name(self) -> dict[str, "Account"]:
+        return {queue.name: queue for queue in self.queues}
+
     def add(self, usage: Usage, sign: int = 1) -> None:
         for key, amount in usage.items():
             account: Account | None = self
@@ -129,13 +133,13 @@ class Account:
         """How much of `more` usage would count in its parent."""
         return max(more - max(self.kept.get(key, 0) - self.usage.get(key, 0), 0), 0)
 
-    def borrowing_level(self, key: FlavorResource, more: int) -> int:
-        """The height of the lowest account that would meet `more` from its own quota: 0 is the queue."""
+    def lender(self, key: FlavorResource, more: int) -> "Account":
+        """The lowest account on its path that would meet `more` from its own quota, or else the root."""
         for account in self.path():
             if not account.borrowed(key, more):
-                return account.height
+                return account
             more = account.passed_up(key, more)
-        return self.root.height
+        return self.root
 
     def share(self) -> Share:
         """Its dominant resource share."""
@@ -158,6 +162,8 @@ class Account:
         total: Counter[str] = Counter()
         for key in self.root.quota:
             total[key[1]] += self.most(key)
+        for name, capacity in self.root.spec.capacity.items():
+            total[name] = min(total[name], capacity)
         return total
 
 

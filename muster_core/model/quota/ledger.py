@@ -11,24 +11,26 @@ class Ledger:
     def __init__(self, accounts: Mapping[str, Account]) -> None:
         self._accounts = accounts
         self.holdings: dict[str, Holding] = {}  # by pod key
-        # Each has one reader in a process, which empties it.
-        self.touched: dict[str, None] = dict.fromkeys(accounts)  # the queues whose usage has changed
-        self.freed: dict[Account, None] = {}  # the roots under which quota was given up
+        # The queues whose usage has changed. It has one reader in a process, which empties it.
+        self.touched: dict[str, None] = dict.fromkeys(accounts)
 
     def set(self, key: str, holding: Holding | None) -> None:
         old = self.holdings.get(key)
-        if old is not None and holding is not None and old.stage is Stage.RUNNING and old[1:] == holding[1:]:
+        if (
+            old is not None
+            and holding is not None
+            and old.stage is not Stage.LEAVING
+            and old[1:] == holding[1:]
+        ):
             return  # It was bound as assumed, or its status has moved on.
         if old is not None:
             del self.holdings[key]
-            account = self._count(old, -1)
-            if holding is None or holding.usage != old.usage or holding.stage is Stage.LEAVING:
-                self.freed[account.root] = None
+            self._count(old, -1)
         if holding is not None and holding.admission.queue in self._accounts:
             self.holdings[key] = holding
             self._count(holding, 1)
 
-    def _count(self, holding: Holding, sign: int) -> Account:
+    def _count(self, holding: Holding, sign: int) -> None:
         pod, admission, usage, stage = holding
         account = self._accounts[admission.queue]
         self.touched[account.name] = None
@@ -39,7 +41,7 @@ class Ledger:
                 account.root.leaving[pod.key] = holding
             else:
                 del account.root.leaving[pod.key]
-            return account
+            return
         running = stage is Stage.RUNNING
         workloads = account.workloads if running else account.root.nominees
         name = admission.workload if running else f"{account.name}/{admission.workload}"
@@ -57,7 +59,6 @@ class Ledger:
             del workload.holdings[pod.key]
             if not workload.holdings:
                 del workloads[name]
-        return account
 
 
 def add_to(total: Usage, usage: Usage, times: int = 1) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from muster_core.model import resources
+from muster_core.model.dialects.kueue import QUEUED_SINCE
 from muster_core.model.group import Group
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
@@ -15,6 +16,7 @@ from muster_core.model.quota import kueue, volcano
 from muster_core.model.quota.accounts import Account, Holding, Stage, build_tree
 from muster_core.model.quota.ledger import Ledger
 from muster_core.model.quota.record import Admission, admission_of
+from muster_core.model.quota.requests import extra_requests
 from muster_core.model.quota.routes import Marks, Route, marks_of_group, marks_of_pod
 from muster_core.model.quota.specs import Flavor, Inactive, LocalQueue, QueueSpec
 from muster_core.model.resources import Manifest
@@ -30,6 +32,7 @@ class Cluster(Protocol):
     nodes: dict[str, Node]
     pods: dict[str, Pod]
     namespace_labels: dict[str, dict[str, str]]
+    objects: dict[str, dict[str, Manifest]]
 
     def lineage(self, key: str) -> list[Group]: ...
 
@@ -80,6 +83,9 @@ class Quotas:
     @property
     def ledger(self) -> Ledger:
         return (self._built or self._build()).ledger
+
+    def extra_requests(self, pod: Pod) -> dict[str, int]:
+        return extra_requests(pod, self._cluster.objects)
 
     def flavor(self, name: str) -> Flavor:
         return self.flavors.get(name, _NO_FLAVOR)
@@ -137,14 +143,15 @@ class Quotas:
                     return
             del self._assumed[key]
         if self._built is not None:
-            self._built.ledger.set(key, pod and self._holding(pod))
+            self._built.ledger.set(key, None if pod is None else self._holding(pod))
 
     # What a scheduler decides
 
-    def assume(self, pod: Pod, stage: Stage | None) -> None:
-        """Counts a waiting pod, which carries its admission, until the watch shows it or it is forgotten."""
-        admission = admission_of(pod)
-        holding = Holding(pod, admission, admission.usage(pod), stage) if admission and stage else None
+    def assume(self, pod: Pod, admission: Admission | None, stage: Stage) -> None:
+        """Counts a waiting pod in this way until the watch shows it or it is forgotten."""
+        if admission is None and pod.key not in self.ledger.holdings:
+            return
+        holding = Holding(pod, admission, admission.usage(pod), stage) if admission else None
         self._assumed[pod.key] = holding
         self.ledger.set(pod.key, holding)
 
@@ -187,8 +194,9 @@ class Quotas:
             local_queue,
             self._cluster.priority_of(pod) if priority is None else priority,
             gang or f"{resources.PODS}/{pod.key}",
-            marks.created if gang else pod.created,
+            marks.created if gang else pod.annotations.get(QUEUED_SINCE, pod.created),
             problem,
+            self.local_queues[local_queue].weight if queue and local_queue else 1.0,
         )
 
     def _marks_above(self, pod: Pod, groups: list[Group]) -> list[Marks]:
@@ -253,7 +261,7 @@ class Quotas:
             admission, stage = admission_of(pod), Stage.NOMINATED
         else:
             return None
-        return admission and Holding(pod, admission, admission.usage(pod), stage)
+        return Holding(pod, admission, admission.usage(pod), stage) if admission else None
 
     def _unrecorded(self, pod: Pod) -> Admission | None:
         """A pod that was bound before its queue existed counts under the first flavors that suit its node."""
@@ -262,7 +270,7 @@ class Quotas:
             return None
         node = self._cluster.nodes.get(pod.node)
         labels: Mapping[str, str] = node.labels if node else {}
-        flavors = {}
+        flavors: dict[str, str] = {}
         for covered, names in self.accounts[route.queue].spec.groups:
             suitable = (name for name in names if self.flavor(name).labels.items() <= labels.items())
             if (name := next(suitable, None)) is not None:

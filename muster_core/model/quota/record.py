@@ -5,6 +5,7 @@ from typing import Annotated
 
 import msgspec
 
+from muster_core.model.amendment import Amendment
 from muster_core.model.pod import Pod
 from muster_core.model.quota.specs import Usage
 
@@ -32,7 +33,7 @@ class Admission(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True)
         return msgspec.json.encode(self).decode()
 
 
-def admission_of(pod: Pod) -> Admission | None:
+def admission_of(pod: Pod | Amendment) -> Admission | None:
     text = pod.annotations.get(ADMISSION)
     return None if text is None else read_admission(text)
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from muster_core.model import resources
-from muster_core.model.dialects.kueue import PRIORITY_CLASS, QUEUE_NAME
+from muster_core.model.dialects.kueue import PRIORITY_CLASS, QUEUE_NAME, QUEUED_SINCE
 from muster_core.model.pod import Pod
 from muster_core.model.resources import Manifest
 
@@ -30,6 +30,7 @@ class Route(NamedTuple):
     workload: str  # as in `Admission`
     created: str
     problem: str = ""  # why it cannot be admitted, whatever quota is free
+    local_weight: float = 1.0  # of the LocalQueue
 
 
 def marks_of_group(resource: str, manifest: Manifest) -> Marks | None:
@@ -51,6 +52,7 @@ def marks_of_pod(pod: Pod, above: list[Marks]) -> Marks:
     for marks in above:
         local_queue, priority_class = local_queue or marks.local_queue, priority_class or marks.priority_class
         volcano_queue, created = volcano_queue or marks.volcano_queue, marks.created or created
+    created = pod.annotations.get(QUEUED_SINCE, created)
     return Marks(
         local_queue, priority_class, volcano_queue or pod.annotations.get(VOLCANO_QUEUE, ""), created
     )

@@ -11,6 +11,8 @@ FlavorResource = tuple[str, str]
 Usage = dict[FlavorResource, int]
 
 NEVER = "Never"
+ANY = "Any"
+NEWER_EQUAL = "LowerOrNewerEqualPriority"
 HOLD = "Hold"
 HOLD_AND_DRAIN = "HoldAndDrain"
 
@@ -56,8 +58,13 @@ class QueueSpec(msgspec.Struct, frozen=True):
     reclaimable: bool = True
     shares_fairly: bool = False  # whatever the cluster's setting
     admits_uncovered: bool = False  # a resource that it has no quota for is unlimited, not forbidden
+    capacity: dict[str, int] = {}  # of a root without limits: what shares are measured against
     unmodelled: tuple[str, ...] = ()  # the fields that are set and have no effect
     invalid: Inactive | None = None
+
+    @property
+    def preempts(self) -> bool:
+        return self.within_queue != NEVER or self.reclaim != NEVER
 
 
 class LocalQueue(NamedTuple):

@@ -1,6 +1,7 @@
-"""Volcano's queues, as ClusterQueues and cohorts under one root that owns all that the nodes have.
+"""Volcano's queues, as ClusterQueues and cohorts under one root.
 
-`deserved` is the nominal quota, `capability` limits borrowing, and `guarantee` is never lent.
+`deserved` is the nominal quota, `capability` limits borrowing, and `guarantee` is never lent. Only the nodes
+limit the root. So in a full cluster a gang lacks room, not quota, and may reserve some or make a pool grow.
 """
 
 from collections import Counter
@@ -18,6 +19,7 @@ from muster_core.model.resources import Manifest
 PREFIX = "volcano/"  # of their names, which may equal those of ClusterQueues
 ROOT = PREFIX + "root"
 FLAVOR = ""
+_UNLIMITED = 2**100
 _UNMODELLED = ("priority", "affinity", "extendClusters")
 _NOT_A_LEAF = Inactive("NotALeaf", "it has child queues, and only a leaf takes work")
 
@@ -90,9 +92,10 @@ def as_specs(
             cohorts[name] = spec
             spec = replace(spec, parent=name, limits=dict.fromkeys(limits, Limits()), invalid=_NOT_A_LEAF)
         leaves[name] = spec
-    left = {
-        name: min(total[name], root.capability.get(name, total[name])) - owned.get(ROOT, Counter())[name]
-        for name in covered
-    }
-    cohorts[ROOT] = QueueSpec(limits={(FLAVOR, name): Limits(max(left[name], 0)) for name in covered})
+    limits = {}
+    for resource in covered:
+        in_all = total[resource] if kept.get(ROOT, Counter())[resource] else _UNLIMITED
+        in_all = min(in_all, root.capability.get(resource, in_all))
+        limits[FLAVOR, resource] = Limits(max(in_all - owned.get(ROOT, Counter())[resource], 0))
+    cohorts[ROOT] = QueueSpec(limits=limits, capacity={resource: total[resource] for resource in covered})
     return leaves, cohorts

@@ -341,19 +341,23 @@ class Victim(_message.Message):
     POD_FIELD_NUMBER: _builtins.int
     UID_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     pod: _builtins.str
     uid: _builtins.str
     node: _builtins.str
+    reason: _builtins.str
+    """why it must go, if that is not its lower priority"""
     def __init__(
         self,
         *,
         pod: _builtins.str = ...,
         uid: _builtins.str = ...,
         node: _builtins.str = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "pod", b"pod", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "pod", b"pod", "reason", b"reason", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -361,7 +365,7 @@ Global___Victim: _TypeAlias = Victim  # noqa: Y015
 
 @_typing.final
 class ObjectClaim(_message.Message):
-    """A write to an object other than the plan's pods. muster_core/commit/claims.py describes the fields."""
+    """A write to an object other than the plan's pods. muster_core/model/claims.py describes the fields."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -502,6 +506,7 @@ class Particulars(_message.Message):
     EXPECTED_START_S_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
     CLAIMS_FIELD_NUMBER: _builtins.int
+    AMENDMENTS_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """of the plan"""
     action: Global___Particulars.Action.ValueType
@@ -511,6 +516,8 @@ class Particulars(_message.Message):
     """RESERVE: Unix time, 0 when unknown"""
     note: _builtins.str
     """BIND: the message of the group's condition"""
+    amendments: _builtins.bytes
+    """JSON, by pod key: see muster_core/model/amendment.py"""
     @_builtins.property
     def victims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Victim]: ...
     @_builtins.property
@@ -527,10 +534,11 @@ class Particulars(_message.Message):
         expected_start_s: _builtins.float = ...,
         note: _builtins.str = ...,
         claims: _abc.Iterable[Global___ObjectClaim] | None = ...,
+        amendments: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "binding", b"binding", "claims", b"claims", "expected_start_s", b"expected_start_s", "index", b"index", "note", b"note", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "amendments", b"amendments", "binding", b"binding", "claims", b"claims", "expected_start_s", b"expected_start_s", "index", b"index", "note", b"note", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -39,7 +39,7 @@ RACES = {
 def test_every_guard_that_a_correct_scheduler_can_hit_has_a_race():
     # Priorities never change, so only a scheduler with a bug asks for a victim of too high a priority.
     # No built-in plugin makes claims.
-    assert set(GUARDS) - set(RACES) == {"victim priority", "claim"}
+    assert set(GUARDS) - set(RACES) == {"victim priority", "claim", "quota"}
 
 
 @pytest.mark.parametrize("guard", RACES)

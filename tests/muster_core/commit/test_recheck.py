@@ -9,12 +9,15 @@ from muster_core.commit.index import ClusterIndex
 from muster_core.commit.recheck import Cluster, Rivals, recheck, recheck_rollback
 from muster_core.commit.refusals import Guard, Refused
 from muster_core.config import FeatureGates
+from muster_core.model.amendment import Amendment
 from muster_core.model.claims import Claim
 from muster_core.model.pod import decode_pod
-from muster_core.model.resources import CONFIG_MAPS, NAMESPACES, NODES, POD_GROUPS
+from muster_core.model.quota.record import ADMISSION, Admission
+from muster_core.model.resources import BY_KIND, CONFIG_MAPS, NAMESPACES, NODES, POD_GROUPS
 from muster_core.rpc.generated.apiserver_pb2 import Victim
 from muster_core.rpc.plans import Plan
-from tests.support import node, pod, pod_group
+from tests.queues import cluster_queue, flavor, queued, team
+from tests.support import GPU, node, pod, pod_group
 
 APART = {
     "podAntiAffinity": {
@@ -39,8 +42,15 @@ def with_status(manifest, **status):
     return manifest | {"status": status}
 
 
+def admitted(name, queue):
+    return {ADMISSION: Admission(queue, f"pods/default/{name}", {GPU: "any"}).to_text()}
+
+
 class World:
-    """Three nodes of two GPUs. A gang `low` runs on n2, and the other pods wait."""
+    """Three nodes of two GPUs. A gang `low` runs on n2, and the other pods wait.
+
+    Queues a and b own two GPUs each. Of those, b uses three, on a node of its own.
+    """
 
     def __init__(self):
         self.index, self.version, self.after_refusal = ClusterIndex(), 0, False
@@ -50,6 +60,9 @@ class World:
         self.write(pod_group("low", 1, disruptionMode={"all": {}}), pod("low-0", group="low", nodeName="n2"))
         self.write(pod("p", labels={"app": "web"}), pod("high", 2, priority=10))
         self.write(listening("http"), listening("http-too"), seat())
+        self.write(flavor(), *team("a", 2, cohortName="all"), *team("b", 2, cohortName="all"), node("b", 4))
+        self.write(*(pod(f"b-{n}", nodeName="b", annotations=admitted(f"b-{n}", "b")) for n in range(3)))
+        self.write(queued(pod("one"), "a"), queued(pod("two", 2), "a"))
         self.snapshot = self.version
 
     def write(self, *manifests, writer="rival"):
@@ -66,6 +79,11 @@ class World:
                 self.index.set_object(CONFIG_MAPS, f"default/{name}", manifest, self.version)
             elif manifest["kind"] == "Namespace":
                 self.index.set_object(NAMESPACES, name, manifest, self.version)
+            elif manifest["apiVersion"].startswith("kueue"):
+                kind = BY_KIND[manifest["apiVersion"], manifest["kind"]]
+                self.index.set_object(
+                    kind.name, f"default/{name}" if kind.namespaced else name, manifest, self.version
+                )
             else:
                 self.index.set_object(POD_GROUPS, f"default/{name}", manifest, self.version)
 
@@ -109,6 +127,14 @@ PREEMPTION = {
 SEATED = LONE | {
     "claims": [Claim(CONFIG_MAPS, "default/seat", "seat", {"data": {"by": "p"}}, {"data": {"by": None}})]
 }
+WITHIN_QUOTA = {"nodes": {"one": "n0"}, "amendments": {"default/one": Amendment(admitted("one", "a"))}}
+RECLAIM = {
+    "nodes": {"two": "n0"},
+    "action": Plan.NOMINATE,
+    "amendments": {"default/two": Amendment(admitted("two", "a"))},
+    "victims": [Victim(pod="default/b-2", uid="b-2", node="b", reason="its owner")],
+}
+OF_A = pod("x", annotations=admitted("x", "a"))
 REPLACED = pod("p") | {"metadata": {"name": "p", "uid": "another"}}
 NOMINEE = with_status(pod("x"), nominatedNodeName="n0")
 
@@ -154,6 +180,33 @@ CASES = {
         writing(seat() | {"metadata": {"name": "seat", "uid": "another"}}),
         Guard.CLAIM,
     ),
+    "a rival borrows the quota": (
+        WITHIN_QUOTA,
+        writing(pod("x", nodeName="n1", annotations=admitted("x", "b"))),
+        Guard.QUOTA,
+    ),
+    "a bind in flight takes the quota": (
+        WITHIN_QUOTA,
+        lambda world: world.send_bind(OF_A, "n1"),
+        Guard.QUOTA,
+    ),
+    "the quota is promised to a preemptor": (
+        WITHIN_QUOTA,
+        writing(
+            with_status(
+                OF_A | {"metadata": OF_A["metadata"] | {"creationTimestamp": "2026-01-01T00:00:00Z"}},
+                nominatedNodeName="n1",
+            )
+        ),
+        Guard.QUOTA,
+    ),
+    "the queue is changed": (WITHIN_QUOTA, writing(cluster_queue("a", 3, cohortName="all")), Guard.QUOTA),
+    "the victims no longer free enough quota": (
+        RECLAIM,
+        writing(pod("x", nodeName="n1", annotations=admitted("x", "b"))),
+        Guard.QUOTA,
+    ),
+    "the victim's queue borrows no more": (RECLAIM, lambda world: world.remove_pod("b-0"), Guard.QUOTA),
     "a rival binds beside the victim": (PREEMPTION, writing(pod("x", nodeName="n2")), Guard.NODE_TAKEN),
     "the victim is elsewhere": (PREEMPTION, writing(pod("low-0", group="low")), Guard.VICTIM_MOVED),
     "the victim is as important": (
