@@ -54,13 +54,16 @@ class Autoscaler(Controller):
         self._in_vain: set[str] = set()  # units, since the last complete round
         self._round_due_s: float | None = None
         self._rests_until_s = 0.0
-        self.mark(_PLAN)  # A pool may start below its minimum.
+        self._has_listed = False
 
     def busy_until_s(self) -> float:
         starts_s = (marks.starts_at_s(self._nodes[name]) for name in self._starting)
         return max([self._round_due_s or 0.0, *starts_s]) if self._waiting else 0.0
 
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
+        if not self._has_listed:  # A pool may be below its minimum, but its first nodes may be on their way.
+            self._has_listed = True
+            self.mark_at(_PLAN, now_s + _LONGEST_REST_S)
         if resource == resources.NODES:
             changes = [self._observe_node(change, now_s) for change in changes]
         elif resource == resources.DAEMON_SETS:

@@ -6,6 +6,7 @@ import msgspec
 
 from muster.checker.budgets import read_budget
 from muster.checker.case import Case, Transaction
+from muster.checker.controllers.autoscaling import Autoscaling
 from muster.checker.controllers.evictions import Evictions
 from muster.checker.controllers.group_phases import GroupPhases
 from muster.checker.controllers.job_indexes import JobIndexes
@@ -79,6 +80,7 @@ class Judge:
         self._evictions = Evictions(case)
         self._job_indexes = JobIndexes(case)
         self._replicas = Replicas(case)
+        self._autoscaling = Autoscaling(case)
         self._group_phases = GroupPhases(case)
         self._progress = Progress(case)
         self._transaction = Transaction(0, "", None)
@@ -157,6 +159,7 @@ class Judge:
                 world.set_node(write.key, node)
                 self._transaction.may_conflict |= old_node is not None
                 self._policy.held_room.node_touched(write.key)
+            self._autoscaling.node_written(write, old_node, node)
             self._evictions.node_written(write.key, manifest, write.deleted)
             if node is not None:
                 taints = ["cordoned"] * node.cordoned + [f"{key}:{effect}" for key, _, effect in node.taints]
@@ -214,6 +217,7 @@ class Judge:
             transaction.nominated.append(pod)
         tried = pod.waiting and not write.deleted and bool(reason_of(conditions, "PodScheduled"))
         self._policy.pod_written(transaction, old, new, planned=planned, tried=tried)
+        self._autoscaling.pod_written(write, new)
         self._replicas.pod_written(write.key, new, write.object)
         if new == old:
             if write.verb == "update" and pod.waiting:

@@ -43,6 +43,8 @@ INVARIANTS = {
     "quota-progress": "what has quota and room, or can reclaim them, does not stay waiting",
     "eviction-budget": "the eviction API breaks no disruption budget",
     "silent-nodes": "nothing is evicted for its node's silence while every node is silent",
+    "pool-maximum": "the autoscaler takes no pool above its maximum",
+    "busy-node": "the autoscaler removes no node that a pod works on",
     "replicas": "a workload keeps no more pods than it asks for, and one for each ordinal",
     "job-index": "a Job runs no index twice at once",
     "group-phase": "a coscheduling PodGroup does not stay Finished while one of its pods waits",

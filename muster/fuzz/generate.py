@@ -9,6 +9,7 @@ from muster.fuzz.contests import contests
 from muster.fuzz.dice import Dice
 from muster.fuzz.faults import random_fault, steady_latency
 from muster.fuzz.full_cluster import FullCluster
+from muster.fuzz.growing_pools import gang_arrivals, growing_pools, has_growing_pools
 from muster.fuzz.load import Load
 from muster.fuzz.races import races
 from muster.fuzz.races.quota import quota_race
@@ -17,6 +18,8 @@ from muster.fuzz.stage import Stage
 from muster.fuzz.teams import Teams, has_queues, quota_settings
 from muster_core.config import ClusterConfig, Duration
 from muster_core.model.resources import Manifest
+from muster_core.rpc.faults import Delay
+from muster_core.rpc.transport import APISERVER, CONTROLLERS
 
 _SPAN_S = 50  # within which work arrives
 # Longer than any limit in the settings, with the time that the checker allows on top.
@@ -38,6 +41,7 @@ class _Draft:
 def generate(seed: int) -> Scenario:
     dice = Dice(seed)
     story = dice.choices([_varied_work, _full_cluster, _only_races, _contests], [38, 27, 15, 20])[0]
+    story = _growing_pools if has_growing_pools(seed) else story
     draft = _teams(dice) if has_queues(seed) else story(dice)
     steps = sorted(draft.steps, key=lambda step: (step.at, step.fault is None))
     end_s = max(step.at + ((step.fault and step.fault.duration) or 0) for step in steps) + 5
@@ -107,6 +111,16 @@ def _teams(dice: Dice) -> _Draft:
         draft.steps.append(Step(at=Duration(0), fault=steady_latency(dice, _SPAN_S + 20)))
     if dice.chance(0.2):
         _add_stages(draft, [quota_race(dice, config, _SPAN_S)])
+    return draft
+
+
+def _growing_pools(dice: Dice) -> _Draft:
+    config = replace(random_settings(dice, usual=True), node_pools=growing_pools(dice))
+    draft = _Draft(config, steps=gang_arrivals(dice, _SPAN_S))
+    _add_faults(dice, draft, dice.one_of(0, 0, 1, 3), ["fixed-0"])
+    if dice.chance(0.6):  # so that pods are bound between the autoscaler's decisions and its writes
+        slow = Delay(source=CONTROLLERS, target=APISERVER, delay=Duration(2), duration=Duration(_SPAN_S))
+        draft.steps.append(Step(at=Duration(0), fault=dice.one_of(slow, slow, steady_latency(dice, _SPAN_S))))
     return draft
 
 

@@ -34,7 +34,8 @@ class PoolLayout:
         self.zones = pool.zones or [""]
         self.per_rack = pool.nodes_per_rack
         self.per_block = pool.nodes_per_rack * pool.racks_per_block
-        each, more = divmod(pool.count, len(self.zones))
+        count = max(pool.count, pool.autoscale.min) if pool.autoscale else pool.count
+        each, more = divmod(count, len(self.zones))
         self._first_sizes = [each + (zone < more) for zone in range(len(self.zones))]
         self._resources = _DEFAULT_RESOURCES | {name: str(amount) for name, amount in pool.resources.items()}
 

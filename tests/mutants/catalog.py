@@ -310,6 +310,18 @@ CONTROLLERS = [
         '>= minimum and not phases["Running"]:\n        return "Finished"',
     ),
     Mutant(
+        "the autoscaler does not count starting nodes toward the maximum",
+        "muster/autoscaler/offers.py",
+        "max - len(nodes)",
+        'max - sum(node["status"]["allocatable"]["pods"] != "0" for node in nodes)',
+    ),
+    Mutant(
+        "the autoscaler removes an idle node without tainting it first",
+        "muster/autoscaler/controller.py",
+        "marks.remove(node) if is_tainted else",
+        "marks.remove(node) if True else",
+    ),
+    Mutant(
         "taints evict before their toleration has run out",
         "muster/controllers/taint_eviction.py",
         "since_s + toleration.seconds",

@@ -210,6 +210,7 @@ async def test_the_minimum_is_reached_and_kept_and_so_is_a_node_that_is_marked_t
     async with cluster(pool("low", autoscale={"min": 2}), pool("high", count=5, autoscale={"min": 1})) as sim:
         stay = {"metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}}}
         await sim.client.try_write(operations.patch(resources.NODES, f"high-{n}", stay) for n in (0, 1))
+        await sim.client.try_write([operations.delete(resources.NODES, "low-0")])
         await sleep_until(400)
         assert set(await nodes(sim)) == {"low-0", "low-1", "high-0", "high-1"}
 
