@@ -6,6 +6,8 @@ from typing import Any
 
 from muster.controllers.budget_status import BudgetStatus
 from muster.controllers.controller import Controller
+from muster.controllers.devices.claims import ResourceClaims
+from muster.controllers.devices.driver import DeviceDriver
 from muster.controllers.garbage_collector import GarbageCollector
 from muster.controllers.group_protection import GroupProtection
 from muster.controllers.group_status import GroupStatus
@@ -42,6 +44,8 @@ CONTROLLERS: dict[ControllerName, type[Controller]] = {
     "queued-workloads": QueuedWorkloads,
     "queue-status": QueueStatus,
     "disruption": BudgetStatus,
+    "resourceclaim": ResourceClaims,  # before the collector, whose deletion would spoil its patch
+    "device-driver": DeviceDriver,
     "garbage-collector": GarbageCollector,
     "ephemeral-volume": EphemeralVolumes,
     "persistentvolume-binder": VolumeBinder,

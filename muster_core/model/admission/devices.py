@@ -11,7 +11,7 @@ from muster_core.model.admission.meta import (
     dns_label,
     subdomain,
 )
-from muster_core.model.admission.pod_spec import NODE_SELECTOR
+from muster_core.model.admission.node_selector import NODE_SELECTOR
 from muster_core.model.admission.schema import (
     ANY_OBJECT,
     BOOLEAN,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from muster_core.model import resources
 from muster_core.model.admission import (
     apps,
+    devices,
     groups,
     jobs,
     limits,
@@ -245,6 +246,10 @@ KINDS = {name: _unread(resource) for name, resource in resources.RESOURCES.items
         first_status=_PENDING,
     ),
     resources.STORAGE_CLASSES: Kind(volumes.STORAGE_CLASS),
+    resources.DEVICE_CLASSES: Kind(_spec(devices.CLASS_SPEC)),
+    resources.RESOURCE_CLAIMS: Kind(_spec(devices.CLAIM_SPEC), devices.CLAIM_STATUS, check_change=_frozen),
+    resources.CLAIM_TEMPLATES: Kind(_spec(devices.TEMPLATE_SPEC), check_change=_frozen),
+    resources.RESOURCE_SLICES: Kind(_spec(devices.SLICE_SPEC), check_change=devices.check_slice_change),
     resources.CSI_DRIVERS: Kind(_spec(volumes.DRIVER_SPEC)),
     resources.CSI_NODES: Kind(_spec(volumes.CSI_NODE_SPEC)),
     resources.STORAGE_CAPACITIES: Kind(volumes.CAPACITY),
