@@ -5,14 +5,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from muster_core.model.pod import Pod
-from muster_core.rpc.faults import ActiveFault, FlapNodes, LoseNodes, PodFault, matches_name
+from muster_core.rpc.faults import (
+    ActiveFault,
+    CrashNodes,
+    FlapNodes,
+    LoseNodes,
+    PodFault,
+    crashed_nodes,
+    matches_name,
+)
 
 F = TypeVar("F", bound=PodFault)
 
 
 class NodeFaults:
     def __init__(self, faults: Sequence[ActiveFault] = ()) -> None:
-        self._of_nodes = [active for active in faults if isinstance(active.fault, LoseNodes | FlapNodes)]
+        silencing = (LoseNodes, CrashNodes, FlapNodes)
+        self._of_nodes = [active for active in faults if isinstance(active.fault, silencing)]
+        self.crashed = crashed_nodes(faults)
         self.of_pods = [active for active in faults if isinstance(active.fault, PodFault)]
 
     def silent(self, nodes: Iterable[str], now_s: float) -> set[str]:

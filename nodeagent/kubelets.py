@@ -12,7 +12,7 @@ from muster_core.model.node_conditions import ready_condition
 from muster_core.model.pod import RUN_FOR, STOP_TAKES, Pod, Progress, next_pod
 from muster_core.model.times import format_time, parse_time
 from muster_core.rpc import operations
-from muster_core.rpc.faults import CrashPods, RefusePods, SlowStop
+from muster_core.rpc.faults import NODE_CRASHED, CrashPods, RefusePods, SlowStop
 from muster_core.rpc.generated.apiserver_pb2 import Operation
 from muster_core.rpc.informer import Change, with_progress
 from muster_core.rpc.timers import Timers
@@ -44,10 +44,11 @@ class _Worker:
 
 
 class _Host:
-    __slots__ = ("allocatable", "registration", "used", "workers")
+    __slots__ = ("allocatable", "ready", "registration", "used", "workers")
 
     def __init__(self) -> None:
         self.allocatable: dict[str, int] | None = None  # None while there is no such Node
+        self.ready = True  # by its taints, which keep a dead pod's replacement away
         self.registration: Operation | None = None  # while the Node has no Ready condition
         self.used: dict[str, int] = {}
         self.workers: dict[str, _Worker] = {}
@@ -93,13 +94,18 @@ class Kubelets:
         # Whatever frees or already holds room is counted before any pod is admitted: a list has no order.
         touched: list[_Worker] = []
         nodes: list[str] = []
+        noticed: list[str] = []  # nodes that have just been marked as not ready
         for (resource, key, data, deleted), moved in with_progress(changes, progress):
             if resource == resources.NODES:
+                was_ready = key not in self._hosts or self._hosts[key].ready
                 self._set_node(key, None if deleted else data)
+                if was_ready and not deleted and not self._hosts[key].ready:
+                    noticed.append(key)
                 nodes.append(key)
             elif (worker := self._set_pod(key, None if deleted else data, moved, now_s)) is not None:
                 touched.append(worker)
         self._update_silence_of(nodes, now_s)
+        self._report_deaths(self._faults.crashed.intersection(noticed), now_s)
         for name in nodes:
             self._sync_node(name, now_s)
         for worker in touched:
@@ -125,11 +131,20 @@ class Kubelets:
 
     def set_faults(self, faults: NodeFaults, now_s: float) -> None:
         affects_pods = faults.of_pods != self._faults.of_pods
+        self._report_deaths(self._faults.crashed - faults.crashed, now_s)
         self._faults = faults
         self._update_silence(now_s)
         if affects_pods:
             for worker in self._workers.values():
                 self._sync(worker, now_s)
+
+    def _report_deaths(self, crashed: set[str], now_s: float) -> None:
+        """Once the crash is known: the node has been marked as not ready, or is back."""
+        for name in sorted(crashed & self._hosts.keys()):
+            for worker in self._hosts[name].workers.values():
+                if worker.end is None and not (worker.removing or worker.pod.finished):
+                    worker.started_s = worker.started_s or now_s
+                    self._end(worker, "Failed", NODE_CRASHED, "The pod's node crashed: injected fault")
 
     def _update_silence(self, now_s: float) -> None:
         before, self.silent = self.silent, self._faults.silent(self._hosts, now_s)
@@ -158,7 +173,8 @@ class Kubelets:
             self._drop_if_unused(name, host)
             return
         manifest = msgspec.json.decode(data)
-        host.allocatable = parse_node(manifest).allocatable
+        node = parse_node(manifest)
+        host.allocatable, host.ready = node.allocatable, not node.down
         if ready_condition(manifest):
             host.registration = None
             self._outbox.withdraw(name)

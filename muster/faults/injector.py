@@ -100,7 +100,7 @@ class Injector:
                 or fault.rack
                 or fault.zone
                 or fault.labels
-                or isinstance(fault, faults.DrainNodes)
+                or isinstance(fault, faults.DrainNodes | faults.CrashNodes)
             ):
                 struck = frozenset(
                     node["metadata"].get("name") or "" for node in matching_nodes(fault, nodes)

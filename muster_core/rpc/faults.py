@@ -1,5 +1,6 @@
 """Every fault that can be injected, as it is written in a scenario and as components receive it."""
 
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
@@ -8,6 +9,8 @@ import msgspec
 from muster_core.config import Duration, Section
 
 CLIENT = "client"  # as one end of a link: the scenario runner's own calls
+
+NODE_CRASHED = "NodeCrashed"  # the reason in the status of a pod that died with its node
 
 Rate = Annotated[float, msgspec.Meta(gt=0, le=1)]
 Times = Annotated[int, msgspec.Meta(ge=1)]
@@ -170,6 +173,10 @@ class LoseNodes(NodeFault, frozen=True, kw_only=True, tag="lose-nodes"):
     """The nodes stop reporting, and their pods neither start nor stop."""
 
 
+class CrashNodes(NodeFault, frozen=True, kw_only=True, tag="crash-nodes"):
+    """The nodes stop reporting and their pods die. They come back empty."""
+
+
 class FlapNodes(NodeFault, frozen=True, kw_only=True, tag="flap-nodes"):
     """The nodes are lost for `down`, back for `up`, and so on."""
 
@@ -218,6 +225,7 @@ Fault = (
     | SlowDisk
     | FullDisk
     | LoseNodes
+    | CrashNodes
     | FlapNodes
     | DrainNodes
     | CrashPods
@@ -234,6 +242,10 @@ class ActiveFault(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     nodes: frozenset[str] | None = None  # what a node fault matched when it began; None: any node
 
 
+def crashed_nodes(faults: Iterable[ActiveFault]) -> set[str]:
+    return {node for active in faults if isinstance(active.fault, CrashNodes) for node in active.nodes or ()}
+
+
 def role_of(name: str) -> str:
     return name.partition("-")[0]
 
@@ -246,6 +258,13 @@ def names(pattern: str, component: str) -> bool:
 def matches_name(pattern: str, key: str) -> bool:
     """A shell pattern is tried on "namespace/name" if it has a slash, and otherwise on the name."""
     return pattern == "*" or fnmatchcase(key if "/" in pattern else key.rpartition("/")[2], pattern)
+
+
+def may_silence_agents(fault: Fault) -> bool:
+    """Whether it takes heartbeats to tell what the fault does to nodes. An agent reports lost ones itself."""
+    if isinstance(fault, ProcessFault):
+        return role_of(fault.target) not in ("scheduler", "queue")
+    return not isinstance(fault, NodeFault | SlowCycles | FailBinds)
 
 
 def strikes_control_plane(fault: Fault) -> bool:
