@@ -58,6 +58,7 @@ def compare(
     nodes: results.Nodes = None,
     columns: results.Columns = None,
     arrival_scale: results.ArrivalScale = 1.0,
+    failures: results.FaultTrace = None,
     config: results.Config = None,
     check: results.Check = False,
     jobs: Jobs = None,
@@ -66,7 +67,7 @@ def compare(
     report: results.Report = None,
 ) -> None:
     """Run one workload under several settings and seeds. By default, under the scenario's `variants`."""
-    results.check_outputs({"--report": report}, [path, dump, nodes, config])
+    results.check_outputs({"--report": report}, [path, dump, nodes, config, failures])
     given, axes = results.parse_changes(changes), _axes(vary or [], policy or [])
     is_scenario = names_scenario(path)
     chosen = results.seeds_to_compare(seeds, is_scenario)
@@ -77,12 +78,14 @@ def compare(
     if is_scenario:
         if nodes or config or columns or arrival_scale != 1:
             raise BadInput(results.ONLY_FOR_TRACES)
+        if failures:
+            raise BadInput("--failures is for traces; a scenario names the file under failures.trace")
         comparison, players = _of_scenario(path, axes, given, dump, real)
     else:
         if real or dump:
             raise BadInput("a trace takes neither --real nor --from; name a dump with --nodes")
         plan = load_replay(path, nodes, config, arrival_scale, check, columns)
-        comparison, players = _of_trace(plan, axes, given)
+        comparison, players = _of_trace(replace(plan, failures=failures), axes, given)
     comparison.planned = len(chosen) * len(players)
     with open_workers(1 if real else jobs, ray_address, comparison.planned) as workers:
         _fill(comparison, players, chosen, workers)

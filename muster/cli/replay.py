@@ -33,6 +33,7 @@ def replay(
     nodes: results.Nodes = None,
     columns: results.Columns = None,
     arrival_scale: results.ArrivalScale = 1.0,
+    failures: results.FaultTrace = None,
     policy: results.Policy = None,
     config: results.Config = None,
     changes: results.Changes = None,
@@ -46,9 +47,11 @@ def replay(
     report: results.Report = None,
 ) -> None:
     """Replay a trace in virtual time."""
-    results.check_outputs({"--report": report, "--csv": csv}, [path, nodes, config])
+    results.check_outputs({"--report": report, "--csv": csv}, [path, nodes, config, failures])
     plan = load_replay(path, nodes, config, arrival_scale, check, columns)
-    plan = replace(plan, policy=policy or plan.policy, changes=results.parse_changes(changes))
+    plan = replace(
+        plan, policy=policy or plan.policy, changes=results.parse_changes(changes), failures=failures
+    )
     with progress(f"Replaying {path}") as say:
         run = replaying.replay(plan, seed, say)
     results.write_outputs(run, report, csv)

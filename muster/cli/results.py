@@ -50,6 +50,9 @@ Policy = Annotated[
     str | None, typer.Option(metavar="NAME", help="priority, fifo, largest-first or backfill.")
 ]
 Config = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help="A cluster.yaml.")]
+FaultTrace = Annotated[
+    Path | None, typer.Option("--failures", metavar="FILE", help="A recorded trace of node faults.")
+]
 Check = Annotated[bool, typer.Option("--check", help="Have the checker judge the replay. Slower.")]
 
 
@@ -88,9 +91,14 @@ def write_outputs(run: Run, report: Path | None, csv: Path | None) -> None:
 
 def print_results(run: Run) -> None:
     if run.jobs:
-        header, rows = text.waits(run.results)
-        print()
-        print_table([cell.upper() for cell in header], rows)
+        tables = [text.waits(run.results)]
+        if text.wastes_time(run.results):
+            tables.append(text.held_time(run.results))
+        if run.results["by_team"]:
+            tables.append(text.teams(run.results))
+        for header, rows in tables:
+            print()
+            print_table([cell.upper() for cell in header], rows)
         print()
         for label, fact in text.facts(run):
             print(printable(f"{label:<13}{fact}"))

@@ -85,6 +85,8 @@ def run(
     results.check_outputs(outputs, [path, dump])
     command = None if scheduler_command is None else parse_command(scheduler_command)
     given = (policy_settings(policy) if policy is not None else {}) | results.parse_changes(changes)
+    if history is not None:
+        given["check"] = True
     load = partial(load_scenario, path, outside_scheduler=command is not None, dump=dump)
     scenario = load(changes=given)
     if variant is not None:
@@ -99,7 +101,7 @@ def run(
             measured = measure(scenario, result)
         else:
             result, measured = search.run(lambda scaled, say: play(scaled, seed, say), say)
-    if history is None and (result.interrupted or not result.ok):
+    if history is None and result.history and (result.interrupted or not result.ok):
         history = Path(tempfile.mkdtemp(prefix="muster-run-")) / "history.jsonl.gz"
     if history is not None:
         save_history(history, result.history)
@@ -155,4 +157,6 @@ def _print_summary(measured: Run, result: Result, history: Path | None) -> None:
     if verdict == "PASSED" and not measured.measured:
         verdict = "NOTHING MEASURED"
     violations = text.counted(sum(result.verdict.broken.values()), "violation")
+    if measured.checker is None:
+        violations = "not checked"
     print(f"{verdict}: {violations}, {text.counted(len(result.unmet), 'unmet expectation')}")

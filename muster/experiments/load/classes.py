@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from muster.experiments.load.gangs import Requests
+from muster.experiments.load.gangs import Requests, Size
 from muster_core.config import Count, Duration, Section
 
 Value = int | float | str
@@ -62,3 +62,11 @@ class JobClass(Section, frozen=True, kw_only=True):
     group_last: bool = False
     resubmits: Count = 0
     resubmit_after: Duration = Duration(0)
+    # With any of these, a job that loses a pod resumes from its last checkpoint.
+    checkpoint_every: Duration | None = None
+    checkpoint_takes: Duration | None = None
+    restart_takes: Duration | None = None
+    save_when_evicted: bool = False
+    replace_within: Duration | None = None
+    min_size: Size | None = None
+    slowdown_across: dict[str, Annotated[float, msgspec.Meta(ge=1, le=1000)]] = {}  # by node label

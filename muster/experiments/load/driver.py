@@ -1,6 +1,7 @@
 """The client that submits jobs on time whatever the cluster does, resubmits them and clears them away."""
 
 import heapq
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import count
@@ -9,6 +10,8 @@ from muster.client.client import Client
 from muster.experiments.load.gangs import group_manifest, pod_manifests
 from muster.experiments.load.job import Job, Submission
 from muster.experiments.load.pod_summary import pod_summary
+from muster.experiments.load.trainer import MAX_FRUITLESS_STARTS, Trainer
+from muster.inputs.documents import brief
 from muster_core.model import resources
 from muster_core.model.errors import ApiError
 from muster_core.model.pod import Progress
@@ -32,7 +35,7 @@ class _Attempt:
 
 
 class Driver:
-    """Feed `on_changes` from a watch on pods. Without kubelets, it ends pods itself by deleting them."""
+    """Feed `on_changes` from a watch on nodes and pods. Without kubelets, it ends pods by deleting them."""
 
     def __init__(
         self,
@@ -60,12 +63,33 @@ class Driver:
         self._unsent = 0  # planned creations
         self._wanting = 0  # pods without a node
         self._timed = 0  # bound pods that will end by themselves
+        self._trainer = Trainer(self._outbox, on_submit)
         self.submitted = 0
 
     @property
     def busy(self) -> bool:
         """Whether more will happen even if the scheduler does nothing."""
-        return self._arriving or bool(self._unsent or self._timed or self._outbox)
+        return self._arriving or bool(self._unsent or self._timed or self._outbox) or self._trainer.busy
+
+    @property
+    def wanting(self) -> bool:
+        """Whether a job lacks pods on nodes."""
+        return bool(self._wanting) or self._trainer.wanting
+
+    def notes(self) -> list[str]:
+        if not (jobs := self._trainer.abandoned):
+            return []
+        why = f"interrupted {MAX_FRUITLESS_STARTS} times without reaching a checkpoint"
+        return [f"jobs that gave up: {len(jobs):,}, such as {brief(jobs[0])}: {why}"]
+
+    def node_crashed(self, node: str) -> None:
+        """The truth, which the cluster learns only later."""
+        self._trainer.node_crashed(node, self._now_s())
+        self._work.notify()
+
+    def node_repaired(self, node: str) -> None:
+        self._trainer.node_repaired(node)
+        self._work.notify()
 
     async def wait_arrived(self) -> None:
         while self._arriving or self._unsent:
@@ -74,7 +98,7 @@ class Driver:
     async def wait_drained(self, patience_s: float) -> None:
         """Returns when every job has ended, or for `patience_s` none has run and none has been due."""
         stalled_s = None
-        while self.busy or self._wanting:
+        while self.busy or self.wanting:
             if self.busy:
                 stalled_s = None
                 await self._stepped.wait()
@@ -93,6 +117,7 @@ class Driver:
             now = self._now_s()
             while agenda and agenda[0][0] <= now + _CLOCK_STEP_S:
                 heapq.heappop(agenda)[2]()
+            self._trainer.review(now)
             if batch := self._outbox[:]:
                 for index, error in (await self._client.try_write(batch)).items():
                     if not (batch[index].verb == Operation.DELETE and error.code == 404):
@@ -100,13 +125,20 @@ class Driver:
                 del self._outbox[: len(batch)]
                 continue
             self._stepped.notify()
-            await self._work.wait(agenda[0][0] - now if agenda else None)
+            next_s = min(agenda[0][0] if agenda else math.inf, self._trainer.next_s() or math.inf)
+            await self._work.wait(None if next_s == math.inf else next_s - now)
 
     def on_changes(self, changes: list[Change], progress: Sequence[Progress] = ()) -> None:
         started: dict[_Attempt, list[str]] = {}
         before = (self._wanting, self._timed, len(self._attempts))
+        now = self._now_s()
         for (resource, key, data, deleted), moved in with_progress(changes, progress):
-            if resource != resources.PODS or (attempt := self._attempts.get(key)) is None:
+            if resource == resources.NODES:
+                self._trainer.on_node(key, data)
+            if resource != resources.PODS:
+                continue
+            if (attempt := self._attempts.get(key)) is None:
+                self._trainer.on_pod(key, data, deleted, moved, now)
                 continue
             node, phase, _, terminating = pod_summary(data, moved)
             if phase == "Succeeded":
@@ -122,7 +154,7 @@ class Driver:
         for attempt, keys in () if self._kubelets else started.items():
             run_s = attempt.submission.job.gang.run_for or 0.0
             self._plan(self._now_s() + run_s, partial(self._retire, attempt, keys))
-        if (self._wanting, self._timed, len(self._attempts)) != before:
+        if self._trainer.review(now) or (self._wanting, self._timed, len(self._attempts)) != before:
             self._work.notify()
 
     def _now_s(self) -> float:
@@ -139,7 +171,10 @@ class Driver:
 
     def _arrive(self, job: Job) -> None:
         self.submitted += 1
-        self._submit(Submission(job, job.gang.name, job.at_s))
+        if job.training is None:
+            self._submit(Submission(job, job.gang.name, job.at_s))
+        else:
+            self._trainer.add(job, job.training)
         self._plan_arrival()
 
     def _submit(self, submission: Submission) -> None:

@@ -72,7 +72,7 @@ def group_manifest(gangs: Gangs, name: str) -> Manifest:
     }
 
 
-def pod_manifests(gangs: Gangs, name: str) -> list[Manifest]:
+def pod_manifests(gangs: Gangs, name: str, first_index: int = 0) -> list[Manifest]:
     amounts = {resource: str(quantity) for resource, quantity in gangs.requests.items()}
     container = {"name": "main", "image": "worker", "resources": {"requests": amounts, "limits": amounts}}
     membership = {} if gangs.lone else {"schedulingGroup": {"podGroupName": name}}
@@ -93,7 +93,7 @@ def pod_manifests(gangs: Gangs, name: str) -> list[Manifest]:
             "metadata": {"name": f"{name}-{index}"} | marks,
             "spec": spec,
         }
-        for index in range(gangs.size)
+        for index in range(first_index, first_index + gangs.size)
     ]
 
 

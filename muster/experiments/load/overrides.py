@@ -13,7 +13,16 @@ from muster_core.model.errors import BadInput
 CLUSTER_KEYS = {field.encode_name for field in fields(ClusterConfig)}
 
 # The keys of these are labels and resources, such as nvidia.com/gpu, whose dots part nothing.
-_OF_NAMES = ("labels", "annotations", "nodeSelector", "resources", "requests", "limits", "domains")
+_OF_NAMES = (
+    "labels",
+    "annotations",
+    "nodeSelector",
+    "resources",
+    "requests",
+    "limits",
+    "domains",
+    "slowdownAcross",
+)
 
 
 def parse_assignment(text: str, option: str, *, several: bool = False) -> tuple[str, Any]:

@@ -10,6 +10,7 @@ from muster.experiments.load.classes import Arrivals, JobClass, Value
 from muster.experiments.load.distributions import PRIORITIES, SECONDS, SIZES, choice, numbers, texts
 from muster.experiments.load.gangs import Gangs
 from muster.experiments.load.job import Job
+from muster.experiments.load.work import Training
 from muster.inputs.documents import brief
 from muster_core.config import Duration
 from muster_core.model.errors import BadInput
@@ -100,12 +101,15 @@ def _bodies(job_class: JobClass, seed: int, times_s: Iterator[float], field: str
         raise BadInput(f"{field}.estimate: is a multiple of runFor, which is not given")
     if one.lone and (one.required_topology or one.preferred_topology or one.disrupt_all or one.group_last):
         raise BadInput(f"{field}.lone: topology, disruptAll and groupLast need a PodGroup")
+    training = training_of(one, field)
     for index, at_s in enumerate(times_s):
         run_s = None if run_for is None else Duration(run_for(random))
         told_s = None if run_s is None or one.estimate is None else min(run_s * one.estimate, MAX_DURATION_S)
+        pods = int(size(random))
         gang = Gangs(
             name=f"{one.name}-{index}",
-            size=int(size(random)),
+            size=pods,
+            min_count=None if one.min_size is None else min(one.min_size, pods),
             team=one.team,
             lone=one.lone,
             requests=requests(random),
@@ -127,7 +131,33 @@ def _bodies(job_class: JobClass, seed: int, times_s: Iterator[float], field: str
             group_last=one.group_last,
             resubmits=one.resubmits,
             resubmit_after_s=one.resubmit_after,
+            training=training,
         )
+
+
+def training_of(one: JobClass, field: str) -> Training | None:
+    """None for a class whose jobs do not resume. Raises BadInput."""
+    given = (one.checkpoint_every, one.checkpoint_takes, one.restart_takes, one.replace_within, one.min_size)
+    if all(value is None for value in given) and not (one.save_when_evicted or one.slowdown_across):
+        return None
+    if one.checkpoint_every is not None and one.checkpoint_every < 1:
+        raise BadInput(
+            f"{field}.checkpointEvery: invalid value {one.checkpoint_every:g}s: must be at least 1s"
+        )
+    if one.checkpoint_takes and one.checkpoint_every is None and not (one.save_when_evicted or one.min_size):
+        raise BadInput(f"{field}.checkpointTakes: the job would never save; add checkpointEvery")
+    if one.member_gap or one.group_last:
+        raise BadInput(
+            f"{field}: memberGap and groupLast do not go with checkpoints, minSize or slowdownAcross"
+        )
+    return Training(
+        checkpoint_every_s=math.inf if one.checkpoint_every is None else one.checkpoint_every,
+        checkpoint_takes_s=one.checkpoint_takes or 0.0,
+        restart_takes_s=one.restart_takes or 0.0,
+        save_when_evicted=one.save_when_evicted,
+        replace_within_s=math.inf if one.replace_within is None else one.replace_within,
+        slowdown_across=one.slowdown_across,
+    )
 
 
 def _check_keys(arrivals: Arrivals, field: str) -> None:

@@ -1,6 +1,6 @@
 """Reports: one HTML file each, with its charts inside, which needs no network and runs no script."""
 
-from muster.experiments.report import charts, findings, gang_trace
+from muster.experiments.report import charts, findings, gang_trace, goodput, teams
 from muster.experiments.report.frame import Section, render
 from muster.experiments.results import text
 from muster.experiments.results.comparison import Comparison
@@ -22,11 +22,14 @@ def run_report(run: Run) -> str:
             ("Mean wait", text.duration(waits["mean"])),
             ("p99 wait", text.duration(waits["p99"])),
             (f"{text.resource_word(usage['resource'])} utilisation", text.percent(usage["utilisation"])),
+            *([("Goodput", text.percent(usage["goodput"]))] if text.wastes_time(results) else []),
             ("Pods evicted", f"{results['evictions']['pods']:,}"),
         ],
         sections=[
             findings.verdict(run),
             Section("Utilisation and queue depth", charts.over_time(run)),
+            goodput.section(run),
+            teams.section(run),
             findings.faults(run),
             findings.shortfalls(run),
             Section("How long jobs waited", charts.waits(run)),
@@ -49,6 +52,8 @@ def comparison_report(comparison: Comparison) -> str:
         ok=comparison.ok,
         sections=[
             Section("Figures", table=comparison.table(), note=comparison.legend),
+            goodput.compared_section(comparison),
+            teams.compared_section(comparison),
             Section("Side by side", charts.side_by_side(comparison)),
             Section(f"Over time, with seed {first.seed}", charts.compared_over_time(comparison)),
             Section("How long jobs waited, over all seeds", charts.compared_waits(comparison)),

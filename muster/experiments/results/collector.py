@@ -9,6 +9,8 @@ import msgspec
 
 from muster.experiments.load.job import Submission
 from muster.experiments.load.pod_summary import pod_summary
+from muster.experiments.load.work import Work
+from muster.experiments.results.teams import Teams
 from muster.experiments.results.usage import Usage
 from muster_core.model import dialects, resources
 from muster_core.model.group import group_name
@@ -19,7 +21,7 @@ from muster_core.model.state import GROUP_RESOURCES, ClusterState
 PREEMPTION = "PreemptionByScheduler"
 UNCLASSED = "other"
 
-_FOLLOWED = (resources.NODES, resources.WORKLOADS, *GROUP_RESOURCES)
+FOLLOWED = (resources.NODES, resources.WORKLOADS, *GROUP_RESOURCES, *resources.QUOTA_KINDS)
 _TOLERANCE_S = 1e-3
 _mentions_owners = mentioning("ownerReferences")
 _DISRUPTION = "DisruptionTarget"
@@ -34,6 +36,7 @@ class JobRecord:
     job_class: str
     arrival_s: float
     size: int = 0
+    team: str = ""
     priority: int = 0
     amount: int = 0  # of the measured resource, by all pods together
     start_s: float | None = None  # when it first reached its minimum
@@ -43,6 +46,13 @@ class JobRecord:
     evicted_pods: int = 0
     victims: int = 0  # pods that were evicted for it
     lost: float = 0.0  # resource-seconds of pods that did not finish
+    held: float = 0.0  # resource-seconds for which its pods held room, of which these and `lost` are parts:
+    useful: float = 0.0
+    checkpoints: float = 0.0
+    restarts: float = 0.0
+    slowdown: float = 0.0
+    spoiled: float = 0.0  # of members that ran to their end in a gang that had lost another
+    interruptions: int = 0  # of a job that resumes
     domains: tuple[int, ...] = ()  # that its first start used: of each topology level, then nodes
     runs: list[list[float]] = field(default_factory=list)  # start, and end unless it still runs
     # Likewise, the parts of its runs in which it had less than its minimum of pods on ready nodes.
@@ -55,6 +65,7 @@ class JobRecord:
 
 class _Attempt:
     __slots__ = (
+        "ended",
         "has_success",
         "healthy",
         "key",
@@ -66,6 +77,7 @@ class _Attempt:
         "short",
         "started",
         "submission",
+        "useful",
     )
 
     def __init__(self, key: str, record: JobRecord, submission: Submission | None) -> None:
@@ -74,6 +86,8 @@ class _Attempt:
         self.submission = submission
         self.minimum = submission.job.gang.minimum if submission else 0
         self.live = submission.job.gang.size if submission else 0  # pods that have not ended
+        self.ended = 0  # pods
+        self.useful = 0.0
         self.nodes: list[str] = []  # until it starts
         self.started = False
         self.outcome = "succeeded"
@@ -124,9 +138,11 @@ class Collector:
         self.last_bind_s = 0.0
         self.at_last_arrival = (0.0, 0.0)  # the integrals of use and of capacity
         self._state = ClusterState()
+        self.teams = Teams(resource, self._state.quotas)
         self._pods: dict[str, _Pod] = {}
         self._attempts: dict[str, _Attempt] = {}
         self._may_resubmit: dict[str, JobRecord] = {}
+        self._resuming: list[tuple[JobRecord, Work]] = []
         self._of_workloads: set[str] = set()  # the groups that were made for a JobSet or the like
         self._unclaimed_victims = 0
         self._down: set[str] = set()  # nodes
@@ -136,9 +152,11 @@ class Collector:
         """Call before its first pod is observed."""
         job, gang = submission.job, submission.job.gang
         if (record := self._may_resubmit.get(gang.name) if submission.number else None) is None:
-            record = JobRecord(job.name, job.job_class, job.at_s, gang.size)
+            record = JobRecord(job.name, job.job_class, job.at_s, gang.size, self.teams.named(gang.team))
             self.jobs.append(record)
-        if job.resubmits:
+            if submission.stint:
+                self._resuming.append((record, submission.stint.work))
+        if job.resubmits or job.training:
             self._may_resubmit[gang.name] = record
         record.resubmits = submission.number
         key = f"default/{submission.name}"
@@ -151,10 +169,11 @@ class Collector:
             self.usage.advance(time_s)
         if resource == resources.PODS:
             self._observe_pod(self.usage.time_s, key, data, deleted, progress)
-        elif resource in _FOLLOWED and not (
+        elif resource in FOLLOWED and not (
             resource == resources.POD_GROUPS and not deleted and key in self._attempts
         ):
             self._state.set_object(resource, key, None if deleted else msgspec.json.decode(data))
+            self.teams.review_quotas(self.usage.time_s)
             if resource == resources.VOLCANO_GROUPS and _mentions_owners(data):
                 self._of_workloads.add(f"{resource}/{key}")
             if resource == resources.NODES:
@@ -173,7 +192,21 @@ class Collector:
         self.usage.advance(time_s)
         for pod in self._pods.values():
             self._nominate(pod, "", b"", time_s)
+            if pod.node and pod.attempt is not None:
+                pod.attempt.record.held += (held := pod.amount * (time_s - pod.bound_s))
+                pod.attempt.record.useful += 0.0 if pod.ended else held
+        for record, work in self._resuming:
+            work.advance(time_s)
+            self._take_account(record, work)
         self.jobs.sort(key=lambda job: job.arrival_s)
+
+    def _take_account(self, record: JobRecord, work: Work) -> None:
+        """Only the job itself knows what it did with its pods' time."""
+        each = record.amount / record.size
+        self.lost += each * work.lost_pod_s - record.lost
+        record.useful, record.lost = each * work.useful_pod_s, each * work.lost_pod_s
+        record.checkpoints, record.restarts = each * work.checkpoints_pod_s, each * work.restarts_pod_s
+        record.slowdown, record.interruptions = each * work.slowdown_pod_s, work.interruptions
 
     def _observe_pod(self, time_s: float, key: str, data: bytes, deleted: bool, progress: Progress) -> None:
         pod = self._pods.get(key)
@@ -194,6 +227,9 @@ class Collector:
                 self._end(pod, phase, data, time_s)
         if pod.node and (deleted or finished):
             self.usage.change(pod.node, -pod.amount)
+            if pod.attempt is not None:
+                pod.attempt.record.held += pod.amount * (time_s - pod.bound_s)
+                self.teams.use(pod.attempt.record.team, -pod.amount, time_s)
             pod.node = ""
         if deleted:
             del self._pods[key]
@@ -206,12 +242,13 @@ class Collector:
         self.usage.waiting += 1
         prefix, _, index = pod.key.rpartition("-")
         attempt, due_s = self._attempts.get(prefix), time_s
-        if attempt and (sent := attempt.submission) and index.isdigit() and int(index) < attempt.record.size:
+        sent = attempt.submission if attempt else None
+        if attempt and sent and index.isdigit() and int(index) < attempt.record.size:
             due_s = min(sent.at_s + int(index) * sent.job.member_gap_s, time_s)
             self.submitting_s += time_s - due_s
             if not sent.number:
                 attempt.record.amount += amount
-        else:
+        elif not (attempt and sent and sent.stint):  # Otherwise it is a replacement.
             attempt = self._unannounced(pod, time_s)
             attempt.live += 1
             if not attempt.started:
@@ -231,6 +268,7 @@ class Collector:
             name = group_name(key) if pod.group else pod.name
             namespace = pod.key.partition("/")[0]
             record = JobRecord(name if namespace == "default" else f"{namespace}/{name}", UNCLASSED, time_s)
+            record.team = self.teams.of_pod(pod)
             self.jobs.append(record)
             attempt = self._attempts[key] = _Attempt(key, record, None)
         return attempt
@@ -256,6 +294,7 @@ class Collector:
         if (attempt := pod.attempt) is None:
             return
         record = attempt.record
+        self.teams.use(record.team, pod.amount, time_s)
         self.usage.waiting -= 1
         self.last_bind_s = time_s
         self.pod_waits[record.job_class, record.size].append(time_s - pod.due_s)
@@ -294,6 +333,8 @@ class Collector:
         disruption = decode_pod(data).condition(_DISRUPTION) if _mentions_disruption(data) else None
         # Without kubelets a pod that has had its time is deleted, and never says that it succeeded.
         had_its_time = pod.node and run_s is not None and ran_s >= run_s - _TOLERANCE_S
+        if stint := attempt.submission.stint if attempt and attempt.submission else None:
+            had_its_time = time_s >= stint.finished_s - _TOLERANCE_S
         if disruption and pod.node and phase != "Succeeded":
             outcome, cause = "evicted", str(disruption.get("reason"))
             self.evictions[cause] += 1
@@ -311,13 +352,18 @@ class Collector:
         if pod.node and not attempt.started and outcome != "succeeded":
             attempt.nodes.remove(pod.node)
         attempt.record.lost += lost
+        attempt.record.useful += pod.amount * ran_s - lost
+        attempt.useful += pod.amount * ran_s - lost
         attempt.record.evicted_pods += outcome == "evicted"
         if attempt.outcome == "succeeded":
             attempt.outcome = outcome
         attempt.has_success |= phase == "Succeeded"
         if attempt.outcome == "deleted" and attempt.has_success and attempt.key in self._of_workloads:
             attempt.outcome = "succeeded"  # Its controller stops the others once the leader has finished.
-        attempt.live -= 1
+        attempt.ended += 1
+        attempt.live = stint.pods - attempt.ended if stint else attempt.live - 1
+        if stint and had_its_time:
+            attempt.outcome = "succeeded"
         if outcome == "deleted" and attempt.started and attempt.submission is None:
             attempt.minimum = self._minimum(decode_pod(data))  # Its owner may have scaled it down.
         was_healthy = bool(self._running_on[pod.node].pop(pod, None)) and pod.node not in self._down
@@ -331,5 +377,9 @@ class Collector:
         if attempt.started:
             next(run for run in record.runs if len(run) == 1).append(time_s)
         record.outcome, record.end_s = attempt.outcome, time_s
+        needs_all = sent and not (sent.stint or sent.job.gang.lone or sent.job.gang.min_count == 0)
+        if needs_all and attempt.outcome in ("evicted", "failed") and attempt.healthy < attempt.minimum:
+            record.useful -= attempt.useful
+            record.spoiled += attempt.useful
         if sent is not None and attempt.outcome == "succeeded":
             self._may_resubmit.pop(sent.job.gang.name, None)

@@ -46,6 +46,15 @@ _MEASURES = [
         text.percent,
         better="higher",
     ),
+    Measure("goodput", "Goodput", ("usage", "goodput"), text.percent, better="higher"),
+    Measure(
+        "useful_utilisation",
+        "Useful work, of all the time",
+        ("usage", "useful_utilisation"),
+        text.percent,
+        better="higher",
+    ),
+    Measure("outages", "Outages", ("failures", "outages"), text.number, better=None),
     Measure("fragmentation", "Fragmentation", ("usage", "fragmentation"), text.percent),
     Measure("held_idle", "Held idle", ("usage", "held_idle"), text.percent),
     Measure("permit_pod_s", "Pod time at Permit", ("time_went_pod_s", "permit"), text.duration),
@@ -55,6 +64,12 @@ _MEASURES = [
     Measure("pods_per_s", "Pods bound", ("throughput", "pods_per_s"), text.rate, better="higher"),
     Measure("seconds", "Length of the run", ("seconds",), text.duration, True, None),
     Measure("cost", "Cost", ("cost", "total"), text.number),
+]
+_OF_TEAMS: list[tuple[str, str, tuple[str, ...], Callable[[float | None], str], Literal["lower"] | None]] = [
+    ("mean_wait_s", "Mean wait", ("job_wait_s", "mean"), text.duration, "lower"),
+    ("p95_wait_s", "p95 wait", ("job_wait_s", "p95"), text.duration, "lower"),
+    ("evictions", "Pods evicted", ("evicted_pods",), text.number, "lower"),
+    ("share", "Share", ("share",), text.percent, None),
 ]
 _OF_JOBS = 6  # The waits by class follow so many of the measures.
 _BEST, _WITHIN_NOISE = "*", "~"
@@ -172,12 +187,32 @@ class Comparison:
             )
             for name in (classes if several else ())
         ]
-        return [*_MEASURES[:_OF_JOBS], *by_class, *_MEASURES[_OF_JOBS:]]
+        goodputs = [
+            Measure(
+                f"goodput/{name}",
+                f"Goodput: {name}",
+                ("by_class", name, "held_time", "goodput"),
+                text.percent,
+                better="higher",
+            )
+            for name in (classes if several else ())
+        ]
+        teams = dict.fromkeys(name for run in self.runs for name in run.results["by_team"])
+        by_team = [
+            Measure(
+                f"team_{key}/{name}", f"{label}: team {name}", ("by_team", name, *path), show, better=better
+            )
+            for key, label, path, show, better in _OF_TEAMS
+            for name in teams
+        ]
+        return [*_MEASURES[:_OF_JOBS], *by_class, *_MEASURES[_OF_JOBS:], *goodputs, *by_team]
 
     def shown(self) -> list[Measure]:
+        wastes = any(text.wastes_time(run.results) for run in self.runs)
         return [
             measure
             for measure in self.measures()
+            if wastes or measure.path[-1] not in ("goodput", "useful_utilisation")
             if measure.always
             or any((found := column.spread(measure)) and found.max for column in self.columns)
         ]

@@ -26,6 +26,7 @@ def job_table(run: Run) -> tuple[list[str], list[list[Any]]]:
     unit = unit_of(resource)
     header = ["name", "class", "pods", "priority", resource, "arrival_s", "start_s", "end_s", "wait_s"]
     header += ["outcome", "resubmits", "evicted_pods", "victims", "lost_resource_s", *run.levels, "nodes"]
+    header += ["team", "held_resource_s", "useful_resource_s"]
     rows = [
         [
             job.name,
@@ -39,6 +40,8 @@ def job_table(run: Run) -> tuple[list[str], list[list[Any]]]:
             job.victims,
             _figure(job.lost / unit),
             *(job.domains or [None] * (len(run.levels) + 1)),
+            job.team,
+            *map(_figure, (job.held / unit, job.useful / unit)),
         ]
         for job in run.jobs
     ]

@@ -10,6 +10,8 @@ import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 from muster.experiments.results.collector import PREEMPTION, Collector, JobRecord
+from muster.experiments.results.goodput import held_time
+from muster.experiments.results.teams import TeamSeries
 from muster.experiments.results.usage import Series
 from muster.tracing.spans import Trace
 from muster_core.model.quantity import unit_of
@@ -34,6 +36,7 @@ class Run:
     levels: Sequence[str]  # what JobRecord.domains counts
     series: Series
     checker: dict[str, Any] | None  # None: it did not run
+    teams: dict[str, TeamSeries] = field(default_factory=dict)
     faults: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unmet: list[str] = field(default_factory=list)
@@ -78,6 +81,7 @@ def summarise(collector: Collector, metrics: str) -> dict[str, Any]:
         sizes[_band(job.size)].append(job)
     at_once = not jobs or jobs[-1].arrival_s - jobs[0].arrival_s < _AT_ONCE_S
     unit = unit_of(collector.resource)
+    held = held_time(jobs, unit)
     return {
         "seconds": round(collector.usage.time_s, 3),
         "jobs": {"total": len(jobs), "started": len(started), **Counter(job.outcome for job in jobs)},
@@ -86,18 +90,22 @@ def summarise(collector: Collector, metrics: str) -> dict[str, Any]:
         "job_wait_s": _job_waits(jobs),
         "pod_wait_s": _pod_waits(collector),
         "by_class": {
-            name: {"job_wait_s": _job_waits(own), "pod_wait_s": _pod_waits(collector, job_class=name)}
+            name: _of_some(own, unit) | {"pod_wait_s": _pod_waits(collector, job_class=name)}
             for name, own in classes.items()
         },
         "by_size": {
-            band: {"job_wait_s": _job_waits(own), "pod_wait_s": _pod_waits(collector, band=band)}
+            band: _of_some(own, unit) | {"pod_wait_s": _pod_waits(collector, band=band)}
             for band, own in sizes.items()
             if own
         },
+        "by_team": _by_team(collector, held["hours"], unit),
+        "held_time": held,
         "time_went_pod_s": _time_went(collector, areas.waiting, metrics),
         "usage": {
             "resource": collector.resource,
             "resource_hours": round(collector.usage.used_s / unit / 3600, 6),
+            "goodput": held["goodput"],
+            "useful_utilisation": _ratio(sum(job.useful for job in jobs), areas.capacity),
             "utilisation": _ratio(areas.working, areas.capacity),
             "utilisation_while_arriving": None if at_once else _ratio(*collector.at_last_arrival),
             "fragmentation": _ratio(areas.stranded, areas.capacity - areas.working - areas.down),
@@ -114,6 +122,32 @@ def summarise(collector: Collector, metrics: str) -> dict[str, Any]:
             "lost_resource_s": round(collector.lost / unit, 3),
         },
     }
+
+
+def team_series(collector: Collector) -> dict[str, TeamSeries]:
+    step_s, levels = collector.usage.series()
+    return {
+        name: team.series(collector.usage.time_s, step_s, len(levels))
+        for name, team in sorted(collector.teams.by_name.items())
+    }
+
+
+def _of_some(jobs: list[JobRecord], unit: int) -> dict[str, Any]:
+    return {"job_wait_s": _job_waits(jobs), "held_time": held_time(jobs, unit)}
+
+
+def _by_team(collector: Collector, all_hours: float, unit: int) -> dict[str, Any]:
+    teams: dict[str, list[JobRecord]] = {name: [] for name in sorted(collector.teams.by_name)}
+    for job in collector.jobs:
+        if job.team:
+            teams[job.team].append(job)
+    found = {}
+    for name, own in teams.items():
+        found[name] = one = _of_some(own, unit)
+        one |= collector.teams.by_name[name].figures(collector.usage.time_s, unit)
+        one["share"] = _ratio(one["held_time"]["hours"], all_hours)
+        one["evicted_pods"] = sum(job.evicted_pods for job in own)
+    return found
 
 
 def _ratio(part: float, whole: float) -> float | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from muster.experiments.results.goodput import PARTS
 from muster.experiments.results.summary import WAIT_FIGURES, Run
 
 _UNITS = ((172_800, 86_400, "d"), (7200, 3600, "h"), (120, 60, "min"), (1, 1, "s"))
@@ -92,6 +93,8 @@ def facts(run: Run) -> list[tuple[str, str]]:
             *_known("{} while jobs arrived", percent, usage["utilisation_while_arriving"]),
             *_known("{} of all were on nodes that were not ready", percent, usage["not_ready"] or None),
         ],
+        "goodput": _goodput(results, word) if wastes_time(results) else [],
+        "failures": _failures(results["failures"]) if "failures" in results else [],
         "idle room": [
             *_known("{} of it on partly used nodes", percent, usage["fragmentation"]),
             *_known(f"{{}} of all {word}s held for waiting pods", percent, usage["held_idle"]),
@@ -111,6 +114,60 @@ def facts(run: Run) -> list[tuple[str, str]]:
     return [(label, ", ".join(parts)) for label, parts in lines.items() if parts]
 
 
+def _goodput(results: dict[str, Any], word: str) -> list[str]:
+    usage = results["usage"]
+    return [
+        f"{percent(usage['goodput'])} of {number(results['held_time']['hours'])} {word}-hours held",
+        *_known(f"{{}} of all {word} time", percent, usage["useful_utilisation"]),
+    ]
+
+
+def _failures(failures: dict[str, Any]) -> list[str]:
+    return [counted(failures["outages"], "outage"), f"{failures['node_down_s'] / 86400:,.1f} node-days down"]
+
+
+def wastes_time(results: dict[str, Any]) -> bool:
+    """Whether the held time is worth splitting up."""
+    goodput = results["usage"]["goodput"]
+    return goodput is not None and (goodput < 0.9995 or "failures" in results)
+
+
+def held_rows(results: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    rows = [("all jobs", results["held_time"])]
+    for label, key in (("class", "by_class"), ("size", "by_size"), ("team", "by_team")):
+        if len(results[key]) > 1:
+            rows += [(f"{label} {name}", one["held_time"]) for name, one in results[key].items()]
+    return [(label, one) for label, one in rows if one["hours"]]
+
+
+def held_time(results: dict[str, Any]) -> Table:
+    parts = [part for part in PARTS if part != "slowdown" or results["held_time"]["parts"][part]]
+    rows = [
+        [label, number(one["hours"]), *(percent(one["parts"][part] / one["hours"]) for part in parts)]
+        for label, one in held_rows(results)
+    ]
+    hours = f"{resource_word(results['usage']['resource'])}-hours"
+    return Table(["Held", hours, *map(str.capitalize, parts)], rows)
+
+
+def teams(results: dict[str, Any]) -> Table:
+    rows = [
+        [
+            name,
+            number(one["quota"]),
+            number(one["peak"]),
+            percent(one["use_of_quota"]),
+            number(one["borrowed_hours"]),
+            percent(one["share"]),
+            *(duration(one["job_wait_s"][key]) for key in ("mean", "p95")),
+            f"{one['evicted_pods']:,}",
+        ]
+        for name, one in results["by_team"].items()
+    ]
+    header = ["Team", "Quota", "Peak", "Use of quota", "Hours borrowed", "Share"]
+    return Table([*header, "Mean wait", "p95 wait", "Pods evicted"], rows)
+
+
 def _known(template: str, show: Callable[[float], str], value: float | None) -> list[str]:
     return [] if value is None else [template.format(show(value))]
 
@@ -120,7 +177,7 @@ def waits(results: dict[str, Any]) -> Table:
     if both := results.get("recorded_wait_s"):
         labels = {"recorded": "as recorded", "replayed": "those jobs, replayed"}
         parts += [(label, both[key] | {"count": both["count"]}) for key, label in labels.items()]
-    for label, key in (("class", "by_class"), ("size", "by_size")):
+    for label, key in (("class", "by_class"), ("size", "by_size"), ("team", "by_team")):
         if len(results[key]) > 1:
             parts += [(f"{label} {name}", one["job_wait_s"]) for name, one in results[key].items()]
     rows = [

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from muster.client.items import Item
 from muster.client.manifests import apply_items, read_items
+from muster.experiments.failures.settings import check_failures, check_slowdown, mean_s
 from muster.experiments.load.gangs import gang_manifests, gang_names
-from muster.experiments.load.synthetic import expected_pods, sample_gangs
+from muster.experiments.load.synthetic import expected_pods, mean_rate, sample_gangs
 from muster.experiments.scenario.format import Expectation, Range, Scenario, Step
 from muster.experiments.scenario.workload import actions
 from muster.faults.validation import check_fault
@@ -17,6 +18,7 @@ from muster.runtime.simulation import Simulation
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
 from muster_core.model.errors import BadInput
+from muster_core.model.resources import Manifest
 from muster_core.rpc import operations
 from muster_core.rpc.faults import NodeFault
 from muster_core.rpc.generated.apiserver_pb2 import Operation
@@ -75,6 +77,30 @@ def _check_jobs(scenario: Scenario) -> None:
         if job_class.name in names:
             raise BadInput(f"jobs[{index}].name: {brief(job_class.name)} is taken by another entry")
         names.append(job_class.name)
+        if job_class.save_when_evicted and not scenario.cluster.node_agents:
+            raise BadInput(f"jobs[{index}].saveWhenEvicted: with nodeAgents: 0 no pod has a grace period")
+
+
+def _check_with_nodes(scenario: Scenario, nodes: list[Manifest]) -> None:
+    """`nodes` are those that the run starts with."""
+    for index, job_class in enumerate(scenario.jobs):
+        check_slowdown(job_class.slowdown_across, nodes, f"jobs[{index}].slowdownAcross")
+    if (failures := scenario.failures) is None:
+        return
+    pools = [pool.name for pool in scenario.cluster.node_pools or ()]
+    check_failures(failures, nodes, pools, scenario.duration or _expected_s(scenario))
+    if not (failures.trace or scenario.duration or any(one.run_for is not None for one in scenario.jobs)):
+        raise BadInput('failures: need an end: give the scenario a "duration", or "jobs" with a "runFor"')
+
+
+def _expected_s(scenario: Scenario) -> float:
+    """Roughly how long the run takes if no job waits."""
+    ends_s = [scenario.planned_s]
+    for one in scenario.jobs:
+        arrivals, rate = one.arrivals, mean_rate([one], scenario.rate_scale)
+        arriving_s = min(arrivals.duration or math.inf, (arrivals.count or math.inf) / rate) if rate else 0.0
+        ends_s.append(arrivals.at + arriving_s + mean_s(one.run_for or 0))
+    return max(ends_s)
 
 
 def _check_times(scenario: Scenario) -> None:
@@ -130,7 +156,11 @@ async def _dry_run(scenario: Scenario) -> None:
                 nodes = await sim.client.list(resources.NODES) if isinstance(fault, NodeFault) else []
                 check_fault(fault, component_names(scenario.cluster), nodes, f"timeline[{index}].fault.")
 
+        needs_nodes = scenario.failures is not None or any(one.slowdown_across for one in scenario.jobs)
         for action in actions(replace(scenario, gangs=samples)):
+            if needs_nodes and action.at_s:
+                needs_nodes = False
+                _check_with_nodes(scenario, await sim.client.list(resources.NODES))
             await check_faults_before(action.at_s)
             if isinstance(action.writes, str):
                 await apply_items(sim.client, read_items([action.writes]))
@@ -145,8 +175,12 @@ async def _dry_run(scenario: Scenario) -> None:
                 if not (error.code == 404 and made_later):
                     raise BadInput(f"{action.field}: {error.message}")
         await check_faults_before(math.inf)
+        if needs_nodes:
+            _check_with_nodes(scenario, await sim.client.list(resources.NODES))
         for index, job_class in enumerate(scenario.jobs):
             for number, gang in enumerate(sample_gangs(job_class, f"jobs[{index}]")):
-                manifests = gang_manifests(replace(gang, size=1), f"{job_class.name}-{number:07}-r00000")
+                manifests = gang_manifests(
+                    replace(gang, size=1, min_count=None), f"{job_class.name}-{number:07}-r00000"
+                )
                 for error in (await sim.client.try_write(map(operations.create, manifests))).values():
                     raise BadInput(f"jobs[{index}]: {error.message}")

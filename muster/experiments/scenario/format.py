@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from muster.experiments.failures.settings import Failures
 from muster.experiments.load.classes import JobClass
 from muster.experiments.load.gangs import Gangs as Gangs
 from muster_core.config import ClusterConfig, Duration, Section
@@ -67,6 +68,7 @@ class Scenario(Section, frozen=True, kw_only=True):
     jobs: list[JobClass] = []
     rate_scale: Annotated[float, msgspec.Meta(ge=1e-6, le=1e6)] = 1.0  # multiplies every arrival rate
     variants: dict[str, dict[str, Any]] = {}  # for `muster compare`: by name, settings by their path
+    failures: Failures | None = None
     timeline: list[Step] = []
     duration: Duration | None = None  # when faults are healed; None: when the timeline has played out
     # finished: also wait for pods with a run time to end. None: that if there are `jobs`, else rest.
@@ -74,6 +76,8 @@ class Scenario(Section, frozen=True, kw_only=True):
     quiet_for: Duration | None = None  # how long nothing must change for the cluster to be at rest
     settle_timeout: Duration = Duration(600)
     expect: list[Expectation] = []  # at the end
+    # Whether to keep the history, and have the checker judge it. None: unless the run is a long study.
+    check: bool | None = None
 
     @property
     def planned_s(self) -> float:

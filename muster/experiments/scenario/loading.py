@@ -97,6 +97,9 @@ def parse_scenario(
         manifests=_rooted(scenario.manifests, directory),
         timeline=[replace(step, apply=_rooted(step.apply, directory)) for step in scenario.timeline],
     )
+    if scenario.failures is not None and scenario.failures.trace is not None:
+        trace = str((directory / scenario.failures.trace).absolute())
+        scenario = replace(scenario, failures=replace(scenario.failures, trace=trace))
     try:
         check_scenario(scenario)
     except BadInput as error:

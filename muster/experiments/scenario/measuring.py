@@ -4,15 +4,18 @@ from typing import Any
 
 from muster.checker.history import Write, parse_history
 from muster.experiments.results.collector import Collector
-from muster.experiments.results.summary import Run, summarise
+from muster.experiments.results.summary import Run, summarise, team_series
 from muster.experiments.scenario.format import Scenario
 from muster.experiments.scenario.runner import Controls, Result, run_simulated
+from muster.experiments.scenario.study import MAX_CHECKED_PODS
 from muster.inputs.documents import to_plain
 from muster_core.model import resources
 from muster_core.model.pod import decode_pod
 from muster_core.model.quantity import measured_resource
 from muster_core.model.secrets import without_secrets
 from muster_core.rpc.virtual_loop import run_virtual
+
+_OVERRUN = 1.1
 
 NOTHING_MEASURED = "NOTHING WAS MEASURED: none of the scenario's jobs started, so its figures say nothing"
 
@@ -21,7 +24,7 @@ def simulate_and_measure(scenario: Scenario, seed: int) -> Run:
     return measure(scenario, run_virtual(run_simulated(scenario, seed, Controls(measure=True))))
 
 
-def measure(scenario: Scenario, result: Result) -> Run:
+def _collect(scenario: Scenario, result: Result) -> Collector:
     writes = [record for record in parse_history(result.history) if isinstance(record, Write)]
     requested = (
         name
@@ -36,18 +39,31 @@ def measure(scenario: Scenario, result: Result) -> Run:
         time_s = write.time - result.start_s
         collector.observe(time_s, write.resource, write.key, bytes(write.object), write.deleted)
     collector.close(result.ending.time - result.start_s)
+    return collector
+
+
+def measure(scenario: Scenario, result: Result) -> Run:
+    collector = result.collector or _collect(scenario, result)
+    failures = {} if result.failures is None else {"failures": result.failures}
     measured = _started_a_job(scenario, collector)
     notes = [*([] if measured else [NOTHING_MEASURED]), *result.notes, result.why_waiting]
+    if result.collector and scenario.check is None:
+        notes.append(
+            f"with over {MAX_CHECKED_PODS:,} pods and failures, the checker runs only with check: true"
+        )
+    if scenario.failures and scenario.duration and collector.usage.time_s > _OVERRUN * scenario.duration + 60:
+        notes.append("the run went on well past its duration, and no node failed after that")
     return Run(
         name=scenario.name,
         virtual=result.header.seed is not None,
         seed=result.seed,
         settings=without_secrets(to_plain(scenario)),
-        results=summarise(collector, result.metrics),
+        results=summarise(collector, result.metrics) | failures,
         jobs=collector.jobs,
         levels=collector.levels,
         series=collector.usage.series(),
-        checker=result.verdict.to_plain(),
+        teams=team_series(collector),
+        checker=None if result.collector else result.verdict.to_plain(),
         faults=_faults(result),
         notes=list(filter(None, notes)),
         measured=measured,

@@ -8,6 +8,7 @@ from muster.experiments.scenario.format import Expectation, Range
 from muster_core.model import resources
 from muster_core.model.pod import RUN_FOR, Pod, decode_pod
 from muster_core.model.resources import MODELLED, Manifest
+from muster_core.model.times import MAX_DURATION_S
 from muster_core.rpc.clock import Signal, now_s
 from muster_core.rpc.faults import matches_name
 from muster_core.rpc.informer import Change, Informer
@@ -53,7 +54,7 @@ class Observer:
     def longest_run_s(self) -> float | None:
         """Of the running pods that will end by themselves."""
         times = (pod.duration_s(RUN_FOR) for pod in self.pods() if pod.phase == "Running")
-        return max((time_s for time_s in times if time_s is not None), default=None)
+        return max((one for one in times if one is not None and one < MAX_DURATION_S), default=None)
 
     def unmet(self, expectation: Expectation) -> Iterator[str]:
         counts = self.counts(expectation.pods)

@@ -11,12 +11,14 @@ from typing import Any
 from muster.checker.history import Ending
 from muster.client.client import Client
 from muster.client.manifests import apply_items, read_items
+from muster.experiments.failures.crasher import Crasher
 from muster.experiments.load.driver import Driver
 from muster.experiments.load.job import Submission
 from muster.experiments.load.synthetic import draw_jobs
 from muster.experiments.scenario.acks import AckRecorder
 from muster.experiments.scenario.format import Expectation, Scenario
 from muster.experiments.scenario.observer import Observer
+from muster.experiments.scenario.study import LiveCollector, is_checked
 from muster.experiments.scenario.workload import Action, actions, gang_submissions, inline_warnings
 from muster.faults.injector import Cluster, Injector, ends_by_itself, target_of
 from muster.faults.network import FaultyTransport
@@ -25,8 +27,8 @@ from muster.runtime.host import role_of
 from muster_core.model import resources
 from muster_core.model.errors import BadInput
 from muster_core.rpc.clock import Signal, now_s
-from muster_core.rpc.faults import CLIENT, ActiveFault, NodeFault, ProcessFault
-from muster_core.rpc.informer import Informer
+from muster_core.rpc.faults import CLIENT, ActiveFault, NodeFault, ProcessFault, crashed_nodes
+from muster_core.rpc.informer import Change, Informer
 from muster_core.rpc.transport import APISERVER, Unavailable, component_names
 
 _QUIET_S = 2.0
@@ -45,17 +47,24 @@ class Player:
         self._link = FaultyTransport(CLIENT, cluster.transport, Random(f"{seed}/{CLIENT}"))
         self.recorder = AckRecorder(self._link)
         # Every fault is healed in the end, so the client never has to give up.
-        self._client = Client(self.recorder, attempts=sys.maxsize)
-        self.injector = Injector(cluster, table, self._link.set_faults)
+        self.live = None if is_checked(scenario) else LiveCollector(scenario, cluster.transport)
+        self._client = Client(self._link if self.live else self.recorder, attempts=sys.maxsize)
+        self.injector = Injector(cluster, table, self._on_faults)
+        self._crashed: set[str] = set()  # by the timeline's faults
         self.observer = Observer(cluster.transport)
-        self.submissions: list[Submission] = list(gang_submissions(scenario))
+        self.submissions: list[Submission] = []
+        for submission in gang_submissions(scenario):
+            self._on_submit(submission)
         self._driver = Driver(
             self._client,
             draw_jobs(scenario.jobs, seed, scenario.rate_scale),
             kubelets=cluster.config.node_agents > 0,
-            on_submit=self.submissions.append,
+            on_submit=self._on_submit,
             on_refusal=lambda error: self._refused("jobs", error.message),
         )
+        self.crasher = None
+        if scenario.failures is not None:
+            self.crasher = Crasher(self._client, scenario.failures, cluster.config, seed, self._driver)
         self._staged = asyncio.Event()  # set once the writes of time 0 are made
         self._injected: list[ActiveFault] = []
         self._next_step_s = 0.0  # writes wait for the faults of their own time
@@ -72,11 +81,16 @@ class Player:
             watching = tasks.create_task(self.observer.informer.run())
             playing = tasks.create_task(self._play())
             driving = tasks.create_task(self._drive())
+            collecting = tasks.create_task(self._collect())
             interrupted = tasks.create_task(interrupt.wait())
             await asyncio.wait([playing, interrupted], return_when=asyncio.FIRST_COMPLETED)
-            for task in (watching, playing, driving, interrupted):
+            for task in (watching, playing, driving, collecting, interrupted):
                 task.cancel()
         self._link.close()
+        self.notes += self._driver.notes()
+        if self.crasher is not None:
+            self.crasher.stop(repair=False)
+            self.notes += self.crasher.notes()
         if not playing.cancelled():
             return playing.result()
         await self.injector.heal()
@@ -84,6 +98,9 @@ class Player:
 
     async def _play(self) -> Ending:
         await self.observer.informer.reach(0)
+        if self.live is not None:
+            await self.live.informer.reach(0)
+            self.live.start_s = now_s()
         self.start_s, self.stage = now_s(), "running"
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._feed())
@@ -91,6 +108,9 @@ class Player:
             await self._wait_until_healing(faults)
             self.stage = "healing"
             await self._heal_all()
+        if self.crasher is not None:
+            self.stage = "running"
+            await self.crasher.play_out(self._scenario.duration)
         if self._scenario.jobs:
             await self._driver.wait_arrived()
         self.stage = "settling"
@@ -103,13 +123,36 @@ class Player:
         await self.injector.heal()
 
     async def _drive(self) -> None:
-        if self._scenario.jobs:
+        def on_changes(changes: list[Change]) -> None:
+            self._driver.on_changes(changes, informer.progress)
+            if self.crasher is not None:
+                self.crasher.on_changes(changes, informer.progress)
+
+        if self._scenario.jobs or self.crasher is not None:
             await self._staged.wait()
-            informer = Informer(self._cluster.transport, [resources.PODS], self._driver.on_changes)
+            informer = Informer(self._cluster.transport, [resources.NODES, resources.PODS], on_changes)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(informer.run())
                 await informer.reach(0)
+                if self.crasher is not None:
+                    await self.crasher.begin(self.start_s)
+                    tasks.create_task(self.crasher.run())
                 await self._driver.run(self.start_s)
+
+    async def _collect(self) -> None:
+        if self.live is not None:
+            await self.live.informer.run()
+
+    def _on_submit(self, submission: Submission) -> None:
+        (self.submissions.append if self.live is None else self.live.collector.expect)(submission)
+
+    def _on_faults(self, faults: list[ActiveFault]) -> None:
+        self._link.set_faults(faults)
+        before, self._crashed = self._crashed, crashed_nodes(faults)
+        for node in sorted(self._crashed - before):
+            self._driver.node_crashed(node)
+        for node in sorted(before - self._crashed):
+            self._driver.node_repaired(node)
 
     async def _follow_timeline(self, tasks: asyncio.TaskGroup) -> dict[int, asyncio.Task[None]]:
         """Returns the task that will heal each fault, by its id."""

@@ -5,26 +5,27 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
-
-from msgspec.structs import replace
+from typing import Any
 
 from apiserver_stub.storage.disk import read_history
 from muster.checker import Verdict, check
 from muster.checker.history import Ending, FaultMark, Header, history_lines, parse_history
 from muster.client import metrics
 from muster.experiments.load.job import Submission
-from muster.experiments.scenario import outside_scheduler
+from muster.experiments.results.collector import Collector
+from muster.experiments.scenario import outside_scheduler, study
 from muster.experiments.scenario.format import Scenario
 from muster.experiments.scenario.player import Player
 from muster.faults.table import FaultTable, FileFaultTable
 from muster.runtime import launcher
 from muster.runtime.errors import ClusterFailed
+from muster.runtime.garbage import lazy_collection
 from muster.runtime.simulation import Simulation, without_heartbeats
 from muster.tracing.recording import recording
 from muster.tracing.spans import Trace, assemble
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput
-from muster_core.rpc.faults import strikes_control_plane
+from muster_core.rpc.faults import may_silence_agents, strikes_control_plane
 from muster_core.rpc.tracing import Mark
 from muster_core.rpc.transport import component_names
 from muster_core.rpc.virtual_loop import run_virtual
@@ -48,6 +49,8 @@ class Result:
     submissions: list[Submission]
     metrics: str  # the Prometheus page at the end
     trace: Trace | None = None
+    collector: Collector | None = None  # of a run that kept no history, which the checker has not judged
+    failures: dict[str, Any] | None = None  # what the failure model did
 
     @property
     def ok(self) -> bool:
@@ -84,14 +87,18 @@ async def run_simulated(
     """With `expect_faults`, it is ready for others than the scenario's."""
     controls = controls or Controls()
     seed = scenario.seed if seed is None else seed
-    config = _with_history(scenario.cluster)
+    config = study.settings_of(scenario, simulated=not expect_faults)
     faults = [step.fault for step in scenario.timeline if step.fault]
-    if not (faults or expect_faults):
+    if not (expect_faults or any(map(may_silence_agents, faults))):
         config = without_heartbeats(config)
     direct = direct and not expect_faults and not any(map(strikes_control_plane, faults))
-    async with Simulation(config, seed, direct=direct, traced=controls.trace) as sim:
+    lean = study.is_lean(scenario) and not expect_faults
+    async with Simulation(config, seed, direct=direct, explains=not lean, traced=controls.trace) as sim:
+        if lean and not config.node_agents:
+            study.rest_controllers(sim)
         controls.player = player = play(sim, sim.fault_table, scenario, seed)
-        ending = await player.play(controls.interrupt)
+        with lazy_collection():
+            ending = await player.play(controls.interrupt)
         page = await metrics.scrape(sim.client, component_names(config)) if controls.measure else b""
     header = header_of(config, scenario.name, seed)
     return _judge(header, player, ending, sim.disk.history, page, sim.marks, controls)
@@ -107,7 +114,7 @@ async def run_real(
 ) -> Result:
     """On a cluster of its own. The seed covers only the scenario's side: real processes race."""
     controls = controls or Controls()
-    config = _with_history(scenario.cluster)
+    config = study.settings_of(scenario, simulated=False)
     if state_dir is not None and launcher.StateDir(state_dir).database.exists():
         raise BadInput(f"--state {state_dir}: holds another cluster's data, and a scenario starts from none")
     async with launcher.launch(config, state_dir) as cluster:
@@ -140,10 +147,6 @@ def header_of(config: ClusterConfig, name: str = "", seed: int | None = None) ->
     return Header(config=config, name=name, seed=seed, multi_points=multi_points(config))
 
 
-def _with_history(config: ClusterConfig) -> ClusterConfig:
-    return replace(config, api_server=replace(config.api_server, history=True))
-
-
 def _judge(
     header: Header,
     player: Player,
@@ -156,14 +159,16 @@ def _judge(
     # The history starts with the cluster, so a write's version is its line number.
     writes = writes[: player.last_version]
     marks = sorted(player.injector.marks, key=lambda mark: mark.time)
-    lines = list(history_lines(header, marks, player.recorder.acks, writes, ending))
+    lines = [] if player.live else list(history_lines(header, marks, player.recorder.acks, writes, ending))
+    if player.live is not None:
+        player.live.collector.close(ending.time - player.start_s)
     names = component_names(header.config)
     return Result(
         header=header,
         start_s=player.start_s,
         ending=ending,
         history=lines,
-        verdict=check(parse_history(lines)),
+        verdict=Verdict() if player.live else check(parse_history(lines)),
         marks=marks,
         pods=player.observer.counts(),
         why_waiting=player.observer.why_waiting(),
@@ -174,5 +179,7 @@ def _judge(
         seed=player.seed,
         submissions=player.submissions,
         metrics=page.decode(),
+        collector=player.live.collector if player.live else None,
+        failures=player.crasher.results() if player.crasher else None,
         trace=assemble(spans, marks, names, player.start_s, ending.time) if controls.trace else None,
     )

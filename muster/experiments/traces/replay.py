@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -18,12 +19,15 @@ from muster.checker.history import Ending, Header, history_lines, parse_history
 from muster.client import metrics
 from muster.client.manifests import apply_items
 from muster.controllers.service import Controllers
+from muster.experiments.failures.crasher import Crasher
+from muster.experiments.failures.settings import Failures, check_failures, check_slowdown
 from muster.experiments.load.driver import Driver
 from muster.experiments.load.job import Job, Submission
 from muster.experiments.load.overrides import overridden
 from muster.experiments.load.policies import BACKFILL, policy_settings
 from muster.experiments.results.collector import Collector
-from muster.experiments.results.summary import Run, summarise
+from muster.experiments.results.summary import Run, summarise, team_series
+from muster.experiments.traces.failing import failing_of, is_about_failing
 from muster.experiments.traces.fit import FreeCapacity
 from muster.experiments.traces.loading import Site
 from muster.experiments.traces.recorded import compare_waits
@@ -59,6 +63,7 @@ class Replay:
     policy: str | None = None  # None: as `config` says
     changes: Mapping[str, Any] = field(default_factory=dict)  # to the settings, by path, after the policy's
     arrival_scale: float = 1.0
+    failures: Path | None = None  # a trace of node faults
     checked: bool = False  # keep the history, and have the checker judge it
     direct: bool = True  # False: with all the plumbing that faults need, for the same results
 
@@ -73,6 +78,8 @@ def settings_of(plan: Replay) -> ClusterConfig:
     if not 0 <= plan.arrival_scale <= 1e6:
         raise BadInput(f"--arrival-scale: invalid value {plan.arrival_scale}: expected 0 to 1,000,000")
     changes = {**(policy_settings(plan.policy) if plan.policy else {}), **plan.changes}
+    _check_failing(plan)
+    changes = {path: value for path, value in changes.items() if not is_about_failing(path)}
     config = parse_config(overridden(to_plain(plan.config), changes, in_scenario=False), "--set")
     if not config.schedulers:
         raise BadInput("schedulers: invalid value 0: a replay needs a scheduler")
@@ -85,6 +92,15 @@ def settings_of(plan: Replay) -> ClusterConfig:
     )
 
 
+def _check_failing(plan: Replay) -> None:
+    failures, training = failing_of(plan.failures, plan.changes)
+    if training is not None:
+        check_slowdown(training.slowdown_across, plan.site.nodes, "--set slowdownAcross")
+    if failures is not None:
+        times_s = [job.at_s for job in plan.trace.jobs]
+        check_failures(failures, plan.site.nodes, (), (max(times_s) - min(times_s)) * plan.arrival_scale)
+
+
 async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[[str], None]) -> Run:
     notes = deepcopy(plan.trace.notes)
     async with Simulation(config, seed, direct=plan.direct, explains=plan.checked or not plan.direct) as sim:
@@ -92,9 +108,12 @@ async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[
         assert isinstance(controllers, Controllers)
         controllers.act_every(_TIDY_EVERY_S)
         jobs = _prepare(plan, await _build_site(sim, plan.site), notes)
+        failures, training = failing_of(plan.failures, plan.changes)
+        if training is not None:
+            jobs = [replace(job, training=training) for job in jobs]
         requested = (name for job in jobs for name in job.gang.requests)
         collector = Collector(measured_resource(requested), config.topology.levels)
-        await _play(sim, jobs, collector, say)
+        failed, remarks = await _play(sim, jobs, failures, collector, say)
         page = await metrics.scrape(sim.client, component_names(config))
         # Pods that never started may still be retried, so only a replay that has drained is at rest.
         ending = Ending(time=now_s(), settled=not collector.usage.waiting)
@@ -106,6 +125,8 @@ async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[
         if record.start_s is None:
             notes.add("never started, and left out of the waits", brief(record.name))
     results = summarise(collector, page.decode())
+    if failed is not None:
+        results["failures"] = failed
     if recorded := compare_waits(jobs, collector.jobs, plan.trace.recorded_waits_s):
         results["recorded_wait_s"] = recorded
     return Run(
@@ -118,13 +139,16 @@ async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[
             "arrivalScale": plan.arrival_scale,
             "nodes": f"{len(plan.site.nodes):,} ({plan.site.description})",
             "cluster": to_plain(config),
-        },
+        }
+        | ({} if failures is None else {"failures": to_plain(failures)})
+        | {path: value for path, value in plan.changes.items() if is_about_failing(path)},
         results=results,
         jobs=collector.jobs,
         levels=collector.levels,
         series=collector.usage.series(),
+        teams=team_series(collector),
         checker=verdict,
-        notes=plan.trace.remarks + plan.site.notes + notes.lines(),
+        notes=plan.trace.remarks + plan.site.notes + notes.lines() + remarks,
     )
 
 
@@ -183,7 +207,15 @@ def _prepare(plan: Replay, room: FreeCapacity, notes: Notes) -> list[Job]:
     return jobs
 
 
-async def _play(sim: Simulation, jobs: list[Job], collector: Collector, say: Callable[[str], None]) -> None:
+async def _play(
+    sim: Simulation,
+    jobs: list[Job],
+    failures: Failures | None,
+    collector: Collector,
+    say: Callable[[str], None],
+) -> tuple[dict[str, Any] | None, list[str]]:
+    """Returns what the failures did, and notes."""
+
     def refuse(error: ApiError) -> None:
         raise BadInput(f"the API server refused a job: {error.message}")
 
@@ -192,6 +224,8 @@ async def _play(sim: Simulation, jobs: list[Job], collector: Collector, say: Cal
         for (resource, key, data, deleted), progress in with_progress(changes, informer.progress):
             collector.observe(time_s, resource, key, data, deleted, progress)
         driver.on_changes(changes, informer.progress)
+        if crasher is not None:
+            crasher.on_changes(changes, informer.progress)
 
     def on_submit(submission: Submission) -> None:
         collector.expect(submission)
@@ -204,13 +238,24 @@ async def _play(sim: Simulation, jobs: list[Job], collector: Collector, say: Cal
     await asyncio.sleep(math.ceil(now_s()) - now_s())
     start_s = now_s()
     driver = Driver(sim.client, jobs, kubelets=False, on_submit=on_submit, on_refusal=refuse)
-    informer = Informer(sim.transport, (resources.NODES, resources.PODS), on_changes)
+    crasher = None if failures is None else Crasher(sim.client, failures, sim.config, sim.seed, driver)
+    informer = Informer(sim.transport, (resources.NODES, resources.PODS, *resources.QUOTA_KINDS), on_changes)
     async with asyncio.TaskGroup() as tasks:
-        watching = tasks.create_task(informer.run())
+        running = [tasks.create_task(informer.run())]
         await informer.reach(0)
-        driving = tasks.create_task(driver.run(start_s))
-        await driver.wait_drained(max(_STALL_S, 4 * sim.config.scheduling.permit_timeout))
+        patience_s = max(_STALL_S, 4 * sim.config.scheduling.permit_timeout)
+        if crasher is not None:
+            await crasher.begin(start_s)
+            running.append(tasks.create_task(crasher.run()))
+            patience_s += crasher.patience_s()
+        running.append(tasks.create_task(driver.run(start_s)))
+        await driver.wait_drained(patience_s)
+        if crasher is not None:
+            crasher.stop(repair=False)
         await asyncio.sleep(1)  # for the last deletions to be seen
-        watching.cancel()
-        driving.cancel()
+        for task in running:
+            task.cancel()
     collector.close(collector.usage.time_s)
+    if crasher is None:
+        return None, driver.notes()
+    return crasher.results(), driver.notes() + crasher.notes()

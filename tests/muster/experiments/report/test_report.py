@@ -36,9 +36,10 @@ def test_report_draws_its_charts_offline_and_marks_faults(page, tmp_path):
 
     show(page, tmp_path, run_report(in_thread(run)))
     charts = page.locator("section > svg").all()
-    assert len(charts) == 3 and all(chart.bounding_box()["height"] > 100 for chart in charts)
+    assert len(charts) == 4 and all(chart.bounding_box()["height"] > 100 for chart in charts)
     assert "fault 1" in charts[0].text_content()
-    assert "train" in charts[2].text_content()
+    assert "lost" in charts[1].text_content()
+    assert "train" in charts[3].text_content()
     assert "no violations" in page.inner_text("dl")
 
 
@@ -65,7 +66,7 @@ def test_report_of_a_rack_failure_shows_the_loss_the_recovery_the_fault_and_the_
         return round(levels.working), round(levels.down)
 
     assert [gpus(2), gpus(lost_s + 1), gpus(20), gpus(33)] == [(32, 0), (16, 16), (32, 16), (32, 0)]
-    use, timeline = page.locator("section > svg").all()
+    use, _, timeline = page.locator("section > svg").all()
     assert "on nodes that are not ready" in use.text_content()
     assert "short of its minimum" in timeline.text_content()
     assert run.results["usage"]["utilisation"] < 0.7

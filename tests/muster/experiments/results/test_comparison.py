@@ -9,7 +9,7 @@ from muster.experiments.results.usage import Series
 def column(name, waits_s, never_started=0):
     def run(seed, wait_s):
         waits = {"mean": wait_s, "never_started": never_started}
-        results = {"job_wait_s": waits, "by_class": {}, "seconds": 1}
+        results = {"job_wait_s": waits, "by_class": {}, "by_team": {}, "usage": {"goodput": 1}, "seconds": 1}
         rest = {"settings": {}, "jobs": [], "levels": (), "series": Series(1, []), "checker": None}
         return Run(name=name, virtual=True, seed=seed, results=results, **rest)
 

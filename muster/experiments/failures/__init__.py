@@ -1,0 +1,1 @@
+"""Nodes that crash and come back in the course of an experiment."""
