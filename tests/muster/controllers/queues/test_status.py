@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from apiserver_stub.rest.tables import table
 from muster_core.model.resources import CLUSTER_QUEUES, JOBS, LOCAL_QUEUES, PODS, VOLCANO_QUEUES
 from tests.apiserver_stub.samples import job
 from tests.queues import flavor, kueue, queued, quota, team
@@ -19,6 +20,27 @@ def training(name, queue, size, **spec):
 async def status(sim, resource, name):
     await asyncio.sleep(5)
     return (await sim.client.get(resource, name))["status"]
+
+
+@simulated
+async def test_a_queue_counts_workloads_and_what_they_use_and_borrow():
+    async with simulation(quota={"fairSharing": True}) as sim:
+        await sim.client.create(node("n", 4), flavor(), *team("a", 2, **SHARED), *team("b", 2, **SHARED))
+        await sim.client.create(training("runs", "a", 3), training("waits", "a", 5))
+        found, local = await status(sim, CLUSTER_QUEUES, "a"), await status(sim, LOCAL_QUEUES, "a")
+        for one in (found, local):
+            assert (one["pendingWorkloads"], one["admittedWorkloads"], one["reservingWorkloads"]) == (1, 1, 1)
+        used = {"name": GPU, "total": "3"}
+        assert found["flavorsUsage"] == [{"name": "any", "resources": [used | {"borrowed": "1"}]}]
+        assert local["flavorsUsage"] == [{"name": "any", "resources": [used]}]
+        assert found["fairSharing"] == {"weightedShare": 250}
+        [row] = table(CLUSTER_QUEUES, [(await sim.client.get(CLUSTER_QUEUES, "a"), None)], {}, 0)["rows"]
+        assert row["cells"][:6] == ["a", "all", "True", "1", "1", f"{GPU}: 3/2"]
+        await sim.restart("controllers")
+        await sim.client.delete(JOBS, "runs", "waits")
+        await asyncio.sleep(5)
+        found = await status(sim, CLUSTER_QUEUES, "a")
+        assert (found["pendingWorkloads"], found["admittedWorkloads"]) == (0, 0)
 
 
 def cohort(name, parent):

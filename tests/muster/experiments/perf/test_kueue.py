@@ -37,6 +37,26 @@ async def simulate(given, kubelets=False):
     return totals.to_plain(generator)
 
 
+@pytest.mark.parametrize("kubelets", [False, True])
+@simulated
+async def test_six_workloads_take_turns_on_a_quota_of_two(kubelets):
+    result = await simulate(document(arriving(SMALL, 6)), kubelets)
+    assert (result["workloads"], result["seconds"]) == (6, pytest.approx(3, abs=0.1))
+    assert result["queue_classes"]["cq"]["use"] == pytest.approx(1, abs=0.04)
+    assert result["workload_classes"]["small"]["mean_time_to_admission_s"] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("kubelets", [False, True])
+@simulated
+async def test_an_evicted_workload_starts_again_and_waits_until_its_last_admission(kubelets):
+    given = document(arriving(SMALL), arriving(LARGE, every_ms=500), withinClusterQueue="LowerPriority")
+    result = await simulate(given, kubelets)
+    small = result["workload_classes"]["small"]
+    assert (small["workloads"], small["evictions"]) == (1, 1)
+    assert small["mean_time_to_admission_s"] == pytest.approx(2.5, abs=0.1)
+    assert result["seconds"] == pytest.approx(3.5, abs=0.1)
+
+
 @simulated
 async def test_a_workload_that_never_starts_fails_the_run():
     nowhere = SMALL | {"tasLevel": "no-such-label", "tasConstraint": "required"}
