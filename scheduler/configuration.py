@@ -47,10 +47,7 @@ _POINTS: dict[str, type[Plugin]] = {
 }
 # Upstream's files name these; here their work is part of another point, or is not modelled.
 _FOLDED_POINTS = ("preScore", "preBind", "postBind")
-_FOLDED_PLUGINS = (
-    "DynamicResources",
-    *("GangScheduling", "NodeDeclaredFeatures", "PodGroupPodsCount"),
-)
+_FOLDED_PLUGINS = ("GangScheduling", "NodeDeclaredFeatures", "PodGroupPodsCount")
 
 
 class _Named(Section, frozen=True):

@@ -7,6 +7,7 @@ from scheduler.framework import Plugin
 from scheduler.gates import choose_parts
 from scheduler.plugins.affinity_placement import AffinityPlacement
 from scheduler.plugins.balanced_allocation import BalancedAllocation
+from scheduler.plugins.dynamic_resources.plugin import DynamicResources
 from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.plugins.node_affinity import NodeAffinity
@@ -35,7 +36,13 @@ _ORDERS: dict[str, type[Plugin]] = {
     "largest-first": LargestFirst,
     "fifo": FirstComeFirstServed,
 }
-WEIGHTS = {"TaintToleration": 3, "NodeAffinity": 2, "PodTopologySpread": 2, "InterPodAffinity": 2}
+WEIGHTS = {
+    "TaintToleration": 3,
+    "NodeAffinity": 2,
+    "PodTopologySpread": 2,
+    "InterPodAffinity": 2,
+    "DynamicResources": 2,
+}
 OPTIONAL_PLUGINS: list[type[Plugin]] = [*_ORDERS.values(), NodePoolPlacement]
 REQUIRED_FILTER = NodeResourcesFit.name  # The API server rechecks room, so no profile may ignore it.
 # In Kubernetes quota is no part of a profile, so one that disables "*" does not mean these.
@@ -68,6 +75,7 @@ def default_plugins(config: ClusterConfig) -> list[type[Plugin]]:
         VolumeZone,
         PodTopologySpread,
         InterPodAffinity,
+        DynamicResources,
         parts.preemption,
         BalancedAllocation,
         ImageLocality,

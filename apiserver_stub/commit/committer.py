@@ -101,7 +101,7 @@ class Committer:
 
     def _write_claims(self, plan: Plan) -> None:
         for claim in plan.claims:
-            if claim.patch:
+            if claim.patch and not claim.is_moot(self._state.objects.get(claim.resource, {}).get(claim.key)):
                 self._intercept(self._store.origin.writer, "patch", claim.resource, claim.key)
                 self._registry.patch(claim.resource, claim.key, claim.patch)
 

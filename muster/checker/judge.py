@@ -281,8 +281,6 @@ class Judge:
             why = "although it had ended or was being deleted"
         elif pod.spec.gated:
             why = "although it has scheduling gates"
-        elif ours and pod.spec.needs_devices:
-            why = "although it needs claims that Muster does not model"
         elif ours and self._case.promises.default_filters and not self._is_ours(pod):
             why = f"although it belongs to scheduler {pod.spec.scheduler}"
         else:

@@ -34,7 +34,7 @@ async def _write(claim: Claim, view: View, writes: Writes) -> None:
     name = f"{claim.resource}/{claim.key}"
     for _ in range(_ATTEMPTS):
         manifest = view.state.objects.get(claim.resource, {}).get(claim.key)
-        if claimed_object(claim, manifest) is manifest:
+        if claim.is_moot(manifest) or claimed_object(claim, manifest) is manifest:
             return
         seen = view.resource_versions[name]
         try:

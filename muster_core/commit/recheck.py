@@ -208,7 +208,8 @@ def check_claims(proposal: Proposal, cluster: Cluster) -> None:
     claimed = proposal.claimed
     for claim in proposal.plan.claims:
         before = claimed.get(claim.object_key) or cluster.state.objects.get(claim.resource, {}).get(claim.key)
-        claimed[claim.object_key] = claimed_object(claim, before)
+        if not claim.is_moot(before):
+            claimed[claim.object_key] = claimed_object(claim, before)
 
 
 def check_quota(proposal: Proposal, cluster: Cluster) -> None:

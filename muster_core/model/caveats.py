@@ -9,14 +9,12 @@ from muster_core.model.definitions import definition_warnings
 from muster_core.model.resources import Manifest, Resource
 
 _MAX_CAVEATS = 10
-_NO_DEVICES = "DRA is not modelled, so a pod that needs a claim is not scheduled"
 _NO_RUNTIMES = "pods get neither the overhead, the node selector nor the tolerations of a RuntimeClass"
 
 # By resource, or by API group.
 _STORED_ONLY = {
     "rbac.authorization.k8s.io": "RBAC is not enforced, and the one token has every right",
     "admissionregistration.k8s.io": "no webhook is called, and no admission policy is evaluated",
-    "resource.k8s.io": _NO_DEVICES,
     "volumeattributesclasses.storage.k8s.io": "no volume is modified",
     "runtimeclasses.node.k8s.io": _NO_RUNTIMES,
     "apiservices.apiregistration.k8s.io": "the API that it names is not served",
@@ -24,7 +22,7 @@ _STORED_ONLY = {
     resources.CRON_JOBS: "Muster has no controller that starts its Jobs",
     resources.REPLICATION_CONTROLLERS: "Muster has no controller that makes its pods",
 }
-_POD_FIELDS = {"runtimeClassName": _NO_RUNTIMES, "resourceClaims": _NO_DEVICES}
+_POD_FIELDS = {"runtimeClassName": _NO_RUNTIMES}
 _NOT_MIGRATED = "an in-tree disk does not count toward its CSI driver's attach limit"
 _VOLUME_FIELDS = dict.fromkeys(
     ("awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "portworxVolume"), _NOT_MIGRATED
@@ -41,6 +39,14 @@ _WORKLOAD_FIELDS = {
     resources.DEPLOYMENTS: {"spec.minReadySeconds": "a pod is available as soon as it runs"},
     resources.STATEFUL_SETS: {"spec.persistentVolumeClaimRetentionPolicy.whenScaled.=Delete": _KEPT_CLAIMS},
     resources.VOLUME_CLAIMS: {"spec.dataSource": _NO_COPIES, "spec.dataSourceRef": _NO_COPIES},
+    resources.DEVICE_CLASSES: {
+        "spec.extendedResourceName": "a pod that requests this resource gets no device"
+    },
+    resources.RESOURCE_SLICES: {
+        "spec.devices.*.bindingConditions": "such a device is never allocated",
+        "spec.devices.*.taints.*.effect.=NoExecute": "it keeps new claims off the device, and evicts no pod",
+        "spec.devices.*.nodeAllocatableResourceMappings": "a device takes nothing of its node's resources",
+    },
     resources.STORAGE_CLASSES: {"allowVolumeExpansion": "no volume is resized"},
     resources.VOLUMES: {f"spec.{name}": why for name, why in _VOLUME_FIELDS.items()}
     | {"spec.nodeAffinity.required.nodeSelectorTerms.*.matchFields": "as in Kubernetes, every node passes"},

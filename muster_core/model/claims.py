@@ -19,10 +19,14 @@ class Claim(msgspec.Struct, frozen=True, eq=False, gc=False):
     patch: Manifest = {}  # a JSON merge patch, which reaches the status too. Empty for a precondition alone.
     expect: Manifest = {}  # fields that must have these values, unless the patch is there. None is absent.
     slow: bool = False  # whether someone else must act on it first, so that no transaction can hold the binds
+    if_present: bool = False  # whether it is left out, rather than refused, once its object is gone
 
     @property
     def object_key(self) -> ObjectKey:
         return self.resource, self.key
+
+    def is_moot(self, manifest: Manifest | None) -> bool:
+        return self.if_present and (manifest is None or manifest["metadata"].get("uid") != self.uid)
 
     def applied_to(self, manifest: Manifest | None) -> Manifest | None:
         """The object with the patch: `manifest` itself if nothing changes. None if the claim fails on it."""

@@ -98,10 +98,9 @@ class Shape:
     spread: tuple[Spread, ...]
     images: tuple[str, ...]
     gates: tuple[str, ...]
-    unmodelled: str  # what the pod needs that Muster does not model, if anything
     has_claims: bool  # whether it names volume or resource claims, so that pods of this shape may differ
     has_volumes: bool  # whether some of its volumes bear on where it may run
-    needs_devices: bool  # whether some of those are resource claims
+    needs_devices: bool  # whether it names resource claims
     has_pod_rules: bool  # whether other pods' labels can rule a node out
     owner: str  # "<resource>/<namespace>/<name>" of its controller, if that is one of POD_OWNERS
 
@@ -162,7 +161,6 @@ def compile_shape(namespace: str, spec: Manifest, owner: str = "") -> Shape:
         "spread": spread,
         "images": tuple(container.get("image") or "" for container in containers),
         "gates": tuple(gate["name"] for gate in spec.get("schedulingGates") or ()),
-        "unmodelled": "resource claims (DRA)" if spec.get("resourceClaims") else "",
         "has_claims": bool(spec.get("resourceClaims") or has_volumes),
         "has_volumes": has_volumes,
         "needs_devices": bool(spec.get("resourceClaims")),

@@ -141,7 +141,14 @@ def plans_of(request: CommitRequest) -> list[Plan]:
 
 def _encoded(claim: Claim) -> ObjectClaim:
     patch, expect = msgspec.json.encode(claim.patch), msgspec.json.encode(claim.expect)
-    return ObjectClaim(resource=claim.resource, key=claim.key, uid=claim.uid, patch=patch, expect=expect)
+    return ObjectClaim(
+        resource=claim.resource,
+        key=claim.key,
+        uid=claim.uid,
+        patch=patch,
+        expect=expect,
+        if_present=claim.if_present,
+    )
 
 
 def _decoded(claim: ObjectClaim) -> Claim:
@@ -149,4 +156,4 @@ def _decoded(claim: ObjectClaim) -> Claim:
         patch, expect = _decode_fields(claim.patch or b"{}"), _decode_fields(claim.expect or b"{}")
     except (msgspec.DecodeError, RecursionError) as error:
         raise bad_request(f"the claim on {claim.resource} {claim.key} is malformed: {error}") from None
-    return Claim(claim.resource, claim.key, claim.uid, patch, expect)
+    return Claim(claim.resource, claim.key, claim.uid, patch, expect, if_present=claim.if_present)

@@ -193,6 +193,13 @@ class ClaimObjects(Plugin):
         """Runs in the cycle, after Reserve. A message rejects the whole placement."""
         raise NotImplementedError
 
+    def waits_like(self, pod: Pod, objects: Mapping[str, Mapping[str, Any]]) -> Hashable:
+        """Of waiting pods that agree in this and in shape, one's failure speaks for all. None is unlike any.
+
+        It runs in the queue's process. `objects` are the watched ones, by resource and key.
+        """
+        return None
+
     def ready(self, pod: Pod, node: str, snapshot: Snapshot) -> bool | str:
         """Asked if the claims went ahead of the binds. False waits, and a message gives the plan up."""
         return True

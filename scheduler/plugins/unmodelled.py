@@ -1,10 +1,9 @@
-from muster_core.model.pod import Pod
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import PreFilter, Reads, Unit, Wake
 
 
 class Unmodelled(PreFilter):
-    """Stands in for the DRA plugin, so that no pod is placed as if it needed no device."""
+    """Keeps a group waiting that asks for something which Muster does not model."""
 
     name = "Unmodelled"
     reads = Reads.NODES
@@ -17,7 +16,3 @@ class Unmodelled(PreFilter):
             if below.group and below.group.unmodelled:
                 return f"the group needs {below.group.unmodelled}, which Muster does not model"
         return None
-
-    def pre_filter(self, pod: Pod, snapshot: Snapshot) -> str | None:
-        needs = pod.shape.unmodelled
-        return f"the pod needs {needs}, which Muster does not model" if needs else None

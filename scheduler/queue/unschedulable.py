@@ -112,17 +112,26 @@ class Unschedulables:
     def _signature(self, entry: Entry, waiter: Waiter) -> Hashable:
         kinds, wake_on, nominated_nodes, _ = waiter
         pod = kinds[0]
-        if wake_on & (Wake.ANYTHING | Wake.RESERVED) or len(kinds) > 1 or nominated_nodes:
+        if wake_on & (Wake.ANYTHING | Wake.RESERVED) or nominated_nodes:
             return entry.key
-        if pod.shape.has_claims:
-            return entry.key  # Its failure says nothing of another pod's claims.
-        kind = (pod.shape, Wake.PODS in wake_on and pod.label_key, wake_on)
+        alike = {(one.shape, Wake.PODS in wake_on and one.label_key, self._claims_of(one)) for one in kinds}
+        if len(alike) > 1 or None in self._claims_of(pod):
+            return entry.key
+        kind = (alike.pop(), wake_on)
         if entry.lone:
             return kind
         group = self._state.group(entry.key)
         if group is None or group.composite or self._state.members[entry.key].placed:
             return entry.key
         return kind, len(entry.pods), msgspec.structs.replace(group, key="", uid="", workload="")
+
+    def _claims_of(self, pod: Pod) -> tuple[Hashable, ...]:
+        """With a None among them, the pod's failure says nothing of another pod's claims."""
+        if not pod.shape.has_claims:
+            return ()
+        profile = self._profiles.get(pod.shape.scheduler_name)
+        claimers = [plugin for plugin in profile.claimers if plugin.claims_for(pod)] if profile else []
+        return tuple(plugin.waits_like(pod, self._state.objects) for plugin in claimers) or (None,)
 
     def _demand(self, entry: Entry, waiter: Waiter, failure: Failure) -> Demand | None:
         """Room without which an attempt is sure to fail, and to change nothing. None if there is no such."""

@@ -374,11 +374,14 @@ class ObjectClaim(_message.Message):
     UID_FIELD_NUMBER: _builtins.int
     PATCH_FIELD_NUMBER: _builtins.int
     EXPECT_FIELD_NUMBER: _builtins.int
+    IF_PRESENT_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     key: _builtins.str
     uid: _builtins.str
     patch: _builtins.bytes
     expect: _builtins.bytes
+    if_present: _builtins.bool
+    """The plan holds without it if the object is gone."""
     def __init__(
         self,
         *,
@@ -387,10 +390,11 @@ class ObjectClaim(_message.Message):
         uid: _builtins.str = ...,
         patch: _builtins.bytes = ...,
         expect: _builtins.bytes = ...,
+        if_present: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expect", b"expect", "key", b"key", "patch", b"patch", "resource", b"resource", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expect", b"expect", "if_present", b"if_present", "key", b"key", "patch", b"patch", "resource", b"resource", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

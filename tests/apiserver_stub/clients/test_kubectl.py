@@ -30,9 +30,7 @@ def test_every_kind_can_be_applied_twice_listed_and_described(kubectl, served):
         item.get("spec", {}).pop("nodeName", None)  # The node's taint would evict it.
     applied = kubectl.run("apply -f -", *manifests)
     assert applied.stdout.count(" created\n") == len(manifests)
-    assert [line.split(": ")[:2] for line in applied.stderr.splitlines()] == [
-        ["Warning", "spec.resourceClaims"],
-    ]
+    assert applied.stderr == ""
     again = [item for item in manifests if item["kind"] not in ("Pod", "Node")]
     assert len(kubectl("apply -f -", *again).splitlines()) == len(again)
     for words in ("get -o wide -f -", "describe -f -"):

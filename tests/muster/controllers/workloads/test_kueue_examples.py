@@ -5,6 +5,7 @@ import re
 import pytest
 
 from muster.client.manifests import read_items
+from tests.devices import allocated
 from tests.muster.controllers.workloads.samples import running
 from tests.support import bound, node, pods, shared_data, simulated, simulation
 
@@ -56,7 +57,17 @@ async def test_an_example_makes_its_pods(example):
             for form in wanted
         }
         assert (found, len(names)) == (wanted, sum(wanted.values())), list(names)
-        assert len(up) == (0 if "dra" in example else len(names))  # A pod that needs a device waits.
+        assert len(up) == (0 if "dra" in example else len(names))  # The node has no device.
+
+
+@simulated
+async def test_the_example_with_a_claim_template_runs_on_a_pool_with_devices():
+    pool = {"name": "gpu", "resources": {"nvidia.com/gpu": 2}, "devices": {"driver": "gpu.example.com"}}
+    async with simulation(nodePools=[pool]) as sim:
+        items = read_items([shared_data("kueue/examples/sample-dra-rct-job.yaml")])
+        await sim.client.create(*(item.manifest for item in items))
+        [name] = await running(sim)
+        assert await allocated(sim) == {name: ["gpu-0/gpu-0"]}
 
 
 @pytest.mark.parametrize("example", [name for name, (_, size) in EXAMPLES.items() if size])
