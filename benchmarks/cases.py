@@ -53,6 +53,7 @@ REST_CASES = {
     "rest-plain": rest_workloads.plain,
     "rest-apps": rest_workloads.apps,
     "rest-preemption": rest_workloads.preemption,
+    "rest-volumes": rest_workloads.volumes,
     "real-day": rest_workloads.real_day,
     "empty-day": rest_workloads.empty_day,
 }
@@ -138,6 +139,7 @@ ROWS = [
         "rest-apps", "1,000 apps of 3 pods, each with its own anti-affinity, 1,000 nodes", REST
     ),
     _against_kubernetes("rest-preemption", "500 pods that each evict three, 1,000 full nodes", REST),
+    _against_kubernetes("rest-volumes", "5,000 pods with a bound claim each, 1,000 nodes", REST),
     Row(
         "real-day",
         REAL_DAY,

@@ -109,6 +109,20 @@ def kube_scheduler(
 
 
 @contextmanager
+def kube_controller_manager(directory: Path, kubeconfig: Path, *controllers: str) -> Iterator[Program]:
+    """With only the controllers of these names."""
+    arguments = [f"--kubeconfig={kubeconfig}", "--secure-port=0", "--leader-elect=false"]
+    arguments.append(f"--flex-volume-plugin-dir={directory}")  # Or it makes one under /usr.
+    program = Program(
+        "kube-controller-manager", directory, [*arguments, f"--controllers={','.join(controllers)}"]
+    )
+    try:
+        yield program
+    finally:
+        program.stop()
+
+
+@contextmanager
 def muster_scheduler(directory: Path, kubeconfig: Path, *options: str) -> Iterator[Program]:
     """`muster schedule`."""
     arguments = ["-m", "muster", "schedule", f"--kubeconfig={kubeconfig}", *options]

@@ -9,10 +9,12 @@ from muster.kube.rest import JSON, MERGE, STRATEGIC_MERGE
 from muster_core.model.node import HOSTNAME, ZONE
 from muster_core.model.resources import Manifest
 from muster_core.model.times import format_time
+from muster_core.model.volumes import BIND_COMPLETED
 
 MEASURED = "measured"  # the namespace of the pods that are timed
 CHURN_INTERVAL_S = 0.1
 
+_DRIVER = "disk.example.com"
 _APP_REPLICAS = 10
 _APP_PODS_A_NODE = 4
 
@@ -56,6 +58,22 @@ def preemption(scale: float) -> RestWorkload:
         _pod(f"urgent-{index}", MEASURED, 3000, priorityClassName="urgent") for index in range(nodes // 2)
     ]
     return RestWorkload([*_cluster(nodes, cpus=4), urgent, *victims], pods)
+
+
+def volumes(scale: float) -> RestWorkload:
+    """As scheduler_perf's SchedulingCSIPVs, on nodes with attach limits. Each volume lies in one zone."""
+    nodes, names = max(_scaled(1000, scale), 3), [f"data-{index}" for index in range(_scaled(5000, scale))]
+    setup = _cluster(nodes, cpus=4)
+    for index in range(nodes):
+        driver = {"name": _DRIVER, "nodeID": f"node-{index}", "allocatable": {"count": 39}}
+        setup.append(_object("storage.k8s.io/v1", "CSINode", f"node-{index}", "", spec={"drivers": [driver]}))
+    setup += [_volume(name, "abc"[index % 3]) for index, name in enumerate(names)]
+    setup += map(_bound_claim, names)
+    pods = [
+        _pod(name, MEASURED, 100, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": name}}])
+        for name in names
+    ]
+    return RestWorkload(setup, pods)
 
 
 def empty_day(scale: float) -> RestWorkload:
@@ -159,6 +177,29 @@ def _app_pod(index: int, generation: int, **spec: Any) -> Manifest:
         spread = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}
         spec["topologySpreadConstraints"] = [spread | {"labelSelector": {"matchLabels": {"app": app}}}]
     return _pod(f"{app}-{replica}-{generation}", "apps", 3600, {"app": app}, **spec)
+
+
+def _volume(name: str, zone: str) -> Manifest:
+    term = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]}
+    spec = {
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": "1Gi"},
+        "csi": {"driver": _DRIVER, "volumeHandle": name},
+        "claimRef": {"namespace": MEASURED, "name": name},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+    }
+    return _object("v1", "PersistentVolume", name, "", spec=spec)
+
+
+def _bound_claim(name: str) -> Manifest:
+    spec = {
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+        "volumeName": name,
+    }
+    claim = _object("v1", "PersistentVolumeClaim", name, MEASURED, spec=spec)
+    claim["metadata"]["annotations"] = {BIND_COMPLETED: "yes"}
+    return claim
 
 
 def _service(app: str) -> Manifest:

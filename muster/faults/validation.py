@@ -83,7 +83,8 @@ def _check_link(fault: faults.LinkFault, components: Sequence[str], where: str) 
 def _check_node_fault(
     fault: NodeFault, components: Sequence[str], nodes: Sequence[Manifest], where: str
 ) -> None:
-    if not isinstance(fault, faults.DrainNodes) and "nodeagent" not in map(role_of, components):
+    needs_kubelets = not isinstance(fault, faults.DrainNodes | faults.FailProvisioning)
+    if needs_kubelets and "nodeagent" not in map(role_of, components):
         raise BadInput(f"{where}kind: {fault.kind} needs kubelets, and the cluster has nodeAgents: 0")
     if isinstance(fault, faults.FlapNodes) and min(fault.down, fault.up) < _SHORTEST_FLAP_S:
         field = "down" if fault.down < fault.up else "up"

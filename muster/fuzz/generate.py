@@ -16,7 +16,8 @@ from muster.fuzz.races.quota import quota_race
 from muster.fuzz.settings import gangs_may_never_rest, random_settings
 from muster.fuzz.stage import Stage
 from muster.fuzz.teams import Teams, has_queues, quota_settings
-from muster_core.config import ClusterConfig, Duration
+from muster.fuzz.volumes import VolumeLoad, has_volumes, volume_race
+from muster_core.config import ClusterConfig, Duration, VolumeSettings
 from muster_core.model.resources import Manifest
 from muster_core.rpc.faults import Delay
 from muster_core.rpc.transport import APISERVER, CONTROLLERS
@@ -42,7 +43,11 @@ def generate(seed: int) -> Scenario:
     dice = Dice(seed)
     story = dice.choices([_varied_work, _full_cluster, _only_races, _contests], [38, 27, 15, 20])[0]
     story = _growing_pools if has_growing_pools(seed) else story
-    draft = _teams(dice) if has_queues(seed) else story(dice)
+    if has_volumes(seed):
+        story = _volumes
+    elif has_queues(seed):
+        story = _teams
+    draft = story(dice)
     steps = sorted(draft.steps, key=lambda step: (step.at, step.fault is None))
     end_s = max(step.at + ((step.fault and step.fault.duration) or 0) for step in steps) + 5
     if gangs_may_never_rest(draft.config) and draft.gang_work:
@@ -121,6 +126,18 @@ def _growing_pools(dice: Dice) -> _Draft:
     if dice.chance(0.6):  # so that pods are bound between the autoscaler's decisions and its writes
         slow = Delay(source=CONTROLLERS, target=APISERVER, delay=Duration(2), duration=Duration(_SPAN_S))
         draft.steps.append(Step(at=Duration(0), fault=dice.one_of(slow, slow, steady_latency(dice, _SPAN_S))))
+    return draft
+
+
+def _volumes(dice: Dice) -> _Draft:
+    settings = VolumeSettings(provision_takes=Duration(dice.one_of(0, 1, 1, 8)))
+    config, load = replace(random_settings(dice, usual=True), volumes=settings), VolumeLoad(dice, _SPAN_S)
+    draft = _Draft(config, load.manifests, load.steps)
+    _add_faults(dice, draft, dice.one_of(0, 0, 0, 1, 1, 3), load.node_names)
+    if dice.chance(0.3):
+        draft.steps.append(Step(at=Duration(0), fault=steady_latency(dice, _SPAN_S + 20)))
+    if dice.chance(0.5):
+        _add_stages(draft, [volume_race(dice, config, _SPAN_S + _BETWEEN_RACES_S)])
     return draft
 
 

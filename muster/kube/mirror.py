@@ -8,6 +8,8 @@ from muster.kube.reflector import Reflector, WatchedObject
 from muster.kube.rest import Rest
 from muster.kube.view import View
 from muster_core.model.resources import (
+    CSI_DRIVERS,
+    CSI_NODES,
     DEVICE_CLASSES,
     KAI_GROUPS,
     POD_OWNERS,
@@ -15,6 +17,11 @@ from muster_core.model.resources import (
     RESOURCE_CLAIMS,
     RESOURCE_SLICES,
     RESOURCES,
+    STORAGE_CAPACITIES,
+    STORAGE_CLASSES,
+    VOLUME_ATTACHMENTS,
+    VOLUME_CLAIMS,
+    VOLUMES,
 )
 from muster_core.model.state import SCHEDULING_RESOURCES
 from muster_core.rpc import methods
@@ -30,6 +37,11 @@ OPTIONAL_READS |= dict.fromkeys(QUOTA_KINDS, "quota is judged as if there were n
 OPTIONAL_READS |= dict.fromkeys(
     (DEVICE_CLASSES, RESOURCE_CLAIMS, RESOURCE_SLICES), "pods with resource claims wait"
 )
+OPTIONAL_READS |= dict.fromkeys((VOLUME_CLAIMS, VOLUMES, STORAGE_CLASSES), "pods with volume claims wait")
+OPTIONAL_READS |= dict.fromkeys(
+    (CSI_NODES, VOLUME_ATTACHMENTS), "nodes may get more volumes than they can attach"
+)
+OPTIONAL_READS |= dict.fromkeys((CSI_DRIVERS, STORAGE_CAPACITIES), "storage capacity is not known")
 
 
 class Mirror:

@@ -50,6 +50,10 @@ class _Volume(_Part):
     name: str = ""
     persistentVolumeClaim: Any = None
     ephemeral: Any = None
+    awsElasticBlockStore: Any = None
+    gcePersistentDisk: Any = None
+    iscsi: Any = None
+    rbd: Any = None
 
 
 class _PodStatus(_Part):

@@ -155,7 +155,7 @@ class ComponentHost:
             if isinstance(active.fault, SlowCycles) and names(active.fault.target, self._name)
         ]
         self._transport.set_faults(faults)
-        if isinstance(self.component, NodeAgent):
+        if isinstance(self.component, NodeAgent | Controllers):
             self.component.set_faults(faults)
         elif isinstance(self.component, ApiServer) and self._disk is not None:
             self._disk.set_faults(faults)

@@ -188,6 +188,14 @@ class DrainNodes(NodeFault, frozen=True, kw_only=True, tag="drain-nodes"):
     """The nodes are cordoned and their pods evicted, as far as budgets allow."""
 
 
+class FailProvisioning(NodeFault, frozen=True, kw_only=True, tag="fail-provisioning"):
+    """The provisioner makes no volumes for these nodes."""
+
+    name: str = "*"  # of the claim
+    storage_class: str = "*"
+    rate: Rate = 1.0  # the share of attempts
+
+
 class PodFault(NodeFault, frozen=True, kw_only=True):
     name: str = "*"  # of the pod
     rate: Rate = 1.0  # the share of matching pods, drawn once for each
@@ -232,6 +240,7 @@ Fault = (
     | RefusePods
     | SlowStop
     | SlowCycles
+    | FailProvisioning
 )
 
 

@@ -35,6 +35,7 @@ from muster_core.model.volumes import (
     parse_class,
 )
 from muster_core.rpc import operations
+from muster_core.rpc.faults import FailProvisioning, matches_name
 from muster_core.rpc.generated.apiserver_pb2 import Operation
 from muster_core.rpc.informer import Change
 
@@ -112,6 +113,8 @@ class Provisioner(Controller):
         self, claim: VolumeClaim, manifest: Manifest, kind: Manifest, attempt: _Attempt
     ) -> Manifest | str:
         """The volume, or why there is none."""
+        if self._is_struck(claim, attempt):
+            return "the fault fail-provisioning is active"
         if claim.demand.selector:
             return "claim Selector is not supported"
         node, parsed = self.view.get(NODES, attempt.node), parse_class(kind)
@@ -158,6 +161,16 @@ class Provisioner(Controller):
         own = (item.get("topologyKeys") or [] for item in drivers if item["name"] == kind.provisioner)
         keys = [*next(own, [ZONE]), *(item.key for item in allowed)]
         return equality_selector({key: labels[key] for key in keys if key in labels})
+
+    def _is_struck(self, claim: VolumeClaim, attempt: _Attempt) -> bool:
+        return any(
+            isinstance(fault := active.fault, FailProvisioning)
+            and matches_name(fault.name, claim.key)
+            and matches_name(fault.storage_class, claim.demand.storage_class)
+            and (active.nodes is None or attempt.node in active.nodes)
+            and Random(f"{active.id}/{claim.uid}/{attempt.due_s}").random() < fault.rate
+            for active in self.view.faults
+        )
 
 
 def _failure_event(manifest: Manifest, claim: VolumeClaim, attempt: _Attempt) -> Manifest:

@@ -13,6 +13,7 @@ from muster.faults.validation import KINDS
 from muster.fuzz.generate import generate
 from muster.fuzz.search import search
 from muster.fuzz.trial import GUARDS, run_trial
+from muster.fuzz.volumes import ONLY_VOLUMES
 from muster.inputs.documents import parse_documents
 from muster.runtime.workers import Workers
 from scheduler.queue.service import QueueService
@@ -69,6 +70,7 @@ def test_the_generator_uses_every_kind_of_object_and_fault():
     steps = [step for scenario in scenarios for step in scenario.timeline]
     kinds = Counter((item["apiVersion"], item["kind"]) for step in steps for item in step.apply)
     assert len(kinds) == 16, kinds
+    steps += [step for seed in ONLY_VOLUMES[:20] for step in generate(seed).timeline]
     assert {step.fault.kind for step in steps if step.fault} == set(KINDS)
 
 

@@ -19,6 +19,7 @@ from muster.kube.credentials import load_credentials
 from muster.kube.rest import connect
 from muster_core.model.dialects.coscheduling import COSCHEDULING_LABEL
 from muster_core.model.dialects.kueue import KUEUE_COUNT, KUEUE_LABEL
+from muster_core.model.resources import RESOURCES
 from muster_core.rpc import tls
 from tests import support
 from tests.apiserver_stub.served import PATIENCE_S, Rest, eventually
@@ -29,7 +30,7 @@ PODS = "/api/v1/namespaces/default/pods"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/muster"
 GROUPS = "/apis/scheduling.x-k8s.io/v1alpha1/namespaces/default/podgroups"
 _CLIENT_AUTHORITY = tls.new_authority()
-_CLUSTER_WIDE = ("Node", "ClusterRole", "ClusterRoleBinding", "PriorityClass", "CustomResourceDefinition")
+_CLUSTER_WIDE = {resource.kind for resource in RESOURCES.values() if not resource.namespaced}
 
 
 def pod(name, *args, **options):
