@@ -16,9 +16,10 @@ from muster_core.config import FeatureGates
 from muster_core.model import errors
 from muster_core.model.claims import Claim, ObjectKey
 from muster_core.model.pod import Pod
-from muster_core.model.resources import PODS, RESOURCE_CLAIMS, Manifest
+from muster_core.model.resources import CSI_NODES, PODS, RESOURCE_CLAIMS, Manifest
 from muster_core.model.selectors import matches
 from muster_core.model.state import BrokenTree, ClusterState
+from muster_core.model.volumes import volumes_of
 from muster_core.rpc.plans import Plan
 
 
@@ -43,6 +44,9 @@ class Rivals:
         self.nodes = {pod.node or pod.nominated_node for pod in pods}
         # One pod stands for all that have the same shape and labels.
         self.bound = list({(pod.shape, pod.label_key): pod for pod in pods if pod.node}.values())
+        with_volumes = [pod for pod in pods if pod.node and pod.shape.has_volumes]
+        self.volume_nodes = {pod.node for pod in with_volumes}
+        self.volumes = {name for pod in with_volumes for names in volumes_of(pod) for name in names}
         self.with_anti_affinity = [pod for pod in self.bound if pod.shape.anti_affinity]
 
 
@@ -278,6 +282,21 @@ def check_ports(proposal: Proposal, cluster: Cluster) -> None:
         pods_by_node[node].append(pod)
 
 
+def check_volumes(proposal: Proposal, cluster: Cluster) -> None:
+    """No other writer has bound a pod with one of the same volumes, or used a node's attachments."""
+    rivals = proposal.rivals
+    if not rivals.volume_nodes:
+        return
+    limited = cluster.state.objects.get(CSI_NODES, ())
+    for pod, node in zip(proposal.pods, proposal.plan.nodes, strict=True):
+        if not pod.shape.has_volumes:
+            continue
+        if node in rivals.volume_nodes and node in limited:
+            raise stale(Guard.CLAIM, f"another writer placed a pod with volumes on node {node}")
+        if not all(map(rivals.volumes.isdisjoint, volumes_of(pod))):
+            raise stale(Guard.CLAIM, f"another writer placed a pod that shares a volume with {pod.key}")
+
+
 def _on_their_way(node: str, cluster: Cluster) -> list[Pod]:
     """The binds in flight whose pods still wait, and so are not yet counted on the node."""
     found = []
@@ -321,6 +340,7 @@ BIND_CHECKS: list[Check] = [
     check_groups,
     check_room,
     check_ports,
+    check_volumes,
     check_quota,
     check_claims,
     check_devices,
