@@ -11,6 +11,7 @@ from typing import Any
 from muster.checker.history import FaultMark, PlanNote
 from muster.checker.objects import GroupId, Pod
 from muster.checker.verdict import Reporter, Subject
+from muster.checker.volumes.storage import Storage
 from muster.checker.world import Past, World
 from muster_core.config import ClusterConfig
 
@@ -131,6 +132,7 @@ class Case:
         self.config = config
         self.promises = Promises(config, multi_points)
         self.world = World(config.topology.levels)
+        self.storage = Storage()
         self.report = Reporter()
         self.gave_up: set[str] = set()  # pods whose condition says that the search gave up
         recovery_s = config.queue.lease_timeout + config.queue.max_backoff

@@ -73,22 +73,26 @@ def may_evict(case: Case, priority: int, pod: Pod) -> bool:
     return unit is None or all(other.spec.priority < priority for other in groups.running_under(unit))
 
 
-def is_owed(case: Case, entry: Entry) -> bool:
+def is_owed(case: Case, entry: Entry, *, with_volumes: bool = False) -> bool:
     """Whether the scheduler must place it if it fits. What is under a queue needs quota as well."""
     queues = case.world.queues
-    return is_sound(case, entry) and not (queues and any(map(queues.claim, entry.pods)))
+    return is_sound(case, entry, with_volumes=with_volumes) and not (
+        queues and any(map(queues.claim, entry.pods))
+    )
 
 
-def is_sound(case: Case, entry: Entry) -> bool:
+def is_sound(case: Case, entry: Entry, *, with_volumes: bool = False) -> bool:
     """Whether nothing in the entry itself keeps it from being scheduled."""
     promises, groups, first = case.promises, case.world.groups, entry.pods[0].spec
     if first.scheduler not in promises.scheduler_names:
         return False
-    if any(pod.spec.gated or pod.spec.has_claims for pod in entry.pods):
+    if any(pod.spec.gated or pod.spec.needs_devices or pod.spec.has_disks for pod in entry.pods):
+        return False
+    if not with_volumes and any(pod.spec.claims for pod in entry.pods):
         return False
     if entry.root is None:
         return True
-    if not entry.plain and any(pod.key in case.gave_up for pod in entry.pods):
+    if (with_volumes or not entry.plain) and any(pod.key in case.gave_up for pod in entry.pods):
         return False
     for name in groups.tree(entry.root):
         group, members = groups.get(name), groups.members(name)

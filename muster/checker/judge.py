@@ -24,6 +24,8 @@ from muster.checker.quota.limits import Limits
 from muster.checker.recorded import RecordedEvictions
 from muster.checker.specs import Plain
 from muster.checker.verdict import Verdict
+from muster.checker.volumes.judge import Volumes
+from muster.checker.volumes.storage import KINDS as STORAGE_KINDS
 from muster_core.model import resources
 from muster_core.model.errors import BadInput
 
@@ -82,6 +84,7 @@ class Judge:
         self._replicas = Replicas(case)
         self._autoscaling = Autoscaling(case)
         self._group_phases = GroupPhases(case)
+        self._volumes = Volumes(case)
         self._progress = Progress(case)
         self._transaction = Transaction(0, "", None)
 
@@ -145,6 +148,7 @@ class Judge:
         if transaction.groups:
             self._gangs.judge(transaction)
             self._group_phases.review(transaction.groups)
+        self._volumes.judge(transaction)
         self._fencing.judge(transaction)
         self._preemption.judge(transaction)
         self._policy.judge(transaction)
@@ -184,6 +188,8 @@ class Judge:
         elif write.resource in resources.QUOTA_KINDS:
             changed = world.queues.define(write.resource, write.key, None if write.deleted else manifest)
             self._transaction.may_conflict |= changed
+        elif write.resource in STORAGE_KINDS:
+            changed = self._volumes.object_written(write, manifest)
         elif write.resource == resources.BUDGETS:
             budget = None if write.deleted else read_budget(write.key, manifest)
             if changed := budget != world.budgets.by_key.get(write.key):
@@ -227,6 +233,7 @@ class Judge:
             self._evictions.judge(old, reason_of(conditions, "DisruptionTarget"))
         transaction.may_conflict |= self._may_conflict(old, new)
         self._job_indexes.pod_changed(old, new)
+        self._volumes.pod_changed(old, new)
         world.set_pod(write.key, new)
         world.remember(write.version, write.time, pod.subject, old)
         for version in (old, new):
@@ -308,6 +315,7 @@ class Judge:
         if ending.time - world.changed_s < 1:
             report.note("leases and caches are not judged: the cluster was still changing")
             return
+        self._volumes.at_rest()
         if self._case.promises.permit_stalls and any(pod.group for pod in world.waiting.values()):
             return  # Members may rightly be assumed, at Permit.
         for name, status in ending.components.items():

@@ -65,7 +65,11 @@ class Placements:
     def _unseen(self, term: Term, pod: Pod, transaction: Transaction, past: Past) -> Iterator[Pod]:
         """Pods that the scheduler may have assumed anywhere, without a write that shows it."""
         promises = self._case.promises
-        if transaction.plan and promises.atomic and not promises.permit_stalls:
+        if (
+            transaction.plan
+            and promises.atomic
+            and not (promises.permit_stalls or self._case.storage.went_ahead)
+        ):
             return
         lately = (old for versions in past.pods.values() for old in versions if old and old.waiting)
         for other in {other.key: other for other in (*self._world.waiting.values(), *lately)}.values():

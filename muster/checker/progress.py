@@ -10,6 +10,7 @@ from muster.checker.objects import GroupId, Node, Pod
 from muster.checker.packing import OutOfEffort, Packer
 from muster.checker.policy.holds import may_borrow, runtime_s
 from muster.checker.quota.starts import Starts
+from muster.checker.volumes.starts import unstarted
 
 # Trial placements are paid for by writes, which keeps the whole check linear in the history.
 _EFFORT_PER_WRITE = 10
@@ -63,6 +64,8 @@ class Progress:
             self._report.note("progress is judged only in part: too many pods wait to try them all")
 
     def _judge(self, when: str) -> None:
+        if self._case.storage.awaited:  # The pods that wait for those volumes hold room that no write shows.
+            return
         self._effort -= len(self._world.waiting) + len(self._world.nodes)
         self._report.counts["progress checks"] += 1
         entries, others = self._entries()
@@ -97,6 +100,10 @@ class Progress:
             if self._world.queues:
                 for entry, proof in Starts(self._case, self._place).unstarted(others):
                     self._convict("quota-progress", entry, f"{entry} has waited {when}, but {proof}")
+            for entry, proof in (
+                unstarted(self._case, others, self._effort) if self._case.storage.claims else ()
+            ):
+                self._convict("volume-progress", entry, f"{entry} has waited {when}, but {proof}")
         except OutOfEffort:
             self._effort = -1
         # In strict order the entry at the head blocks the rest. If all of them fit, so does that one.

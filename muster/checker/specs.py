@@ -118,6 +118,8 @@ class Spec:
     gated: bool
     has_claims: bool  # on volumes or on devices
     needs_devices: bool
+    claims: tuple[tuple[str, bool], ...]  # on volumes: a claim's name, or True and an ephemeral volume's
+    has_disks: bool  # that it names itself
     restarts: bool  # its restartPolicy is Always
     deadline_s: float  # infinite without activeDeadlineSeconds
 
@@ -170,10 +172,20 @@ def read_spec(namespace: str, spec: Plain) -> Spec:
         or any(
             volume.get(kind) is not None for volume in spec.get("volumes") or () for kind in _VOLUME_SOURCES
         ),
+        claims=tuple(dict.fromkeys(filter(None, map(_claim, spec.get("volumes") or ())))),
+        has_disks=any(
+            volume.get(kind) for volume in spec.get("volumes") or () for kind in _VOLUME_SOURCES[2:]
+        ),
         needs_devices=bool(spec.get("resourceClaims")),
         restarts=spec.get("restartPolicy") == "Always",
         deadline_s=float(spec.get("activeDeadlineSeconds") or math.inf),
     )
+
+
+def _claim(volume: Plain) -> tuple[str, bool] | None:
+    if (source := volume.get("persistentVolumeClaim")) is not None:
+        return str(source.get("claimName")), False
+    return None if volume.get("ephemeral") is None else (str(volume.get("name")), True)
 
 
 def _term(namespace: str, term: Plain) -> Term:

@@ -4,6 +4,7 @@ from muster.experiments.scenario.format import Patch, Step
 from muster.fuzz.dice import Dice
 from muster.fuzz.objects import address, manifest_of, policy
 from muster.fuzz.stage import Stage
+from muster.fuzz.teams import ONLY_QUEUES_FROM
 from muster_core.config import ClusterConfig, Duration
 from muster_core.model import resources
 from muster_core.model.node import HOSTNAME, ZONE
@@ -18,7 +19,7 @@ _ONCE, _MANY, _ONE_POD = "ReadWriteOnce", "ReadWriteMany", "ReadWriteOncePod"
 
 
 def has_volumes(seed: int) -> bool:
-    return seed in ONLY_VOLUMES
+    return seed in ONLY_VOLUMES or (seed < ONLY_QUEUES_FROM and seed % 10 == 8)
 
 
 class VolumeLoad:

@@ -4,6 +4,7 @@ Add one with each new guarantee. If no seed catches it, improve the generator or
 """
 
 from tests.mutants.mutant import Mutant
+from tests.mutants.volumes import VOLUMES
 
 QUEUE = [
     Mutant(
@@ -329,4 +330,4 @@ CONTROLLERS = [
     ),
 ]
 
-MUTANTS = [*QUEUE, *CYCLE, *PREEMPTION, *RESERVATIONS, *COMMIT, *CONTROLLERS]
+MUTANTS = [*QUEUE, *CYCLE, *PREEMPTION, *RESERVATIONS, *COMMIT, *CONTROLLERS, *VOLUMES]

@@ -67,7 +67,7 @@ class Preferred:
         mixed = any(pod.spec is not pods[0].spec for pod in pods)
         if (
             not missed
-            or any(pod.spec.has_pod_rules for pod in pods)
+            or any(pod.spec.has_pod_rules or pod.spec.has_claims for pod in pods)
             or (mixed and len(pods) > _MAX_MIXED_PODS)
         ):
             return

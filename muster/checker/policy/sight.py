@@ -62,10 +62,11 @@ class Sight:
         """Whether its scheduler may have had a plan, made after this version, that the log does not show.
 
         A scheduler counts on its own plans at once. They reach the log in order, unless they are
-        refused, or are bound pod by pod.
+        refused, are bound pod by pod, or wait for their claims.
         """
         promises = self._case.promises
-        return not promises.atomic or promises.permit_stalls or self._may_refuse(transaction, since_version)
+        unordered = not promises.atomic or promises.permit_stalls or self._case.storage.went_ahead
+        return unordered or self._may_refuse(transaction, since_version)
 
     def _may_refuse(self, transaction: Transaction, since_version: int) -> bool:
         now_s = self._case.report.now_s

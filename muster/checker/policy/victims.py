@@ -41,6 +41,8 @@ class Victims:
         # More pods can help affinity and spreading, so a crowded world proves nothing about them.
         if any(pod.spec.affinity or pod.spec.spreading for pod in nominees):
             return
+        if any(pod.spec.has_claims for pod in nominees):  # Room alone says neither where nor beside whom.
+            return
         if root and not case.promises.delayed_preemption:
             return
         past = self._effort.past(snapshot_version)

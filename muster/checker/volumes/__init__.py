@@ -1,0 +1,1 @@
+"""The invariants of volumes and their claims."""
