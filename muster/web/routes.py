@@ -12,19 +12,17 @@ from aiohttp.typedefs import Handler
 from apiserver_stub.rest import OPEN_PATHS
 from apiserver_stub.service import ApiServer
 from muster.client.client import Client
+from muster.faults.injector import target_of
 from muster.faults.table import FaultTable
 from muster.web.address import PATH, viewing_token
+from muster.web.components import Components
 from muster.web.view import View
 from muster_core.config import ClusterConfig
-from muster_core.model import resources
-from muster_core.model.errors import ApiError, BadInput
+from muster_core.model.errors import ApiError, bad_request
+from muster_core.rpc.clock import now_s
 from muster_core.rpc.tls import carries_token
-from muster_core.rpc.transport import Unavailable
 
-# The kind to explain a queue entry by. "podgroup" also finds the groups that have no object of their own.
-_KINDS = {resources.PODS: "pod", resources.COMPOSITES: "compositepodgroup"} | {
-    name: name for name in (resources.COSCHEDULING_GROUPS, resources.VOLCANO_GROUPS, resources.KAI_GROUPS)
-}
+_SCRIPTS = ("common.js", "map.js", "lists.js", "details.js", "teams.js", "main.js")
 
 
 def add_routes(
@@ -36,7 +34,8 @@ def add_routes(
     token: str,
 ) -> None:
     """The routes take the cluster's token as a header, or in the address a token that opens only them."""
-    view, expected = View(server, client, config, faults), viewing_token(token).encode()
+    view, components = View(server, config), Components(server, client, config)
+    expected = viewing_token(token).encode()
     html, policy = _page()
     headers = {
         "Content-Security-Policy": policy,
@@ -49,7 +48,9 @@ def add_routes(
             given = request.query.get("token", "").encode(errors="replace")
             bearer = carries_token(request.headers.get("Authorization", ""), token)
             if not (bearer or hmac.compare_digest(given, expected)):
-                raise ApiError(401, "Unauthorized", "Unauthorized: open the address that `muster up` printed")
+                raise ApiError(
+                    401, "Unauthorized", "Unauthorized: open the address that `muster status` prints"
+                )
             response = await handler(request)
             response.headers.update(headers | {"X-Content-Type-Options": "nosniff"})
             return response
@@ -59,25 +60,45 @@ def add_routes(
     async def page(request: web.Request) -> web.Response:
         return web.Response(text=html, content_type="text/html")
 
+    async def pulse(request: web.Request) -> web.Response:
+        return _json(True)
+
     async def state(request: web.Request) -> web.Response:
-        return _json(await view.state(request.query.get("layout", "")))
+        found = view.state(*(request.query.get(name, "") for name in ("layout", "node", "entry")))
+        active = [
+            {"kind": one.fault.kind, "target": target_of(one.fault), "since": one.since_s}
+            for one in faults.read().in_force()
+        ]
+        return _json(found | {"time": now_s(), "faults": active, "components": components.names})
+
+    async def health(request: web.Request) -> web.Response:
+        return _json(await components.health())
+
+    async def queue(request: web.Request) -> web.Response:
+        offset = request.query.get("offset", "0")
+        if not (offset.isascii() and offset.isdecimal() and len(offset) < 10):
+            raise bad_request(f"offset: {offset[:64]!r} is not a place in the queue")
+        return _json(await components.queue(request.query.get("search", "").lower(), int(offset)))
+
+    async def teams(request: web.Request) -> web.Response:
+        return _json(await components.teams())
 
     async def explanation(request: web.Request) -> web.Response:
-        # It brings in the scheduler's modules, which the API server otherwise does without.
-        from muster.client.explain import explain, in_words
+        return _json(await components.explanation(request.query.get("entry", "")))
 
-        resource, _, key = request.query.get("entry", "").partition("/")
-        namespace, _, name = key.partition("/")
-        kind = _KINDS.get(resource, "podgroup")
-        try:
-            found = await explain(client.transport, config, f"{kind}/{name.rstrip('/')}", namespace)
-        except (BadInput, Unavailable) as error:
-            return _json((str(error), {}))
-        return _json(in_words(found))
-
-    for path, handler in ((PATH, page), (f"{PATH}/state", state), (f"{PATH}/explain", explanation)):
-        app[OPEN_PATHS].add(path)
-        app.router.add_get(path, guarded(handler))
+    # Each has a route of its own, so that a silent component holds up only what it alone could say.
+    routes = {
+        "": page,
+        "/pulse": pulse,
+        "/state": state,
+        "/components": health,
+        "/queue": queue,
+        "/teams": teams,
+        "/explain": explanation,
+    }
+    for path, handler in routes.items():
+        app[OPEN_PATHS].add(PATH + path)
+        app.router.add_get(PATH + path, guarded(handler))
 
 
 def _json(data: object) -> web.Response:
@@ -86,9 +107,11 @@ def _json(data: object) -> web.Response:
 
 def _page() -> tuple[str, str]:
     """The page in one piece, and a policy under which it can load nothing else."""
-    html, style, script = (
-        files("muster.web").joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
+    folder = files("muster.web") / "page"
+    html, style, *scripts = (
+        (folder / name).read_text("utf-8") for name in ("index.html", "style.css", *_SCRIPTS)
     )
+    script = "\n".join(scripts)
     style_hash, script_hash = (
         base64.b64encode(hashlib.sha256(part.encode()).digest()).decode() for part in (style, script)
     )
@@ -96,4 +119,4 @@ def _page() -> tuple[str, str]:
         f"default-src 'none'; style-src 'sha256-{style_hash}'; script-src 'sha256-{script_hash}';"
         " connect-src 'self'; img-src data:; frame-ancestors 'none'"
     )
-    return html.replace("/* page.css */", style).replace("/* page.js */", script), policy
+    return html.replace("/* style */", style).replace("/* script */", script), policy

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
 
+import msgspec
+
 from muster_core.model.errors import ApiError
 from muster_core.model.state import ClusterState
 from muster_core.model.times import format_time
@@ -20,9 +22,10 @@ from scheduler.conditions import Conditions
 from scheduler.configuration import load_profiles, watched_resources
 from scheduler.framework.followers import Followers
 from scheduler.gates import choose_parts
+from scheduler.queue import listing
 from scheduler.queue.cleanup import Cleanup, Write
 from scheduler.queue.core import SchedulingQueue
-from scheduler.queue.entry import Entry, State
+from scheduler.queue.entry import Entry
 from scheduler.queue.observer import Observer
 from scheduler.queue.spans import trace_entries
 from scheduler.queue.watchdog import Watchdog
@@ -90,10 +93,12 @@ class QueueService:
                     queue.entries.values(), {name: p.name for name, p in self._profiles.items()}
                 )
             case "waiting":
-                entries = sorted(
-                    queue.entries.values(), key=lambda entry: (entry.state is State.GATED, entry.order)
-                )
+                entries = listing.in_order(queue.entries.values())
                 return [self._describe(entry) for entry in entries[:_MAX_LISTED]]
+            case "waiting-page" if self.ready:
+                request = msgspec.json.decode(argument, type=listing.PageRequest)
+                rows, where = listing.page(queue.entries.values(), request)
+                return where | {"entries": [self._describe(one) | {"place": place} for place, one in rows]}
             case "explain":
                 entry = queue.entries.get(argument)
                 return entry and self._describe(entry) | {
