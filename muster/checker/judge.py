@@ -11,6 +11,7 @@ from muster.checker.controllers.evictions import Evictions
 from muster.checker.controllers.group_phases import GroupPhases
 from muster.checker.controllers.job_indexes import JobIndexes
 from muster.checker.controllers.replicas import Replicas
+from muster.checker.devices.allocations import Allocations
 from muster.checker.fencing import Fencing
 from muster.checker.gangs import Gangs
 from muster.checker.history import Ack, Ending, FaultMark, Header, Record, Write
@@ -74,6 +75,7 @@ class Judge:
         self.ledger = Ledger(case.report)
         self._placements = Placements(case)
         self._gangs = Gangs(case)
+        self._allocations = Allocations(case)
         self._limits = Limits(case)
         self._fencing = Fencing(case)
         self._policy = Policy(case)
@@ -116,6 +118,10 @@ class Judge:
                 self._object(write, msgspec.json.decode(write.object))
             except _MALFORMED as error:
                 raise self._malformed(write, error) from None
+        try:
+            self._allocations.written(write, self._transaction)
+        except _MALFORMED as error:
+            raise self._malformed(write, error) from None
 
     def finish(self, ending: Ending | None) -> Verdict:
         self._close_transaction()
@@ -149,6 +155,7 @@ class Judge:
             self._gangs.judge(transaction)
             self._group_phases.review(transaction.groups)
         self._volumes.judge(transaction)
+        self._allocations.judge(transaction)
         self._fencing.judge(transaction)
         self._preemption.judge(transaction)
         self._policy.judge(transaction)
@@ -316,6 +323,8 @@ class Judge:
             report.note("leases and caches are not judged: the cluster was still changing")
             return
         self._volumes.at_rest()
+        if idle:
+            self._allocations.at_rest()
         if self._case.promises.permit_stalls and any(pod.group for pod in world.waiting.values()):
             return  # Members may rightly be assumed, at Permit.
         for name, status in ending.components.items():

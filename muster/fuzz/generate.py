@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from muster.experiments.scenario.format import Scenario, Step
 from muster.fuzz.contests import contests
+from muster.fuzz.devices import DeviceLoad, has_devices
 from muster.fuzz.dice import Dice
 from muster.fuzz.faults import random_fault, steady_latency
 from muster.fuzz.full_cluster import FullCluster
@@ -43,7 +44,9 @@ def generate(seed: int) -> Scenario:
     dice = Dice(seed)
     story = dice.choices([_varied_work, _full_cluster, _only_races, _contests], [38, 27, 15, 20])[0]
     story = _growing_pools if has_growing_pools(seed) else story
-    if has_volumes(seed):
+    if has_devices(seed):
+        story = _devices
+    elif has_volumes(seed):
         story = _volumes
     elif has_queues(seed):
         story = _teams
@@ -138,6 +141,15 @@ def _volumes(dice: Dice) -> _Draft:
         draft.steps.append(Step(at=Duration(0), fault=steady_latency(dice, _SPAN_S + 20)))
     if dice.chance(0.5):
         _add_stages(draft, [volume_race(dice, config, _SPAN_S + _BETWEEN_RACES_S)])
+    return draft
+
+
+def _devices(dice: Dice) -> _Draft:
+    config, load = random_settings(dice, usual=dice.chance(0.7)), DeviceLoad(dice, _SPAN_S)
+    draft = _Draft(config, load.manifests, load.steps, load.gang_work)
+    _add_faults(dice, draft, dice.one_of(0, 0, 0, 1, 1, 3), load.node_names)
+    if dice.chance(0.35):
+        draft.steps.append(Step(at=Duration(0), fault=steady_latency(dice, _SPAN_S + 20)))
     return draft
 
 

@@ -1,0 +1,1 @@
+"""The invariants of devices and the claims on them."""
