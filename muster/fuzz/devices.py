@@ -25,6 +25,11 @@ def _selectors(expression: str) -> list[Manifest]:
     return [{"cel": {"expression": expression}}]
 
 
+def _slice(name: str, driver: str, spec: Manifest) -> Manifest:
+    pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
+    return manifest_of(resources.RESOURCE_SLICES, name, spec={"driver": driver, "pool": pool} | spec)
+
+
 def _having(attribute: str, value: str) -> Manifest:
     return {"selectors": _selectors(f'device.attributes["{_GPU}"].{attribute} == "{value}"')}
 
@@ -87,7 +92,7 @@ class DeviceLoad:
             for part, halves in _HALVES.items():
                 draws = [{"counterSet": f"gpu-{index}", "counters": {"halves": {"value": halves}}}]
                 devices.append(device | {"name": f"gpu-{index}-{part}", "consumesCounters": draws})
-        self.manifests += [node, self._slice(name, _GPU, spec)]
+        self.manifests += [node, _slice(name, _GPU, spec)]
 
     def _add_fabric(self) -> None:
         rack = {
@@ -95,11 +100,7 @@ class DeviceLoad:
         }
         reaches: list[Manifest] = [{"allNodes": True}, {"nodeSelector": rack}]
         ports = [{"name": f"port-{index}"} for index in range(self._dice.randint(1, 4))]
-        self.manifests.append(self._slice("fabric", _NIC, self._dice.choice(reaches) | {"devices": ports}))
-
-    def _slice(self, name: str, driver: str, spec: Manifest) -> Manifest:
-        pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
-        return manifest_of(resources.RESOURCE_SLICES, name, spec={"driver": driver, "pool": pool} | spec)
+        self.manifests.append(_slice("fabric", _NIC, self._dice.choice(reaches) | {"devices": ports}))
 
     def _wish(self) -> Manifest:
         dice = self._dice

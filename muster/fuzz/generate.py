@@ -13,6 +13,7 @@ from muster.fuzz.full_cluster import FullCluster
 from muster.fuzz.growing_pools import gang_arrivals, growing_pools, has_growing_pools
 from muster.fuzz.load import Load
 from muster.fuzz.races import races
+from muster.fuzz.races.devices import device_stories
 from muster.fuzz.races.quota import quota_race
 from muster.fuzz.settings import gangs_may_never_rest, random_settings
 from muster.fuzz.stage import Stage
@@ -148,6 +149,7 @@ def _devices(dice: Dice) -> _Draft:
     config, load = random_settings(dice, usual=dice.chance(0.7)), DeviceLoad(dice, _SPAN_S)
     draft = _Draft(config, load.manifests, load.steps, load.gang_work)
     _add_faults(dice, draft, dice.one_of(0, 0, 0, 1, 1, 3), load.node_names)
+    _add_stages(draft, device_stories(dice, config, _SPAN_S + _BETWEEN_RACES_S))
     if dice.chance(0.35):
         draft.steps.append(Step(at=Duration(0), fault=steady_latency(dice, _SPAN_S + 20)))
     return draft

@@ -12,8 +12,15 @@ DEVICES = [
         "elif share is None or self._whole.get(device.id):\n            return 0",
         "elif share is None or self._whole.get(device.id):\n            return 1",
     ),
-    Mutant("shares of a device are not added up", _USAGE, "(has - consumed.get(name, 0)) // amount", "has // amount"),
-    Mutant("partitions of a device ignore their counters", _USAGE, "if device.draws and not", "if False and not"),
+    Mutant(
+        "shares of a device are not added up",
+        _USAGE,
+        "(has - consumed.get(name, 0)) // amount",
+        "has // amount",
+    ),
+    Mutant(
+        "partitions of a device ignore their counters", _USAGE, "if device.draws and not", "if False and not"
+    ),
     Mutant(
         "devices are not rechecked against other plans",
         "muster_core/commit/recheck.py",
