@@ -171,8 +171,10 @@ class WhatIf:
             node in self.state.nodes for node in said.nodes
         ):
             return None
-        if run_pre_filters(unit, cycle.placer.evaluator):
+        admitted = cycle.admitted_now(unit, now_s)
+        if admitted is None or run_pre_filters(unit, cycle.placer.evaluator):
             return None
+        unit = admitted
         cycle.show_nominations(unit, now_s)
         cycle.placer.renew_search_budget()
         rows = np.array(sorted(snapshot.row_of[node] for node in said.nodes), np.intp)

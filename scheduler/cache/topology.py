@@ -19,12 +19,20 @@ class Topology:
     def __init__(self, snapshot: Snapshot, keys: Sequence[str]) -> None:
         """`keys` runs from the widest level to the narrowest."""
         self._snapshot = snapshot
-        self._keys = list(keys)
+        self._keys = tuple(keys)
 
     def level(self, key: str) -> Level:
         """A key of the tree takes the wider ones along, so equal rack names in two blocks differ."""
-        wider = self._keys[: self._keys.index(key)] if key in self._keys else []
+        keys = self._tree_of(key)
+        wider = keys[: keys.index(key)] if key in keys else ()
         return (*((name, False) for name in wider if self.carried(name)), (key, True))
+
+    def _tree_of(self, key: str) -> tuple[str, ...]:
+        """The cluster's levels or, for a key that is not among them, those of a Topology that has it."""
+        objects = self._snapshot.state.quotas.topologies
+        if not objects or key in self._keys:
+            return self._keys
+        return next((keys for _, keys in sorted(objects.items()) if key in keys), self._keys)
 
     def carried(self, key: str) -> bool:
         return len(self._snapshot.label(key).names) > 1
@@ -33,20 +41,21 @@ class Topology:
         """The levels to try, narrowest first."""
         if not (required or preferred):
             return []
+        keys = self._tree_of(required or preferred)
         return self._snapshot.memo(
-            ("levels", required, preferred), lambda: self._levels_for(required, preferred)
+            ("levels", keys, required, preferred), lambda: self._levels_for(keys, required, preferred)
         )
 
-    def _levels_for(self, required: str, preferred: str) -> list[Level]:
+    def _levels_for(self, keys: tuple[str, ...], required: str, preferred: str) -> list[Level]:
         widest = self.level(required) if required else CLUSTER
-        ladder = [key for key in reversed(self._keys) if self.carried(key)]
+        ladder = [key for key in reversed(keys) if self.carried(key)]
         if required in ladder:
             ladder = ladder[: ladder.index(required)]
         if preferred == NARROWEST:
             ladder = [_NODE, *ladder]
         elif preferred in ladder:
             ladder = ladder[ladder.index(preferred) :]
-        elif preferred and preferred not in self._keys and self.carried(preferred):
+        elif preferred and preferred not in keys and self.carried(preferred):
             count = len(self.domains(self.level(preferred)).names)
             ladder = [preferred, *(key for key in ladder if len(self.domains(self.level(key)).names) < count)]
         elif not preferred or self.carried(preferred):

@@ -30,6 +30,14 @@ class AdmittingCycle(Cycle):
                 return (offer.unit, "") if offer else (unit, plugin.why_not(unit, self._snapshot, now_s))
         return unit, ""
 
+    def admitted_now(self, unit: Unit, now_s: float) -> Unit | None:
+        """The unit as it may be placed without waiting for anyone, if it may."""
+        for plugin in self.profile.admit:
+            if plugin.governs(unit, self._snapshot):
+                offers = plugin.offers(unit, self._snapshot, now_s)
+                return next((offer.unit for offer in offers if not offer.victims), None)
+        return unit
+
     def _admit(self, unit: Unit, plugin: Admit, now_s: float, terms: Terms) -> Outcome:
         minimal = unit.key in terms.minimum_only
         if rejected := run_pre_filters(unit, self.placer.evaluator):
@@ -91,7 +99,10 @@ class AdmittingCycle(Cycle):
     ) -> Outcome | None:
         if not offer.victims:
             return self._follow_nomination(offer.unit, nomination, now_s, minimal)
-        victims = [self._snapshot.placed[key].pod for key in offer.victims]
+        victims = self._awaited_victims(offer.unit, self._turn_to(offer.unit, nomination))
+        if victims is None:
+            return None
+        victims = list(dict.fromkeys([*victims, *(self._snapshot.placed[key].pod for key in offer.victims)]))
         if (left_s := self._time_left_s(nomination, victims, now_s)) <= 0:
             return self._stop_waiting(offer.unit)
         return self._planner.keep_waiting(offer.unit, _waiting(len(victims), left_s))

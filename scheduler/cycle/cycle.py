@@ -174,9 +174,7 @@ class Cycle:
         """None for a reservation, which is planned afresh, and if the nomination is of no more use."""
         if nomination.reason.reservation:
             return None
-        row_of = self._snapshot.row_of
-        rows = np.unique(np.array([row_of[node] for node in nomination.nodes if node in row_of], np.intp))
-        self._nominator.show_to(Viewer(unit.key, unit.priority, only_behind=()))
+        rows = self._turn_to(unit, nomination)
         if outcome := self._place(unit, rows, minimal):
             return outcome
         victims = self._awaited_victims(unit, rows)
@@ -194,6 +192,12 @@ class Cycle:
             f"{until_victims_leave(status.message)} {'pod group ' if unit.group else ''}{_WAITING}"
         )
         return self._planner.keep_waiting(unit, status)
+
+    def _turn_to(self, unit: Unit, nomination: Nomination) -> Ints:
+        """Shows the snapshot as a preemptor sees its own nodes, and returns their rows."""
+        self._nominator.show_to(Viewer(unit.key, unit.priority, only_behind=()))
+        row_of = self._snapshot.row_of
+        return np.unique(np.array([row_of[node] for node in nomination.nodes if node in row_of], np.intp))
 
     def _time_left_s(self, nomination: Nomination, victims: list[Pod], now_s: float) -> float:
         timeout_s = self._settings.preemption_timeout

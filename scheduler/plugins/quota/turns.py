@@ -4,8 +4,7 @@ It judges by the same rules as `Quota`, but sees no nodes. So a backlog costs no
 still has the last word. Units that ask alike wait as one class, for which the first speaks.
 """
 
-import math
-from collections.abc import Container, Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,19 +13,17 @@ from muster_core.model.pod import Pod
 from muster_core.model.quota.accounts import Account, Stage
 from muster_core.model.quota.asks import Ask, ask_for, route_of
 from muster_core.model.quota.assignment import Assigner, Assignment
-from muster_core.model.quota.ledger import add_to, supposing
 from muster_core.model.quota.messages import WAITING_FOR_QUOTA, over_quota
 from muster_core.model.quota.outlook import Outlook
-from muster_core.model.quota.quotas import Quotas, describe
-from muster_core.model.quota.recent_use import RecentUse
+from muster_core.model.quota.quotas import describe
 from muster_core.model.quota.specs import NEWER_EQUAL, Usage
 from muster_core.model.state import NO_MEMBERS, ClusterState
 from scheduler.framework import GiveTurns, QueuedEntry, Review, Ticket, Wake
 from scheduler.heap import Heap
-from scheduler.plugins.quota.order import Head, by_borrowing, by_share
+from scheduler.plugins.quota.order import Head, Round, Standing
 from scheduler.plugins.quota.settings import read_args
+from scheduler.plugins.quota.usage_history import UsageHistory
 
-_DEFAULT_HALF_LIFE_S = 86400.0  # for the LocalQueues of a ClusterQueue that asks for turns by use
 _NOTHING = Review()
 
 
@@ -36,7 +33,7 @@ class _Waiter:
     ask: Ask
     kind: Hashable
     order: tuple[Any, ...]
-    pod: str  # the key of one of its pods
+    pods: list[str]  # their keys
     urgent: bool  # it has evicted, or replaces a member of a running gang
     nominated: bool
     ready: bool = False
@@ -47,10 +44,9 @@ class _Line:
     """The waiters of one queue."""
 
     ready: dict[Hashable, Heap[_Waiter]] = field(default_factory=dict)  # by kind
-    unstarted: Heap[_Waiter] = field(
-        default_factory=Heap
-    )  # under StrictFIFO: all that hold up the later ones
-    trying: dict[_Waiter, Usage] = field(default_factory=dict)  # whose turn it is, with what they may take
+    unstarted: Heap[_Waiter] = field(default_factory=Heap)  # under StrictFIFO: all that hold up later ones
+    # What those whose turn it is may take, by key. It is in the account until the watch shows what they took.
+    lent: dict[str, tuple[Account, Usage]] = field(default_factory=dict)
 
 
 class QuotaTurns(GiveTurns):
@@ -60,15 +56,14 @@ class QuotaTurns(GiveTurns):
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         settings = read_args(args)
-        self._fair_sharing, self._by_use = settings.fair_sharing, settings.usage_half_life_seconds is not None
-        self._recent = RecentUse(settings.usage_half_life_seconds or _DEFAULT_HALF_LIFE_S)
+        self._fair_sharing = settings.fair_sharing
+        self._history = UsageHistory(settings.usage_half_life_seconds)
         self._generation = 0
+        self._accounts: Mapping[str, Account] = {}
         self._waiters: dict[str, _Waiter] = {}
         self._lines: dict[str, _Line] = {}  # by queue
-        self._pool_of: dict[str, str] = {}  # by queue
-        self._due: dict[str, str] = {}  # by pool: one of its queues
-        self._refused: dict[str, set[Hashable]] = {}  # by pool: the kinds that fail until its usage changes
-        self._local_queues: dict[str, set[str]] = {}  # by queue: those whose use is on record
+        self._due: dict[Account, None] = {}  # the roots under which a turn may be due
+        self._rounds: dict[Account, Round] = {}  # by root
 
     # What changes
 
@@ -77,98 +72,98 @@ class QuotaTurns(GiveTurns):
 
     def review(self, state: ClusterState, now_s: float) -> Review:
         quotas = state.quotas
-        everything = quotas.generation != self._generation and bool(quotas.enabled or self._pool_of)
+        everything = quotas.generation != self._generation and bool(quotas.enabled or self._accounts)
         self._generation = quotas.generation
         if everything:
-            self._pool_of = {name: _pool(account.root) for name, account in quotas.accounts.items()}
-            self._due, self._refused = {}, {}
-            self._recent.keep_only({*self._pool_of, *((key,) for key in quotas.local_queues)})
-        if not self._pool_of or not (touched := quotas.ledger.touched):
+            self._accounts, self._due, self._rounds = quotas.accounts, {}, {}
+            self._history.forget_deleted(quotas)
+        if not self._accounts or not (touched := quotas.ledger.touched):
             return Review((), True) if everything else _NOTHING
+        holdings = quotas.ledger.holdings
         for name in touched:
+            lent = self._lines[name].lent if name in self._lines else {}
+            for key in [key for key in lent if any(pod in holdings for pod in self._waiters[key].pods)]:
+                _take_back(*lent.pop(key))
             self._loosen(name)
-            self._note_use(quotas.accounts[name], now_s)
-        pools = {self._pool_of[name] for name in touched}
+            self._history.note(self._accounts[name], now_s)
+        pools = {_pool(self._accounts[name].root) for name in touched}
         touched.clear()
         return Review(pools, everything)
 
     def join(self, entry: QueuedEntry, state: ClusterState) -> Ticket | None:
-        quotas = state.quotas
-        route = route_of(entry.waiting, quotas)
-        if route is None:
+        waiter = _waiter_for(entry, state)
+        if waiter is None:
             return None
-        spec = quotas.accounts[route.queue].spec if route.queue else None
-        ask = ask_for(
-            _sure_to_ask(entry, state),
-            route,
-            quotas,
-            may_evict=bool(spec and spec.preempts) and not entry.extra,
-        )
-        holdings = (quotas.ledger.holdings.get(pod.key) for pod in entry.waiting if pod.nominated_node)
-        nominated = any(item is not None and item.stage is Stage.NOMINATED for item in holdings)
-        urgent = nominated or entry.running
-        kind: Hashable = entry.key
-        if spec and not (spec.strict or urgent or ask.problem):
-            age = route.created if spec.within_queue == NEWER_EQUAL else ""
-            kind = route.queue, route.local_queue, route.priority, entry.extra, age, ask.signature()
-        order = not nominated, not entry.running, -route.priority, entry.extra, route.created, *entry.age
-        waiter = _Waiter(entry.key, ask, kind, order, entry.waiting[0].key, urgent, nominated)
-        old = self._waiters.get(entry.key)
-        trying = None
-        if old is not None and old.ask.route.queue == route.queue and route.queue in self._lines:
-            trying = self._lines[route.queue].trying.get(old)
+        account, old = self._accounts.get(waiter.ask.route.queue), self._waiters.get(entry.key)
+        in_line = account is not None and not waiter.ask.problem
+        lent = None
+        if account and in_line and old is not None and account.name in self._lines:
+            lent = self._lines[account.name].lent.pop(entry.key, None)
+        ready = old is not None and old.ready
         self.leave(entry.key)
         self._waiters[entry.key] = waiter
-        if spec and not ask.problem:
-            line = self._lines.get(route.queue) or self._lines.setdefault(route.queue, _Line())
-            if spec.strict and not (entry.extra or entry.running):
-                line.unstarted.push(waiter, order)
-            if trying is not None:
-                line.trying[waiter] = trying
-            elif old is not None and old.ready:
-                self.set_ready(entry.key, True)
-        return Ticket(self._pool_of.get(route.queue, ""), kind)
+        if account and in_line:
+            line = self._line(account.name)
+            if account.spec.strict and not (entry.extra or entry.running):
+                line.unstarted.push(waiter, waiter.order)
+                self._outdate(account.name)
+            if lent is not None:
+                line.lent[entry.key] = lent
+        if ready:
+            self.set_ready(entry.key, True)
+        return Ticket(_pool(account.root) if account else "", waiter.kind)
 
     def set_ready(self, key: str, ready: bool) -> None:
         waiter = self._waiters[key]
-        queue = waiter.ask.route.queue
+        was_ready, waiter.ready, queue = waiter.ready, ready, waiter.ask.route.queue
         if waiter.ask.problem:
-            waiter.ready = ready
             return
-        line = self._lines.get(queue) or self._lines.setdefault(queue, _Line())
-        if line.trying.pop(waiter, None) is not None:
+        line = self._line(queue)
+        if (lent := line.lent.pop(key, None)) is not None:
+            _take_back(*lent)
             self._loosen(queue)
-        if ready and not waiter.ready:
+        if ready and not was_ready:
             line.ready.setdefault(waiter.kind, Heap()).push(waiter, waiter.order)
-            if (pool := self._pool_of.get(queue)) and waiter.kind not in self._refused.get(pool, ()):
-                self._due[pool] = queue
-        elif waiter.ready and not ready:
+            self._outdate(queue, waiter.kind)
+        elif was_ready and not ready:
             line.ready[waiter.kind].discard(waiter)
+            self._outdate(queue, waiter.kind)
             if not line.ready[waiter.kind]:
                 del line.ready[waiter.kind]
-        waiter.ready = ready
+                if (account := self._accounts.get(queue)) and account.root in self._rounds:
+                    self._rounds[account.root].refused.discard(waiter.kind)
 
     def leave(self, key: str) -> None:
         if key not in self._waiters:
             return
-        was_ready = self._waiters[key].ready
         self.set_ready(key, False)
         waiter = self._waiters.pop(key)
-        waiter.ready = was_ready  # for `join`
         queue = waiter.ask.route.queue
         if (line := self._lines.get(queue)) is not None:
             if waiter in line.unstarted:
                 line.unstarted.discard(waiter)
-                self._loosen(queue)
-            if not (line.ready or line.unstarted or line.trying):
+                self._outdate(queue)
+            if not (line.ready or line.unstarted or line.lent):
                 del self._lines[queue]
-        if waiter.kind == key:
-            self._refused.get(self._pool_of.get(queue, ""), set()).discard(key)
+
+    def _line(self, queue: str) -> _Line:
+        return self._lines.get(queue) or self._lines.setdefault(queue, _Line())
 
     def _loosen(self, queue: str) -> None:
-        if (pool := self._pool_of.get(queue)) is not None:
-            self._due[pool] = queue
-            self._refused.pop(pool, None)
+        """What was refused in its tree may no longer be."""
+        if (account := self._accounts.get(queue)) is not None:
+            self._due[account.root] = None
+            self._rounds.pop(account.root, None)
+
+    def _outdate(self, queue: str, kind: Hashable = None) -> None:
+        """Another may be first in this queue."""
+        if (account := self._accounts.get(queue)) is None:
+            return
+        known = self._rounds.get(account.root)
+        if known is None or kind not in known.refused:
+            self._due[account.root] = None
+            if known is not None:
+                known.outdated[account] = None
 
     # Turns
 
@@ -177,123 +172,100 @@ class QuotaTurns(GiveTurns):
 
     def next_turns(self, busy: Container[str], state: ClusterState, now_s: float) -> list[str]:
         keys = []
-        for pool in [pool for pool in self._due if pool not in busy]:
-            head = self._next_in(state.quotas.accounts[self._due[pool]].root, state.quotas, now_s)
+        for root in [root for root in self._due if _pool(root) not in busy]:
+            head = self._next_in(self._rounds.get(root) or self._rounds.setdefault(root, Round(root)), now_s)
             if head is None:
-                del self._due[pool]
+                del self._due[root]
                 continue
             keys.append(head.key)
             self.set_ready(head.key, False)
-            self._lines[head.assigner.account.name].trying[self._waiters[head.key]] = head.assignment.usage
+            account, usage = head.assigner.account, head.assignment.usage
+            account.add(usage)
+            self._lines[account.name].lent[head.key] = account, usage
         return keys
 
-    def _next_in(self, root: Account, quotas: Quotas, now_s: float) -> Head | None:
-        lines = [(queue, self._lines[queue.name]) for queue in root.queues if queue.name in self._lines]
-        if not any(line.ready for _, line in lines):
-            return None
-        refused, holdings = self._refused.setdefault(_pool(root), set()), quotas.ledger.holdings
-        taken = [
-            (queue, usage)
-            for queue, line in lines
-            for waiter, usage in line.trying.items()
-            if waiter.pod not in holdings
-        ]
-        with Outlook(root, now_s) as outlook, supposing(taken):
-            behind = {queue: self._heads(queue, line, refused, now_s) for queue, line in lines if line.ready}
-            heads = {queue: head for queue, more in behind.items() if (head := next(more, None))}
-            while heads:
-                head = self._first(root, heads, now_s)
-                assignment = _admissible(head, outlook)
-                if assignment is not None:
-                    return head._replace(assignment=assignment)
-                refused.add(self._waiters[head.key].kind)
+    def _next_in(self, known: Round, now_s: float) -> Head | None:
+        standing: Standing | None = None
+        if self._history.of_queues:
+            standing = partial(self._history.standing, now_s)
+        elif self._fair_sharing or known.root.queues[0].spec.shares_fairly:
+            standing = Account.share
+        with Outlook(known.root, now_s) as outlook:
+            fresh, known.outdated = known.outdated, {}
+            for queue in fresh:
+                known.set_head(queue, self._head(queue, known.refused, now_s))
+            while (head := known.first(standing)) is not None:
                 queue = head.assigner.account
-                del heads[queue]
-                if (another := next(behind[queue], None)) is not None:
-                    heads[queue] = another
+                if queue in fresh:  # Otherwise earlier turns may have taken what it was to get.
+                    if (assignment := _admissible(head, outlook)) is not None:
+                        return head._replace(assignment=assignment)
+                    known.refused.add(self._waiters[head.key].kind)
+                fresh[queue] = None
+                known.set_head(queue, self._head(queue, known.refused, now_s))
         return None
 
-    def _heads(self, queue: Account, line: _Line, refused: set[Hashable], now_s: float) -> Iterator[Head]:
-        """In order, the first of each class that might be admitted."""
-        firsts = [
-            waiter
-            for kind, members in line.ready.items()
-            if kind not in refused and (waiter := members.first())
-        ]
+    def _head(self, queue: Account, refused: set[Hashable], now_s: float) -> Head | None:
+        """The first of its waiters that might be admitted."""
+        if (line := self._lines.get(queue.name)) is None:
+            return None
+        firsts = [one for kind, alike in line.ready.items() if kind not in refused and (one := alike.first())]
         if (first := line.unstarted.first()) is not None:
-            firsts = [
-                waiter
-                for waiter in firsts
-                if waiter is first or waiter.urgent or waiter not in line.unstarted
-            ]
+            firsts = [one for one in firsts if one is first or one.urgent or one not in line.unstarted]
+        firsts.sort(key=lambda one: one.order)
         if queue.spec.by_recent_use:
             firsts.sort(
-                key=lambda waiter: (not waiter.urgent, self._local_use(waiter, queue, now_s), waiter.order)
+                key=lambda one: (not one.urgent, self._history.local_standing(one.ask.route, queue, now_s))
             )
-        else:
-            firsts.sort(key=lambda waiter: waiter.order)
         for waiter in firsts:
-            # One that has evicted has its quota already.
-            ask = waiter.ask._replace(pod_sets=[]) if waiter.nominated else waiter.ask
-            assigner = Assigner(queue, ask, self._fair_sharing)
-            if (assignment := next(assigner.assignments(), None)) is not None:
-                yield Head(waiter.key, waiter.order, assigner, assignment)
-            else:
-                refused.add(waiter.kind)
+            if (head := self._as_head(waiter, queue)) is not None:
+                return head
+            refused.add(waiter.kind)
+        return None
 
-    def _first(self, root: Account, heads: dict[Account, Head], now_s: float) -> Head:
-        if len(heads) == 1:
-            return next(iter(heads.values()))
-        if urgent := [head for head in heads.values() if self._waiters[head.key].urgent]:
-            return min(urgent, key=lambda head: head.order)
-        if self._by_use or self._fair_sharing or next(iter(heads)).spec.shares_fairly:
-            head = by_share(root, heads, partial(self._standing, now_s))
-            assert head is not None
-            return head
-        return by_borrowing(heads)
+    def _as_head(self, waiter: _Waiter, queue: Account) -> Head | None:
+        ask = waiter.ask._replace(pod_sets=[]) if waiter.nominated else waiter.ask  # That has its quota.
+        assigner = Assigner(queue, ask, self._fair_sharing)
+        assignment = next(assigner.assignments(), None)
+        return (
+            None
+            if assignment is None
+            else Head(waiter.key, waiter.order, waiter.urgent, assigner, assignment)
+        )
 
     def why_waiting(self, key: str, state: ClusterState, now_s: float) -> str:
         waiter = self._waiters[key]
         if waiter.ask.problem or waiter.nominated:
             return waiter.ask.problem
-        account = state.quotas.accounts[waiter.ask.route.queue]
+        account = self._accounts[waiter.ask.route.queue]
         line = self._lines[account.name]
         if waiter in line.unstarted and (first := line.unstarted.first()) and first is not waiter:
             return f"{describe(account.name)} is StrictFIFO, and {first.key.split('/', 1)[1]} is ahead of it"
         with Outlook(account.root, now_s) as outlook:
-            assigner = Assigner(account, waiter.ask, self._fair_sharing)
-            if (assignment := next(assigner.assignments(), None)) is not None and (
-                _admissible(Head(key, (), assigner, assignment), outlook) is not None
-            ):
-                return ""
-            return over_quota(account, waiter.ask)
-
-    # Recent use
-
-    def _note_use(self, queue: Account, now_s: float) -> None:
-        if self._by_use:
-            self._recent.note(queue.name, queue.usage, now_s)
-        if queue.spec.by_recent_use:
-            usages: dict[str, Usage] = {name: {} for name in self._local_queues.get(queue.name, ())}
-            for workload in queue.workloads.values():
-                add_to(usages.setdefault(workload.local_queue, {}), workload.usage)
-            for name, usage in usages.items():
-                self._recent.note((name,), usage, now_s)
-            self._local_queues[queue.name] = {name for name, usage in usages.items() if usage}
-
-    def _standing(self, now_s: float, account: Account) -> tuple[float, ...]:
-        if not self._by_use:
-            return account.share()
-        used = self._recent.dominant([queue.name for queue in account.queues], account.root.lendable, now_s)
-        return _per_weight(used, account.spec.weight), *account.share()
-
-    def _local_use(self, waiter: _Waiter, queue: Account, now_s: float) -> float:
-        used = self._recent.dominant([(waiter.ask.route.local_queue,)], queue.root.lendable, now_s)
-        return _per_weight(used, waiter.ask.route.local_weight)
+            head = self._as_head(waiter, account)
+            return "" if head and _admissible(head, outlook) is not None else over_quota(account, waiter.ask)
 
 
-def _per_weight(used: float, weight: float) -> float:
-    return used / weight if weight else math.inf
+def _waiter_for(entry: QueuedEntry, state: ClusterState) -> _Waiter | None:
+    quotas = state.quotas
+    route = route_of(entry.waiting, quotas)
+    if route is None:
+        return None
+    spec = quotas.accounts[route.queue].spec if route.queue else None
+    may_evict = spec is not None and spec.preempts and not entry.extra
+    ask = ask_for(_sure_to_ask(entry, state), route, quotas, may_evict=may_evict)
+    holdings = (quotas.ledger.holdings.get(pod.key) for pod in entry.waiting if pod.nominated_node)
+    nominated = any(item is not None and item.stage is Stage.NOMINATED for item in holdings)
+    urgent = nominated or entry.running
+    kind: Hashable = entry.key
+    if spec and not (spec.strict or urgent or ask.problem):
+        age = route.created if spec.within_queue == NEWER_EQUAL else ""
+        kind = route.queue, route.local_queue, route.priority, entry.extra, age, ask.signature()
+    order = not nominated, not entry.running, -route.priority, entry.extra, route.created, *entry.age
+    return _Waiter(entry.key, ask, kind, order, [pod.key for pod in entry.waiting], urgent, nominated)
+
+
+def _take_back(account: Account, usage: Usage) -> None:
+    account.add(usage, -1)
 
 
 def _pool(root: Account) -> str:

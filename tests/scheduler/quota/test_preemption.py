@@ -155,6 +155,19 @@ async def test_a_pod_under_no_queue_evicts_a_queued_gang_whole():
 
 
 @simulated
+async def test_an_owner_whose_node_is_cordoned_while_it_waits_moves_and_evicts_nobody_else():
+    async with cluster() as sim:
+        await submit(sim, [*teams(a=2, b=0), *racked("r1", "r1", "r1")], job("b", "b", 2, stop_takes="20s"))
+        await submit(sim, queued(pod("owner-0", 2), "a"))
+        first = (await pods(sim))["owner-0"]["status"]["nominatedNodeName"]
+        await sim.client.patch(resources.NODES, first, {"spec": {"unschedulable": True}})
+        await asyncio.sleep(2)
+        assert (await pods(sim))["owner-0"]["status"]["nominatedNodeName"] != first
+        await asyncio.sleep(20)
+        assert (await running(sim), await evicted(sim)) == ({"owner": 1}, {"b": 2})
+
+
+@simulated
 async def test_a_victim_is_told_for_whom_it_goes_and_why():
     async with cluster() as sim:
         await submit(
