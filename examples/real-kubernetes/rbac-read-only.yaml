@@ -14,6 +14,9 @@ rules:
   - {apiGroups: [scheduling.k8s.io], resources: [workloads, podgroups, compositepodgroups], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments], verbs: [list, watch]}
+  # For quota.
+  - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, localqueues, cohorts, resourceflavors, workloadpriorityclasses, topologies], verbs: [list, watch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, watch]}
   # `muster explain` reads past preemptions.
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---

@@ -18,6 +18,9 @@ rules:
   # For pods with volumes.
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch, patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments], verbs: [list, watch]}
+  # For quota.
+  - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, localqueues, cohorts, resourceflavors, workloadpriorityclasses, topologies], verbs: [list, watch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, watch]}
   # For the default spreading of their pods.
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}

@@ -112,6 +112,8 @@ class QueueService:
         return None
 
     def _describe(self, entry: Entry) -> dict[str, Any]:
+        if entry.awaits_turn:
+            self._queue.turns.explain(entry, now_s())
         priority = entry.pods[0].shape.priority
         return {
             "entry": entry.key,
@@ -285,5 +287,6 @@ class QueueService:
 
     def _tell_gated(self, entry: Entry) -> None:
         groups = [entry.pods[0].group] if entry.lone else self._state.subtree(entry.key)
-        self._conditions.mark_pods(entry.pods, "Unschedulable", entry.message, release=True)
-        self._conditions.mark_groups(groups, "Invalid" if entry.invalid else "Unschedulable", entry.message)
+        reason = self._queue.turns.reason if entry.awaits_turn else "Unschedulable"
+        self._conditions.mark_pods(entry.pods, reason, entry.message, release=True)
+        self._conditions.mark_groups(groups, "Invalid" if entry.invalid else reason, entry.message)
