@@ -1,7 +1,7 @@
 """A scheduler that binds nothing, whose picture of the cluster can hold nodes that are not there yet."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
+from muster_core.model.devices.published import published
 from muster_core.model.node import parse_node
 from muster_core.model.pod import Pod
 from muster_core.model.quantity import format_amount
 from muster_core.model.resources import Manifest
 from muster_core.model.selectors import repels
 from muster_core.model.shape import Shape, compile_shape
+from muster_core.rpc import operations
 from muster_core.rpc.generated.queue_pb2 import Failure
 from muster_core.rpc.informer import Change
 from scheduler.cache.grouping import LONE_POD, waiting_pods
@@ -61,6 +63,8 @@ class Trials:
         self._kept: list[Outcome] = []
         self._kept_nodes: set[str] = set()  # imagined ones, which kept trials have used
         self._imagined: set[str] = set()  # the others
+        self._slices: dict[str, list[str]] = {}  # imagined ones, by node
+        self._device_classes: set[str] = set()  # likewise
 
     def observe(self, changes: list[Change], now_s: float) -> None:
         self._cache.apply(changes, self._cache.version + 1, (), now_s)
@@ -135,19 +139,36 @@ class Trials:
         self._imagined |= self._kept_nodes
         self._kept_nodes.clear()
         self._imagine({})
+        self._apply([(resources.DEVICE_CLASSES, key, b"", True) for key in sorted(self._device_classes)])
+        self._device_classes.clear()
 
     def _imagine(self, nodes: Mapping[str, Manifest]) -> None:
-        changes: list[Change] = [
-            (resources.NODES, name, b"", True) for name in sorted(self._imagined - nodes.keys())
-        ]
-        changes += [
-            (resources.NODES, name, msgspec.json.encode(self._less_daemons(node)), False)
-            for name, node in nodes.items()
-            if name not in self._imagined
-        ]
+        changes: list[Change] = []
+        for name in sorted(self._imagined - nodes.keys()):
+            changes.append((resources.NODES, name, b"", True))
+            changes += [(resources.RESOURCE_SLICES, key, b"", True) for key in self._slices.pop(name, ())]
+        for name, node in nodes.items():
+            if name not in self._imagined:
+                changes.append((resources.NODES, name, msgspec.json.encode(self._less_daemons(node)), False))
+                changes += self._devices_of(node)
         self._imagined = set(nodes)
+        self._apply(changes)
+
+    def _apply(self, changes: list[Change]) -> None:
         if changes:
             self._cache.apply(changes, self._cache.version + 1)
+
+    def _devices_of(self, node: Manifest) -> Iterator[Change]:
+        """What its driver will publish, unless that is there already."""
+        for manifest in published([node]):
+            resource, key = operations.resource_of(manifest), manifest["metadata"]["name"]
+            if resource in self.watches and key not in self.state.objects.get(resource, ()):
+                if resource == resources.RESOURCE_SLICES:
+                    self._slices.setdefault(node["metadata"]["name"], []).append(key)
+                else:
+                    self._device_classes.add(key)
+                manifest["metadata"]["uid"] = key
+                yield resource, key, msgspec.json.encode(manifest), False
 
     def _less_daemons(self, manifest: Manifest) -> Manifest:
         """DaemonSets will take their share of a new node."""

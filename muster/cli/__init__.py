@@ -31,6 +31,7 @@ _COMMANDS = {
     "perf": ("perf", "Run one of upstream's scheduler_perf workloads"),
     "replay": ("replay", "Replay a trace in virtual time"),
     "compare": ("compare", "Run one workload under several settings"),
+    "capacity": ("capacity", "Find the smallest pool that keeps a wait"),
     "schedule": ("schedule", "Schedule for a real Kubernetes cluster"),
     "record": ("record", "Record a real Kubernetes cluster's history, for check"),
 }

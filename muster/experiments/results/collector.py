@@ -10,6 +10,7 @@ import msgspec
 from muster.experiments.load.job import Submission
 from muster.experiments.load.pod_summary import pod_summary
 from muster.experiments.load.work import Work
+from muster.experiments.results.cost import Cost
 from muster.experiments.results.teams import Teams
 from muster.experiments.results.usage import Usage
 from muster_core.model import dialects, resources
@@ -126,6 +127,7 @@ class Collector:
         self.resource = resource
         self.levels = levels
         self.usage = Usage()
+        self.cost = Cost()
         self.jobs: list[JobRecord] = []
         self.pod_waits: defaultdict[tuple[str, int], array[float]] = defaultdict(
             lambda: array("d")
@@ -172,11 +174,13 @@ class Collector:
         elif resource in FOLLOWED and not (
             resource == resources.POD_GROUPS and not deleted and key in self._attempts
         ):
-            self._state.set_object(resource, key, None if deleted else msgspec.json.decode(data))
+            manifest = None if deleted else msgspec.json.decode(data)
+            self._state.set_object(resource, key, manifest)
             self.teams.review_quotas(self.usage.time_s)
             if resource == resources.VOLCANO_GROUPS and _mentions_owners(data):
                 self._of_workloads.add(f"{resource}/{key}")
             if resource == resources.NODES:
+                self.cost.set_node(key, manifest, self.usage.time_s)
                 capacity = 0 if deleted else self._state.nodes[key].allocatable.get(self.resource, 0)
                 self.usage.set_capacity(key, capacity)
                 self._set_down(key, deleted or self._state.nodes[key].down)

@@ -258,9 +258,9 @@ class Comparison:
                         one.key: (found := column.spread(one)) and found._asdict() for one in self.measures()
                     },
                     "against_best": {
-                        key: {"best": found.best, **found.from_best.to_plain()}
+                        key: {"best": standing.best, **standing.from_best.to_plain()}
                         for key, row in standings.items()
-                        if (found := row[index])
+                        if (standing := row[index])
                     },
                     "runs": [run.to_plain() for run in column.runs + column.unpaired],
                 }

@@ -113,6 +113,7 @@ def summarise(collector: Collector, metrics: str) -> dict[str, Any]:
             "not_ready": _ratio(areas.down, areas.capacity),
         },
         "topology": _topology([job for job in started if job.size > 1], [*collector.levels, "node"]),
+        **collector.cost.results(collector.usage.time_s),
         "evictions": {
             "pods": collector.evictions.total(),
             "by_cause": dict(collector.evictions),

@@ -109,6 +109,10 @@ def facts(run: Run) -> list[tuple[str, str]]:
             counted(evictions["resubmits"], "resubmission"),
             f"{number(evictions['lost_resource_s'] / 3600)} {word}-hours lost",
         ],
+        "cost": [
+            f"{number(one['cost'])} for {number(one['node_hours'])} node-hours of {pool}"
+            for pool, one in results.get("cost", {}).get("by_pool", {}).items()
+        ],
         "checker": [verdict(run)],
     }
     return [(label, ", ".join(parts)) for label, parts in lines.items() if parts]

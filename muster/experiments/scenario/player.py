@@ -29,7 +29,7 @@ from muster_core.model.errors import BadInput
 from muster_core.rpc.clock import Signal, now_s
 from muster_core.rpc.faults import CLIENT, ActiveFault, NodeFault, ProcessFault, crashed_nodes
 from muster_core.rpc.informer import Change, Informer
-from muster_core.rpc.transport import APISERVER, Unavailable, component_names
+from muster_core.rpc.transport import APISERVER, CONTROLLERS, Unavailable, component_names
 
 _QUIET_S = 2.0
 _QUIET_AFTER_FAULTS_S = 6.0  # longer than a component waits before it repeats a refused write
@@ -283,6 +283,10 @@ class Player:
                     deadline_s = max(deadline_s, now_s() + self._scenario.settle_timeout)
                     continue
             ending = await self._ending(settled=True)
+            if busy_s := (ending.components[CONTROLLERS] or {}).get("busyFor"):  # as while nodes start
+                await self.observer.changed.wait(busy_s + _BUSY_POLL_S)
+                deadline_s = max(deadline_s, now_s() + self._scenario.settle_timeout)
+                continue
             # The ending is taken in several calls. It holds only if nothing was written meanwhile.
             await asyncio.sleep(0.2)
             if self.observer.changed_s == changed_s and self._at_rest(ending, quiet_s):

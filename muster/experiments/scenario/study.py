@@ -27,7 +27,7 @@ def is_checked(scenario: Scenario) -> bool:
 
 
 def is_lean(scenario: Scenario) -> bool:
-    """With only the driver's jobs and no checker, no controller has work that matters."""
+    """With only the driver's jobs and no checker, no controller but the autoscaler has work that matters."""
     others = scenario.manifests or scenario.gangs or scenario.timeline or scenario.expect
     return not (others or is_checked(scenario))
 
@@ -50,7 +50,8 @@ def settings_of(scenario: Scenario, *, simulated: bool) -> ClusterConfig:
 def rest_controllers(sim: Simulation) -> None:
     controllers = sim.component(CONTROLLERS)
     assert isinstance(controllers, Controllers)
-    controllers.act_every(_TIDY_EVERY_S)
+    if not sim.config.autoscaled_pools:
+        controllers.act_every(_TIDY_EVERY_S)
 
 
 class LiveCollector:

@@ -4,6 +4,7 @@ There are no kubelets: the driver deletes a job's pods when its time is up, whic
 """
 
 import asyncio
+import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -52,7 +53,12 @@ MAX_CHECKED_PODS = 500_000
 
 _SAY_EVERY_JOBS = 20
 _STALL_S = 3600.0  # longer than any timeout or backoff of the scheduler
+_START_ATTEMPTS = 200
 _TIDY_EVERY_S = 7 * 86400.0  # The controllers' only work here is to let deleted groups go.
+
+
+class NothingFits(BadInput):
+    """No job of the trace could start on the nodes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +76,27 @@ class Replay:
 
 def replay(plan: Replay, seed: int = 0, say: Callable[[str], None] = lambda text: None) -> Run:
     with lazy_collection():
-        return run_virtual(_replay(plan, settings_of(plan), seed, say))
+        return run_virtual(
+            _replay(dataclasses.replace(plan, site=site_of(plan)), settings_of(plan), seed, say)
+        )
+
+
+def site_of(plan: Replay) -> Site:
+    """With the plan's changes to `nodePools`. Raises BadInput."""
+    site, changes = plan.site, {path: value for path, value in plan.changes.items() if _is_about_pools(path)}
+    if not changes:
+        return site
+    if not site.pools:
+        raise BadInput(
+            f"{next(iter(changes))}: cannot be changed, for the nodes come from {site.description}"
+        )
+    given = overridden({"nodePools": to_plain(site.pools)}, changes, in_scenario=False)
+    changed = Site.of_pools(site.description, parse_config(given, "--set").node_pools or [])
+    return dataclasses.replace(changed, notes=site.notes)
+
+
+def _is_about_pools(path: str) -> bool:
+    return path.removeprefix("cluster.").partition(".")[0] == "nodePools"
 
 
 def settings_of(plan: Replay) -> ClusterConfig:
@@ -80,12 +106,14 @@ def settings_of(plan: Replay) -> ClusterConfig:
     changes = {**(policy_settings(plan.policy) if plan.policy else {}), **plan.changes}
     _check_failing(plan)
     changes = {path: value for path, value in changes.items() if not is_about_failing(path)}
+    changes = {path: value for path, value in changes.items() if not _is_about_pools(path)}
+    pools = site_of(plan).pools
     config = parse_config(overridden(to_plain(plan.config), changes, in_scenario=False), "--set")
     if not config.schedulers:
         raise BadInput("schedulers: invalid value 0: a replay needs a scheduler")
     return replace(
         without_heartbeats(config),
-        node_pools=[],
+        node_pools=pools if any(pool.autoscale for pool in pools) else [],
         node_agents=0,
         queue=replace(config.queue, flush_after=Duration(0)),
         api_server=replace(config.api_server, history=plan.checked, watch_window=5000),
@@ -106,7 +134,8 @@ async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[
     async with Simulation(config, seed, direct=plan.direct, explains=plan.checked or not plan.direct) as sim:
         controllers = sim.component(CONTROLLERS)
         assert isinstance(controllers, Controllers)
-        controllers.act_every(_TIDY_EVERY_S)
+        if not config.autoscaled_pools:
+            controllers.act_every(_TIDY_EVERY_S)
         jobs = _prepare(plan, await _build_site(sim, plan.site), notes)
         failures, training = failing_of(plan.failures, plan.changes)
         if training is not None:
@@ -153,6 +182,8 @@ async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[
 
 
 async def _build_site(sim: Simulation, site: Site) -> FreeCapacity:
+    if sim.config.node_pools:  # The simulation has made their first nodes.
+        return FreeCapacity(map(parse_node, site.largest()), ())
     if site.dump:
         items = deepcopy(site.dump)
         # Pods that were waiting have no run time, and are no part of the trace.
@@ -177,7 +208,7 @@ def _prepare(plan: Replay, room: FreeCapacity, notes: Notes) -> list[Job]:
     if (ordered[-1].at_s - first_s) * plan.arrival_scale > MAX_DURATION_S:
         raise BadInput(f"{plan.trace.source}: its arrivals span more than 100 years")
     # As GKE and other clouds do, whoever asks for GPUs is let on to nodes that are tainted for them.
-    tainted = any(GPU in str(node.get("spec")) for node in plan.site.nodes)
+    tainted = any(GPU in str(node.get("spec")) for node in plan.site.largest())
     toleration = {"tolerations": [{"key": GPU, "operator": "Exists"}]} if tainted else {}
     for job in ordered:
         gang = job.gang
@@ -199,12 +230,21 @@ def _prepare(plan: Replay, room: FreeCapacity, notes: Notes) -> list[Job]:
             gang = replace(gang, pod_spec=gang.pod_spec | toleration)
         jobs.append(replace(job, at_s=(job.at_s - first_s) * plan.arrival_scale, gang=gang))
     if not jobs:
-        raise BadInput(f"{plan.trace.source}: none of its jobs fits on the nodes ({plan.site.description})")
+        raise NothingFits(
+            f"{plan.trace.source}: none of its jobs fits on the nodes ({plan.site.description})"
+        )
     if plan.checked and (pods := sum(job.gang.size for job in jobs)) > MAX_CHECKED_PODS:
         raise BadInput(
             f"--check: keeps every write in memory, for up to {MAX_CHECKED_PODS:,} pods and not {pods:,}"
         )
     return jobs
+
+
+def _patience_s(config: ClusterConfig) -> float:
+    """How long jobs may wait while none runs. A node may need many tries to start."""
+    scales = (pool.autoscale for pool in config.autoscaled_pools if pool.autoscale)
+    starts_s = (_START_ATTEMPTS * (one.startup_takes + one.startup_jitter + 2) for one in scales)
+    return max(_STALL_S, 4 * config.scheduling.permit_timeout, *starts_s)
 
 
 async def _play(
@@ -243,7 +283,7 @@ async def _play(
     async with asyncio.TaskGroup() as tasks:
         running = [tasks.create_task(informer.run())]
         await informer.reach(0)
-        patience_s = max(_STALL_S, 4 * sim.config.scheduling.permit_timeout)
+        patience_s = _patience_s(sim.config)
         if crasher is not None:
             await crasher.begin(start_s)
             running.append(tasks.create_task(crasher.run()))

@@ -12,6 +12,7 @@ from muster_core.model import resources
 from muster_core.model.errors import BadInput
 from muster_core.model.node import ZONE
 from muster_core.rpc import operations
+from tests.queues import cluster_queue, flavor, queued, team
 from tests.support import GPU, bound, gang, pod, simulated, simulation, sleep_until
 
 
@@ -61,6 +62,43 @@ async def test_a_gang_beyond_the_maximum_gets_no_node_and_holds_up_no_other():
         await sim.client.create(*gang("small", 2))
         await sleep_until(160)
         assert (len(await nodes(sim)), set(await bound(sim))) == (2, {"small-0", "small-1"})
+
+
+@simulated
+async def test_a_gang_that_waits_for_quota_gets_no_node_until_it_has_the_quota():
+    async with cluster(pool()) as sim:
+        await sim.client.create(flavor(), *team("a", 2), *(queued(one, "a") for one in gang("g", 3)))
+        await sleep_until(90)
+        assert not await nodes(sim)
+        more = {"spec": cluster_queue("a", 3)["spec"]}
+        await sim.client.try_write([operations.patch(resources.CLUSTER_QUEUES, "a", more)])
+        await sleep_until(160)
+        assert len(await nodes(sim)) == len(await bound(sim)) == 3
+
+
+@simulated
+async def test_gangs_that_share_a_quota_get_only_the_nodes_that_it_lets_them_use_together():
+    async with cluster(pool()) as sim:
+        gangs = [queued(one, "a") for name in "xyz" for one in gang(name, 2)]
+        await sim.client.create(flavor(), *team("a", 5), *gangs)
+        await sleep_until(90)
+        assert len(await nodes(sim)) == len(await bound(sim)) == 4
+
+
+@simulated
+async def test_claims_get_nodes_whose_devices_are_yet_to_be_published():
+    request = {"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com"}}
+    template = {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceClaimTemplate",
+        "metadata": {"name": "gpu"},
+        "spec": {"spec": {"devices": {"requests": [request]}}},
+    }
+    claims = [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]
+    async with cluster(pool(gpus=2, devices={})) as sim:
+        await sim.client.create(template, *gang("g", 5, gpus=0, resourceClaims=claims))
+        await sleep_until(70)
+        assert (len(await nodes(sim)), len(await bound(sim))) == (3, 5)
 
 
 @simulated

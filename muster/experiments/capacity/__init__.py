@@ -1,0 +1,1 @@
+"""`muster capacity`: the smallest pool that keeps a wait."""
