@@ -181,6 +181,8 @@ class Groups:
         line = self.lineage(pod.group)
         names = list(line) if self.root(pod.group) else list(line)[:1]
         queued = bool(pod.traits.admission)
+        if queued and pod.group.resource in NO_OBJECT:  # It is undefined once its members are all leaving.
+            return pod.group
         whole = (
             name for name in reversed(names) if line[name].all_or_none or (queued and line[name].minimum)
         )

@@ -270,11 +270,8 @@ class Queues:
         return [pod for queue in self.tree(name) for pod in self.holders.get(queue, {}).values()]
 
     def unit_of(self, pod: Pod) -> GroupId | str:
-        """What is admitted and evicted as one."""
-        line = self._groups.lineage(pod.group) if pod.group else {}
-        return next(
-            (name for name in reversed(line) if line[name].minimum or line[name].all_or_none), pod.key
-        )
+        """What is evicted as one, for a pod with a record."""
+        return self._groups.disruption_unit(pod) or pod.key
 
     def by_unit(self, pods: Iterable[Pod]) -> list[list[Pod]]:
         units: dict[GroupId | str, list[Pod]] = {}

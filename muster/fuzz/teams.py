@@ -11,7 +11,7 @@ from muster_core.model.dialects import kueue
 from muster_core.model.node import HOSTNAME
 from muster_core.model.resources import Manifest
 
-# Every seed from here on has queues.
+# Every seed from here on has queues, and of those below it one in ten. Other features take later ranges.
 ONLY_QUEUES_FROM = 1_000_000
 
 _GPU = "nvidia.com/gpu"
@@ -22,7 +22,7 @@ _VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 
 
 def has_queues(seed: int) -> bool:
-    return seed >= ONLY_QUEUES_FROM
+    return seed >= ONLY_QUEUES_FROM or seed % 10 == 2
 
 
 def quota_settings(dice: Dice) -> QuotaSettings:

@@ -12,7 +12,7 @@ from tests.mutants.report import describe, summary
 def main():
     parser = argparse.ArgumentParser(prog="make mutants ARGS=", description=__doc__)
     parser.add_argument("words", nargs="*", help="only the mutants with one of these in their name or file")
-    parser.add_argument("--seeds", type=int, default=300, help="how many seeds to try, from 0")
+    parser.add_argument("--seeds", type=int, default=300, help="how many seeds to try for each")
     parser.add_argument("--jobs", type=int, default=2, help="how many mutants to try at once")
     options = parser.parse_args()
     chosen = [it for it in MUTANTS if any(word in f"{it.name} {it.file}" for word in options.words or [""])]
@@ -23,7 +23,8 @@ def main():
     fates = []
     pool = ThreadPoolExecutor(options.jobs)
     try:
-        for done in as_completed(pool.submit(hunt, mutant, range(options.seeds)) for mutant in chosen):
+        hunts = (pool.submit(hunt, it, range(it.first_seed, it.first_seed + options.seeds)) for it in chosen)
+        for done in as_completed(hunts):
             fates.append(done.result())
             print(describe(fates[-1]), flush=True)
     finally:

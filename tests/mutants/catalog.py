@@ -4,6 +4,7 @@ Add one with each new guarantee. If no seed catches it, improve the generator or
 """
 
 from tests.mutants.mutant import Mutant
+from tests.mutants.quota import QUOTA
 from tests.mutants.volumes import VOLUMES
 
 QUEUE = [
@@ -330,4 +331,4 @@ CONTROLLERS = [
     ),
 ]
 
-MUTANTS = [*QUEUE, *CYCLE, *PREEMPTION, *RESERVATIONS, *COMMIT, *CONTROLLERS, *VOLUMES]
+MUTANTS = [*QUEUE, *CYCLE, *PREEMPTION, *RESERVATIONS, *COMMIT, *CONTROLLERS, *QUOTA, *VOLUMES]

@@ -15,6 +15,7 @@ class Mutant:
     file: str
     old: str
     new: str
+    first_seed: int = 0  # of those to try
 
     @property
     def module(self):

@@ -208,3 +208,15 @@ def test_a_later_flavor_is_not_tried(s, broken):
     groups[0]["flavors"] += quota(1 + broken, "spare")[0]["flavors"]
     s.create(node("n", 8), flavor(), flavor("spare"), *team("a", 0, resourceGroups=groups), work("p", "a", 2))
     s.settle()
+
+
+@pair("quota-victim")
+def test_a_gang_without_an_object_is_one_victim(s, broken):
+    two_teams(s)
+    members = running("b", 4)
+    for member in [] if broken else members:
+        member["metadata"]["labels"]["kueue.x-k8s.io/pod-group-name"] = "g"
+        member["metadata"]["annotations"]["kueue.x-k8s.io/pod-group-total-count"] = "4"
+    s.create(*members, work("p", "a", 3))
+    s.settings["quota"] = {"fairSharing": True}
+    s.hold({"p": "n"}, ["b0", "b1", "b2", "b3"])

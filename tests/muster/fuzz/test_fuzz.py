@@ -69,7 +69,7 @@ def test_the_generator_uses_every_kind_of_object_and_fault():
     scenarios = [generate(seed) for seed in range(200)]
     steps = [step for scenario in scenarios for step in scenario.timeline]
     kinds = Counter((item["apiVersion"], item["kind"]) for step in steps for item in step.apply)
-    assert len(kinds) == 16, kinds
+    assert len(kinds) == 29, kinds
     steps += [step for seed in ONLY_VOLUMES[:20] for step in generate(seed).timeline]
     assert {step.fault.kind for step in steps if step.fault} == set(KINDS)
 

@@ -4,7 +4,7 @@ import pytest
 
 from muster.experiments.scenario.format import Scenario
 from muster.fuzz.dice import Dice
-from muster.fuzz.races import commits, wake_ups
+from muster.fuzz.races import commits, quota, wake_ups
 from muster.fuzz.stage import Stage
 from muster.fuzz.trial import GUARDS, run_trial
 from muster_core.config import ClusterConfig, Duration, FeatureGates
@@ -30,6 +30,7 @@ RACES = {
     "whole disruption": (commits.victims_group_grows, {}),
     "victim moved": (commits.victim_is_not_bound_yet, PER_POD),
     "node nominated": (commits.node_is_nominated, TWO_SCHEDULERS),
+    "quota": (quota.quota_is_lowered, {}),
     "fenced": (commits.scheduler_comes_back, TWO_SCHEDULERS),
     "event in flight": (wake_ups.obstacle_goes_during_the_attempt, {}),
     "forgotten assumption": (wake_ups.obstacle_was_only_assumed, {}),
@@ -39,7 +40,7 @@ RACES = {
 def test_every_guard_that_a_correct_scheduler_can_hit_has_a_race():
     # Priorities never change, so only a scheduler with a bug asks for a victim of too high a priority.
     # No built-in plugin makes claims.
-    assert set(GUARDS) - set(RACES) == {"victim priority", "claim", "quota"}
+    assert set(GUARDS) - set(RACES) == {"victim priority", "claim"}
 
 
 @pytest.mark.parametrize("guard", RACES)
