@@ -34,6 +34,10 @@ def replay(
     columns: results.Columns = None,
     arrival_scale: results.ArrivalScale = 1.0,
     failures: results.FaultTrace = None,
+    gpu_shares: Annotated[
+        bool,
+        typer.Option("--gpu-shares", help="Pack shares of a GPU onto devices, and do not round them up."),
+    ] = False,
     policy: results.Policy = None,
     config: results.Config = None,
     changes: results.Changes = None,
@@ -50,7 +54,11 @@ def replay(
     results.check_outputs({"--report": report, "--csv": csv}, [path, nodes, config, failures])
     plan = load_replay(path, nodes, config, arrival_scale, check, columns)
     plan = replace(
-        plan, policy=policy or plan.policy, changes=results.parse_changes(changes), failures=failures
+        plan,
+        policy=policy or plan.policy,
+        changes=results.parse_changes(changes),
+        failures=failures,
+        gpu_shares=gpu_shares,
     )
     with progress(f"Replaying {path}") as say:
         run = replaying.replay(plan, seed, say)

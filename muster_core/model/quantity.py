@@ -8,7 +8,9 @@ from functools import lru_cache
 
 # Scores multiply amounts by 100 in int64 columns, so larger ones are clamped.
 MAX_AMOUNT = 2**55
+ANY_GPU = "gpu"  # in results: of several vendors, or as devices
 
+_INTEL_GPUS = ("gpu.intel.com/i915", "gpu.intel.com/xe")
 _QUANTITY = re.compile(
     r"([+-]?(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30}))(?:[eE]([+-]?[0-9]{1,2})|(\w*))"
 )
@@ -57,9 +59,14 @@ def format_amount(resource: str, value: int) -> str:
     return str(value)
 
 
+def is_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu") or resource in _INTEL_GPUS
+
+
 def measured_resource(requested: Iterable[str]) -> str:
     """The resource whose use is reported: GPUs if any pod wants them."""
-    return next((name for name in requested if name.endswith("/gpu")), "cpu")
+    gpus = {name for name in requested if is_gpu(name) or name == ANY_GPU}
+    return ANY_GPU if len(gpus) > 1 else next(iter(gpus), "cpu")
 
 
 def unit_of(resource: str) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from muster_core.model import resources
+from muster_core.model.devices.claims import most_devices, parse_spec
 from muster_core.model.quantity import amount, format_amount
 from muster_core.model.requests import effective_limits, effective_requests
 from muster_core.model.resources import PODS, RESOURCE_QUOTAS, Manifest
@@ -20,6 +21,7 @@ _COUNTED_BY_PLURAL = (
     *(resources.REPLICATION_CONTROLLERS, RESOURCE_QUOTAS),
 )
 _BY_CLASS = ".storageclass.storage.k8s.io/"
+_DEVICES = ".deviceclass.resource.k8s.io/devices"
 
 
 class Ledger:
@@ -131,6 +133,8 @@ def _resource_of(name: str) -> str:
         return name.removeprefix("count/")
     if name == "requests.storage" or _BY_CLASS in name:
         return resources.VOLUME_CLAIMS
+    if name.endswith(_DEVICES):
+        return resources.RESOURCE_CLAIMS
     plural = name.partition(".")[0]
     return plural if plural in _COUNTED_BY_PLURAL else PODS
 
@@ -153,6 +157,8 @@ def _usage(resource: str, manifest: Manifest) -> dict[str, int]:
         asked = ((spec.get("resources") or {}).get("requests") or {}).get("storage", 0)
         own = {"requests.storage": amount("storage", asked), resource: 1}
         usage |= own | {f"{spec.get('storageClassName')}{_BY_CLASS}{name}": own[name] for name in own}
+    elif resource == resources.RESOURCE_CLAIMS:
+        usage |= most_devices([parse_spec(spec)], lambda device_class: device_class + _DEVICES)
     elif resource == resources.SERVICES and spec.get("type") in ("NodePort", "LoadBalancer"):
         usage["services.nodeports"] = len(spec.get("ports") or ())
         usage["services.loadbalancers"] = int(spec["type"] == "LoadBalancer")

@@ -3,6 +3,7 @@
 Add one with each new guarantee. If no seed catches it, improve the generator or the checker, and keep it.
 """
 
+from tests.mutants.devices import DEVICES
 from tests.mutants.mutant import Mutant
 from tests.mutants.quota import QUOTA
 from tests.mutants.volumes import VOLUMES
@@ -331,4 +332,4 @@ CONTROLLERS = [
     ),
 ]
 
-MUTANTS = [*QUEUE, *CYCLE, *PREEMPTION, *RESERVATIONS, *COMMIT, *CONTROLLERS, *QUOTA, *VOLUMES]
+MUTANTS = [*QUEUE, *CYCLE, *PREEMPTION, *RESERVATIONS, *COMMIT, *CONTROLLERS, *QUOTA, *VOLUMES, *DEVICES]

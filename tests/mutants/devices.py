@@ -60,8 +60,8 @@ DEVICES = [
     Mutant(
         "evictions are thought to free no device",
         f"{_PLUGIN}/accounts.py",
-        "if not still_waits and account.claim",
-        "if False and account.claim",
+        "if not still_waits:",
+        "if False:",
     ),
     Mutant(
         "a new slice or class of devices wakes nobody",

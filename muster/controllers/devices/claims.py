@@ -1,18 +1,16 @@
 """Makes pods' ResourceClaims from their templates, and gives devices back when their pods have ended."""
 
-import msgspec
-
 from muster.controllers.controller import Controller
 from muster.controllers.names import Suffixes
 from muster.controllers.view import View
 from muster_core.config import ClusterConfig
 from muster_core.model.devices.claims import DEALLOCATED, FINALIZER, MAX_CONSUMERS
-from muster_core.model.devices.references import Reference, references
+from muster_core.model.devices.references import CLAIM_REFUSED, Reference, references
 from muster_core.model.json_search import mentioning
 from muster_core.model.pod import Pod, decode_pod
 from muster_core.model.resources import CLAIM_TEMPLATES, PODS, RESOURCE_CLAIMS, Manifest
 from muster_core.rpc import operations
-from muster_core.rpc.generated.apiserver_pb2 import Operation
+from muster_core.rpc.generated.apiserver_pb2 import Operation, Refusal
 from muster_core.rpc.informer import Change
 
 POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
@@ -34,6 +32,7 @@ class ResourceClaims(Controller):
         self._pods: dict[str, Pod] = {}  # those that name claims
         self._named_by: dict[str, dict[str, None]] = {}  # pod keys, by claim
         self._lacking: dict[str, dict[str, None]] = {}  # pod keys, by the template that does not exist
+        self._refusals: dict[str, str] = {}  # by pod key: why its claim could not be made
         self._unused_since: dict[str, float] = {}  # by claim, while it is reserved for a pod without a node
 
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
@@ -64,6 +63,7 @@ class ResourceClaims(Controller):
             if reference.key:
                 self._named_by.setdefault(reference.key, {})[key] = None
         if pod is None or not pod.waiting or (old and old.uid != pod.uid):
+            self._refusals.pop(key, None)
             self.marked.update((f"{RESOURCE_CLAIMS}/{one.key}", None) for one in (*before, *now) if one.key)
 
     def reconcile(self, key: str, now_s: float) -> list[Operation]:
@@ -76,7 +76,7 @@ class ResourceClaims(Controller):
         return [] if claim is None else self._review(name, claim, since_s, now_s)
 
     def _make_claims(self, pod: Pod) -> list[Operation]:
-        writes, statuses = [], []
+        writes, statuses, refusal = [], [], self._refusals.get(pod.key)
         for index, reference in enumerate(references(pod)):
             if not reference.template:
                 continue
@@ -89,14 +89,28 @@ class ResourceClaims(Controller):
                     self._lacking.setdefault(template_key, {})[pod.key] = None
                     return []
                 writes.append(operations.create(_from_template(template, name, pod, reference)))
-            if not reference.key:
-                statuses.append({"name": reference.name, "resourceClaimName": name})
-        if statuses:
-            known = msgspec.json.decode(pod.data)["status"].get("resourceClaimStatuses") or []
-            writes.append(
-                operations.set_status(PODS, pod.key, {"resourceClaimStatuses": known + statuses}, pod.uid)
-            )
+                if refusal:
+                    continue
+            # Normally before its claim is seen to exist, so that both are written in one batch.
+            statuses.append({"name": reference.name, "resourceClaimName": name})
+        changes: Manifest = {"resourceClaimStatuses": statuses or None}
+        refusal = refusal if writes else None
+        if (pod.condition(CLAIM_REFUSED) or {}).get("message") != refusal:
+            changes["conditions"] = [
+                {"type": CLAIM_REFUSED, "status": refusal and "True", "message": refusal}
+            ]
+        if "conditions" in changes or len(statuses) != sum(
+            bool(it.template and it.key) for it in references(pod)
+        ):
+            writes.append(operations.set_status(PODS, pod.key, changes, pod.uid))
         return writes
+
+    def refused(self, key: str, operation: Operation, refusal: Refusal) -> None:
+        if operation.verb == Operation.CREATE and refusal.reason != "AlreadyExists":
+            pod = key.partition("/")[2]
+            if pod in self._pods and pod not in self._refusals:
+                self._refusals[pod] = refusal.message
+                self.mark(key)
 
     def _review(self, key: str, claim: Manifest, since_s: float, now_s: float) -> list[Operation]:
         metadata, status = claim["metadata"], claim.get("status") or {}

@@ -11,6 +11,7 @@ from muster.experiments.load.job import Submission
 from muster.experiments.load.pod_summary import pod_summary
 from muster.experiments.load.work import Work
 from muster.experiments.results.cost import Cost
+from muster.experiments.results.meter import DEVICE_KINDS, Meter
 from muster.experiments.results.teams import Teams
 from muster.experiments.results.usage import Usage
 from muster_core.model import dialects, resources
@@ -22,7 +23,7 @@ from muster_core.model.state import GROUP_RESOURCES, ClusterState
 PREEMPTION = "PreemptionByScheduler"
 UNCLASSED = "other"
 
-FOLLOWED = (resources.NODES, resources.WORKLOADS, *GROUP_RESOURCES, *resources.QUOTA_KINDS)
+FOLLOWED = (resources.NODES, resources.WORKLOADS, *GROUP_RESOURCES, *resources.QUOTA_KINDS, *DEVICE_KINDS)
 _TOLERANCE_S = 1e-3
 _mentions_owners = mentioning("ownerReferences")
 _DISRUPTION = "DisruptionTarget"
@@ -39,7 +40,7 @@ class JobRecord:
     size: int = 0
     team: str = ""
     priority: int = 0
-    amount: int = 0  # of the measured resource, by all pods together
+    amount: float = 0  # of the measured resource, by all pods together
     start_s: float | None = None  # when it first reached its minimum
     end_s: float | None = None
     outcome: str = "waiting"  # running, succeeded, failed, evicted or deleted
@@ -110,11 +111,22 @@ class _Attempt:
 
 
 class _Pod:
-    __slots__ = ("amount", "attempt", "bound_s", "due_s", "ended", "node", "nominated", "preempting_s")
+    __slots__ = (
+        "amount",
+        "attempt",
+        "bound_s",
+        "claims",
+        "due_s",
+        "ended",
+        "node",
+        "nominated",
+        "preempting_s",
+    )
 
-    def __init__(self, attempt: _Attempt | None, amount: int, due_s: float) -> None:
+    def __init__(self, attempt: _Attempt | None, amount: float, due_s: float) -> None:
         self.attempt = attempt  # None for one that was on its node from the beginning
         self.amount = amount
+        self.claims = False  # on devices
         self.due_s = due_s
         self.node = self.nominated = ""  # where it holds room, and where room is held for it
         self.bound_s = 0.0
@@ -140,6 +152,7 @@ class Collector:
         self.last_bind_s = 0.0
         self.at_last_arrival = (0.0, 0.0)  # the integrals of use and of capacity
         self._state = ClusterState()
+        self._meter = Meter(resource, self._state)
         self.teams = Teams(resource, self._state.quotas)
         self._pods: dict[str, _Pod] = {}
         self._attempts: dict[str, _Attempt] = {}
@@ -181,9 +194,13 @@ class Collector:
                 self._of_workloads.add(f"{resource}/{key}")
             if resource == resources.NODES:
                 self.cost.set_node(key, manifest, self.usage.time_s)
-                capacity = 0 if deleted else self._state.nodes[key].allocatable.get(self.resource, 0)
+                capacity = 0 if deleted else self._meter.of_node(self._state.nodes[key])
                 self.usage.set_capacity(key, capacity)
                 self._set_down(key, deleted or self._state.nodes[key].down)
+            elif resource == resources.RESOURCE_SLICES:
+                self._meter.set_slice(key, manifest)
+                if node := self._state.nodes.get(msgspec.json.decode(data)["spec"].get("nodeName")):
+                    self.usage.set_capacity(node.name, self._meter.of_node(node))
 
     def _set_down(self, node: str, down: bool) -> None:
         if down != (node in self._down):
@@ -217,6 +234,7 @@ class Collector:
         if pod is None:
             new = next_pod(None, data, progress)
             pod = self._pods[key] = self._add_pod(new, time_s)
+            pod.claims = new.shape.needs_devices
             node, phase, nominated, terminating = new.node, new.phase, new.nominated_node, bool(new.deletion)
         else:
             node, phase, nominated, terminating = pod_summary(data, progress)
@@ -239,7 +257,7 @@ class Collector:
             del self._pods[key]
 
     def _add_pod(self, pod: Pod, time_s: float) -> _Pod:
-        amount = pod.shape.requests.get(self.resource, 0)
+        amount = self._meter.of_pod(pod)
         if not pod.waiting:
             return _Pod(None, amount, time_s)
         self.pods += 1
@@ -293,6 +311,10 @@ class Collector:
                 self._unclaimed_victims = 0
 
     def _bind(self, pod: _Pod, node: str, data: bytes, time_s: float) -> None:
+        if pod.claims:  # Only now is it known which devices it has.
+            asked, pod.amount = pod.amount, self._meter.of_pod(decode_pod(data))
+            if pod.attempt is not None and pod.attempt.record.start_s is None:
+                pod.attempt.record.amount += pod.amount - asked
         pod.node, pod.bound_s = node, time_s
         self.usage.change(node, pod.amount)
         if (attempt := pod.attempt) is None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from muster.experiments.load.gangs import QUEUE_NAME, queue_name
 from muster_core.model.pod import Pod
+from muster_core.model.quantity import is_gpu
 from muster_core.model.quota.quotas import Quotas
 
 _DEFAULT = "default/"
@@ -24,7 +25,8 @@ class Team:
         self.local_queue = local_queue
         self.account = account  # for a team that reaches its queue without a LocalQueue
         self.has_queue = False
-        self.used = self.quota = 0
+        self.used: float = 0
+        self.quota = 0
         self._steps = array("d", [0.0, 0.0, 0.0])  # time, use, quota; and so on
 
     def record(self, time_s: float) -> None:
@@ -84,7 +86,7 @@ class Teams:
             self._add(name, Team(local_queue, account))
         return name
 
-    def use(self, name: str, change: int, time_s: float) -> None:
+    def use(self, name: str, change: float, time_s: float) -> None:
         if name:
             team = self.by_name[name]
             team.used += change
@@ -110,4 +112,10 @@ class Teams:
         account = self._quotas.accounts.get(local.cluster_queue if local else team.account)
         limits = account.spec.limits if account else {}
         team.has_queue |= account is not None
-        team.quota = sum(one.nominal for (_, resource), one in limits.items() if resource == self._resource)
+        team.quota = sum(one.nominal for (_, resource), one in limits.items() if self._measures(resource))
+
+    def _measures(self, resource: str) -> bool:
+        """A queue may also name GPUs by their DeviceClass, such as gpu.nvidia.com."""
+        if self._resource == "cpu":
+            return resource == "cpu"
+        return is_gpu(resource) or (resource.startswith("gpu.") and "/" not in resource)

@@ -31,15 +31,15 @@ class Usage:
     """Memory does not grow with time: when the buckets run out, neighbours are joined."""
 
     def __init__(self) -> None:
-        self._nodes: dict[str, list[int]] = {}  # capacity, used, wanted by nominated pods, and 1 if down
-        self._capacity = self._used = self._stranded = self._held = self._down = self._used_down = 0
+        self._nodes: dict[str, list[float]] = {}  # capacity, used, wanted by nominated pods, and 1 if down
+        self._capacity = self._used = self._stranded = self._held = self._down = self._used_down = 0.0
         self.waiting = 0
         self.time_s = 0.0
         self._width_s = _FIRST_WIDTH_S
         self._buckets: list[list[float]] = []
         self.used_s = self.used_down_s = self.capacity_s = 0.0  # integrals so far
 
-    def set_capacity(self, node: str, capacity: int) -> None:
+    def set_capacity(self, node: str, capacity: float) -> None:
         self.change(node, capacity=capacity - self._nodes.get(node, (0,))[0])
 
     def set_down(self, node: str, down: bool) -> None:
@@ -48,7 +48,7 @@ class Usage:
         room[3] = down
         self._count(room, 1)
 
-    def change(self, node: str, used: int = 0, wanted: int = 0, capacity: int = 0) -> None:
+    def change(self, node: str, used: float = 0, wanted: float = 0, capacity: float = 0) -> None:
         room = self._nodes.get(node) or self._nodes.setdefault(node, [0, 0, 0, 0])
         self._count(room, -1)
         room[0] += capacity
@@ -56,7 +56,7 @@ class Usage:
         room[2] += wanted
         self._count(room, 1)
 
-    def _count(self, room: list[int], sign: int) -> None:
+    def _count(self, room: list[float], sign: int) -> None:
         capacity, used, wanted, down = room
         self._capacity += sign * capacity
         if down:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from muster.checker.history import Write, parse_history
 from muster.experiments.results.collector import Collector
 from muster.experiments.results.summary import Run, summarise, team_series
@@ -10,8 +12,9 @@ from muster.experiments.scenario.runner import Controls, Result, run_simulated
 from muster.experiments.scenario.study import MAX_CHECKED_PODS
 from muster.inputs.documents import to_plain
 from muster_core.model import resources
+from muster_core.model.devices.gpus import is_gpu_driver
 from muster_core.model.pod import decode_pod
-from muster_core.model.quantity import measured_resource
+from muster_core.model.quantity import ANY_GPU, measured_resource
 from muster_core.model.secrets import without_secrets
 from muster_core.rpc.virtual_loop import run_virtual
 
@@ -26,12 +29,18 @@ def simulate_and_measure(scenario: Scenario, seed: int) -> Run:
 
 def _collect(scenario: Scenario, result: Result) -> Collector:
     writes = [record for record in parse_history(result.history) if isinstance(record, Write)]
-    requested = (
-        name
+    shapes = {
+        decode_pod(bytes(write.object)).shape
         for write in writes
         if write.verb == "create" and write.resource == resources.PODS
-        for name in decode_pod(bytes(write.object)).shape.requests
+    }
+    slices = (
+        msgspec.json.decode(write.object) for write in writes if write.resource == resources.RESOURCE_SLICES
     )
+    as_devices = any(shape.needs_devices for shape in shapes) and any(
+        is_gpu_driver(one["spec"]["driver"]) for one in slices
+    )
+    requested = [name for shape in shapes for name in shape.requests] + [ANY_GPU] * as_devices
     collector = Collector(measured_resource(requested), scenario.cluster.topology.levels)
     for submission in result.submissions:
         collector.expect(submission)

@@ -9,7 +9,7 @@ from muster.experiments.scenario.format import Scenario
 from muster.runtime.simulation import Simulation
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
-from muster_core.model.quantity import measured_resource
+from muster_core.model.quantity import ANY_GPU, measured_resource
 from muster_core.rpc.clock import now_s
 from muster_core.rpc.informer import Change, Informer, with_progress
 from muster_core.rpc.transport import CONTROLLERS, Transport
@@ -57,7 +57,8 @@ def rest_controllers(sim: Simulation) -> None:
 class LiveCollector:
     def __init__(self, scenario: Scenario, transport: Transport) -> None:
         gangs = [*scenario.gangs, *(gang for one in scenario.jobs for gang in sample_gangs(one, "jobs"))]
-        resource = measured_resource(name for gang in gangs for name in gang.requests)
+        as_devices = [ANY_GPU for gang in gangs if gang.pod_spec.get("resourceClaims")]
+        resource = measured_resource([*(name for gang in gangs for name in gang.requests), *as_devices])
         self.collector = Collector(resource, scenario.cluster.topology.levels)
         self.informer = Informer(transport, (*FOLLOWED, resources.PODS), self._on_changes)
         self.start_s: float | None = None  # the Unix time of time 0

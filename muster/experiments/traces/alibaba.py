@@ -1,11 +1,12 @@
 """Alibaba's 2023 GPU trace: a list of pods and a list of nodes."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from muster.experiments.load.gangs import Gangs, Requests
 from muster.experiments.traces.table import Row, Table
-from muster.experiments.traces.trace import GPU, Trace, seconds
+from muster.experiments.traces.trace import GPU, ROUNDED_SHARE, Trace, seconds
 from muster.inputs.cluster_config import MAX_NODES
 from muster_core.model.admission.meta import label_value, subdomain
 from muster_core.model.errors import BadInput
@@ -38,8 +39,9 @@ def read(table: Table, source: str) -> Trace:
             continue
         if not row.given("scheduled_time"):
             trace.notes.add("never scheduled in the trace, so run for as long as they existed", row.place)
-        if row.whole("num_gpu") and row.number("gpu_milli", default=1000) < 1000:
-            trace.notes.add("rounded up from a share of a GPU to a whole one", row.place)
+        if row.whole("num_gpu") and (milli := row.number("gpu_milli", default=1000)) < 1000:
+            trace.notes.add(ROUNDED_SHARE, row.place)
+            trace.gpu_shares[trace.next_name()] = max(math.ceil(milli), 1)
         gang = Gangs(
             name=trace.next_name(),
             size=1,

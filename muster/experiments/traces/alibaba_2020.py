@@ -7,7 +7,7 @@ from pathlib import Path
 from muster.experiments.load.gangs import MAX_SIZE, Gangs, Requests
 from muster.experiments.traces.alibaba import nodes_of
 from muster.experiments.traces.table import Row, Table, read_lines
-from muster.experiments.traces.trace import GPU, Trace, seconds
+from muster.experiments.traces.trace import GPU, ROUNDED_SHARE, Trace, seconds
 from muster_core.model.errors import BadInput
 from muster_core.model.resources import Manifest
 from muster_core.model.times import MAX_DURATION_S
@@ -97,7 +97,10 @@ def _jobs_beside(source: str) -> dict[str, tuple[float, str]]:
 def _requests(trace: Trace, row: Row) -> Requests:
     """CPUs and GPUs are given in percent."""
     cpu, gib, gpu = (row.number(f"plan_{name}", high=10**6, default=0) for name in ("cpu", "mem", "gpu"))
-    if gpu % 100:
-        trace.notes.add("rounded up from a share of a GPU to a whole one", row.place)
+    if 0 < gpu < 100:
+        trace.notes.add(ROUNDED_SHARE, row.place)
+        trace.gpu_shares[trace.next_name()] = math.ceil(gpu * 10)
+    elif gpu % 100:
+        trace.notes.add("rounded up to whole GPUs", row.place)
     requests: Requests = {"cpu": f"{math.ceil(cpu * 10)}m", "memory": f"{math.ceil(gib * 1024)}Mi"}
     return requests | ({GPU: math.ceil(gpu / 100)} if gpu else {})

@@ -38,6 +38,7 @@ class Site:
 
     @classmethod
     def of_pools(cls, description: str, pools: list[NodePool]) -> "Site":
+        pools = [replace(pool, devices=None) for pool in pools]  # A trace asks for GPUs as a resource.
         return cls(description, node_manifests(ClusterConfig(node_pools=pools)), pools=pools)
 
     def largest(self) -> list[Manifest]:

@@ -27,12 +27,14 @@ from muster.experiments.load.job import Job, Submission
 from muster.experiments.load.overrides import overridden
 from muster.experiments.load.policies import BACKFILL, policy_settings
 from muster.experiments.results.collector import Collector
+from muster.experiments.results.meter import DEVICE_KINDS
 from muster.experiments.results.summary import Run, summarise, team_series
 from muster.experiments.traces.failing import failing_of, is_about_failing
 from muster.experiments.traces.fit import FreeCapacity
 from muster.experiments.traces.loading import Site
 from muster.experiments.traces.recorded import compare_waits
-from muster.experiments.traces.trace import GPU, Notes, Trace
+from muster.experiments.traces.shares import share_gpus
+from muster.experiments.traces.trace import GPU, ROUNDED_SHARE, Notes, Trace
 from muster.inputs.cluster_config import parse_config
 from muster.inputs.documents import brief, to_plain
 from muster.runtime.garbage import lazy_collection
@@ -70,6 +72,7 @@ class Replay:
     changes: Mapping[str, Any] = field(default_factory=dict)  # to the settings, by path, after the policy's
     arrival_scale: float = 1.0
     failures: Path | None = None  # a trace of node faults
+    gpu_shares: bool = False  # False: a share of a GPU is rounded up
     checked: bool = False  # keep the history, and have the checker judge it
     direct: bool = True  # False: with all the plumbing that faults need, for the same results
 
@@ -134,7 +137,7 @@ async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[
     async with Simulation(config, seed, direct=plan.direct, explains=plan.checked or not plan.direct) as sim:
         controllers = sim.component(CONTROLLERS)
         assert isinstance(controllers, Controllers)
-        if not config.autoscaled_pools:
+        if not (config.autoscaled_pools or plan.gpu_shares):
             controllers.act_every(_TIDY_EVERY_S)
         jobs = _prepare(plan, await _build_site(sim, plan.site), notes)
         failures, training = failing_of(plan.failures, plan.changes)
@@ -142,6 +145,9 @@ async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[
             jobs = [replace(job, training=training) for job in jobs]
         requested = (name for job in jobs for name in job.gang.requests)
         collector = Collector(measured_resource(requested), config.topology.levels)
+        if plan.gpu_shares:
+            jobs = await share_gpus(sim, plan.trace, jobs)
+            notes.discard(ROUNDED_SHARE)
         failed, remarks = await _play(sim, jobs, failures, collector, say)
         page = await metrics.scrape(sim.client, component_names(config))
         # Pods that never started may still be retried, so only a replay that has drained is at rest.
@@ -169,6 +175,7 @@ async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[
             "nodes": f"{len(plan.site.nodes):,} ({plan.site.description})",
             "cluster": to_plain(config),
         }
+        | ({"gpuShares": True} if plan.gpu_shares else {})
         | ({} if failures is None else {"failures": to_plain(failures)})
         | {path: value for path, value in plan.changes.items() if is_about_failing(path)},
         results=results,
@@ -279,7 +286,8 @@ async def _play(
     start_s = now_s()
     driver = Driver(sim.client, jobs, kubelets=False, on_submit=on_submit, on_refusal=refuse)
     crasher = None if failures is None else Crasher(sim.client, failures, sim.config, sim.seed, driver)
-    informer = Informer(sim.transport, (resources.NODES, resources.PODS, *resources.QUOTA_KINDS), on_changes)
+    followed = (resources.NODES, *DEVICE_KINDS, resources.PODS, *resources.QUOTA_KINDS)
+    informer = Informer(sim.transport, followed, on_changes)
     async with asyncio.TaskGroup() as tasks:
         running = [tasks.create_task(informer.run())]
         await informer.reach(0)

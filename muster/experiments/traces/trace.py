@@ -13,6 +13,7 @@ from muster_core.model.errors import BadInput
 from muster_core.model.quantity import amounts
 
 GPU = "nvidia.com/gpu"
+ROUNDED_SHARE = "rounded up from a share of a GPU to a whole one"
 MAX_JOBS = 2_000_000
 
 _RESUBMITS = 1000
@@ -27,6 +28,9 @@ class Notes:
     def add(self, what: str, where: str) -> None:
         count, first = self._seen.get(what, (0, where))
         self._seen[what] = count + 1, first
+
+    def discard(self, what: str) -> None:
+        self._seen.pop(what, None)
 
     def lines(self) -> list[str]:
         return [
@@ -46,6 +50,7 @@ class Trace:
     node_size: Counter[str] = field(default_factory=Counter)  # the most that a job held of one node there
     # By the name of a job's gang:
     recorded_waits_s: dict[str, float] = field(default_factory=dict)
+    gpu_shares: dict[str, int] = field(default_factory=dict)  # of one GPU, in thousandths
     # Its requests are those of all its pods together, and its size is the fewest pods. If it has no
     # requests, each pod takes a whole node.
     totals: set[str] = field(default_factory=set)

@@ -1,7 +1,7 @@
 """A ResourceClaim: what it asks for, what it was given, and for whom."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -254,14 +254,14 @@ def specs_of(pod: Pod, objects: Mapping[str, Mapping[str, Manifest]]) -> list[Cl
     return found
 
 
-def devices_by_class(specs: list[ClaimSpec]) -> Counter[str]:
-    """The most that the claims can be given of each class, which is how ResourceQuota counts them too."""
+def most_devices(specs: list[ClaimSpec], counted_as: Callable[[str], str]) -> Counter[str]:
+    """The most that the claims can be given, by the name that each class is counted as."""
     total = Counter[str]()
     for spec in specs:
         for alternatives in spec.requests:
             most = Counter[str]()
             for request in alternatives:
                 if not request.admin_access:
-                    most |= Counter({request.device_class: request.devices or MAX_DEVICES})
+                    most |= Counter({counted_as(request.device_class): request.devices or MAX_DEVICES})
             total += most
     return total

@@ -9,15 +9,10 @@ from muster_core.model.devices.slices import Device
 from muster_core.model.devices.usage import part_of
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
+from muster_core.model.quantity import is_gpu as is_gpu
 from muster_core.model.resources import RESOURCE_CLAIMS, Manifest
 
 SHARE = "share"  # the capacity, of 1, by which a node pool's GPUs are shared
-
-_INTEL = ("gpu.intel.com/i915", "gpu.intel.com/xe")
-
-
-def is_gpu(resource: str) -> bool:
-    return resource.endswith("/gpu") or resource in _INTEL
 
 
 def is_gpu_driver(name: str) -> bool:

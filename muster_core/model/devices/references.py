@@ -7,6 +7,8 @@ import msgspec
 
 from muster_core.model.pod import Pod
 
+CLAIM_REFUSED = "muster/ClaimRefused"  # a pod's condition: why a claim could not be made from its template
+
 
 class Reference(NamedTuple):
     name: str  # within the pod

@@ -58,7 +58,7 @@ def ask_for(pods: Sequence[Pod], route: Route, quotas: Quotas, *, may_evict: boo
     account = quotas.accounts[route.queue]
     alike: dict[tuple[Shape, tuple[tuple[str, int], ...]], list[Pod]] = {}
     for pod in pods:
-        alike.setdefault((pod.shape, tuple(quotas.extra_requests(pod).items())), []).append(pod)
+        alike.setdefault((pod.shape, tuple(quotas.extra_requests(pod, account.spec).items())), []).append(pod)
     running = account.workloads.get(route.workload)
     # A gang's later members get the flavors of their running equals.
     siblings = (

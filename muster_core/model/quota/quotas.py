@@ -84,8 +84,12 @@ class Quotas:
     def ledger(self) -> Ledger:
         return (self._built or self._build()).ledger
 
-    def extra_requests(self, pod: Pod) -> dict[str, int]:
-        return extra_requests(pod, self._cluster.objects)
+    def extra_requests(self, pod: Pod, spec: QueueSpec) -> dict[str, int]:
+        if not pod.shape.needs_devices:
+            return {}
+        return extra_requests(
+            pod, self._cluster.objects, [name for group in spec.groups for name in group.resources]
+        )
 
     def flavor(self, name: str) -> Flavor:
         return self.flavors.get(name, _NO_FLAVOR)

@@ -19,6 +19,7 @@ from scheduler.plugins.dynamic_resources.results import node_selector
 from scheduler.plugins.dynamic_resources.verdicts import Verdicts
 
 _MAX_DEMANDS = 128
+_MAX_LEFT = 512
 
 
 class Trial(NamedTuple):
@@ -101,14 +102,15 @@ class DeviceAccounts:
                 self.classes[key] = found
 
     def _set_claim(self, account: Account, claim: ResourceClaim | None) -> None:
-        account.claim, left = claim, set()
+        account.claim = claim
+        if len(account.left) > _MAX_LEFT:  # Not sooner: a plan that is forgotten brings old consumers back.
+            account.left &= {consumer.uid for consumer in (claim.consumers if claim else ())}
         pods, namespace = self._snapshot.state.pods, account.key.partition("/")[0]
         for consumer in claim.consumers if claim else ():
             # A pod that is merely unknown may be new: a real cluster's watches do not keep step.
             pod = pods.get(f"{namespace}/{consumer.name}")
-            if consumer.uid in account.left or (pod and pod.uid == consumer.uid and pod.finished):
-                left.add(consumer.uid)
-        account.left = left
+            if pod and pod.uid == consumer.uid and pod.finished:
+                account.left.add(consumer.uid)
         if claim is None or (claim.allocated and not account.vacant):
             account.trial = None
         self._touch(set(account.nominees.values()))
@@ -155,7 +157,7 @@ class DeviceAccounts:
             account.nominees.pop(pod.key, None)
             if not account.users:
                 account.trial = None
-            if not still_waits and account.claim and account.claim.consumers:
+            if not still_waits:
                 account.left.add(pod.uid)
             self._settle(account)
 

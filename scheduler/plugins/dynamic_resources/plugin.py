@@ -7,7 +7,7 @@ import numpy as np
 
 from muster_core.model.devices.claims import MAX_CONSUMERS, MAX_DEVICES, ClaimSpec, parse_spec
 from muster_core.model.devices.inventory import accepts
-from muster_core.model.devices.references import references
+from muster_core.model.devices.references import CLAIM_REFUSED, references
 from muster_core.model.devices.usage import PLENTY
 from muster_core.model.pod import Pod
 from muster_core.model.resources import RESOURCE_CLAIMS, Manifest
@@ -45,6 +45,8 @@ class DynamicResources(PreEnqueue, PreFilter, Filter, Score, ClaimObjects):
 
     def pre_enqueue(self, pod: Pod) -> str | None:
         for name, key, template in references(pod):
+            if not key and (refused := pod.condition(CLAIM_REFUSED)):
+                return f"its claim could not be made: {refused.get('message')}"
             if not key and template:
                 where = f'which must exist in namespace "{pod.namespace}"'
                 return f'waiting for a claim to be made from ResourceClaimTemplate "{template}", {where}'
