@@ -39,7 +39,11 @@ class VolumeLoad:
         for index in range(dice.randint(4, 9)):
             dice.one_of(self._add_pod, self._add_gang, self._add_gang, self._add_stateful_set)(f"j{index}")
         if dice.uses("moving nodes", 0.8):
-            merge = dice.one_of({"spec": {"unschedulable": True}}, {"metadata": {"labels": {ZONE: "a"}}})
+            merges: list[Manifest] = [
+                {"spec": {"unschedulable": True}},
+                {"metadata": {"labels": {ZONE: "a"}}},
+            ]
+            merge = dice.choice(merges)
             patch = Patch(object=f"nodes/{dice.choice(self.node_names)}", merge=merge)
             self.steps.append(Step(at=self._moment(), patch=[patch]))
         if dice.uses("failed provisioning", 0.9):
@@ -165,9 +169,26 @@ class VolumeLoad:
 
 
 def volume_race(dice: Dice, config: ClusterConfig, at_s: float) -> Stage:
-    """While a plan is on its way, someone else takes its volume, its claim or its node's last attachment."""
     stage = Stage(dice, config, "race", at_s)
-    node, name, what = stage.name("node"), stage.name("claim"), dice.one_of("volume", "claim", "attachment")
+    dice.one_of(_taken_meanwhile, _taken_meanwhile, _last_part_comes_late)(stage)
+    return stage
+
+
+def _last_part_comes_late(stage: Stage) -> None:
+    """Only the arrival of its claim, its volume or its class can wake the pod."""
+    node, name = stage.name("node"), stage.name("claim")
+    volume, claim = _volume(stage.name("pv"), name, HOSTNAME, node), _claim(name, _claim_spec(name, 1, _ONCE))
+    parts = [claim, volume, _class(name, NO_PROVISIONER)]
+    late = parts.pop(stage.dice.one_of(0, 0, 1, 2))
+    stage.set_up(stage.node(), *parts)
+    stage.apply(0, stage.pod("work", volumes=[_mount(name)]))
+    stage.apply(stage.dice.one_of(0.01, 20), late)
+
+
+def _taken_meanwhile(stage: Stage) -> None:
+    """While a plan is on its way, someone else takes its volume, its claim or its node's last attachment."""
+    node, name = stage.name("node"), stage.name("claim")
+    what = stage.dice.one_of("volume", "claim", "attachment")
     mode = _ONE_POD if what == "claim" else _ONCE
     rival = stage.pod("rival", on="node", volumes=[_mount(name if what == "claim" else stage.name("other"))])
     volumes = [_volume(stage.name(part), name, HOSTNAME, node, mode=mode) for part in ("pv", "spare")]
@@ -185,7 +206,6 @@ def volume_race(dice: Dice, config: ClusterConfig, at_s: float) -> Stage:
         )
     else:
         stage.apply(on_its_way_s, rival)
-    return stage
 
 
 def _class(name: str, provisioner: str, **fields: object) -> Manifest:

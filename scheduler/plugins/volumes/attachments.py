@@ -1,6 +1,6 @@
 """The CSI volumes on each node, and how many more its drivers can attach."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Disk(NamedTuple):
 
 
 class Attachments:
-    watches = (CSI_NODES, VOLUME_ATTACHMENTS, *Storage.watches)
+    watches: ClassVar[tuple[str, ...]] = (CSI_NODES, VOLUME_ATTACHMENTS, *Storage.watches)
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot

@@ -1,7 +1,7 @@
 """What all volume plugins read: the claims, volumes and classes, and which placed pods use each claim."""
 
 from collections import Counter
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 from muster_core.model.pod import Pod
 from muster_core.model.resources import STORAGE_CLASSES, VOLUME_CLAIMS, VOLUMES, Manifest
@@ -41,7 +41,7 @@ class Needs(NamedTuple):
 
 
 class Storage:
-    watches = (STORAGE_CLASSES, VOLUMES, VOLUME_CLAIMS)
+    watches: ClassVar[tuple[str, ...]] = (STORAGE_CLASSES, VOLUMES, VOLUME_CLAIMS)
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.node_sets = NodeSets(snapshot)

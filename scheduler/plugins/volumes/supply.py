@@ -6,6 +6,7 @@ fits only if there is storage for all of it.
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class Choice:
 
 
 class Supply:
-    watches = (CSI_DRIVERS, STORAGE_CAPACITIES, VOLUMES, VOLUME_CLAIMS)
+    watches: ClassVar[tuple[str, ...]] = (CSI_DRIVERS, STORAGE_CAPACITIES, VOLUMES, VOLUME_CLAIMS)
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
