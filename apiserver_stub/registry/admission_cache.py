@@ -1,6 +1,6 @@
-"""Spares admission for a pod that equals an earlier one apart from its name, labels and PodGroup.
+"""Spares admission for a pod that equals an earlier one apart from its name, labels, PodGroup and claims.
 
-Admission would do to it what it did to the first, so only those three parts are checked, and the
+Admission would do to it what it did to the first, so only those parts are checked, and the
 rest is copied. Whatever is unusual or wrong takes the ordinary way, which also words the refusal.
 Creating a pod of 600 bytes takes 19 µs of CPU time this way, against 39.
 """
@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from apiserver_stub.storage.pod_json import PodTemplate
+from apiserver_stub.storage.pod_json import PodTemplate, split_claims
 from apiserver_stub.storage.stored import Stored
 from muster_core.model.admission.meta import are_labels, generated_name, subdomain
 from muster_core.model.json_search import mentioning
@@ -44,6 +44,7 @@ class NewPod(msgspec.Struct, frozen=True, gc=False):
     name: str  # "" if it is to be generated
     labels: bytes  # JSON, or empty
     group_name: str
+    claims: tuple[bytes, ...]  # on volumes
 
 
 class Admitted(msgspec.Struct, frozen=True, gc=False):
@@ -66,6 +67,8 @@ class AdmissionCache:
         if _mentions_label_keys(stored.data):
             return  # Admission has written this pod's labels into its spec.
         template = PodTemplate(stored)
+        if new.claims and tuple(template.claims) != new.claims:
+            return  # Something else in it looks like a claim.
         stem = template.generate_name
         if len(self.entries) >= _MAX_ENTRIES:
             self.entries.clear()
@@ -87,8 +90,12 @@ def split_new_pod(body: bytes) -> NewPod | None:
     name, labels = given.metadata.pop("name", ""), given.metadata.pop("labels", None)
     if type(name) is not str or (name and subdomain(name)) or not (labels is None or are_labels(labels)):
         return None
+    claims: list[bytes] = []
+    if (volumes := given.spec.get("volumes")) is not None:
+        claims, around = split_claims(bytes(volumes))
+        given.spec["volumes"] = Raw(b"\0".join(around))  # No JSON has that byte.
     cache_key = (_encode(given), reference is None)
-    return NewPod(cache_key, name, b"" if labels is None else _encode(labels), group_name)
+    return NewPod(cache_key, name, b"" if labels is None else _encode(labels), group_name, tuple(claims))
 
 
 @lru_cache(maxsize=256)

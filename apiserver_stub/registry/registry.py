@@ -142,7 +142,7 @@ class Registry:
         if not name or f"{template.namespace}/{name}" in store.objects[PODS]:
             return self.create(PODS, decoded or decode_manifest(body))
         uid, version = self._new_uid(), store.version + 1
-        stored = template.copy(name, new.labels, new.group_name, uid, store.timestamp, version)
+        stored = template.copy(name, new.labels, new.group_name, new.claims, uid, store.timestamp, version)
         assert stored.pod is not None
         store.append(PODS, stored.pod.key, None, stored, "create", stored.pod.node)
         return stored

@@ -7,6 +7,8 @@ Each function gives the same pod as decoding the JSON, changing it and calling `
 says what it gains over that: CPU time for a pod of 600 bytes.
 """
 
+import re
+
 import msgspec
 
 from apiserver_stub.storage.stored import Stored
@@ -21,6 +23,8 @@ _NEW_POD = (
     b'{"apiVersion":"v1","kind":"Pod","metadata":{"name":"%b","resourceVersion":"%d",'
     b'"uid":"%b","creationTimestamp":"%b",%b%b%b},"status":%b}'
 )
+
+_CLAIM_NAME = re.compile(rb'(?<="persistentVolumeClaim":\{"claimName":")([-.a-z0-9]+)(?=")')
 
 _encode = msgspec.json.Encoder().encode
 _replace = msgspec.structs.replace
@@ -74,8 +78,14 @@ def as_deleted(old: Stored, version: int, now: str) -> Stored:
     )
 
 
+def split_claims(data: bytes) -> tuple[list[bytes], list[bytes]]:
+    """The names of the volume claims in some compact JSON, and what stands around them."""
+    parts = _CLAIM_NAME.split(data)
+    return parts[1::2], parts[::2]
+
+
 class PodTemplate:
-    """Makes pods that differ from a new one only in their identity, labels and PodGroup."""
+    """Makes pods that differ from a new one only in their identity, labels, PodGroup and volume claims."""
 
     def __init__(self, first: Stored) -> None:
         assert first.pod is not None
@@ -88,9 +98,20 @@ class PodTemplate:
         self._status = first.status
         # From the shared metadata to the end of the shared spec, without its closing brace.
         self._shared = _encode(metadata)[1:] + b',"spec":' + _encode(spec)[:-1]
+        self.claims, around = split_claims(self._shared) if "volumes" in spec else ([], [])
+        self._with_claims = b"%b".join(part.replace(b"%", b"%%") for part in around)
         self._workload_group = first.pod.group if "workloadRef" in spec else ""
 
-    def copy(self, name: str, labels: bytes, group_name: str, uid: str, created: str, version: int) -> Stored:
+    def copy(
+        self,
+        name: str,
+        labels: bytes,
+        group_name: str,
+        claims: tuple[bytes, ...],
+        uid: str,
+        created: str,
+        version: int,
+    ) -> Stored:
         """Names must be valid: they are not escaped. `labels` is JSON, or empty. 1.8 µs, against 12."""
         first, namespace = self._first, self.namespace
         if group_name:
@@ -98,9 +119,10 @@ class PodTemplate:
             reference = b',"schedulingGroup":{"podGroupName":"%b"}' % group_name.encode()
         else:
             group, reference = self._workload_group, b""
+        shared = self._with_claims % claims if claims else self._shared
         data = _NEW_POD % (
             *(name.encode(), version, uid.encode(), created.encode()),
-            *(labels and b'"labels":%b,' % labels, self._shared, reference, self._status),
+            *(labels and b'"labels":%b,' % labels, shared, reference, self._status),
         )
         group = group or marked_group(namespace, labels, first.annotations, data)
         pod = Pod(

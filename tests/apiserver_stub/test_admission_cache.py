@@ -20,6 +20,7 @@ from muster_core.model.pod import decode_pod
 from muster_core.model.resources import NAMESPACES, PODS, PRIORITY_CLASSES
 from muster_core.rpc.transport import APISERVER, Context
 from tests.apiserver_stub.samples import namespace, priority_class
+from tests.volumes import mounts
 
 CONTAINERS = [{"name": "main", "image": "worker", "resources": {"limits": {"cpu": "1"}}}]
 SPREAD = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {}}
@@ -41,6 +42,7 @@ SHARED = st.fixed_dictionaries(
             [
                 {},
                 {"nodeName": "n", "unknown": DECOYS},
+                {"unknown": mounts("a")},
                 {"priorityClassName": "high"},
                 {"schedulingGates": [{"name": "later"}]},
                 {"workloadRef": {"name": "w", "podGroup": "workers"}},
@@ -56,6 +58,7 @@ OWN_PARTS = st.fixed_dictionaries(
         "labels": st.sampled_from(
             [{"app": "x"}, {"app": "y"}, {COSCHEDULING_LABEL: "c"}, {}, {"app": "no good"}, {"app": 1}, None]
         ),
+        "volumes": st.sampled_from([mounts("a"), mounts("b"), mounts("a", "c"), mounts(""), mounts('%"')]),
         "schedulingGroup": st.sampled_from(
             [
                 {"podGroupName": "g"},
@@ -67,6 +70,7 @@ OWN_PARTS = st.fixed_dictionaries(
         ),
     },
 )
+OWN_SPEC = ("schedulingGroup", "volumes")
 OTHER_WRITES = {
     "default class": lambda registry: registry.create(
         PRIORITY_CLASSES, priority_class("usual", 5) | {"globalDefault": True}
@@ -86,10 +90,10 @@ def new_server():
 
 
 def body_of(shared, parts):
-    own = {key: value for key, value in parts.items() if key != "schedulingGroup"}
-    group = {key: value for key, value in parts.items() if key == "schedulingGroup"}
+    own = {key: value for key, value in parts.items() if key not in OWN_SPEC}
+    group = {key: value for key, value in parts.items() if key in OWN_SPEC}
     spec = shared["spec"] | {"containers": CONTAINERS} | group
-    return json.dumps({"metadata": shared["metadata"] | own, "spec": spec}).encode()
+    return json.dumps({"metadata": shared["metadata"] | own, "spec": spec}, separators=(",", ":")).encode()
 
 
 def outcome(write, *arguments):
@@ -113,13 +117,13 @@ def test_a_copied_pod_is_the_pod_that_admission_would_make(shared, steps):
             assert outcome(quick.create_pod, body) == outcome(ordinary.create, PODS, decode_manifest(body))
 
 
-def test_admission_runs_once_for_pods_that_differ_only_in_name_labels_and_group(monkeypatch):
+def test_admission_runs_once_for_pods_that_differ_only_in_name_labels_group_and_claims(monkeypatch):
     registry, admitted = new_server().registry, []
     create = registry.create
     monkeypatch.setattr(registry, "create", lambda *arguments: admitted.append(1) or create(*arguments))
     for name in "abc":
         parts = {"name": name, "labels": {"index": name}, "schedulingGroup": {"podGroupName": name}}
-        registry.create_pod(body_of({"metadata": {}, "spec": {}}, parts))
+        registry.create_pod(body_of({"metadata": {}, "spec": {}}, parts | {"volumes": mounts(name)}))
     assert len(admitted) == 1
 
 

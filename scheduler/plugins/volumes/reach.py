@@ -9,6 +9,7 @@ from scheduler.cache.snapshot import Snapshot
 from scheduler.plugins.node_affinity import term_mask
 
 _MAX_REMEMBERED_ROWS = 4_000_000
+_MAX_REMEMBERED_MASKS = 64
 
 
 class NodeSets:
@@ -17,6 +18,7 @@ class NodeSets:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._rows: dict[Reach, Ints] = {}
+        self._outside: dict[Reach, Mask] = {}
         self._remembered = 0
         self._labels: dict[str, Domains] = {}
         self._seen = (-1, 0)
@@ -30,6 +32,7 @@ class NodeSets:
             labels = self._labels.items()
             if now[0] != self._seen[0] or any(snapshot.label(key) is not was for key, was in labels):
                 self._rows, self._labels, self._remembered = {}, {}, 0
+                self._outside.clear()
                 self._version += 1
             self._seen = now
         return self._version
@@ -50,8 +53,14 @@ class NodeSets:
         return rows
 
     def outside(self, reach: Reach) -> Mask:
-        mask = np.ones(self._snapshot.size, bool)
-        mask[self.rows(reach)] = False
+        """The mask may be shared: do not change it."""
+        self.version()
+        mask = self._outside.get(reach)
+        if mask is None:
+            if len(self._outside) >= _MAX_REMEMBERED_MASKS:
+                self._outside.clear()
+            mask = self._outside[reach] = np.ones(self._snapshot.size, bool)
+            mask[self.rows(reach)] = False
         return mask
 
     def named(self, *nodes: str) -> Mask:

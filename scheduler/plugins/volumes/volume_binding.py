@@ -14,6 +14,7 @@ from muster_core.model.volumes import (
     VolumeClaim,
     claim_reference,
     reaches,
+    volumes_of,
 )
 from scheduler.cache.columns import Ints
 from scheduler.cache.snapshot import Snapshot
@@ -97,6 +98,11 @@ class VolumeBinding(VolumeFilter, PreFilter, ClaimObjects):
 
     def claims_for(self, pod: Pod) -> bool:
         return pod.shape.has_volumes
+
+    def waits_like(self, pod: Pod, objects: Mapping[str, Mapping[str, Any]]) -> Hashable:
+        """Only pods with the very same volumes do, such as the jobs that read one data set."""
+        claims, disks = volumes_of(pod)
+        return *claims.items(), *disks.items()
 
     def claims(self, pods: list[Pod], nodes: list[str], snapshot: Snapshot) -> list[Claim] | str:
         storage = snapshot.accounts(Storage)
