@@ -12,9 +12,9 @@ from muster.fuzz.faults import random_fault, steady_latency
 from muster.fuzz.full_cluster import FullCluster
 from muster.fuzz.growing_pools import gang_arrivals, growing_pools, has_growing_pools
 from muster.fuzz.load import Load
+from muster.fuzz.quota_contests import quota_contests
 from muster.fuzz.races import races
 from muster.fuzz.races.devices import device_stories
-from muster.fuzz.races.quota import quota_race
 from muster.fuzz.settings import gangs_may_never_rest, random_settings
 from muster.fuzz.stage import Stage
 from muster.fuzz.teams import Teams, has_queues, quota_settings
@@ -113,13 +113,15 @@ def _contests(dice: Dice) -> _Draft:
 
 def _teams(dice: Dice) -> _Draft:
     config = replace(random_settings(dice, usual=True), quota=quota_settings(dice))
+    if dice.chance(0.3):
+        draft, times_s = _Draft(config), [float(index * _BETWEEN_CONTESTS_S) for index in range(_STAGES)]
+        _add_stages(draft, quota_contests(dice, config, times_s))
+        return draft
     load = Teams(dice, _SPAN_S)
     draft = _Draft(config, load.manifests, load.steps)
     _add_faults(dice, draft, dice.one_of(0, 0, 0, 1, 1, 3), load.node_names)
     if dice.chance(0.2):
         draft.steps.append(Step(at=Duration(0), fault=steady_latency(dice, _SPAN_S + 20)))
-    if dice.chance(0.2):
-        _add_stages(draft, [quota_race(dice, config, _SPAN_S)])
     return draft
 
 
