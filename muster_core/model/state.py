@@ -13,6 +13,7 @@ from muster_core.model.members import Members as Members
 from muster_core.model.node import Node, parse_node
 from muster_core.model.pod import Pod
 from muster_core.model.quota.quotas import Quotas
+from muster_core.model.quota.record import ADMISSION
 from muster_core.model.resources import Manifest
 from muster_core.model.selectors import equality_selector
 from muster_core.model.services import Services
@@ -256,7 +257,10 @@ class ClusterState:
     def disruption_group(self, key: str) -> str:
         """The widest group around this one that must be disrupted whole, or "". A queue's gang must be."""
         holdings = self.quotas.ledger.holdings if self.quotas.enabled else {}
-        queued = bool(holdings) and any(pod.key in holdings for pod in self.members.get(key, NO_MEMBERS))
+        members = self.members.get(key, NO_MEMBERS)
+        queued = bool(holdings) and any(pod.key in holdings for pod in members)
+        if members.bound and not queued:  # Its queue may have been deleted since.
+            queued = ADMISSION in next(iter(members.bound.values())).annotations
         whole = (
             item for item in reversed(self.lineage(key)) if item.disrupt_all or (queued and item.min_count)
         )

@@ -123,7 +123,7 @@ CYCLE = [
     Mutant(
         "racks are told apart by name alone",
         "scheduler/cache/topology.py",
-        "wider = self._keys[: self._keys.index(key)] if key in self._keys else []",
+        "wider = keys[: keys.index(key)] if key in keys else ()",
         "wider = []",
     ),
     Mutant(

@@ -72,7 +72,7 @@ QUOTA = [
     _Mutant(
         "freed quota gives nobody a turn",
         f"{_PLUGINS}/turns.py",
-        "self._refused.pop(pool, None)",
+        "self._rounds.pop(account.root, None)",
         "pass",
     ),
     _Mutant(

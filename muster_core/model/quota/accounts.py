@@ -44,6 +44,7 @@ class Workload:
         self.priority = first.admission.priority
         self.created = first.admission.created
         self.admitted_at = first.admission.at
+        self.chain = first.admission.chain
         self.nominated = first.stage is Stage.NOMINATED
         self.holdings: dict[str, Holding] = {}  # by pod key
         self.usage: Usage = {}

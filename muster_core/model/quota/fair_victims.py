@@ -3,6 +3,10 @@
 A workload of another queue goes if that queue's share is then still at least the newcomer's. If those are
 not enough, each queue whose share is larger than the newcomer's gives up one more. Two queues are compared
 by the accounts just below the cohort where their paths meet.
+
+Those rules alone can go round for ever: a small victim comes back and evicts the large job that it left for,
+the other victims take the room, and the large job evicts them all again. So a workload at the end of a long
+chain, in which each evicted the one before, is not evicted for its share.
 """
 
 from collections import deque
@@ -14,6 +18,7 @@ from muster_core.model.quota.ledger import supposing
 from muster_core.model.quota.reasons import FAIR_SHARING, IN_QUEUE, RECLAIM, Victim
 from muster_core.model.quota.specs import FlavorResource, Usage
 
+MAX_CHAIN = 6
 _Candidates = dict[Account, deque[Workload]]
 
 
@@ -54,6 +59,8 @@ class FairOrder:
                 hopeless = share > theirs.share()
                 while workloads:
                     workload = workloads.popleft()
+                    if workload.chain >= MAX_CHAIN:
+                        continue
                     if not hopeless and share <= _share_without(theirs, workload):
                         return Victim(workload, FAIR_SHARING)
                     passed_over.setdefault(queue, deque()).append(workload)

@@ -55,6 +55,7 @@ class Ledger:
         if sign > 0:
             workload.holdings[pod.key] = holding
             workload.admitted_at = min(workload.admitted_at, admission.at)
+            workload.chain = max(workload.chain, admission.chain)
         else:
             del workload.holdings[pod.key]
             if not workload.holdings:

@@ -20,6 +20,7 @@ class Admission(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True)
     priority: int = 0
     created: str = ""  # the workload's timestamp
     at: int = 0  # Unix microseconds
+    chain: int = 0  # if it evicted for quota: one more than the longest chain of its victims
     extra: dict[str, Annotated[int, msgspec.Meta(ge=0)]] = {}  # what it takes beyond its spec: devices
 
     def usage(self, pod: Pod) -> Usage:

@@ -40,6 +40,8 @@ class Contest:
             self.taken = taken = []
             left, fits = len(must_go), False
             for victim in order:
+                if must_go and self._is_within_quota(victim.workload):
+                    continue
                 _count(victim, -1)
                 taken.append(victim)
                 left -= victim.workload in must_go
@@ -66,6 +68,12 @@ class Contest:
     def order(self, workload: Workload) -> tuple[bool, bool, int, int, str]:
         own, spared = workload.account is self._account, workload not in self._must_go
         return spared, own, workload.priority, -workload.admitted_at, workload.key
+
+    def _is_within_quota(self, workload: Workload) -> bool:
+        """By the resources of which its queue owns some. For mere room, borrowing others is no offence."""
+        queue = workload.account
+        owned = [key for key in workload.usage if queue.quota.get(key)]
+        return queue is not self._account and bool(owned) and not queue.borrows(owned)
 
     def _put_back(self, taken: list[Victim], may_borrow: bool) -> list[Victim]:
         needed = []

@@ -21,6 +21,7 @@ from muster_core.model.quota.record import ADMISSION, Admission
 from muster_core.model.quota.routes import Route
 from muster_core.model.quota.specs import Usage
 from muster_core.model.resources import PODS
+from muster_core.model.state import ClusterState
 from scheduler.cache.columns import RUNNING
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import Admit, Handle, Offer, Unit, Wake
@@ -28,12 +29,25 @@ from scheduler.plugins.quota.parts import fewest_pods, orders, with_pods
 from scheduler.plugins.quota.room import clear_the_way
 from scheduler.plugins.quota.settings import read_args
 
+_Admissions = list[tuple[list[Pod], Admission]]
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Offer(Offer):
     request: "_Request"
     assigner: Assigner
     usage: Usage
+    admissions: _Admissions
+
+
+@dataclass(frozen=True)
+class _Admitted:
+    """The keys of the pods that run under a queue, even one that has been deleted since."""
+
+    state: ClusterState
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.state.quotas.ledger.holdings or ADMISSION in self.state.pods[str(key)].annotations
 
 
 class Quota(Admit):
@@ -109,7 +123,9 @@ class _Request:
             found = clear_the_way(offer.unit, placer, contest, outlook.leaving)
             if found is None:
                 return None
-            return replace(offer, victims=self._to_leave(offer.usage, *found))
+            victims = self._to_leave(offer.usage, *found)
+        amendments = self._admitted(self._chained(offer.admissions, victims)).amendments
+        return replace(offer, unit=replace(offer.unit, amendments=amendments), victims=victims)
 
     def _most_admitted(self, pods: list[Pod], least: int) -> int:
         """Partial admission. Less than `least` if there is none."""
@@ -165,10 +181,12 @@ class _Request:
                     extra=pod_set.extra,
                 )
                 admissions.append((pod_set.pods, admission))
-            unit = self._admitted(admissions)
+            unit = self._admitted(self._chained(admissions, victims))
             if victims and not unit.children and len(unit.pods) > unit.need:
                 unit = unit.needing(len(unit.pods))  # Nobody is evicted for a pod that gets no node.
-            yield _Offer(unit, victims, request=self, assigner=assigner, usage=assignment.usage)
+            yield _Offer(
+                unit, victims, request=self, assigner=assigner, usage=assignment.usage, admissions=admissions
+            )
 
     def _renewal(self) -> Offer | None:
         """For a unit that has evicted, if the quota that it was promised is still there for it."""
@@ -188,7 +206,13 @@ class _Request:
             awaited = outlook.awaited(self._account, usage)
         return Offer(unit, dict.fromkeys((item.pod.key for item in awaited), ""), renewal=True)
 
-    def _admitted(self, admissions: list[tuple[list[Pod], Admission]]) -> Unit:
+    def _chained(self, admissions: _Admissions, victims: Mapping[str, str]) -> _Admissions:
+        holdings = self._quotas.ledger.holdings
+        evicted = (holdings[key] for key, why in victims.items() if why and key in holdings)
+        chain = max((item.admission.chain + 1 for item in evicted), default=0)
+        return [(pods, msgspec.structs.replace(item, chain=chain)) for pods, item in admissions]
+
+    def _admitted(self, admissions: _Admissions) -> Unit:
         """The unit of these pods, confined to their flavors."""
         quotas, at = self._quotas, int(self._now_s * 1e6)
         one_by_one = len(self._unit.pods) > 1 and self._route.workload.startswith(f"{PODS}/")
@@ -209,5 +233,5 @@ class _Request:
                 amendments[pod.key] = amendment
                 narrowed[pod.key] = pod if shape is pod.shape else msgspec.structs.replace(pod, shape=shape)
         unit = with_pods(self._unit, narrowed)
-        unit.amendments, unit.spared = amendments, quotas.ledger.holdings
+        unit.amendments, unit.spared = amendments, _Admitted(self._state)
         return unit

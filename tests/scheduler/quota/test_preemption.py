@@ -213,3 +213,27 @@ async def test_a_victim_that_never_leaves_does_not_hold_up_the_owner_for_ever():
         await submit(sim, job("owner", "a", 2))
         await asyncio.sleep(200)
         assert (await running(sim))["owner"] == 2
+
+
+@simulated
+async def test_two_teams_stop_evicting_each_other_where_their_shares_alone_would_not():
+    async with cluster(fair=True) as sim:
+        await submit(sim, [kueue("Cohort", "all", spec={"resourceGroups": quota(7)}), *cohort_of(a=0, b=0)])
+        await submit(
+            sim, job("stays", "b", 2, priority=9), job("middling", "b", 4, priority=5), job("small", "b", 1)
+        )
+        await submit(sim, job("large", "a", 5))
+        await asyncio.sleep(100)
+        settled = await evicted(sim)
+        assert 1 < settled["large"] // 5 <= 3
+        await asyncio.sleep(400)
+        assert await evicted(sim) == settled
+
+
+@simulated
+async def test_work_whose_queue_is_deleted_is_not_evicted_for_another_queue():
+    async with cluster() as sim:
+        await submit(sim, [*teams(a=2, b=2), *racked("r1")], job("b", "b", 2), job("a", "a", 2, priority=9))
+        await sim.client.delete(resources.CLUSTER_QUEUES, "b")
+        await asyncio.sleep(10)
+        assert await running(sim) == {"b": 2}

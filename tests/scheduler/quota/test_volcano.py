@@ -95,3 +95,12 @@ async def test_a_gang_waits_for_a_queue_that_does_not_exist():
         await submit(sim, [node("n", 8), queue("a")], gang("one", "b", 1), gang("two", "default", 1))
         assert await why(sim, "one") == ("WaitingForQuota", 'Volcano has no leaf queue "b"')
         assert await running(sim) == {"two": 1}
+
+
+@simulated
+async def test_a_queue_within_the_gpus_that_it_deserves_is_safe_whatever_cpu_it_uses():
+    async with cluster() as sim:
+        await submit(sim, [node("n", 4), queue("a", weight=9), queue("b", deserved={GPU: 4})])
+        await submit(sim, singles("b", 4, cpu=15), singles("a", 1, cpu=1))
+        await asyncio.sleep(10)
+        assert not await evicted(sim)
