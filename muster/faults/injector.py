@@ -169,7 +169,7 @@ class Injector:
             if self._targets(active, before) or not isinstance(active.fault, ProcessFault)
         ]
         first_mark = len(self.marks)
-        self.marks += [_mark(active, before.fired.get(active.id), None) for active in struck]
+        self.marks += [mark_of(active, before.fired.get(active.id), None) for active in struck]
         still_paused = self._paused(table)
         for name in self._paused(before):
             if name not in still_paused:
@@ -178,7 +178,7 @@ class Injector:
             await self._announce()
         for index, active in enumerate(struck, first_mark):
             await self._wait_recovered(active, before)
-            self.marks[index] = _mark(active, before.fired.get(active.id), now_s())
+            self.marks[index] = mark_of(active, before.fired.get(active.id), now_s())
         return healed
 
     async def _wait_recovered(self, active: ActiveFault, before: Faults) -> None:
@@ -252,7 +252,7 @@ class Injector:
                     return
 
 
-def _mark(active: ActiveFault, firing: Firing | None, until_s: float | None) -> FaultMark:
+def mark_of(active: ActiveFault, firing: Firing | None, until_s: float | None) -> FaultMark:
     fault, since_s, target = active.fault, active.since_s, target_of(active.fault)
     if firing is not None and isinstance(fault, ProcessFault):
         since_s, target = firing.time_s, firing.component

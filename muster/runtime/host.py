@@ -182,6 +182,8 @@ class ComponentHost:
             if isinstance(fault, ProcessFault) and fault.point == point and names(fault.target, self._name):
                 self._traps = [other for other in self._traps if other is not active]
                 if self._fire(active):
+                    if self._context.tracer.on:
+                        self._context.tracer.end(point)  # A last mark, to say how far it came.
                     self._signal_self(signal.SIGSTOP if isinstance(fault, Pause) else signal.SIGKILL)
                     # A simulated process stops only where it awaits.
                     await (asyncio.sleep(0) if isinstance(fault, Pause) else asyncio.Future())

@@ -55,6 +55,8 @@ def _events(trace: Trace) -> Iterator[Event]:
     for name, pid in threads.pids.items():
         yield _named("process_name", pid, name)
     yield from threads.names
+    # Perfetto's axis counts from the first event.
+    yield {"ph": "i", "s": "g", "name": "start", "cat": "trace", "ts": 0}
     for fault, place in zip(trace.faults, faults, strict=True):
         name = f"{fault.kind}: {fault.target}"
         yield {"ph": "X", "name": name, "cat": "fault", **_during(fault.start_us, fault.end_us), **place}

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from msgspec.structs import replace
 
 from muster.checker.history import FaultMark
-from muster.faults.injector import _mark as mark_of
+from muster.faults.injector import mark_of
 from muster.faults.table import FileFaultTable
 from muster.runtime.launcher import Cluster
 from muster.runtime.trace_folder import TraceFolder

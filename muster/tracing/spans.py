@@ -1,6 +1,5 @@
 """Turns marks into spans, and finds for each span its gang and the span that led to it."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +20,6 @@ _FOLLOWS: dict[Kind, tuple[Kind, ...]] = {
     Kind.CYCLE: (Kind.LEASE,),
     **dict.fromkeys(_IN_SCHEDULER[1:], _IN_SCHEDULER),
     Kind.RECHECK: (Kind.COMMIT,),
-    Kind.DISK: (Kind.RECHECK,),
 }
 
 
@@ -91,7 +89,7 @@ def assemble(
         else:
             trace.notes.append(f"{process} is not in the trace: it was down, or runs on another machine")
     for fault in sorted(faults, key=lambda fault: fault.time):
-        start_us = trace.microseconds(fault.time)
+        start_us = reader.struck_us.get(fault, trace.microseconds(fault.time))
         end_us = trace.end_us if fault.until is None else trace.microseconds(fault.until)
         trace.faults.append(FaultSpan(fault.kind, fault.target, start_us, max(end_us, start_us + 1)))
     return trace
@@ -116,6 +114,7 @@ class _Reader:
         self._kills = [fault for fault in faults if fault.kind in ("kill", "restart")]
         self.now_us = -1
         self.lives: dict[str, _Life] = {}
+        self.struck_us: dict[FaultMark, int] = {}  # when kills came, among the marks of their moment
         self._groups: dict[str, str] = {}  # of the members that are scheduled one by one
         self._latest: dict[tuple[str, Kind], Span] = {}  # by the key of a unit or a group
         self._written_by: dict[str, Span] = {}  # by pod: the disk span of the last plan that touched it
@@ -140,6 +139,7 @@ class _Reader:
                 f"{mark.process} is traced only until {when}: {MAX_MARKS:,} marks at most"
             )
             return
+        previous = None if mark.track is None else life.open.get(mark.track)
         for track in list(life.open) if mark.track is None else [mark.track]:
             if (span := life.open.pop(track, None)) is None:
                 continue
@@ -149,16 +149,18 @@ class _Reader:
             if span.kind is Kind.VICTIM_EXIT:
                 self._last_exit[span.gang] = span
         if isinstance(mark, Begin):
-            life.open[mark.track] = span = self._begin(mark)
+            life.open[mark.track] = span = self._begin(mark, previous)
             self._trace.spans.append(span)
 
     def end_life(self, process: str, trace_end_us: int | None) -> None:
         """Without the trace's end, the process has died. Unless a fault says when, its last mark does."""
         life = self.lives[process]
-        kills = (one.time for one in self._kills if names(one.target, process) and one.time >= life.start_s)
-        if (killed_s := min(kills, default=math.inf)) < math.inf:
-            killed_us = min(self._trace.microseconds(killed_s), trace_end_us or self.now_us)
-            self._cut(life, max(killed_us, life.last_us + 1), "the process was killed")
+        kills = (one for one in self._kills if names(one.target, process) and one.time >= life.start_s)
+        kill = min(kills, key=lambda one: one.time, default=None)
+        if kill is not None and self._trace.microseconds(kill.time) <= (trace_end_us or self.now_us):
+            killed_us = max(self._trace.microseconds(kill.time), life.last_us + 1)
+            self.struck_us[kill] = min(killed_us, self.struck_us.get(kill, killed_us))
+            self._cut(life, killed_us, "the process was killed")
         elif trace_end_us is None:
             self._cut(life, life.last_us + 1, "the process died")
         else:
@@ -169,7 +171,7 @@ class _Reader:
             span.end_us, span.details["unfinished"] = end_us, why
         life.open.clear()
 
-    def _begin(self, mark: Begin) -> Span:
+    def _begin(self, mark: Begin, previous: Span | None) -> Span:
         if mark.group:
             self._groups[mark.unit] = mark.group
         group = self._groups.get(mark.unit, mark.unit)
@@ -180,10 +182,11 @@ class _Reader:
         if mark.kind in _FROM_A_PLAN:
             if (plan := self._written_by.pop(mark.pods[0], None)) is not None:
                 span.cause, span.gang = plan, plan.gang
+        elif mark.kind is Kind.DISK:
+            span.cause = previous
+            self._written_by.update(dict.fromkeys(mark.pods, span))
         else:
             span.cause = self._cause(span, mark.unit) or self._cause(span, group)
-        if mark.kind is Kind.DISK:
-            self._written_by.update(dict.fromkeys(mark.pods, span))
         self._latest[mark.unit, mark.kind] = self._latest[group, mark.kind] = span
         return span
 

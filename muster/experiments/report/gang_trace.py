@@ -17,6 +17,7 @@ from muster_core.rpc.tracing import Kind
 _MAX_DRAWN = 400
 _MAX_LISTED = 40
 _MAX_TICKS = 7
+_LEAST_LABELLED_US = 100
 _TOLD = ("action", "node", "result", "unfinished", "message")
 _ROLES = {"queue": COLOURS[3], "scheduler": COLOURS[0], "apiserver": COLOURS[2], "nodeagent": COLOURS[1]}
 
@@ -52,9 +53,9 @@ def _section(trace: Trace, gang: str) -> Section:
     rows = [
         [
             span.kind if span.label == gang else f"{span.kind}: {span.label}",
-            span.process,
+            span.process.replace("-", "\N{NON-BREAKING HYPHEN}"),
             _seconds(span.start_us),
-            text.duration((span.end_us - span.start_us) / 1e6),
+            text.duration((span.end_us - span.start_us) / 1e6).replace(" ", "\N{NO-BREAK SPACE}"),
             "; ".join(str(span.details[key]) for key in _TOLD if key in span.details),
         ]
         for span in _both_ends(spans, _MAX_LISTED)
@@ -77,7 +78,7 @@ def _timeline(figure: Figure, subject: _Subject) -> float:
     trace, spans = subject
     first_us, last_us = spans[0].start_us, max(span.end_us for span in spans)
     faults = [one for one in trace.faults if one.start_us < last_us and one.end_us > first_us][:_MAX_LISTED]
-    edges = [time_us for one in (*spans, *faults) for time_us in (one.start_us, one.end_us)]
+    edges = [(one.start_us, one.end_us) for one in spans] + [(one.start_us, one.end_us) for one in faults]
     moments = np.unique(np.clip(edges, first_us, last_us))
     # From one moment to the next, the width grows with the logarithm of the time.
     widths = np.concatenate([[0], np.cumsum(0.3 + np.log10(1 + np.diff(moments) / 100))])
@@ -94,7 +95,7 @@ def _timeline(figure: Figure, subject: _Subject) -> float:
         colour = _ROLES.get(role_of(span.process), GREY)
         hatch = "///" if "unfinished" in span.details else None
         axes.barh(row, right - left, 0.62, left, color=colour, ec="white", lw=0.5, hatch=hatch, zorder=3)
-        if right - left > widths[-1] / 16:
+        if right - left > widths[-1] / 16 and span.end_us - span.start_us >= _LEAST_LABELLED_US:
             took = text.duration((span.end_us - span.start_us) / 1e6)
             box = {"fc": colour, "lw": 0, "pad": 0.5}
             axes.text((left + right) / 2, row, took, ha="center", va="center", c="white", size=7.5, bbox=box)

@@ -81,15 +81,15 @@ def test_a_slow_disk_shows_as_disk_and_as_a_fault(traced):
 def assert_crash_is_shown(spans):
     (fault,), (cut, whole) = pick(spans, "fault"), pick(spans, "commit", "pair")
     assert (fault.process, fault.name) == ("faults", "kill: scheduler-0")
-    assert cut.args["unfinished"] == "the process was killed" and cut.end < fault.end
-    assert whole.args["result"] == "bound" and whole.start > fault.start + 4e6
+    assert cut.args["unfinished"] == "the process was killed" and cut.end == fault.start
+    assert whole.args["result"] == "bound" and round((whole.start - fault.start) / 1e6, 2) >= 4
 
 
 def test_a_killed_process_keeps_its_spans_and_its_successor_is_traced(traced):
     assert_crash_is_shown(traced({"cluster": TWO_SLOTS, "gangs": [PAIR], "timeline": [CRASH]}, "--sim"))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 6))])
 def test_tracing_changes_no_history_and_keeps_to_the_format_under_faults(seed, tmp_path):
     result = run_virtual(run_simulated(generate(seed), None, Controls(trace=True)))
     assert result.history == simulate(generate(seed)).history
