@@ -129,8 +129,9 @@ class BindingCycle:
             self._go_on(self._awaited_claims.objects_changed((change[:2] for change in changes), now_s()))
 
     def _act_on(self, verdicts: Verdicts) -> None:
-        for attempt, waited_s in verdicts.allowed:
-            self._metrics.permit_ended(True, waited_s, len(attempt.outcome.pods))
+        for attempt, waits_s in verdicts.allowed:
+            for waited_s in waits_s:
+                self._metrics.permit_ended(True, waited_s, 1)
             self._bind(attempt)
         for attempt, why, waited_s in verdicts.rejected:
             self._metrics.permit_ended(False, waited_s, 1)

@@ -15,17 +15,15 @@ class _Gang:
     uid: str
     since_s: float
     deadline_s: float
-    members: list[Attempt[Bind]] = field(default_factory=list)
+    members: dict[Attempt[Bind], float] = field(default_factory=dict)  # with the time when each came
 
 
 @dataclass
 class Verdicts:
-    allowed: list[tuple[Attempt[Bind], float]] = field(
-        default_factory=list
-    )  # a gang's one plan, and its wait
-    rejected: list[tuple[Attempt[Bind], str, float]] = field(
-        default_factory=list
-    )  # a member, why, and its wait
+    # A gang's one plan, and each member's wait.
+    allowed: list[tuple[Attempt[Bind], list[float]]] = field(default_factory=list)
+    # A member, why, and its wait.
+    rejected: list[tuple[Attempt[Bind], str, float]] = field(default_factory=list)
 
 
 class WaitingPods:
@@ -50,7 +48,7 @@ class WaitingPods:
             self._gangs[key] = _Gang(
                 group.uid if group else "", now_s, now_s + (timeout_s or self._timeout_s)
             )
-        self._gangs[key].members.append(attempt)
+        self._gangs[key].members[attempt] = now_s
         self._judge(key, now_s, verdicts)
         return verdicts
 
@@ -64,11 +62,8 @@ class WaitingPods:
             gone = [
                 member for member in gang.members if member.outcome.pods[0].key not in self._cache.assumed
             ]
-            if gone:
-                gang.members = [member for member in gang.members if member not in gone]
-                verdicts.rejected += [
-                    (member, "the pod was deleted", now_s - gang.since_s) for member in gone
-                ]
+            for member in gone:
+                verdicts.rejected.append((member, "the pod was deleted", now_s - gang.members.pop(member)))
             self._judge(key, now_s, verdicts)
         return verdicts
 
@@ -79,7 +74,8 @@ class WaitingPods:
             self._reject(key, "the pod group was deleted while its pods waited on permit", now_s, verdicts)
         elif state.reaches_minimum(key, {key: [member.outcome.pods[0] for member in gang.members]}):
             del self._gangs[key]
-            verdicts.allowed.append((_merged(key, gang.members), now_s - gang.since_s))
+            waits_s = [now_s - since_s for since_s in gang.members.values()]
+            verdicts.allowed.append((_merged(key, list(gang.members)), waits_s))
         elif now_s >= gang.deadline_s:
             waited = f"{gang.deadline_s - gang.since_s:g}s"
             self._reject(
@@ -91,7 +87,7 @@ class WaitingPods:
 
     def _reject(self, key: str, why: str, now_s: float, verdicts: Verdicts) -> None:
         gang = self._gangs.pop(key)
-        verdicts.rejected += [(member, why, now_s - gang.since_s) for member in gang.members]
+        verdicts.rejected += [(member, why, now_s - since_s) for member, since_s in gang.members.items()]
 
 
 def _merged(key: str, members: list[Attempt[Bind]]) -> Attempt[Bind]:
