@@ -174,7 +174,7 @@ def _scores(path: Path, config: ClusterConfig, binding: Write, pod: Pod) -> dict
         if member.key not in cache.snapshot.placed and member.node in cache.snapshot.row_of:
             cache.snapshot.add(member, cache.snapshot.row_of[member.node])
     peers = [one.node for one in (*gang, *cache.state.bound_under(pod.group)) if one.group == pod.group]
-    found = score_nodes(waiting, pod.node, peers, cycle.placer)
+    found = score_nodes(decode_pod(bytes(binding.object)), pod.node, peers, cycle.placer)
     return found | {"asOf": "binding", "nominated": waiting.nominated_node == pod.node}
 
 

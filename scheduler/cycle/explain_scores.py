@@ -6,14 +6,18 @@ in a trial that takes back what has happened since the pod was bound.
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from operator import eq
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from muster_core.model.pod import Pod, decode_pod
+from muster_core.model.quota.record import admission_of
 from scheduler.cache.columns import Ints
 from scheduler.cache.nominator import Viewer
+from scheduler.cache.snapshot import Snapshot
 from scheduler.cache.topology import pinned_domain
 from scheduler.cycle.scheduler import Scheduler
 from scheduler.framework import Nodes, Reads
@@ -76,6 +80,7 @@ def score_nodes(
     own = snapshot.row_of[node]
     rows, domain = _domain(pod, [node, *peers], placer)
     rows = np.setdiff1d(rows, [snapshot.row_of[name] for name in without if name in snapshot.row_of])
+    rows = _of_its_flavors(pod, rows, snapshot)
     feasible = evaluator.ranked_rows(pod, rows)[0]
     scored = np.union1d(feasible, [own])
     nodes, weights, scores = Nodes(snapshot, scored), {}, {}
@@ -100,6 +105,15 @@ def score_nodes(
             for index in best_first[: 1 + _RUNNERS_UP]
         ],
     }
+
+
+def _of_its_flavors(pod: Pod, rows: Ints, snapshot: Snapshot) -> Ints:
+    """A flavor's node labels bind a pod that was admitted under it, though they are not in its spec."""
+    if (admission := admission_of(pod)) is not None:
+        for flavor in admission.flavors.values():
+            for key, value in snapshot.state.quotas.flavor(flavor).labels.items():
+                rows = rows[Nodes(snapshot, rows).map_label(key, partial(eq, value))]
+    return rows
 
 
 def _domain(pod: Pod, nodes: Sequence[str], placer: Placer) -> tuple[Ints, str]:

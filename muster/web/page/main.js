@@ -48,6 +48,7 @@ function showFigure(name, value, text, top = 0) {
 
 function showState(state) {
   readState(state);
+  colourGangs();
   Object.assign(link, { old: "", takenAt: new Date() });
   showLink();
   if (state.racks) layOut();
@@ -74,7 +75,8 @@ function showHealth(fresh) {
   const counted = fresh?.boundTotal != null && before?.boundTotal != null && fresh.boundTotal >= before.boundTotal;
   showFigure("rate", counted ? (fresh.boundTotal - before.boundTotal) / (fresh.time - before.time) : null, count);
   showFigure("depth", queue ? QUEUES.reduce((sum, name) => sum + queue[name], 0) : null, count);
-  const silent = fresh && !("queue" in fresh.components) ? "This cluster runs no scheduler of its own." : "The queue does not answer.";
+  const hasQueue = cluster.state?.components.includes("queue") ?? true;
+  const silent = hasQueue ? "Nothing is known of the queue now." : "This cluster runs no scheduler of its own.";
   say($("queues"), queue ? QUEUES.map((name) => `${count(queue[name])}\u00a0${name}`).join(" · ") : silent);
   showComponents();
 }

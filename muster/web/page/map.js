@@ -6,6 +6,7 @@ const MAX_TIP_LINES = 12;
 
 let plan = { boxes: [], cells: [], height: 40 };
 let mouse = null; // where it is in the window, while over the map
+let [gangColours, colouredGangs] = [new Map(), 0];
 let cursor = 0; // the keyboard's node
 
 // Racks flow like words. `pitch` is the distance from one node to the next.
@@ -42,18 +43,21 @@ function layOut() {
   $("map").style.height = `${plan.height}px`;
 }
 
-// From green to purple: red and amber stand for trouble.
-function gangColour(name) {
-  let hash = 0;
-  for (const letter of name) hash = (Math.imul(hash, 31) + letter.codePointAt(0)) >>> 0;
-  return `hsl(${75 + ((hash * 93.58) % 245)} 62% ${56 + (hash % 3) * 6}%)`;
+// From green to purple: red and amber stand for trouble. Steps of the golden ratio keep successive colours
+// far apart, which a hash of the name would not. A gang keeps its colour for as long as it is on the map.
+function colourGangs() {
+  const fresh = () => `hsl(${80 + (((colouredGangs += 1) * 0.618034) % 1) * 245} 62% ${[48, 60, 72][colouredGangs % 3]}%)`;
+  gangColours = new Map([...cluster.gangs.keys()].map((entry) => [entry, gangColours.get(entry) ?? fresh()]));
 }
 
+// Light beside dark, so that they show on any colour.
 function stripes(context) {
   const tile = Object.assign(element("canvas"), { width: 6, height: 6 });
   const brush = tile.getContext("2d");
-  brush.fillStyle = COLOURS.held;
-  for (let step = 0; step < 6; step += 1) brush.fillRect(step, 5 - step, 1, 1);
+  [COLOURS.held, COLOURS.free, COLOURS.free].forEach((colour, shift) => {
+    brush.fillStyle = colour;
+    for (let step = 0; step < 6; step += 1) brush.fillRect((step + shift) % 6, 5 - step, 1, 1);
+  });
   return context.createPattern(tile, "repeat");
 }
 
@@ -75,7 +79,7 @@ function drawNode(context, node, x, y, held) {
   let top = y + side;
   shares.forEach(({ gang }, index) => {
     top -= bands[index] * squeeze;
-    context.fillStyle = !chosen.byGang ? COLOURS.used : gang ? (gang.colour ??= gangColour(gang.name)) : COLOURS.lone;
+    context.fillStyle = !chosen.byGang ? COLOURS.used : gang ? gangColours.get(gang.entry) : COLOURS.lone;
     context.fillRect(x, top, side, bands[index] * squeeze - (index && side >= 20 ? 1 : 0));
   });
   if (node.holds.length) {

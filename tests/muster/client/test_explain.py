@@ -11,6 +11,7 @@ from muster.experiments.explain import explain_history
 from muster.inputs.cluster_config import load_config
 from muster.runtime.simulation import Simulation
 from muster_core.model.errors import BadInput
+from tests.queues import flavor, queued, team
 from tests.support import ROOT, bound, gang, node, pod, pod_group, simulated, simulation, slots
 
 
@@ -164,6 +165,22 @@ async def test_every_pods_own_node_has_the_top_score_live_and_in_the_history(tmp
             assert totals(live)[0] == (node_name, max(total for _, total in totals(live))), name
             assert live["considered"] == (3 if name.startswith("g") else 9)
             assert explain_history(path, None, f"pod/{name}", "default")["scores"]["nodes"] == live["nodes"]
+
+
+@simulated
+async def test_a_queued_pod_is_compared_within_its_flavor_and_a_history_tells_quota_from_room(tmp_path):
+    async with simulation(apiServer={"history": True}) as sim:
+        nodes = node("old", 4, cpu=10, labels={"age": "old"}), node("new", 4, cpu=100)
+        await sim.client.create(*nodes, flavor(nodeLabels={"age": "old"}), *team("a", 1))
+        await sim.client.create(queued(pod("runs"), "a"), queued(pod("waits"), "a"))
+        await asyncio.sleep(5)
+        path = saved_history(sim, tmp_path)
+        for found in (
+            await scores(sim, "runs"),
+            explain_history(path, None, "pod/runs", "default")["scores"],
+        ):
+            assert [name for name, _ in totals(found)] == ["old"]
+        assert "over quota by 1" in explain_history(path, None, "pod/waits", "default")["message"]
 
 
 def saved_history(sim, folder):

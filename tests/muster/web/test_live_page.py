@@ -17,6 +17,8 @@ from muster.faults.injector import Injector
 from muster.faults.table import FileFaultTable
 from muster.runtime.launcher import connect
 from muster_core.model import resources
+from tests.devices import claim, device_class, naming, node_with
+from tests.queues import flavor, queued, team
 from tests.support import GPU, gang, node, pod
 
 pytestmark = pytest.mark.cluster
@@ -242,7 +244,7 @@ def test_reserved_nodes_look_reserved_and_say_for_whom(live, page):
     wait(page, "#holds a", "reserved for default/big", "20 nodes", "should start by")
     assert [colours(page, name) for name in ("gpu-0", "gpu-1", "gpu-20")] == [
         {FREE, HELD},
-        {USED, HELD},
+        {USED, FREE, HELD},
         {FREE},
     ]
     hover_over_the_first_node(page)
@@ -300,19 +302,47 @@ def test_the_keyboard_alone_reaches_everything(live, page):
 
 
 def test_gpus_of_any_vendor_count_and_so_do_devices(live, page):
-    amd, plain = node("amd", 0), node("dra", 0)
-    amd["status"] = {"allocatable": {"amd.com/gpu": "4", "pods": "10"}}
-    on_amd = pod(
-        "on-amd", 0, containers=[{"name": "c", "image": "i", "resources": {"limits": {"amd.com/gpu": 3}}}]
-    )
-    devices = {"driver": "gpu.example.com", "nodeName": "dra", "devices": [{"name": "a"}, {"name": "b"}]}
-    devices["pool"] = {"name": "dra", "generation": 1, "resourceSliceCount": 1}
-    kind = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": {"name": "dra"}}
-    live.create(amd, plain, on_amd, kind | {"spec": devices})
+    amd = node("amd", 0) | {"status": {"allocatable": {"amd.com/gpu": "4", "pods": "10"}}}
+    container = {"name": "c", "image": "i", "resources": {"limits": {"amd.com/gpu": 3}}}
+    live.create(amd, pod("on-amd", containers=[container]))
+    live.create(device_class(), *node_with("dra", 2), claim("one"), *gang("shares", 2, **naming("one")))
     try:
         page.goto(f"{live.address}#node=dra")
-        page.wait_for_selector("#use-label:text-is('3 of 16,006 GPUs in use')")
-        wait(page, "#explanation", "0 of 2 GPUs", "gpu.example.com: 0 of 2 allocated")
+        page.wait_for_selector("#use-label:text-is('4 of 16,006 GPUs in use')")
+        wait(page, "#explanation", "1 of 2 GPUs, 2 pods", "gpu.example.com: 1 of 2 allocated")
     finally:
         live.delete(resources.RESOURCE_SLICES, "dra")
         live.delete(resources.NODES, "amd", "dra")
+
+
+def test_teams_show_their_use_of_quota_their_share_their_waits_and_their_evictions(live, page):
+    def submit(name, queue):
+        live.create(*(queued(item, queue) for item in gang(name, 1, gpus=8)))
+
+    def row(name, *expected):
+        """Waits for these cells, from the second on. None stands for any."""
+        cells = "".join(
+            f":has(td:nth-child({index}) span:text-is('{text}'))"
+            for index, text in enumerate(expected, 2)
+            if text is not None
+        )
+        return page.wait_for_selector(f"#teams tr[data-key={name}]{cells}")
+
+    page.goto(live.address)
+    page.wait_for_selector("#node-count:text-is('2,000')")
+    assert page.is_hidden("#teams")
+    shared = {"cohortName": "all", "preemption": {"reclaimWithinCohort": "Any"}}
+    live.create(flavor(), *team("a", 8, **shared), *team("b", 8, **shared))
+    row("a", "0 of 8 GPUs", None, "-", "0", "0", "-", "0")
+    for name in ("b1", "b2", "b3"):
+        submit(name, "b")
+    assert "borrows 8" in row("b", "16 of 8 GPUs", None, "100%", "2", "1", None, "0").inner_text()
+    submit("a1", "a")
+    assert re.search(r"\d s", row("a", "8 of 8 GPUs", None, "50%", "1", "0", None, "0").inner_text())
+    row("b", "8 of 8 GPUs", None, "50%", "1", "1", None, "1")
+    over_time = page.evaluate(
+        "teamTrends.get('b').filter(([, used]) => used !== null).map(([, used]) => used)"
+    )
+    assert (over_time[0], max(over_time), over_time[-1]) == (0, 16, 8)
+    live.inject("pause", "controllers")
+    row("b", "8 of 8 GPUs", None, "50%", "1", "?", "?", "?")
