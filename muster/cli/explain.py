@@ -57,7 +57,8 @@ def command(
     if history is not None and not context:
         from muster.experiments.explain import explain_history  # slow to import
 
-        found = explain_history(history, at, target, namespace, config_file and load_config(config_file))
+        profiles_from = load_config(config_file) if config_file else None
+        found = explain_history(history, at, target, namespace, profiles_from)
     elif kubeconfig is not None:
         found = _explain_real(kubeconfig, context, config_file, target, namespace)
     elif context or config_file:

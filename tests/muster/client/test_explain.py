@@ -11,6 +11,7 @@ from muster.experiments.explain import explain_history
 from muster.inputs.cluster_config import load_config
 from muster.runtime.simulation import Simulation
 from muster_core.model.errors import BadInput
+from tests.commands import refusal, succeeds
 from tests.queues import flavor, queued, team
 from tests.support import ROOT, bound, gang, node, pod, pod_group, simulated, simulation, slots
 
@@ -226,3 +227,12 @@ async def test_a_history_does_not_get_to_run_the_plugin_that_it_names(tmp_path):
     with pytest.raises(BadInput, match="--config"):
         explain_history(path, None, "pod/p", "default")
     assert explain_history(path, None, "pod/p", "default", config)["scores"]["fits"]
+
+
+def test_the_command_explains_the_history_of_a_run(tmp_path):
+    history = tmp_path / "run.jsonl.gz"
+    succeeds("run", ROOT / "examples/preemption/walkthrough/scenario.yaml", "--sim", "--history", history)
+    assert "Preempted by  podgroup default/urgent" in succeeds("explain", "pod/batch", "--history", history)
+    assert "NodeResourcesFit" in succeeds("explain", "pod/batch", "--history", history, "--at", "1s")
+    assert "give --history too" in refusal("explain", "pod/batch", "--at", "1s")
+    assert "give one" in refusal("explain", "pod/batch", "--history", history, "--state", tmp_path)

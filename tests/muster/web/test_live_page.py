@@ -177,6 +177,7 @@ def test_a_silent_api_server_makes_the_picture_stale_and_the_others_unknown(live
     page.wait_for_selector("#components .ready:text-is('queue')")
 
 
+@pytest.mark.long
 def test_a_silent_queue_is_named_and_is_not_shown_as_empty(live, page):
     live.create(pod("large", 9))
     page.goto(live.address)
@@ -301,6 +302,7 @@ def test_the_keyboard_alone_reaches_everything(live, page):
     wait(page, "#explanation", "gpu-1999")
 
 
+@pytest.mark.long
 def test_gpus_of_any_vendor_count_and_so_do_devices(live, page):
     amd = node("amd", 0) | {"status": {"allocatable": {"amd.com/gpu": "4", "pods": "10"}}}
     container = {"name": "c", "image": "i", "resources": {"limits": {"amd.com/gpu": 3}}}
@@ -315,6 +317,7 @@ def test_gpus_of_any_vendor_count_and_so_do_devices(live, page):
         live.delete(resources.NODES, "amd", "dra")
 
 
+@pytest.mark.long
 def test_teams_show_their_use_of_quota_their_share_their_waits_and_their_evictions(live, page):
     def submit(name, queue):
         live.create(*(queued(item, queue) for item in gang(name, 1, gpus=8)))
