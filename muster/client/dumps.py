@@ -57,6 +57,12 @@ def _owners(item: Item, by_uid: Mapping[str, Item]) -> list[Item]:
 def _relink(item: Item, by_uid: Mapping[str, Item], earlier: Mapping[int, Item]) -> None:
     item.metadata.pop("managedFields", None)
     item.metadata.pop("finalizers", None)
+    spec = item.manifest.get("spec")
+    claim = (
+        spec.get("claimRef") if item.resource.name == resources.VOLUMES and isinstance(spec, dict) else None
+    )
+    if isinstance(claim, dict) and str(claim.get("uid")) in by_uid:
+        del claim["uid"]  # The binder puts in that of the claim's copy.
     kept = []
     for reference in _references(item):
         uid, kind = str(reference.get("uid")), (str(reference.get("apiVersion")), str(reference.get("kind")))

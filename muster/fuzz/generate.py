@@ -137,12 +137,13 @@ def _growing_pools(dice: Dice) -> _Draft:
 
 def _volumes(dice: Dice) -> _Draft:
     settings = VolumeSettings(provision_takes=Duration(dice.one_of(0, 1, 1, 8)))
-    config, load = replace(random_settings(dice, usual=True), volumes=settings), VolumeLoad(dice, _SPAN_S)
-    draft = _Draft(config, load.manifests, load.steps)
+    config = replace(random_settings(dice, usual=dice.chance(0.6)), volumes=settings)
+    load = VolumeLoad(dice, _SPAN_S)
+    draft = _Draft(config, load.manifests, load.steps, load.gang_work)
     _add_faults(dice, draft, dice.one_of(0, 0, 0, 1, 1, 3), load.node_names)
     if dice.chance(0.3):
         draft.steps.append(Step(at=Duration(0), fault=steady_latency(dice, _SPAN_S + 20)))
-    if dice.chance(0.5):
+    if dice.chance(0.8):
         _add_stages(draft, [volume_race(dice, config, _SPAN_S + _BETWEEN_RACES_S)])
     return draft
 

@@ -29,6 +29,7 @@ class VolumeLoad:
         self.node_names = [f"n{index}" for index in range(dice.randint(2, 5))]
         self.manifests: list[Manifest] = []
         self.steps: list[Step] = []
+        self.gang_work: list[str] = []  # the addresses of gangs' pods
         self._shared: list[str] = []  # claims
         self._add_nodes()
         self._add_classes()
@@ -151,6 +152,7 @@ class VolumeLoad:
         names = [f"{name}-{index}" for index in range(size)]
         manifests = self._pods(names, priority=priority, schedulingGroup={"podGroupName": name})
         self._arrive(at_s, manifest_of(resources.POD_GROUPS, name, "default", spec=spec), *manifests)
+        self.gang_work += [address(item) for item in manifests if item["kind"] == "Pod"]
         self._may_delete(at_s, dice.choice(manifests), 0.3)
 
     def _add_stateful_set(self, name: str) -> None:

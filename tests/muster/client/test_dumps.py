@@ -13,6 +13,7 @@ from muster.experiments.scenario.runner import simulate
 from muster_core.model import resources
 from muster_core.model.errors import BadInput
 from tests.support import node, phases, pod, pods, simulated, simulation
+from tests.volumes import claim, mounts, volume_names
 
 LABELS = {"app": "web"}
 TEMPLATE = {"metadata": {"labels": LABELS}, "spec": pod("")["spec"]}
@@ -141,3 +142,17 @@ def test_a_scenario_generates_names_warns_and_keeps_its_secrets():
     assert result.ok and result.pods["total"] == 2
     assert "/team: this kind is only stored" in said
     assert "hunter" not in said and "aHVudGVy" not in said
+
+
+@simulated
+async def test_a_dump_of_muster_itself_keeps_its_volumes_bound():
+    kinds = (resources.NODES, resources.PODS, resources.VOLUMES, resources.VOLUME_CLAIMS)
+    async with simulation() as first:
+        await first.client.create(node("a"), claim("data"), pod("p", volumes=mounts("data")))
+        await asyncio.sleep(5)
+        dump = [item for kind in kinds for item in await first.client.list(kind)]
+        before = await volume_names(first)
+    async with simulation(seed=1) as second:
+        await apply_items(second.client, items_of(dump, "dump"), print)
+        await asyncio.sleep(30)
+        assert await volume_names(second) == before != {}
