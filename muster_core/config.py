@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from muster_core.model.node import ZONE
+from muster_core.model.quota.transformations import Transformation
 
 
 class Duration(float):
@@ -91,6 +92,7 @@ class SchedulingSettings(Section, frozen=True, kw_only=True):
 class QuotaSettings(Section, frozen=True, kw_only=True):
     fair_sharing: bool = False
     usage_half_life: Duration | None = None  # if set, those who borrow take turns by their recent use
+    transformations: tuple[Transformation, ...] = ()
 
 
 class NodeLifecycle(Section, frozen=True, kw_only=True):

@@ -61,7 +61,8 @@ class Limits:
             missed = [name for _, name in named if name in pod.spec.requests and name not in record.flavors]
             return f"its {missed[0]} was not charged" if missed else ""
         groups = self._queues.queues[claim.queue].groups
-        for name in pod.spec.requests:
+        replaced = [it.input for it in self._case.config.quota.transformations if it.strategy == "Replace"]
+        for name in (name for name in pod.spec.requests if name not in replaced):
             offered = next((flavors for covered, flavors in groups if name in covered), None)
             if offered is None and name == "pods":
                 continue

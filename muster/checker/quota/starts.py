@@ -32,6 +32,9 @@ class Starts:
         holders = [pod.on(pod.nominated) for pod in self._world.waiting.values() if pod.nominated]
         if case.config.queue.order == "fifo" or not case.promises.group_cycle:
             return
+        if case.config.quota.transformations:
+            case.report.note("quota-progress is not judged: quota.transformations change what pods ask for")
+            return
         claims = [(entry, claim) for entry in entries if (claim := queues.claim(entry.pods[0]))]
         waiting = Counter(claim.queue for _, claim in claims)
         for entry, claim in claims:

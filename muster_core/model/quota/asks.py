@@ -11,6 +11,7 @@ from muster_core.model.quota.accounts import Stage
 from muster_core.model.quota.quotas import Quotas, describe
 from muster_core.model.quota.routes import Route
 from muster_core.model.quota.specs import Flavor, ResourceGroup
+from muster_core.model.quota.transformations import Transformation, transform
 from muster_core.model.selectors import Requirement, Selector, Toleration, equality_selector, matches
 from muster_core.model.shape import Shape
 
@@ -52,7 +53,14 @@ def route_of(pods: Sequence[Pod], quotas: Quotas) -> Route | None:
     return route
 
 
-def ask_for(pods: Sequence[Pod], route: Route, quotas: Quotas, *, may_evict: bool) -> Ask:
+def ask_for(
+    pods: Sequence[Pod],
+    route: Route,
+    quotas: Quotas,
+    transformations: Sequence[Transformation],
+    *,
+    may_evict: bool,
+) -> Ask:
     if route.problem:
         return Ask(route, [], may_evict, route.problem)
     account = quotas.accounts[route.queue]
@@ -70,6 +78,10 @@ def ask_for(pods: Sequence[Pod], route: Route, quotas: Quotas, *, may_evict: boo
         amounts = dict(shape.requests)
         for name, amount in extra:
             amounts[name] = amounts.get(name, 0) + amount
+        beyond_spec = dict(extra)
+        if transformations:
+            added = transform(amounts, transformations)
+            beyond_spec |= {name: amounts[name] - shape.requests.get(name, 0) for name in added}
         choices = []
         for group in account.spec.groups:
             if wanted := {
@@ -85,7 +97,7 @@ def ask_for(pods: Sequence[Pod], route: Route, quotas: Quotas, *, may_evict: boo
         amounts.pop("pods", None)
         if amounts and not account.spec.admits_uncovered:
             return Ask(route, [], may_evict, f"{describe(route.queue)} has no quota for {', '.join(amounts)}")
-        pod_sets.append(PodSet(members, dict(extra), choices))
+        pod_sets.append(PodSet(members, beyond_spec, choices))
     return Ask(route, pod_sets, may_evict)
 
 

@@ -27,7 +27,7 @@ from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import Admit, Handle, Offer, Unit, Wake
 from scheduler.plugins.quota.parts import fewest_pods, orders, with_pods
 from scheduler.plugins.quota.room import clear_the_way
-from scheduler.plugins.quota.settings import read_args
+from scheduler.plugins.quota.settings import Args, read_args
 
 _Admissions = list[tuple[list[Pod], Admission]]
 
@@ -56,7 +56,7 @@ class Quota(Admit):
     wake_on = Wake.ADMISSION
 
     def __init__(self, args: Mapping[str, Any]) -> None:
-        self._fair_sharing = read_args(args).fair_sharing
+        self._args = read_args(args)
 
     def governs(self, unit: Unit, snapshot: Snapshot) -> bool:
         quotas = snapshot.state.quotas
@@ -66,13 +66,13 @@ class Quota(Admit):
         route = route_of(unit.pods, snapshot.state.quotas)
         assert route is not None
         if not route.problem:
-            yield from _Request(unit, route, snapshot, now_s, self._fair_sharing).offers()
+            yield from _Request(unit, route, snapshot, now_s, self._args).offers()
 
     def why_not(self, unit: Unit, snapshot: Snapshot, now_s: float) -> str:
         state = snapshot.state
         route = route_of(unit.pods, state.quotas)
         assert route is not None
-        ask = ask_for(fewest_pods(unit), route, state.quotas, may_evict=False)
+        ask = ask_for(fewest_pods(unit), route, state.quotas, self._args.transformations, may_evict=False)
         if ask.problem:
             return ask.problem
         account = state.quotas.accounts[route.queue]
@@ -87,10 +87,8 @@ class Quota(Admit):
 class _Request:
     """One unit's, in one cycle."""
 
-    def __init__(
-        self, unit: Unit, route: Route, snapshot: Snapshot, now_s: float, fair_sharing: bool
-    ) -> None:
-        self._unit, self._route, self._snapshot, self._fair_sharing = unit, route, snapshot, fair_sharing
+    def __init__(self, unit: Unit, route: Route, snapshot: Snapshot, now_s: float, args: Args) -> None:
+        self._unit, self._route, self._snapshot, self._args = unit, route, snapshot, args
         self._state, self._quotas, self._now_s = snapshot.state, snapshot.state.quotas, now_s
         self._account = self._quotas.accounts[route.queue]
         self._outlook = Outlook(self._account.root, now_s, {pod.key for pod in unit.pods})
@@ -138,10 +136,10 @@ class _Request:
         return bisect_left(range(len(pods)), True, least, key=is_refused) - 1
 
     def _ask(self, pods: list[Pod], may_evict: bool) -> Ask:
-        return ask_for(pods, self._route, self._quotas, may_evict=may_evict)
+        return ask_for(pods, self._route, self._quotas, self._args.transformations, may_evict=may_evict)
 
     def _decisions(self, ask: Ask) -> Iterator[tuple[Assigner, Assignment, dict[str, str]]]:
-        assigner = Assigner(self._account, ask, self._fair_sharing)
+        assigner = Assigner(self._account, ask, self._args.fair_sharing)
         assignments = assigner.assignments()
         while not ask.problem:
             with self._outlook:  # Not across the yield, where the plan is made.

@@ -17,6 +17,7 @@ from muster_core.model.quota.messages import WAITING_FOR_QUOTA, over_quota
 from muster_core.model.quota.outlook import Outlook
 from muster_core.model.quota.quotas import describe
 from muster_core.model.quota.specs import NEWER_EQUAL, Usage
+from muster_core.model.quota.transformations import Transformation
 from muster_core.model.state import NO_MEMBERS, ClusterState
 from scheduler.framework import GiveTurns, QueuedEntry, Review, Ticket, Wake
 from scheduler.heap import Heap
@@ -57,6 +58,7 @@ class QuotaTurns(GiveTurns):
     def __init__(self, args: Mapping[str, Any]) -> None:
         settings = read_args(args)
         self._fair_sharing = settings.fair_sharing
+        self._transformations = settings.transformations
         self._history = UsageHistory(settings.usage_half_life_seconds)
         self._generation = 0
         self._accounts: Mapping[str, Account] = {}
@@ -91,7 +93,7 @@ class QuotaTurns(GiveTurns):
         return Review(pools, everything)
 
     def join(self, entry: QueuedEntry, state: ClusterState) -> Ticket | None:
-        waiter = _waiter_for(entry, state)
+        waiter = _waiter_for(entry, state, self._transformations)
         if waiter is None:
             return None
         account, old = self._accounts.get(waiter.ask.route.queue), self._waiters.get(entry.key)
@@ -245,14 +247,16 @@ class QuotaTurns(GiveTurns):
             return "" if head and _admissible(head, outlook) is not None else over_quota(account, waiter.ask)
 
 
-def _waiter_for(entry: QueuedEntry, state: ClusterState) -> _Waiter | None:
+def _waiter_for(
+    entry: QueuedEntry, state: ClusterState, transformations: tuple[Transformation, ...]
+) -> _Waiter | None:
     quotas = state.quotas
     route = route_of(entry.waiting, quotas)
     if route is None:
         return None
     spec = quotas.accounts[route.queue].spec if route.queue else None
     may_evict = spec is not None and spec.preempts and not entry.extra
-    ask = ask_for(_sure_to_ask(entry, state), route, quotas, may_evict=may_evict)
+    ask = ask_for(_sure_to_ask(entry, state), route, quotas, transformations, may_evict=may_evict)
     holdings = (quotas.ledger.holdings.get(pod.key) for pod in entry.waiting if pod.nominated_node)
     nominated = any(item is not None and item.stage is Stage.NOMINATED for item in holdings)
     urgent = nominated or entry.running

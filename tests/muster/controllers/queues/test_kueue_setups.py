@@ -95,11 +95,15 @@ async def test_only_a_pod_that_tolerates_the_tainted_flavor_gets_it():
         assert await bound(sim) == {"tolerant": "n"}
 
 
+CREDITS = {"input": "cpu", "strategy": "Retain", "outputs": {"cpu_credits": 1}}  # as the file's comment asks
+
+
+@pytest.mark.parametrize(("transformations", "on_spot"), [([], 3), ([CREDITS], 1)])
 @simulated
-async def test_work_spills_from_the_first_flavor_of_the_shared_quota_into_the_second():
-    async with simulation() as sim:
+async def test_credits_limit_the_two_flavors_of_the_shared_quota_together(transformations, on_spot):
+    async with simulation(quota={"transformations": transformations}) as sim:
         await sim.client.create(*(node(name, labels={"node-type": name}) for name in ("on-demand", "spot")))
         await apply(sim, "shared-quota-setup")
         await sim.client.create(*(queued(pod(f"p{index}", 0, cpu=3), "team-queue") for index in range(7)))
         await asyncio.sleep(5)
-        assert sorted((await bound(sim)).values()) == 3 * ["on-demand"] + 3 * ["spot"]
+        assert sorted((await bound(sim)).values()) == 3 * ["on-demand"] + on_spot * ["spot"]
