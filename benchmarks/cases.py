@@ -49,11 +49,13 @@ CASES = {
     "backlog": _case("Backlog/5000Nodes_20000Unschedulable", *_PODS, "backlog"),
     "million": _case("SchedulingBasic/100000Nodes_1000000Pods", *_PODS),
 }
+KUBE_CONTROLLERS = {"rest-devices": ["resourceclaim-controller"]}  # by case: what it needs of Kubernetes' own
 REST_CASES = {
     "rest-plain": rest_workloads.plain,
     "rest-apps": rest_workloads.apps,
     "rest-preemption": rest_workloads.preemption,
     "rest-volumes": rest_workloads.volumes,
+    "rest-devices": rest_workloads.devices,
     "real-day": rest_workloads.real_day,
     "empty-day": rest_workloads.empty_day,
 }
@@ -140,6 +142,9 @@ ROWS = [
     ),
     _against_kubernetes("rest-preemption", "500 pods that each evict three, 1,000 full nodes", REST),
     _against_kubernetes("rest-volumes", "5,000 pods with a bound claim each, 1,000 nodes", REST),
+    _against_kubernetes(
+        "rest-devices", "5,000 pods with a device each, from a claim template, 1,000 nodes", REST
+    ),
     Row(
         "real-day",
         REAL_DAY,

@@ -112,6 +112,7 @@ def kube_scheduler(
 def kube_controller_manager(directory: Path, kubeconfig: Path, *controllers: str) -> Iterator[Program]:
     """With only the controllers of these names."""
     arguments = [f"--kubeconfig={kubeconfig}", "--secure-port=0", "--leader-elect=false"]
+    arguments += ["--kube-api-qps=5000", "--kube-api-burst=5000"]
     arguments.append(f"--flex-volume-plugin-dir={directory}")  # Or it makes one under /usr.
     program = Program(
         "kube-controller-manager", directory, [*arguments, f"--controllers={','.join(controllers)}"]

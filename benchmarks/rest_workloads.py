@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from muster.kube.rest import JSON, MERGE, STRATEGIC_MERGE
+from muster_core.model.devices.published import NodeDevices, device_class, resource_slice
 from muster_core.model.node import HOSTNAME, ZONE
 from muster_core.model.resources import Manifest
 from muster_core.model.times import format_time
@@ -15,6 +16,7 @@ MEASURED = "measured"  # the namespace of the pods that are timed
 CHURN_INTERVAL_S = 0.1
 
 _DRIVER = "disk.example.com"
+_GPU_DRIVER = "gpu.example.com"
 _APP_REPLICAS = 10
 _APP_PODS_A_NODE = 4
 
@@ -72,6 +74,26 @@ def volumes(scale: float) -> RestWorkload:
     pods = [
         _pod(name, MEASURED, 100, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": name}}])
         for name in names
+    ]
+    return RestWorkload(setup, pods)
+
+
+def devices(scale: float) -> RestWorkload:
+    """As scheduler_perf's SchedulingWithResourceClaimTemplate. Each node has eight GPUs of two models."""
+    nodes, version = max(_scaled(1000, scale), 3), "resource.k8s.io/v1"
+    setup = [*_cluster(nodes, cpus=4), device_class(_GPU_DRIVER)]
+    for index in range(nodes):
+        model = "l4" if index % 4 == 3 else "h100"
+        setup.append(
+            resource_slice(f"node-{index}", NodeDevices(_GPU_DRIVER, 8, attributes={"model": model}))
+        )
+    selector = {"cel": {"expression": f'device.attributes["{_GPU_DRIVER}"].model == "h100"'}}
+    request = {"name": "gpu", "exactly": {"deviceClassName": _GPU_DRIVER, "selectors": [selector]}}
+    spec = {"spec": {"devices": {"requests": [request]}}}
+    setup.append(_object(version, "ResourceClaimTemplate", "gpu", MEASURED, spec=spec))
+    claims = [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]
+    pods = [
+        _pod(f"gpu-{index}", MEASURED, 100, resourceClaims=claims) for index in range(_scaled(5000, scale))
     ]
     return RestWorkload(setup, pods)
 

@@ -13,8 +13,19 @@ import msgspec
 import psutil
 import uvloop
 
-from benchmarks.cases import CASES, DEPLOYMENT, DIRECT_PODS, REST_CASES, SUITE, UNSPREAD_PODS, Case, Run, Side
-from benchmarks.control_plane import ControlPlane, muster_scheduler
+from benchmarks.cases import (
+    CASES,
+    DEPLOYMENT,
+    DIRECT_PODS,
+    KUBE_CONTROLLERS,
+    REST_CASES,
+    SUITE,
+    UNSPREAD_PODS,
+    Case,
+    Run,
+    Side,
+)
+from benchmarks.control_plane import ControlPlane, kube_controller_manager, muster_scheduler
 from benchmarks.deployment import run_deployment
 from benchmarks.kube_backend import KubeBackend
 from benchmarks.rest_run import run_rest
@@ -50,7 +61,7 @@ def measure(side: Side, name: str, scale: float) -> Run:
             return uvloop.run(_deployment(scale, name))
         if side is Side.MUSTER:
             return _on_muster(CASES[name], scale)
-        kubeconfig, processes = _start_kubernetes(side, stack)
+        kubeconfig, processes = _start_kubernetes(side, stack, KUBE_CONTROLLERS.get(name, []))
         scheduler_name = "muster" if side is Side.MIXED else "default-scheduler"
         return uvloop.run(_on_kubernetes(name, scale, kubeconfig, processes, scheduler_name))
 
@@ -86,12 +97,15 @@ async def _deployment(scale: float, name: str) -> Run:
         return await run_deployment(cluster.transport, scale, partial(_cpu_s, processes), name)
 
 
-def _start_kubernetes(side: Side, stack: ExitStack) -> tuple[Path, _Processes]:
+def _start_kubernetes(side: Side, stack: ExitStack, controllers: list[str]) -> tuple[Path, _Processes]:
     directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="muster-bench-")))
     plane = ControlPlane(directory, scheduler=side is Side.KUBERNETES, flags=_UNTHROTTLED)
     programs = dict(stack.enter_context(plane).programs)
     if side is Side.MIXED:
         programs["scheduler"] = stack.enter_context(muster_scheduler(directory, plane.kubeconfig))
+    if controllers:
+        manager = kube_controller_manager(directory, plane.kubeconfig, *controllers)
+        programs["controllers"] = stack.enter_context(manager)
     return plane.kubeconfig, {
         name.removeprefix("kube-"): psutil.Process(one.process.pid) for name, one in programs.items()
     }

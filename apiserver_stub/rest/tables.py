@@ -173,6 +173,15 @@ def _hard_limits(row: _Row) -> str:
     return ", ".join(f"{name}: {used.get(name, 0)}/{hard}" for name, hard in row.at("spec.hard", {}).items())
 
 
+def _claim_state(row: _Row) -> str:
+    paths = {
+        "deleted": "metadata.deletionTimestamp",
+        "allocated": "status.allocation",
+        "reserved": "status.reservedFor",
+    }
+    return ",".join(word for word, path in paths.items() if row.at(path, None)) or "pending"
+
+
 _NAME = _Column("Name", "metadata.name")
 _AGE = _Column("Age", lambda row: row.since())
 _GROUP = [
@@ -381,6 +390,14 @@ _COLUMNS = {
         _Column("Volume", "spec.volumeName"),
         _Column("Requested", "spec.resources.requests.storage"),
         _STORAGE_CLASS,
+        _AGE,
+    ],
+    resources.RESOURCE_CLAIMS: [_NAME, _Column("State", _claim_state), _AGE],
+    resources.RESOURCE_SLICES: [
+        _NAME,
+        _Column("Node", "spec.nodeName"),
+        _Column("Driver", "spec.driver"),
+        _Column("Pool", "spec.pool.name"),
         _AGE,
     ],
     resources.STORAGE_CLASSES: [

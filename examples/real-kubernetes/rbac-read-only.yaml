@@ -17,6 +17,7 @@ rules:
   # For quota.
   - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, localqueues, cohorts, resourceflavors, workloadpriorityclasses, topologies], verbs: [list, watch]}
   - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceclaims, resourceslices], verbs: [list, watch]}
   # `muster explain` reads past preemptions.
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---

@@ -44,5 +44,8 @@ def _has(value: Any, wanted: Any) -> bool:
     """An empty string, list or object counts as absent, for Kubernetes leaves those out."""
     if isinstance(wanted, dict):
         fields = value if isinstance(value, dict) else {}
-        return all(_has(fields.get(name), item) for name, item in wanted.items())
+        for name, item in wanted.items():  # noqa: SIM110 (a third of the time that `all` takes)
+            if not _has(fields.get(name), item):
+                return False
+        return True
     return bool(value == wanted) or not (value or wanted)

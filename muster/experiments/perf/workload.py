@@ -111,7 +111,9 @@ def _fill(given: dict[str, Any], params: dict[str, Any], where: str) -> tuple[An
     opcode = str(next((value for key, value in given.items() if key.lower() == "opcode"), None))
     for word in (opcode, *given):
         if word in _OUT_OF_SCOPE:
-            raise BadInput(f"{where}: {word} needs {_OUT_OF_SCOPE[word]}, which Muster does not model")
+            raise BadInput(
+                f"{where}: {word} needs {_OUT_OF_SCOPE[word]}, which `muster perf` does not set up"
+            )
     if opcode not in _OPCODES:
         raise BadInput(f"{where}: the opcode {brief(opcode)} is not supported; {nearest(opcode, _OPCODES)}")
     spelling = {name.lower(): name for name in ("opcode", *_OPCODES[opcode].__struct_encode_fields__)}

@@ -163,6 +163,12 @@ class Verdicts:
         if not picks:
             return 0
         preference = sum(50 // (1 + pick.option.rank) for pick in picks)
-        shared = (self._usage.fullness(pick.candidate.device) for pick in picks if pick.candidate.share)
-        packing = sum(25 + 25 * fullness for fullness in shared if fullness)
+        packing = sum(self._packing(pick) for pick in picks if pick.candidate.share)
         return int(preference + packing) // len(picks)
+
+    def _packing(self, pick: Pick) -> float:
+        """From 25 to 50 on a device that is in use. Otherwise up to 25, for its neighbours that are."""
+        if fullness := self._usage.fullness(pick.candidate.device):
+            return 25 + 25 * fullness
+        near = pick.option.candidates
+        return 25 * sum(one.device.id in self._usage.holders for one in near) / len(near)

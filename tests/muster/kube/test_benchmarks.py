@@ -53,6 +53,7 @@ PODS_AFTERWARDS = {  # case: pods by namespace, and whether they have a node
     "rest-apps": {(MEASURED, True): 12},
     "rest-preemption": {(MEASURED, True): 2, ("default", True): 16 - 2 * 3},
     "rest-volumes": {(MEASURED, True): 20},
+    "rest-devices": {(MEASURED, True): 20},
     "empty-day": {(MEASURED, True): 32},
     "real-day": {(MEASURED, True): 32, ("waiting", False): 4 + 5},
 }

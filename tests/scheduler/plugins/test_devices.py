@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from muster.controllers.devices.claims import UNUSED_FOR_S
+from muster.experiments.scenario.loading import load_scenario
+from muster.experiments.scenario.runner import simulate
 from muster.inputs.cluster_config import parse_config
 from muster_core.model.errors import ApiError, BadInput
 from muster_core.model.resources import CLAIM_TEMPLATES, NODES, PODS, RESOURCE_CLAIMS, RESOURCE_SLICES
@@ -21,7 +23,7 @@ from tests.devices import (
     template,
     wish,
 )
-from tests.support import GPU, bound, condition, gang, node, phases, pod, pods, simulated, simulation
+from tests.support import GPU, ROOT, bound, condition, gang, node, phases, pod, pods, simulated, simulation
 
 ONE = from_template("one")
 BOTH_BINDERS = pytest.mark.parametrize("gates", [{"AtomicGangBind": True}, {"AtomicGangBind": False}])
@@ -277,3 +279,9 @@ async def test_what_a_claim_asks_for_cannot_change():
         await sim.client.create(template("one"))
         with pytest.raises(ApiError, match="immutable"):
             await sim.client.patch(CLAIM_TEMPLATES, "default/one", {"spec": template("one", wish(2))["spec"]})
+
+
+def test_the_example_leaves_whole_gpus_for_a_gang_by_packing_shares():
+    result = simulate(load_scenario(ROOT / "examples/devices/scenario.yaml"))
+    assert result.ok
+    assert result.verdict.counts["device allocations"] == 14
