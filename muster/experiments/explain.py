@@ -20,6 +20,7 @@ from muster_core.model.pod import Pod, decode_pod
 from muster_core.model.resources import PODS, Manifest
 from muster_core.model.times import format_time, parse_duration, parse_time
 from muster_core.rpc.informer import Change
+from scheduler.cache.nominator import Viewer
 from scheduler.configuration import load_profiles, watched_resources
 from scheduler.cycle.explain_scores import score_nodes
 from scheduler.cycle.metrics import SchedulerMetrics
@@ -166,7 +167,10 @@ def _scores(path: Path, config: ClusterConfig, binding: Write, pod: Pod) -> dict
     waiting = cache.state.pods.get(pod.key)
     if cycle is None or waiting is None or waiting.node or pod.node not in cache.state.nodes:
         return None
-    if unit := scheduler.find(cache.grouping.unit_key(waiting, cache.state)):
+    nominated, unit_key = waiting.nominated_node == pod.node, cache.grouping.unit_key(waiting, cache.state)
+    if nominated:  # No reservation stands between a unit and the room that was kept for it.
+        cache.nominator.show_to(Viewer(unit_key, cache.state.priority_of(waiting), only_behind=()))
+    elif unit := scheduler.find(unit_key):
         cycle.show_nominations(unit[0], binding.time)
     for member in gang:
         if member.key == pod.key:
@@ -175,7 +179,7 @@ def _scores(path: Path, config: ClusterConfig, binding: Write, pod: Pod) -> dict
             cache.snapshot.add(member, cache.snapshot.row_of[member.node])
     peers = [one.node for one in (*gang, *cache.state.bound_under(pod.group)) if one.group == pod.group]
     found = score_nodes(decode_pod(bytes(binding.object)), pod.node, peers, cycle.placer)
-    return found | {"asOf": "binding", "nominated": waiting.nominated_node == pod.node}
+    return found | {"asOf": "binding", "nominated": nominated}
 
 
 def _known_to(path: Path, binding: Write) -> tuple[Objects, list[Pod]]:

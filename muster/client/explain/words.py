@@ -61,7 +61,9 @@ def _scores_in_words(scores: dict[str, Any]) -> list[str]:
     table = ["  ".join([label.ljust(first), *map(str.rjust, cells, widths)]) for label, *cells in rows]
     among = f"{scores['feasible']:,} of {scores['considered']:,} nodes"
     among += f" in its gang's domain {scores['domain']}" if scores["domain"] else ""
-    if scores["asOf"] == "binding":
+    if scores["asOf"] == "binding" and not scores["fits"]:
+        heading = f"what the scheduler saw cannot be wholly rebuilt; as far as it can, it fitted on {among}"
+    elif scores["asOf"] == "binding":
         heading = f"when it was bound, it fitted on {among}"
     else:
         heading = f"as the cluster is now, not as it was when it was bound: it would fit on {among}"
@@ -74,8 +76,8 @@ def _caveats(scores: dict[str, Any]) -> list[str]:
     if scores.get("nominated"):
         lines.append(f"{own['node']} was its nominated node, which goes before any score.")
     elif others and others[0]["total"] > own["total"] and scores["asOf"] == "binding":
-        why = "it was held for others, came free after the decision, or did not suit the gang as a whole"
-        lines.append(f"{others[0]['node']} scores higher, so {why}.")
+        why = "may have been held for others, have come free after the decision, or not suit the whole gang"
+        lines.append(f"{others[0]['node']} scores higher. It {why}.")
     elif others and others[0]["total"] == own["total"]:
         lines.append("Among equal nodes the scheduler takes the first that it learnt of.")
     if not scores["fits"]:
