@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from muster_core.rpc.generated.queue_pb2 import Failure
+from scheduler.cache.columns import TERMINATING
 from scheduler.cache.nominator import STUCK_AFTER_S, Nomination, Viewer
 from scheduler.cycle.cycle import Cycle, Terms
 from scheduler.cycle.outcome import Bind, Nominate, Outcome, Status
@@ -99,13 +100,28 @@ class AdmittingCycle(Cycle):
     ) -> Outcome | None:
         if not offer.victims:
             return self._follow_nomination(offer.unit, nomination, now_s, minimal)
-        victims = self._awaited_victims(offer.unit, self._turn_to(offer.unit, nomination))
-        if victims is None:
+        self._turn_to(offer.unit, nomination)
+        if not self._still_holds(offer.unit, nomination):
             return None
-        victims = list(dict.fromkeys([*victims, *(self._snapshot.placed[key].pod for key in offer.victims)]))
+        victims = [self._snapshot.placed[key].pod for key in offer.victims]
         if (left_s := self._time_left_s(nomination, victims, now_s)) <= 0:
             return self._stop_waiting(offer.unit)
         return self._planner.keep_waiting(offer.unit, _waiting(len(victims), left_s))
+
+    def _still_holds(self, unit: Unit, nomination: Nomination) -> bool:
+        """Whether each pod will fit on its nominated node, once those that are terminating have left."""
+        snapshot, evaluator = self._snapshot, self.placer.evaluator
+        nodes = {key: node for key, (_, node) in nomination.pods.items()}
+        if not all(node in snapshot.state.nodes for node in nodes.values()):
+            return False
+        given = [(pod, snapshot.row_of[nodes[pod.key]]) for pod in unit.pods if pod.key in nodes]
+        distant = any(evaluator.cluster_filters(kind[0]) for kind in self.placer.kinds_of(unit.pods))
+        for row in range(snapshot.size) if distant else dict.fromkeys(row for _, row in given):
+            for key in [key for key, item in snapshot.on_node[row].items() if item.presence is TERMINATING]:
+                snapshot.remove(key)
+        holds = evaluator.place_as_given(given)
+        snapshot.rollback(0)
+        return holds
 
     def _evict_for(self, offer: Offer, now_s: float) -> Nominate | None:
         self._take_out(offer)

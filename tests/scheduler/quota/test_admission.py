@@ -248,6 +248,11 @@ BAD = {  # what is applied over team a, what its job is told, and what mends it
         "its cohorts form a cycle: x -> y -> x",
         [kueue("Cohort", "y", spec={"parentName": "top"})],
     ),
+    "limit without a cohort": (
+        [cluster_queue("a", 0, resourceGroups=quota(4, borrowingLimit=1))],
+        "needs a cohort above it",
+        team("a", 4),
+    ),
     "held": (
         [cluster_queue("a", 4, stopPolicy="Hold")],
         'ClusterQueue "a" is inactive: it is stopped',

@@ -18,7 +18,7 @@ from tests.scheduler.quota.teams import (
     submit,
     why,
 )
-from tests.support import condition, node, pod, pods, simulated
+from tests.support import bound, condition, node, pod, pods, simulated
 
 RACK = "example.com/rack"
 
@@ -154,17 +154,24 @@ async def test_a_pod_under_no_queue_evicts_a_queued_gang_whole():
         assert await evicted(sim) == {"a": 4}
 
 
+@pytest.mark.parametrize("size", [1, 2])
 @simulated
-async def test_an_owner_whose_node_is_cordoned_while_it_waits_moves_and_evicts_nobody_else():
+async def test_an_owner_whose_node_is_cordoned_while_it_waits_moves_and_evicts_nobody_else(size):
+    async def nominated(sim):
+        return {item["status"]["nominatedNodeName"] for item in (await pods(sim, "owner")).values()}
+
     async with cluster() as sim:
-        await submit(sim, [*teams(a=2, b=0), *racked("r1", "r1", "r1")], job("b", "b", 2, stop_takes="20s"))
-        await submit(sim, queued(pod("owner-0", 2), "a"))
-        first = (await pods(sim))["owner-0"]["status"]["nominatedNodeName"]
+        await submit(
+            sim, [*teams(a=2, b=0), node("n0", 1), node("n1", 8)], job("b", "b", 2, stop_takes="20s")
+        )
+        await submit(sim, queued_gang("owner", "a", size))
+        assert len(await nominated(sim)) == size
+        first = min(await nominated(sim))
         await sim.client.patch(resources.NODES, first, {"spec": {"unschedulable": True}})
         await asyncio.sleep(2)
-        assert (await pods(sim))["owner-0"]["status"]["nominatedNodeName"] != first
+        assert first not in await nominated(sim)
         await asyncio.sleep(20)
-        assert (await running(sim), await evicted(sim)) == ({"owner": 1}, {"b": 2})
+        assert (await running(sim), await evicted(sim)) == ({"owner": size}, {"b": 2})
 
 
 @simulated
@@ -205,14 +212,20 @@ async def test_a_borrower_evicts_only_up_to_its_priority_threshold(threshold, vi
 
 
 @simulated
-async def test_a_victim_that_never_leaves_does_not_hold_up_the_owner_for_ever():
-    async with cluster() as sim:
-        stuck = queued(pod("stuck-0", 2, terminationGracePeriodSeconds=5, stop_takes="5s"), "b")
-        await submit(sim, cohort_of(a=4, b=0), job("other", "b", 2), stuck)
-        await sim.client.patch(resources.PODS, "stuck-0", {"metadata": {"finalizers": ["example.com/keep"]}})
-        await submit(sim, job("owner", "a", 2))
-        await asyncio.sleep(200)
-        assert (await running(sim))["owner"] == 2
+async def test_an_owner_starts_over_without_a_victim_that_never_leaves():
+    async with cluster(nodeAgents=0, scheduling={"preemptionTimeout": "60s"}) as sim:
+        stuck = queued(pod("stuck-0", 2), "b")
+        stuck["metadata"]["finalizers"] = ["example.com/never"]
+        await submit(
+            sim, cohort_of(a=4, b=0), queued(pod("other-0", 2), "b"), stuck, queued(pod("owner-0", 2), "a")
+        )
+        await asyncio.sleep(55)
+        assert (await evicted(sim), await bound(sim, "owner")) == ({"stuck": 1}, {})
+        await asyncio.sleep(10)
+        assert (await evicted(sim), await bound(sim, "owner")) == (
+            {"stuck": 1, "other": 1},
+            {"owner-0": "large"},
+        )
 
 
 @simulated
