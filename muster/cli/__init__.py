@@ -22,7 +22,7 @@ _COMMANDS = {
     "apply": ("objects", "Create or update the objects in files"),
     "get": ("get", "List objects"),
     "delete": ("objects", "Delete objects"),
-    "explain": ("explain", "Say why a pod or a group waits"),
+    "explain": ("explain", "Say why a pod or a group waits, or why it got its node"),
     "run": ("run", "Run a scenario: cluster, workload, faults and expectations"),
     "fault": ("fault", "Inject, list and heal faults on a running cluster"),
     "trace": ("trace", "Record what each process of a running cluster does, for Perfetto"),

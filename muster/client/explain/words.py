@@ -1,5 +1,6 @@
 """What `explain` found, in words."""
 
+import re
 from typing import Any
 
 
@@ -11,7 +12,7 @@ def in_words(found: dict[str, Any]) -> tuple[str, dict[str, list[str]]]:
     short = "{resource}: needs {needs} {scope}, {free} free, short by {short}"
     sections = {
         "At": [found.get("at", "")],
-        "Last attempt" if tried else "Why": [found.get("message", "")],
+        "Last attempt" if tried else "Why": _message_in_words(found),
         "Scheduler": [found.get("scheduler", "")],
         "Muster would": [_decision_in_words(found["musterWould"])] if "musterWould" in found else [],
         "Members": [_members_in_words(found)] if "members" in found else [],
@@ -37,6 +38,15 @@ def in_words(found: dict[str, Any]) -> tuple[str, dict[str, list[str]]]:
         state = "partly bound" if state == "bound" else f"partly bound, and the other pods are {state}"
     headline = f"{found['target']} in namespace {found['namespace']}: {state}"
     return headline, {title: lines for title, lines in sections.items() if any(lines)}
+
+
+def _message_in_words(found: dict[str, Any]) -> list[str]:
+    """The message keeps the figures of its attempt, which the present ones would seem to contradict."""
+    message = found.get("message", "")
+    placed = re.search(r"cannot be satisfied: (\d+) scheduled", message)
+    if placed and found.get("wouldFit") not in (None, int(placed[1])):
+        return [message, "Those are the figures of that attempt. The ones below are newer."]
+    return [message]
 
 
 def _members_in_words(found: dict[str, Any]) -> str:

@@ -28,6 +28,8 @@ async def test_the_readmes_gang_is_explained_by_its_group_or_its_job():
         headline, sections = await words(sim, "podgroup/vision")
         assert headline == "podgroup/vision in namespace default: unschedulable"
         assert sections["Would fit"] == ["4 now, of 10 needed"]
+        attempt, caution = sections["Last attempt"]  # `finetune` has taken two nodes since.
+        assert "6 scheduled" in attempt and "newer" in caution
         assert sections["Short"] == ["nvidia.com/gpu: needs 80 in total, 32 free, short by 48"]
         for target in ("job/vision", "jobs.batch/vision", "PG/vision"):
             assert (await words(sim, target))[1] == sections
