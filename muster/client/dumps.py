@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from muster.client.items import Item
 from muster_core.model import resources
 from muster_core.model.admission.priority import SYSTEM_CLASSES
+from muster_core.model.devices.claims import FINALIZER as DEVICE_FINALIZER
 from muster_core.model.resources import MODELLED, Manifest
 from muster_core.model.uids import is_local
 from muster_core.rpc import operations
@@ -56,7 +57,9 @@ def _owners(item: Item, by_uid: Mapping[str, Item]) -> list[Item]:
 
 def _relink(item: Item, by_uid: Mapping[str, Item], earlier: Mapping[int, Item]) -> None:
     item.metadata.pop("managedFields", None)
-    item.metadata.pop("finalizers", None)
+    finalizers = item.metadata.pop("finalizers", None)
+    if isinstance(finalizers, list) and DEVICE_FINALIZER in finalizers:
+        item.metadata["finalizers"] = [DEVICE_FINALIZER]  # Only a claim that has it gives its devices back.
     spec = item.manifest.get("spec")
     claim = (
         spec.get("claimRef") if item.resource.name == resources.VOLUMES and isinstance(spec, dict) else None
@@ -85,9 +88,10 @@ def restored_status(item: Item) -> Operation | None:
     if resource.name == resources.DEFINITIONS:
         return None
     if resource.name == resources.PODS:
-        if status.get("phase") not in ("Succeeded", "Failed"):
-            return None
-        return operations.set_status(resources.PODS, item.key, {"phase": status["phase"]})
+        kept = {"phase": status["phase"]} if status.get("phase") in ("Succeeded", "Failed") else {}
+        if item.is_exported and (claims := status.get("resourceClaimStatuses")):
+            kept["resourceClaimStatuses"] = claims
+        return operations.set_status(resources.PODS, item.key, kept) if kept else None
     has_ended = resource.name == resources.JOBS and _has_ended(status)
     if not item.is_exported or (resource.name in MODELLED and not has_ended):
         return None

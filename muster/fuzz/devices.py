@@ -152,7 +152,7 @@ class DeviceLoad:
             made.append(manifest_of(resources.PODS, f"{name}-{index}", "default", spec=deepcopy(spec)))
             made[-1]["metadata"]["annotations"] = dict(annotations)
             self.gang_work += [address(made[-1])] * (size > 1)
-        self.steps.append(Step(at=Duration(at_s), apply=made))
+        self.steps.append(Step(at=Duration(at_s), apply=[*made]))
         if dice.chance(0.15):
             self.steps.append(Step(at=Duration(at_s + dice.one_of(0.05, 1, 10)), delete=[address(made[-1])]))
 

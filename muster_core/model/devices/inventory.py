@@ -106,7 +106,7 @@ class Inventory:
 
     def device(self, device: DeviceId) -> Device | None:
         pool = self.pool(device[:2])
-        return pool and pool.devices.get(device[2])
+        return None if pool is None else pool.devices.get(device[2])
 
     def shelves_of(self, node: str) -> list[Shelf]:
         """Those that belong to this node alone, or for MANY_NODES all others."""

@@ -214,7 +214,9 @@ def _accepted(terms: tuple[NodeTerm, ...], snapshot: Snapshot) -> Mask:
         mask = np.zeros(snapshot.size, bool)
         mask[[snapshot.row_of[name] for name in terms[0].fields[0].values if name in snapshot.row_of]] = True
         return mask
-    return snapshot.partition(("reached", terms), lambda node: accepts(terms, node) or None).codes != 0
+    return snapshot.partition(("reached", terms), lambda node: accepts(terms, node) or None).codes.astype(
+        bool
+    )
 
 
 def _in_the_way(account: Account, devices: DeviceAccounts) -> Iterator[Account]:

@@ -4,12 +4,20 @@ import asyncio
 
 import pytest
 
+from muster.client.manifests import apply_items, items_of
 from muster.controllers.devices.claims import UNUSED_FOR_S
 from muster.experiments.scenario.loading import load_scenario
 from muster.experiments.scenario.runner import simulate
 from muster.inputs.cluster_config import parse_config
 from muster_core.model.errors import ApiError, BadInput
-from muster_core.model.resources import CLAIM_TEMPLATES, NODES, PODS, RESOURCE_CLAIMS, RESOURCE_SLICES
+from muster_core.model.resources import (
+    CLAIM_TEMPLATES,
+    DEVICE_CLASSES,
+    NODES,
+    PODS,
+    RESOURCE_CLAIMS,
+    RESOURCE_SLICES,
+)
 from tests.devices import (
     DRIVER,
     allocated,
@@ -285,3 +293,23 @@ def test_the_example_leaves_whole_gpus_for_a_gang_by_packing_shares():
     result = simulate(load_scenario(ROOT / "examples/devices/scenario.yaml"))
     assert result.ok
     assert result.verdict.counts["device allocations"] == 14
+
+
+@simulated
+async def test_the_pods_of_a_dump_keep_their_devices_and_give_them_back_when_they_end():
+    async with simulation() as old:
+        await set_up(old, n=2)
+        await old.client.create(pod("a", **ONE), *claiming("b"))
+        await asyncio.sleep(2)
+        kinds = (NODES, PODS, DEVICE_CLASSES, RESOURCE_SLICES, CLAIM_TEMPLATES, RESOURCE_CLAIMS)
+        dump, before = [one for kind in kinds for one in await old.client.list(kind)], await allocated(old)
+    async with simulation(seed=1) as sim:
+        await apply_items(sim.client, items_of(dump, "dump"))
+        await sim.client.create(pod("c", **ONE), pod("d", **ONE))
+        await asyncio.sleep(5)
+        assert await allocated(sim) == before
+        assert len(before) == 2
+        for name in "ab":
+            await sim.client.delete(PODS, f"default/{name}")
+        await asyncio.sleep(5)
+        assert sorted(await allocated(sim)) == ["c", "d"]
