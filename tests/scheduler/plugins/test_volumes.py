@@ -6,6 +6,7 @@ import pytest
 
 from muster_core.model.node import HOSTNAME, ZONE
 from muster_core.model.resources import POD_GROUPS, PODS, VOLUME_CLAIMS, VOLUMES
+from tests.queues import flavor, queued, team
 from tests.support import bound, condition, gang, node, pod, pod_group, pods, simulated, simulation
 from tests.volumes import (
     SELECTED_NODE,
@@ -223,3 +224,25 @@ async def test_a_plan_falls_whole_if_one_of_its_volumes_is_taken_first():
         await asyncio.sleep(5)
         assert (await bound(sim), await volume_names(sim)) == ({}, {})
         assert not any(item["metadata"].get("annotations") for item in await sim.client.list(VOLUME_CLAIMS))
+
+
+@simulated
+async def test_a_pool_grows_for_a_gang_whose_volumes_can_follow_but_not_for_one_without_any():
+    pool = {"name": "gpu", "count": 0, "resources": {"nvidia.com/gpu": 1}, "autoscale": {"max": 9}}
+    async with simulation(nodePools=[pool]) as sim:
+        await sim.client.create(storage_class("local"), *gang_with_claims("stuck", 3, "local"))
+        await sim.client.create(*gang_with_claims("g", 2))
+        await asyncio.sleep(300)
+        assert (sorted(await bound(sim)), len(await sim.client.list("nodes"))) == (["g-0", "g-1"], 2)
+
+
+@BOTH_BINDERS
+@simulated
+async def test_a_gang_holds_its_quota_while_its_volumes_are_made(gates):
+    async with simulation(featureGates=gates, volumes={"provisionTakes": "20s"}) as sim:
+        await sim.client.create(*zoned("a", 8), flavor(), *team("a", 2))
+        await sim.client.create(*(queued(item, "a") for item in gang_with_claims("g", 2)))
+        await asyncio.sleep(5)
+        await sim.client.create(queued(pod("later"), "a"))
+        await asyncio.sleep(60)
+        assert sorted(await bound(sim)) == ["g-0", "g-1"]
