@@ -9,6 +9,7 @@ import dataclasses
 import math
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -16,9 +17,12 @@ import msgspec
 from muster_core.model.node import Node
 from muster_core.model.pod import NominationReason, Pod
 from muster_core.model.quota.outlook import STUCK_AFTER_S as STUCK_AFTER_S
+from muster_core.model.shape import Shape
 from scheduler.cache.columns import NOMINATED
 from scheduler.cache.lifetimes import Lifetime, Lifetimes
 from scheduler.cache.snapshot import Snapshot
+
+_Amounts = tuple[tuple[str, int], ...]  # by resource
 
 
 def expires_at_s(reason: NominationReason, timeout_s: float, victims_gone_by_s: float) -> float:
@@ -175,32 +179,46 @@ class Nominator:
         Say a node has 8 GPUs, a pod that ends in time uses 4, and the gang needs 6. Only 2 of the 4 free
         ones need to be kept. Pods that a viewer could evict do not count: it would get their room twice.
         """
-        kept, freed = [], {}
+        kept: list[tuple[Pod, str]] = []
+        freed: dict[str, _Amounts] = {}
         for pod, node in nomination.pods.values():
             if node not in freed:
                 freed[node] = self._freed_on(node, pod, nomination)
-            taken_over = freed[node] & Counter(pod.shape.requests)
-            if taken_over:
-                freed[node] -= taken_over
-                shape = dataclasses.replace(
-                    pod.shape, requests=dict(Counter(pod.shape.requests) - taken_over)
-                )
+            if freed[node]:
+                shape, freed[node] = _take_over(pod.shape, freed[node])
                 pod = msgspec.structs.replace(pod, shape=shape)
             kept.append((pod, node))
         return kept
 
-    def _freed_on(self, node: str, member: Pod, nomination: Nomination) -> Counter[str]:
+    def _freed_on(self, node: str, member: Pod, nomination: Nomination) -> _Amounts:
         """The requests of the pods that will have left the node when the reserving unit starts."""
-        snapshot, freed = self._snapshot, Counter[str]()
+        snapshot, leaving = self._snapshot, list[Shape]()
         found = snapshot.state.nodes.get(node)
         if found is None:
-            return freed
+            return ()
         for key, item in snapshot.on_node[snapshot.row_of[node]].items():
             shape = item.pod.shape
             if item.presence is NOMINATED or shape.priority < nomination.priority or key in self.counted_on:
                 continue
             if leaves_in_time(item.pod, self._lifetimes.of(item.pod), member, found, nomination.reason):
-                freed.update(shape.requests)
+                leaving.append(shape)
                 nomination.counts_on.append(key)
                 self.counted_on[key] = nomination
-        return freed
+        return _total(*leaving)
+
+
+@lru_cache(maxsize=1024)
+def _total(*shapes: Shape) -> _Amounts:
+    return tuple(sum((Counter(shape.requests) for shape in shapes), Counter()).items())
+
+
+@lru_cache(maxsize=1024)
+def _take_over(shape: Shape, freed: _Amounts) -> tuple[Shape, _Amounts]:
+    """A member's shape less the room that it takes over, and the room that is left.
+
+    The members of a gang thus share a few shapes, where each of its own would be a kind in the snapshot.
+    """
+    requests, room = Counter(shape.requests), Counter(dict(freed))
+    if not requests & room:
+        return shape, freed
+    return dataclasses.replace(shape, requests=dict(requests - room)), tuple((room - requests).items())

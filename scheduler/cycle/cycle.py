@@ -23,6 +23,7 @@ from scheduler.framework import Preemption, Unit, Wake
 from scheduler.placement.diagnosis import until_victims_leave
 from scheduler.placement.placer import Placer
 from scheduler.preemption.victims import in_the_way
+from scheduler.reservation.blame import fits_without_reservations
 from scheduler.reservation.planning import NoReservation, Reserver
 
 _WAITING = "preemption: not eligible due to a terminating pod on the nominated node."
@@ -163,8 +164,7 @@ class Cycle:
         return self._planner.reserve(unit, status, found, now_s)
 
     def _blame_reservation(self, unit: Unit, status: Status) -> None:
-        self._nominator.show_to(Viewer(unit.key, unit.priority, only_behind=()))
-        if self.placer.try_out(unit) is not None:
+        if fits_without_reservations(unit, self.placer, self._snapshot, self._nominator):
             status.wake_on |= Wake.RESERVED
             status.message += " Free room is reserved for a gang that has waited longer."
 

@@ -120,6 +120,8 @@ class NamedNodes(NamedTuple):
 class Filter(Plugin):
     # True if its verdict is just whether the pod's requests fit. Preemption then subtracts in its place.
     checks_only_room: ClassVar[bool] = False
+    # True if it rejects every node with a taint that the pod does not tolerate. Room there then wakes nobody.
+    honours_taints: ClassVar[bool] = False
 
     def filters(self, pod: Pod, snapshot: Snapshot) -> bool:
         """False skips `filter` for every pod with this shape and labels."""

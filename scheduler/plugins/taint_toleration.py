@@ -17,6 +17,7 @@ class TaintToleration(Filter, Score):
     name = "TaintToleration"
     reads = Reads.NODES
     wake_on = Wake.ROOM
+    honours_taints = True
 
     def filters(self, pod: Pod, snapshot: Snapshot) -> bool:
         return len(_taint_sets(snapshot).names) > 1

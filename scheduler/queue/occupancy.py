@@ -6,6 +6,7 @@ from operator import sub
 from typing import NamedTuple, TypeVar
 
 from muster_core.model.pod import NominationReason, Pod
+from muster_core.model.selectors import Toleration, repels
 from muster_core.model.state import ClusterState
 from scheduler.cache.lifetimes import Lifetimes
 from scheduler.cache.nominator import leaves_in_time
@@ -18,6 +19,7 @@ class Standpoint(NamedTuple):
 
     priority: float  # Bound pods below it could be evicted.
     has_evicted: bool  # Preemptors' nominations count too.
+    tolerations: tuple[Toleration, ...] | None = None  # If given, nodes with other taints have no room.
 
 
 class Occupancy:
@@ -59,7 +61,9 @@ class Occupancy:
     def free(self, name: str, resources: list[str], standpoint: Standpoint) -> tuple[list[int], list[int]]:
         """Upper bounds on a node's room: for work that may use reserved room, and for work that may not."""
         node = self._state.nodes.get(name)
-        if node is None:
+        if node is None or (
+            standpoint.tolerations is not None and repels(node.taints, standpoint.tolerations)
+        ):
             return [0] * len(resources), [0] * len(resources)
         nominated = self._nominated.get(name, {}).values()
         bound = [

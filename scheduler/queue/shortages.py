@@ -74,6 +74,9 @@ class Shortages(Generic[T]):
 
     def add(self, item: T, order: Any, demand: Demand, now_s: float) -> bool:
         """Takes the item in, unless there may be room for it already."""
+        if demand.standpoint not in self._tables and len(self._tables) >= _MAX_STANDPOINTS // 2:
+            # A looser bound that many share is better than none.
+            demand = demand._replace(standpoint=demand.standpoint._replace(tolerations=None))
         table = self._table_for(demand.standpoint)
         if table is None:
             return False

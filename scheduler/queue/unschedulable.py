@@ -153,7 +153,9 @@ class Unschedulables:
         [(shape, count)] = shapes.most_common(1)
         priorities = {shape.priority for shape in shapes}
         evicts = profile.post_filters and any(shape.may_preempt for shape in shapes)
-        standpoint = Standpoint(max(priorities) if evicts else -math.inf, False)
+        by_taints = any(plugin.honours_taints for plugin in profile.node_plugins.filters)
+        tolerations = shape.tolerations if by_taints else None
+        standpoint = Standpoint(max(priorities) if evicts else -math.inf, False, tolerations)
         priority = shape.priority if len(priorities) == 1 and not entry.running else math.nan
         return Demand(
             shape.requests,

@@ -37,6 +37,25 @@ async def test_room_that_is_too_little_for_any_of_them_wakes_none():
         assert await attempts(sim, 12) == [1] * 12
 
 
+@simulated
+async def test_room_on_a_node_that_is_down_wakes_none_until_it_is_back():
+    def ready(status):
+        return {"status": {"conditions": [{"type": "Ready", "status": status}]}}
+
+    async with simulation(queue=NO_FLUSH, scheduling={"reserveAfter": None}) as sim:
+        await sim.client.create(node("n", 20), node("down", 8), pod("service", 17, nodeName="n"))
+        await sim.client.patch(resources.NODES, "down", ready("False"))
+        await asyncio.sleep(1)
+        await sim.client.create(*backlog(12))
+        for index in range(10):
+            await sim.client.create(pod(f"small-{index}", run_for="1s"))
+            await asyncio.sleep(3)
+        assert await attempts(sim, 12) == [1] * 12
+        await sim.client.patch(resources.NODES, "down", ready("True"))
+        await asyncio.sleep(3)
+        assert len(await bound(sim, "g0")) == 4
+
+
 ROOM = {
     "a pod is deleted": operations.delete(resources.PODS, "default/second"),
     "a node grows": operations.set_status(

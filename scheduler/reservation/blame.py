@@ -1,0 +1,61 @@
+"""Whether a unit that does not fit would fit but for the reservations.
+
+Taking a large reservation out of the snapshot and putting it back costs far more than the attempt itself. So
+only its pods on nodes that the unit could use are taken out, and at first only as many as the unit has pods.
+"""
+
+import numpy as np
+
+from muster_core.model.shape import Shape
+from scheduler.cache.columns import NOMINATED, Ints, Mask
+from scheduler.cache.kinds import requesting
+from scheduler.cache.nominator import Nominator, Viewer
+from scheduler.cache.snapshot import Snapshot
+from scheduler.framework import Handle, Unit
+
+
+def fits_without_reservations(unit: Unit, placer: Handle, snapshot: Snapshot, nominator: Nominator) -> bool:
+    pods = [kind[0] for kind in placer.kinds_of(unit.pods)]
+    if (
+        snapshot.trackers
+        or any(placer.evaluator.cluster_filters(pod) for pod in pods)
+        or _has_preemptors(nominator)
+    ):
+        # A pod on any node may be in the way.
+        nominator.show_to(Viewer(unit.key, unit.priority, only_behind=()))
+        return placer.try_out(unit) is not None
+    usable = np.logical_or.reduce([_has_room_but_for_nominated(pod.shape, snapshot) for pod in pods])
+    nominees = snapshot.counter("nominated", lambda kind: kind.presence is NOMINATED).per_node
+    rows = np.flatnonzero(usable & (nominees > 0)).tolist()
+    mark, fits = snapshot.mark(), False
+    for part in (rows[: len(unit.pods)], rows[len(unit.pods) :]):
+        for key in [key for row in part for key in snapshot.on_node[row] if key in nominator.unit_of]:
+            snapshot.remove(key)
+        if part and (fits := placer.try_out(unit) is not None):
+            break
+    snapshot.rollback(mark)
+    return fits
+
+
+def _has_preemptors(nominator: Nominator) -> bool:
+    """Their room is not to blame, so it would have to be told apart."""
+    return len(nominator.nominations) > nominator.reservations
+
+
+def _has_room_but_for_nominated(shape: Shape, snapshot: Snapshot) -> Mask:
+    fits = np.ones(snapshot.size, bool)
+    for name, amount in shape.requests.items():
+        if amount:
+            fits &= (
+                snapshot.requested(name) - _nominated(name, snapshot) <= snapshot.allocatable(name) - amount
+            )
+    return fits
+
+
+def _nominated(resource: str, snapshot: Snapshot) -> Ints:
+    """For each row, what its nominated pods request."""
+    return snapshot.counter(
+        ("nominated", resource),
+        lambda kind: kind.amounts[resource] if kind.presence is NOMINATED else 0,
+        requesting(resource),
+    ).per_node
