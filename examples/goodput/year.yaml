@@ -14,8 +14,8 @@ failures:
 jobs:
   - name: pretrain
     team: foundation
-    arrivals: {rate: 100/365d, count: 100}
-    size: {oneOf: [128, 256, 512], weights: [4, 2, 1]}
+    arrivals: {rate: 200/365d, count: 200}
+    size: {oneOf: [64, 128, 256], weights: [4, 2, 1]}
     requests: &node {cpu: 88, nvidia.com/gpu: 8}
     runFor: {median: 7d, p95: 21d, max: 30d}
     checkpointEvery: 1h
@@ -23,10 +23,10 @@ jobs:
     restartTakes: 15m
   - name: finetune
     team: products
-    arrivals: {rate: 7900/365d, count: 7900}
+    arrivals: {rate: 7800/365d, count: 7800}
     size: {oneOf: [2, 4, 8, 16, 32], weights: [4, 4, 3, 2, 1]}
     requests: *node
-    runFor: {median: 1d, p95: 5d, max: 10d}
+    runFor: {median: 3d, p95: 14d, max: 30d}
     preferredTopology: cortex/topology-rack
     slowdownAcross: {cortex/topology-rack: 1.1}
     checkpointEvery: 2h

@@ -7,7 +7,7 @@ from muster.experiments.load.synthetic import expected_pods, sample_gangs
 from muster.experiments.results.collector import FOLLOWED, Collector
 from muster.experiments.scenario.format import Scenario
 from muster.runtime.simulation import Simulation
-from muster_core.config import ClusterConfig
+from muster_core.config import ClusterConfig, Duration, QueueSettings
 from muster_core.model import resources
 from muster_core.model.quantity import ANY_GPU, measured_resource
 from muster_core.rpc.clock import now_s
@@ -40,6 +40,8 @@ def settings_of(scenario: Scenario, *, simulated: bool) -> ClusterConfig:
         return config
     window = min(config.api_server.watch_window, _WATCH_WINDOW)
     config = replace(config, api_server=replace(config.api_server, watch_window=window))
+    if config.queue.flush_after == QueueSettings().flush_after:  # It only guards against lost wake-ups.
+        config = replace(config, queue=replace(config.queue, flush_after=Duration(0)))
     needs_kubelets = any(
         one.stop_takes or one.save_when_evicted or "activeDeadlineSeconds" in one.pod_spec
         for one in scenario.jobs
