@@ -73,6 +73,8 @@ class Result:
 
     def write_history(self, path: str | PathLike[str]) -> None:
         """For `muster check` and `muster explain --history`."""
+        if not self._played.history:
+            raise BadInput("this simulation kept no history: give its scenario `check: true`")
         save_history(Path(path), self._played.history)
 
     def __repr__(self) -> str:

@@ -25,6 +25,7 @@ from muster.experiments.scenario.format import Scenario
 from muster.experiments.scenario.loading import load_scenario, parse_scenario
 from muster.experiments.scenario.observer import count_states
 from muster.experiments.scenario.runner import Controls, run_simulated
+from muster.experiments.scenario.study import is_checked
 from muster.experiments.scenario.workload import gang_submissions, locate
 from muster.faults.validation import KINDS, check_fault, check_kind
 from muster.inputs.documents import brief, convert
@@ -72,6 +73,10 @@ class Simulation:
     ) -> None:
         """Without `faults` none can be injected, and idle time is free, as in `simulate`."""
         self._scenario = _load({} if scenario is None else scenario, seed)
+        if self._scenario.check is False:
+            raise BadInput("check: a Simulation reads its objects from the history, so it is always checked")
+        if not is_checked(self._scenario):
+            self._scenario = replace(self._scenario, check=True)
         self._faults = faults
         self._result: Result | None = None
         controls = Controls(measure=True, trace=trace)
@@ -120,10 +125,10 @@ class Simulation:
                 return False
 
     def finish(self) -> Result:
-        """Plays the rest of the scenario, heals every fault, waits for rest, and has the checker judge."""
+        """Heals the injected faults, plays the rest of the scenario, and has the checker judge it."""
         if self._result is None:
             self._open()
-            self._player.finishing.set()
+            self._player.finish()
             self._stepper.run(lambda: False)
             self._result = Result(self._scenario, self._stepper.main.result())
             self.close()

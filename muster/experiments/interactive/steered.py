@@ -16,7 +16,8 @@ class SteeredPlayer(Player):
     def __init__(self, cluster: Simulation, table: FaultTable, scenario: Scenario, seed: int) -> None:
         super().__init__(cluster, table, scenario, seed)
         self.cluster = cluster
-        self.finishing = asyncio.Event()
+        self._finishing = asyncio.Event()
+        self._ending_orders: asyncio.Task[None] | None = None
         self._ordered: dict[int, asyncio.Task[None]] = {}  # the task that will heal each fault, by its id
         self._healing = asyncio.TaskGroup()
 
@@ -38,11 +39,26 @@ class SteeredPlayer(Player):
         self._ordered[active.id] = self._healing.create_task(self.injector.heal_when_due(active))
         return active.id
 
+    def finish(self) -> None:
+        if self._ordered and not self._finishing.is_set():
+            self._ending_orders = self._healing.create_task(self._heal_ordered())
+        self._finishing.set()
+
+    async def _heal_ordered(self) -> None:
+        await self._finish_timed(self._ordered)
+        self._note_unfired(*self._ordered)
+        await self.injector.heal(*self._ordered)
+
     async def _heal_all(self) -> None:
-        if self._ordered or not self.finishing.is_set():
-            if planned := [one.id for one in self._table.read().active if one.id not in self._ordered]:
-                self._note_unfired(*planned)
-                await self.injector.heal(*planned)
-            await self.finishing.wait()
-            await self._finish_timed(self._ordered)
-        await super()._heal_all()
+        """The timeline's, for those that were ordered last until they are healed."""
+        if not self._ordered:
+            await super()._heal_all()
+        elif planned := [one.id for one in self._table.read().active if one.id not in self._ordered]:
+            self._note_unfired(*planned)
+            await self.injector.heal(*planned)
+
+    async def _settle(self) -> Ending:
+        await self._finishing.wait()
+        if self._ending_orders is not None:
+            await self._ending_orders
+        return await super()._settle()

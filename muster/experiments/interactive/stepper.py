@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
+from muster.runtime.garbage import lazy_collection
 from muster_core.rpc.virtual_loop import PausingLoop
 
 T = TypeVar("T")
@@ -56,7 +57,8 @@ class Stepper:
             interrupted.set()
             loop.stop()
 
-        in_thread(work, interrupt)
+        with lazy_collection():  # So that what `main` sets does not stay in force between stretches.
+            in_thread(work, interrupt)
         if self.main.done():
             self.main.result()
 
@@ -72,9 +74,10 @@ class Stepper:
         if self.loop.is_running() or self.loop.is_closed():
             return
         self.loop.pause_at(lambda: False, math.inf)
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            self._runner.close()  # No thread can be started while the interpreter exits.
-        else:
-            in_thread(self._runner.close)
+        with lazy_collection():
+            try:
+                asyncio.get_running_loop()
+            except RuntimeError:
+                self._runner.close()  # No thread can be started while the interpreter exits.
+            else:
+                in_thread(self._runner.close)

@@ -16,7 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from muster.checker import check
-from muster.checker.history import Ending, Header, history_lines, parse_history
+from muster.checker.history import Ending, history_lines, parse_history
 from muster.client import metrics
 from muster.client.manifests import apply_items
 from muster.controllers.service import Controllers
@@ -29,6 +29,7 @@ from muster.experiments.load.policies import BACKFILL, policy_settings
 from muster.experiments.results.collector import Collector
 from muster.experiments.results.meter import DEVICE_KINDS
 from muster.experiments.results.summary import Run, summarise, team_series
+from muster.experiments.scenario.runner import header_of
 from muster.experiments.traces.failing import failing_of, is_about_failing
 from muster.experiments.traces.fit import FreeCapacity
 from muster.experiments.traces.loading import Site
@@ -154,7 +155,7 @@ async def _replay(plan: Replay, config: ClusterConfig, seed: int, say: Callable[
         ending = Ending(time=now_s(), settled=not collector.usage.waiting)
     verdict = None
     if plan.checked:
-        lines = history_lines(Header(config=config, seed=seed), (), (), sim.disk.history, ending)
+        lines = history_lines(header_of(config, seed=seed), (), (), sim.disk.history, ending)
         verdict = check(parse_history(lines)).to_plain()
     for record in collector.jobs:
         if record.start_s is None:

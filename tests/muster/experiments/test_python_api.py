@@ -135,6 +135,25 @@ def test_an_injected_fault_outlasts_the_scenarios_own_and_is_judged():
     ]
 
 
+def test_nodes_stop_failing_at_the_scenarios_duration_however_far_it_is_stepped():
+    scenario = {"cluster": TWO_SLOTS, "failures": {"nodeMtbf": "10m", "repairTakes": "1m"}, "duration": "30m"}
+    simulation = muster.Simulation(scenario, faults=False)
+    simulation.run_until("5h")
+    stepped, whole = (
+        one.to_dict()["results"]["failures"] for one in (simulation.finish(), muster.simulate(scenario))
+    )
+    assert stepped == whole and whole["outages"] > 0
+
+
+def test_the_callers_garbage_collector_is_left_as_it_was():
+    before = gc.get_threshold()
+    one, other = muster.Simulation(), muster.Simulation()
+    assert gc.get_threshold() == before
+    one.close()
+    other.finish()
+    assert gc.get_threshold() == before
+
+
 def test_while_the_api_server_is_away_objects_can_be_read_and_a_write_gives_up():
     with muster.Simulation({"cluster": TWO_SLOTS, "gangs": [PAIR]}) as simulation:
         simulation.inject({"kind": "kill", "target": "apiserver", "for": "10m"})
@@ -152,6 +171,8 @@ def test_while_the_api_server_is_away_objects_can_be_read_and_a_write_gives_up()
         (lambda _: muster.simulate([]), "expected a path or a dict"),
         (lambda _: muster.simulate({}, "1"), "seed: invalid value"),
         (lambda _: muster.Simulation(faults=False).inject({"kind": "kill"}), "faults=False"),
+        (lambda _: muster.Simulation({"check": False}), "always checked"),
+        (lambda _: muster.simulate({"check": False}).write_history("unwritten"), "kept no history"),
         (lambda one: one.run_for("soon"), "run_for: invalid value"),
         (lambda one: one.run_for(-1), "run_for: invalid value"),
         (lambda one: (one.run_for(5), one.run_until(4)), "is past"),
@@ -223,6 +244,8 @@ def test_after_control_c_a_simulation_can_go_on():
 
 
 async def test_one_that_is_dropped_leaves_no_task_behind(caplog):
+    gc.collect()  # what earlier tests left
+    caplog.clear()
     simulation = muster.Simulation(STEADY)
     loop = simulation._stepper.loop
     del simulation
