@@ -29,6 +29,7 @@ jobs:
     runFor: {median: 5h, p95: 20h, max: 2d}
     estimate: 1.2
     preferredTopology: cortex/topology-rack
+check: false
 variants:
   fixed: {}
   autoscaled:

@@ -29,6 +29,9 @@ def next_sizes(points: Mapping[int, Point], bounds: Bounds, at_once: int) -> lis
         return _doublings(step, bounds, at_once)
     missed = max((size for size in points if size < best), default=bounds.least - 1)
     if best - missed > 1:
+        # Below the mean number of busy nodes the queue only grows, and such runs are the slowest.
+        if missed < (busy := int(best * (points[best].utilisation or 0))) < best - 1:
+            missed = busy
         cuts = {missed + (best - missed) * part // (at_once + 1) for part in range(1, at_once + 1)}
         return sorted({max(size, missed + 1) for size in cuts})
     wanted = [best + 1]

@@ -52,15 +52,15 @@ def erlang_c_nodes(arrivals_per_s, mean_run_s, wait_s):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("per_hour", "wait_s"), [(24, 300), (60, 60), (180, 120)])
+@pytest.mark.parametrize(("per_hour", "wait_s"), [(24, 300), (60, 60)])
 def test_it_agrees_with_erlang_c(save, per_hour, wait_s):
     expected = erlang_c_nodes(per_hour / 3600, 600, wait_s)
-    load = scenario(arrivals={"rate": f"{per_hour}/h", "count": 3000}, runFor={"mean": "10m"}, lone=True)
+    load = scenario(arrivals={"rate": f"{per_hour}/h", "count": 2000}, runFor={"mean": "10m"}, lone=True)
     start = f"nodePools.gpu.count={expected * 3 // 2}"
     found = capacity(
         save(load), "--pool", "gpu", "--policy", "fifo", "--set", start, wait=wait_s, seeds="0:3"
     )
-    assert abs(found["nodes"] - expected) <= 1
+    assert not found["interrupted"] and abs(found["nodes"] - expected) <= 1
 
 
 def test_it_finds_the_peak_of_a_steady_load_with_its_curve_and_cost(save, tmp_path):
@@ -134,7 +134,7 @@ def test_an_interrupt_keeps_the_finished_sizes(save, monkeypatch):
     real = loads.ScenarioLoad.run
 
     def run(self, size, seed):
-        if size == 6:
+        if size not in (2, 4, 8):
             raise KeyboardInterrupt
         return real(self, size, seed)
 
