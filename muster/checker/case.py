@@ -10,8 +10,8 @@ from typing import Any
 
 from muster.checker.history import FaultMark, PlanNote
 from muster.checker.objects import GroupId, Pod
+from muster.checker.storage import Storage
 from muster.checker.verdict import Reporter, Subject
-from muster.checker.volumes.storage import Storage
 from muster.checker.world import Past, World
 from muster_core.config import ClusterConfig
 

@@ -24,9 +24,9 @@ from muster.checker.progress import Progress
 from muster.checker.quota.limits import Limits
 from muster.checker.recorded import RecordedEvictions
 from muster.checker.specs import Plain
+from muster.checker.storage import KINDS as STORAGE_KINDS
 from muster.checker.verdict import Verdict
 from muster.checker.volumes.judge import Volumes
-from muster.checker.volumes.storage import KINDS as STORAGE_KINDS
 from muster_core.model import resources
 from muster_core.model.errors import BadInput
 

@@ -7,7 +7,7 @@ from muster.checker.entries import root_of
 from muster.checker.history import Write
 from muster.checker.objects import Node, Pod
 from muster.checker.specs import Plain
-from muster.checker.volumes.storage import Claim, Volume, claims_of
+from muster.checker.storage import Claim, Volume, claims_of
 from muster_core.model.resources import CSI_NODES, VOLUME_CLAIMS, VOLUMES
 
 

@@ -7,7 +7,7 @@ from muster.checker.case import Case
 from muster.checker.entries import Entry, is_owed
 from muster.checker.objects import Node, Pod
 from muster.checker.packing import Packer
-from muster.checker.volumes.storage import Claim, Volume, claims_of
+from muster.checker.storage import Claim, Volume, claims_of
 from muster_core.model.resources import CSI_DRIVERS, VOLUME_ATTACHMENTS
 
 

@@ -15,6 +15,7 @@ from muster_core.model.admission.schema import (
     TEXT,
     Cached,
     Choice,
+    Field,
     List,
     Object,
     Problems,
@@ -81,7 +82,7 @@ CLAIM_SPEC = Object(
 )
 STATUS = Object({"phase": TEXT, "conditions": CONDITIONS})
 # The sources of a pod's volume.
-SOURCES = {
+SOURCES: dict[str, Field] = {
     "persistentVolumeClaim": Object({"claimName": TEXT}, required=("claimName",)),
     "ephemeral": Object(
         {"volumeClaimTemplate": Object({"metadata": METADATA, "spec": CLAIM_SPEC}, required=("spec",))},
