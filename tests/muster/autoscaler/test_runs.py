@@ -1,14 +1,16 @@
 """Scenarios and traces on pools that grow."""
 
 import json
+import re
 
 import pytest
+import yaml
 
 from muster.experiments.scenario.loading import parse_scenario
 from muster.experiments.scenario.measuring import simulate_and_measure
 from tests.commands import succeeds
 from tests.muster.autoscaler.test_autoscaler import pool
-from tests.support import GPU
+from tests.support import GPU, ROOT
 
 
 def test_a_run_waits_for_slow_nodes_and_pays_for_them_from_the_order_on():
@@ -30,6 +32,13 @@ def test_an_unchecked_run_with_failures_grows_its_pool_and_its_new_nodes_fail_to
     results = simulate_and_measure(parse_scenario(data, "test"), 0).results
     assert results["jobs"]["succeeded"] == 4 and results["failures"]["outages"] > 0
     assert results["job_wait_s"]["max"] < 200
+
+
+def test_the_manuals_scenario_does_what_the_page_says():
+    page = (ROOT / "docs" / "capacity.md").read_text()
+    data = yaml.safe_load(re.findall("```yaml\n(.*?)```", page, re.DOTALL)[-1])
+    run = simulate_and_measure(parse_scenario(data, "the manual"), 0)
+    assert run.ok and run.results["job_wait_s"]["max"] == pytest.approx(180, abs=3)
 
 
 def test_a_trace_is_replayed_on_a_pool_that_grows(tmp_path):
