@@ -118,7 +118,7 @@ class Preemption:
                     return f"a host port of pod {pod.key} stays taken on node {name}"
                 if not self._case.promises.default_filters:
                     continue
-                if objection := rules.node_objection(pod.spec, node):
+                if objection := rules.node_objection(world.queues.when_bound(pod), node):
                     return f"pod {pod.key} is nominated for node {name}, which {objection}"
                 for rival in rules.anti_affinity_rivals(world, pod, node, counted=False):
                     if stays(rival) and rival.node not in past.nodes:

@@ -1,5 +1,6 @@
 """The checker's own reading of queues, and of which pod is under which."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -9,7 +10,7 @@ import msgspec
 
 from muster.checker.groups import Groups
 from muster.checker.objects import GroupId, Pod
-from muster.checker.specs import Plain, Tests, passes, read_amounts, read_selector
+from muster.checker.specs import Plain, Spec, Tests, passes, read_amounts, read_selector
 from muster.checker.verdict import Subject
 from muster_core.model import resources
 
@@ -46,6 +47,7 @@ class Flavor(NamedTuple):
     labels: Mapping[str, str] = {}
     plain: bool = True  # it has no taints, tolerations or topology
     topology: str = ""
+    tolerations: tuple[Plain, ...] = ()
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -129,7 +131,8 @@ def _read(resource: str, manifest: Plain) -> object:
             return spec.get("clusterQueue") or "", _is_stopped(spec)
         case resources.RESOURCE_FLAVORS:
             plain = not any(spec.get(name) for name in ("nodeTaints", "tolerations", "topologyName"))
-            return Flavor(spec.get("nodeLabels") or {}, plain, spec.get("topologyName") or "")
+            tolerations = tuple(spec.get("tolerations") or ())
+            return Flavor(spec.get("nodeLabels") or {}, plain, spec.get("topologyName") or "", tolerations)
         case resources.WORKLOAD_PRIORITY_CLASSES:
             return int(manifest.get("value") or 0)
         case resources.VOLCANO_QUEUES:
@@ -223,6 +226,15 @@ class Queues:
         if class_name and class_name not in self._classes:
             barred = "its WorkloadPriorityClass does not exist"
         return Claim(queue, priority, barred)
+
+    def when_bound(self, pod: Pod) -> Spec:
+        """The spec of a pod that holds room, with the tolerations that its queue's flavors may yet add."""
+        claim = self.claim(pod)
+        if claim is None or claim.queue not in self.queues:
+            return pod.spec
+        names = {name for name, _ in self.queues[claim.queue].allowances if name in self.flavors}
+        added = tuple(item for name in names for item in self.flavors[name].tolerations)
+        return dataclasses.replace(pod.spec, tolerations=pod.spec.tolerations + added)
 
     def _behind(self, local: str, namespace: str) -> tuple[str, str]:
         name, stopped = self._local.get(local, ("", False))

@@ -17,6 +17,8 @@ ONLY_QUEUES_FROM = 1_000_000
 _GPU = "nvidia.com/gpu"
 _RACK = "cortex/topology-rack"
 _POOL = "pool"
+_CYCLE = "own-parent"
+_TAINT = {"key": "spot", "value": "true", "effect": "NoSchedule"}
 _PRIORITIES = (0, 10, 100)
 _VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 
@@ -38,6 +40,7 @@ class Teams:
         self.node_names: list[str] = []
         self._volcano = dice.chance(0.12)
         self._flavors = ["x", "y"] if dice.uses("flavors", 0.8) else ["x"]
+        self._tainted = len(self._flavors) > 1 and dice.chance(0.3)  # the last flavor's nodes
         self._covered = [_GPU, "cpu"] if dice.has("two resources") else [_GPU]
         self._names = [f"team-{letter}" for letter in "abcd"[: dice.one_of(2, 2, 3, 3, 4)]]
         self._owned = 0  # GPUs
@@ -51,6 +54,9 @@ class Teams:
                 self._add_work(f"j{index}", self._names[0], dice.one_of(0, 1))
             else:
                 self._add_work(f"j{index}", dice.choice(self._names), self._moment())
+        if dice.has("budgets"):
+            spec = {"selector": {"matchLabels": {kueue.QUEUE_NAME: self._names[0]}}, "maxUnavailable": 1}
+            self.manifests.append(manifest_of(resources.BUDGETS, "budget", "default", spec=spec))
         for _ in range(dice.one_of(0, 0, 1, 3)):
             self._add_change()
 
@@ -63,7 +69,9 @@ class Teams:
     def _add_queues(self) -> None:
         dice = self._dice
         for name in self._flavors:
-            spec = {"nodeLabels": {_POOL: name}} if len(self._flavors) > 1 else {}
+            spec: Manifest = {"nodeLabels": {_POOL: name}} if len(self._flavors) > 1 else {}
+            if self._tainted and name == self._flavors[-1]:
+                spec["tolerations"] = [_TAINT]
             self.manifests.append(manifest_of(resources.RESOURCE_FLAVORS, name, spec=spec))
         for value in _PRIORITIES:
             self.manifests.append(manifest_of(resources.WORKLOAD_PRIORITY_CLASSES, f"p{value}", value=value))
@@ -150,6 +158,8 @@ class Teams:
             node = manifest_of(resources.NODES, name := f"n{index}", status={"capacity": room})
             pool = self._flavors[index % len(self._flavors)]
             node["metadata"]["labels"] = {HOSTNAME: name, _RACK: f"r{index // 2}", _POOL: pool}
+            if self._tainted and pool == self._flavors[-1]:
+                node["spec"] = {"taints": [_TAINT]}
             self.manifests.append(node)
             self.node_names.append(name)
 
@@ -162,11 +172,15 @@ class Teams:
                 {"resourceGroups": self._quota(dice.one_of(0, 1, 6), limits=False)},
                 {"stopPolicy": dice.one_of("Hold", "HoldAndDrain")},
                 {"cohortName": "elsewhere"},
+                {"cohortName": _CYCLE},
                 {"namespaceSelector": {"matchLabels": {"no": "such"}}},
             ]
         if dice.chance(0.75):
             target, merge = address(queue), dice.choice(changes)
             self.steps.append(Step(at=Duration(at_s), patch=[Patch(object=target, merge={"spec": merge})]))
+            if merge.get("cohortName") == _CYCLE:
+                looped = manifest_of(resources.COHORTS, _CYCLE, spec={"parentName": _CYCLE})
+                self.steps.append(Step(at=Duration(at_s), apply=[looped]))
             if "stopPolicy" in merge and dice.chance(0.8):
                 resumed = {"spec": {"stopPolicy": "None"}}
                 self.steps.append(Step(at=undone_s, patch=[Patch(object=target, merge=resumed)]))
@@ -182,6 +196,8 @@ class Teams:
         size, marks = dice.one_of(1, 1, 2, 2, 3, 4), self._marks(queue)
         template = self._template(gpus=dice.one_of(1, 1, 1, 2))
         make = dice.one_of(self._job, self._job, self._job, self._gang, self._pods, self._other_workload)
+        if dice.uses("composites", 0.2):
+            make = self._composite
         made = make(name, size, template, marks)
         self.steps.append(Step(at=Duration(at_s), apply=list(made)))
         if dice.uses("deletions", 0.25):
@@ -241,6 +257,20 @@ class Teams:
         group["metadata"]["labels"] = marks["labels"]
         template["spec"]["schedulingGroup"] = {"podGroupName": name}
         return [group, *_copies(name, size, template, marks | {"labels": {}})]
+
+    def _composite(self, name: str, size: int, template: Manifest, marks: Manifest) -> list[Manifest]:
+        """A leader and its workers, which may differ. Its queue is named on the composite."""
+        workload = {"workloadRef": {"workloadName": name, "templateName": "part"}}
+        spec = {"schedulingPolicy": policy(self._dice.one_of(1, 2, 2), "minGroupCount")} | workload
+        made = [manifest_of(resources.COMPOSITES, name, "default", spec=spec)]
+        made[0]["metadata"]["labels"] = marks["labels"]
+        for part, count in ((f"{name}-leader", 1), (f"{name}-workers", size)):
+            spec = {"schedulingPolicy": policy(count), "parentCompositePodGroupName": name} | workload
+            template["spec"]["schedulingGroup"] = {"podGroupName": part}
+            made.append(manifest_of(resources.POD_GROUPS, part, "default", spec=spec))
+            made += _copies(part, count, template, marks | {"labels": {}})
+            template["spec"]["containers"][0]["resources"]["limits"][_GPU] = "1"
+        return made
 
     def _pods(self, name: str, size: int, template: Manifest, marks: Manifest) -> list[Manifest]:
         """Each by itself, or as one of Kueue's pod groups."""

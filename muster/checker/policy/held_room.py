@@ -99,7 +99,7 @@ class HeldRoom:
         if not case.promises.no_other_filters or (case.promises.permit_stalls and first.group):
             return ""
         for pod in pods:
-            if objection := rules.node_objection(pod.spec, node):
+            if objection := rules.node_objection(self._world.queues.when_bound(pod), node):
                 return f"although that node {objection}"
         if first.reserved:
             staying = list(filter(never_ends, self._lasting(name, first)))

@@ -115,6 +115,8 @@ class Evictions:
         top = max(theirs.priority for pod in victims if (theirs := record_of(pod)))
         if name not in self._queues.tree(record.queue):
             return "the two share no cohort"
+        if self._queues.flaw(name) and not self._queues.queues[name].stopped:
+            return "that queue is inactive only for a fault in its definition"
         field, policy = "reclaimWithinCohort", queue.reclaim
         if name == record.queue:
             field, policy = "withinClusterQueue", queue.within

@@ -220,3 +220,20 @@ def test_a_gang_without_an_object_is_one_victim(s, broken):
     s.create(*members, work("p", "a", 3))
     s.settings["quota"] = {"fairSharing": True}
     s.hold({"p": "n"}, ["b0", "b1", "b2", "b3"])
+
+
+@pair("quota-victim")
+def test_a_queue_that_lacks_a_flavor_loses_its_work(s, broken):
+    groups = quota(2)
+    groups[0]["flavors"] += quota(0, "missing")[0]["flavors"] if broken else []
+    two_teams(s, b={"resourceGroups": groups})
+    s.create(*running("b", 4), work("p", "a"))
+    s.hold({"p": "n"}, ["b0"])
+
+
+@pair("useful-eviction")
+def test_a_nominee_counts_on_a_toleration_that_its_flavor_lacks(s, broken):
+    taint = {"key": "spot", "effect": "NoSchedule"}
+    s.create(node("n", 1, taints=[taint]), flavor(tolerations=[] if broken else [taint]))
+    s.create(*team("a", 1, **RECLAIMS), *running("a", 1), work("p", "a", priority=9))
+    s.hold({"p": "n"}, ["a0"])
