@@ -145,6 +145,13 @@ class Filter(Plugin):
         """
         return self.reads is not Reads.NODES
 
+    def stamp(self, pod: Pod, node: str, snapshot: Snapshot) -> Hashable:
+        """All that its verdict depends on, besides the pod's shape, the node and the pods on it.
+
+        While it stays equal, preemption reuses the victims that it found there. None forbids that.
+        """
+        return None
+
     def could_use(self, pod: Pod, node: Node) -> bool:
         """False if it would reject the node even when empty. Room that frees up there wakes nobody."""
         return True

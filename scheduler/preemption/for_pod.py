@@ -1,5 +1,6 @@
 """Preemption for one pod, with kube-scheduler's order of victims and of nodes."""
 
+from collections.abc import Hashable
 from itertools import chain, islice
 from operator import sub
 from typing import NamedTuple
@@ -45,24 +46,23 @@ class KnownCandidates:
 
     def __init__(self) -> None:
         self._shape: Shape | None = None
-        self._by_row: dict[int, tuple[Node | None, list[PlacedPod], _Candidate]] = {}
+        self._by_row: dict[int, tuple[Node | None, list[PlacedPod], Hashable, _Candidate]] = {}
 
-    def get(self, pod: Pod, row: int, snapshot: Snapshot) -> _Candidate | None:
+    def get(self, pod: Pod, row: int, stamps: Hashable, snapshot: Snapshot) -> _Candidate | None:
         if pod.shape is not self._shape or snapshot.state.budgets or (known := self._by_row.get(row)) is None:
             return None
-        node, placed, candidate = known
-        return (
-            candidate if node is snapshot.nodes[row] and placed == [*snapshot.on_node[row].values()] else None
-        )
+        node, placed, old_stamps, candidate = known
+        same = node is snapshot.nodes[row] and placed == [*snapshot.on_node[row].values()]
+        return candidate if same and stamps == old_stamps else None
 
-    def add(self, pod: Pod, candidate: _Candidate, snapshot: Snapshot) -> None:
+    def add(self, pod: Pod, candidate: _Candidate, stamps: Hashable, snapshot: Snapshot) -> None:
         if pod.shape is not self._shape or len(self._by_row) > _MAX_TRIES:
             self._shape, self._by_row = pod.shape, {}
         placed = [*snapshot.on_node[candidate.row].values()]
         if not (
             snapshot.state.budgets or any(item.pod.group or item.presence is TERMINATING for item in placed)
         ):
-            self._by_row[candidate.row] = (snapshot.nodes[candidate.row], placed, candidate)
+            self._by_row[candidate.row] = (snapshot.nodes[candidate.row], placed, stamps, candidate)
 
 
 def preempt_for_pod(
@@ -74,17 +74,19 @@ def preempt_for_pod(
     if rows is not None:
         resolvable = resolvable & np.isin(np.arange(snapshot.size), rows)
     candidates: list[_Candidate] = []
-    by_room = not any(plugin.filters(pod, snapshot) for plugin in evaluator.plugins.blockable_filters)
-    reusable = by_room and not finder.spared
+    blockable = [plugin for plugin in evaluator.plugins.blockable_filters if plugin.filters(pod, snapshot)]
+    by_room = not blockable
     for row in islice(
         chain.from_iterable(found.tolist() for _, found in promising_rows(pod, snapshot, resolvable)),
         _MAX_TRIES,
     ):
-        candidate = known.get(pod, row, snapshot) if reusable else None
+        stamps = () if by_room else tuple(one.stamp(pod, snapshot.names[row], snapshot) for one in blockable)
+        reusable = None not in stamps and not finder.spared
+        candidate = known.get(pod, row, stamps, snapshot) if reusable else None
         if candidate is None and (victims := _victims_on(row, pod, evaluator, finder, by_room=by_room)):
             candidate = _candidate(finder.cost(victims), row, victims)
             if reusable:
-                known.add(pod, candidate, snapshot)
+                known.add(pod, candidate, stamps, snapshot)
         if candidate is not None:
             candidates.append(candidate)
             if len(candidates) >= MAX_CANDIDATES and any(

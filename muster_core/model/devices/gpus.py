@@ -65,13 +65,13 @@ class Gpus:
 
 def _size(device: Device) -> float:
     """The part of a physical GPU that a device is."""
-    parts = (
-        amount / total
-        for counters, amounts in device.draws[:1]
-        for name, amount in amounts.items()
-        if (total := counters.totals.get(name, 0)) > 1000  # A counter of 1 only says where a partition lies.
-    )
-    return min(max(parts, default=1.0), 1.0)
+    if not device.draws:
+        return 1.0
+    counters, amounts = device.draws[0]
+    # A counter of 1 says where a partition lies. Only all of those together say how large it is.
+    parts = [amounts.get(name, 0) / total for name, total in counters.totals.items() if total > 1000]
+    places = [amounts.get(name, 0) / total for name, total in counters.totals.items() if 0 < total <= 1000]
+    return min(max(parts) if parts else sum(places) / max(len(places), 1), 1.0)
 
 
 def _asked(spec: ClaimSpec) -> float:

@@ -68,8 +68,10 @@ class Inventory:
         self._pools: dict[PoolId, Pool] = {}  # built when first asked for
         self._pools_on: dict[str, Counter[PoolId]] = {}  # by node, with how many devices
 
-    def __bool__(self) -> bool:
-        return bool(self._slices)
+    @property
+    def spans_nodes(self) -> bool:
+        """Whether some device can be reached from more than one node."""
+        return MANY_NODES in self._pools_on
 
     def set_slice(self, key: str, manifest: Manifest | None) -> set[str]:
         """Returns the nodes whose devices may have changed, which can include MANY_NODES."""

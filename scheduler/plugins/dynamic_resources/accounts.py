@@ -1,5 +1,6 @@
 """Who holds which device, as the snapshot has it: with the pods of a trial, and without its victims."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -71,6 +72,8 @@ class DeviceAccounts:
         self.by_key: dict[str, Account] = {}
         self.vacated: dict[PoolId, dict[Account, None]] = {}
         self.assumed: set[str] = set()  # the uids of pods that a plan has claimed for
+        self._layout_changes = 0
+        self._claim_changes = Counter[str]()  # by node
         self._usage = Usage()
         self._of_pod: dict[str, list[Account]] = {}
         self._nominees: dict[str, dict[str, None]] = {}  # pod keys, by node
@@ -88,10 +91,17 @@ class DeviceAccounts:
             )
         return found
 
+    def revision(self, node: str) -> tuple[int, int]:
+        """Moves on when a slice, a class, or a claim on one of the node's own devices changes."""
+        return self._layout_changes, self._claim_changes[node]
+
     def set_object(self, resource: str, key: str, manifest: Manifest | None) -> None:
         if resource == RESOURCE_CLAIMS:
             self._set_claim(self._account(key), None if manifest is None else parse_claim(manifest))
-        elif resource == RESOURCE_SLICES:
+            return
+        self._layout_changes += 1
+        self._claim_changes.clear()
+        if resource == RESOURCE_SLICES:
             nodes = self.inventory.set_slice(key, manifest)
             for verdicts in self._verdicts.values():
                 verdicts.layout_changed(nodes)
@@ -102,6 +112,8 @@ class DeviceAccounts:
                 self.classes[key] = found
 
     def _set_claim(self, account: Account, claim: ResourceClaim | None) -> None:
+        for version in filter(None, (account.claim, claim)):
+            self._claim_changes.update(self._nodes_near(version.holdings))
         account.claim = claim
         if len(account.left) > _MAX_LEFT:  # Not sooner: a plan that is forgotten brings old consumers back.
             account.left &= {consumer.uid for consumer in (claim.consumers if claim else ())}

@@ -118,6 +118,14 @@ class DynamicResources(PreEnqueue, PreFilter, Filter, Score, ClaimObjects):
     def could_block(self, other: Pod, pod: Pod) -> bool:
         return other.shape.needs_devices and pod.shape.needs_devices
 
+    def stamp(self, pod: Pod, node: str, snapshot: Snapshot) -> Hashable:
+        devices, accounts = snapshot.accounts(DeviceAccounts), _accounts(pod, snapshot)
+        if devices.inventory.spans_nodes or any(
+            account.claim and account.claim.allocated for account in accounts
+        ):
+            return None
+        return devices.revision(node), *(account.claim and account.claim.spec for account in accounts)
+
     def could_help(self, pod: Pod, events: ClusterEvents) -> bool:
         if not pod.shape.needs_devices:
             return False

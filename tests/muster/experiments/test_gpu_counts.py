@@ -9,7 +9,7 @@ import muster
 from muster.cli.replay import load_replay
 from muster.experiments.traces.replay import replay
 from muster_core.model.errors import BadInput
-from tests.devices import from_template, template, wish
+from tests.devices import device, device_class, from_template, resource_slice, template, wish
 
 AMD, NVIDIA = "amd.com/gpu", "nvidia.com/gpu"
 
@@ -62,3 +62,22 @@ def test_a_replay_rounds_shares_up_unless_it_is_to_pack_them(tmp_path):
 def test_packing_a_trace_without_shares_is_refused(tmp_path):
     with pytest.raises(BadInput, match="has no job that takes a share"):
         replay(replace(plan_of(tmp_path, [1000]), gpu_shares=True))
+
+
+@pytest.mark.parametrize(
+    "counters", [{"memory": ("20Gi", "80Gi")}, {f"part-{n}": (int(not n), 1) for n in range(4)}]
+)
+def test_a_partition_counts_as_its_part_of_one_gpu(counters):
+    taken, total = ({name: {"value": str(it[side])} for name, it in counters.items()} for side in (0, 1))
+    parts = [
+        device(name, fields={"consumesCounters": [{"counterSet": "gpu", "counters": amounts}]})
+        for name, amounts in (("quarter", taken), ("whole", total))
+    ]
+    published = resource_slice("a-0", parts, sharedCounters=[{"name": "gpu", "counters": total}])
+    spec = {"resourceClaims": from_template("t")["resourceClaims"]}
+    gangs = [{"name": "g", "size": 1, "podSpec": spec, "runFor": "2h"}]
+    assert usage([{"name": "a"}], gangs, manifests=[device_class(), published, template("t")]) == (
+        "gpu",
+        0.5,
+        0.25,
+    )

@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from muster_core.model.node import HOSTNAME
 from muster_core.model.resources import RESOURCE_CLAIMS, RESOURCE_SLICES
 from tests.devices import (
     DRIVER,
@@ -249,3 +250,23 @@ def test_an_allocation_is_found_whenever_trying_everything_finds_one(seed):
             )
         outcomes.add(possible)
     assert outcomes == {True, False}
+
+
+def test_victims_that_were_found_for_one_preemptor_serve_the_next_only_while_they_would_help():
+    def with_gpus(name, *models):
+        return node_with(name, [device(f"gpu-{index}", model=it) for index, it in enumerate(models)])
+
+    low = [
+        claiming(f"{name}-{kind}", wish(1, model(kind)), nodeSelector={HOSTNAME: name})
+        for name in "lmn"
+        for kind in "ab"
+    ]
+    urgent = [
+        claiming(name, wish(1, model(kind)), priority=10) for name, kind in zip("xyz", "abb", strict=True)
+    ]
+    bench = bench_of(*(with_gpus(name, "a", "b") for name in "lmn"), *low, *urgent)
+    assert all(placed(bench.attempt_pod(one["metadata"]["name"])) for one, _ in low)
+    assert evicted(bench.attempt_pod("x")) == ["l-a"]
+    assert evicted(bench.attempt_pod("y")) == ["l-b"]
+    bench.add(*(with_gpus(name, "b", "a")[1] for name in "mn"))
+    assert evicted(bench.attempt_pod("z")) == ["m-a"]

@@ -313,3 +313,18 @@ async def test_the_pods_of_a_dump_keep_their_devices_and_give_them_back_when_the
             await sim.client.delete(PODS, f"default/{name}")
         await asyncio.sleep(5)
         assert sorted(await allocated(sim)) == ["c", "d"]
+
+
+@simulated
+async def test_a_gang_keeps_its_devices_while_its_volumes_are_provisioned():
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    scratch = [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": spec}}}]
+    async with simulation(volumes={"provisionTakes": "20s"}) as sim:
+        await set_up(sim, n=2)
+        await sim.client.create(*gang("g", 2, volumes=scratch, **ONE))
+        await asyncio.sleep(5)
+        await sim.client.create(pod("later", **ONE))
+        await asyncio.sleep(5)
+        assert (await bound(sim), sorted(await allocated(sim))) == ({}, ["g-0", "g-1"])
+        await asyncio.sleep(20)
+        assert sorted(await bound(sim)) == sorted(await allocated(sim)) == ["g-0", "g-1"]
