@@ -64,7 +64,7 @@ def test_the_manuals_scenario_passes_and_its_fragments_load():
         assert parse_scenario(yaml.safe_load(fragment), "the manual") != Scenario(name="the manual")
 
 
-@pytest.mark.parametrize("page", ["topology.md", "reservations.md", "volumes.md"])
+@pytest.mark.parametrize("page", ["topology.md", "reservations.md", "volumes.md", "goodput.md"])
 def test_a_pages_scenario_does_what_the_page_says(page):
     (text,) = blocks(page, "yaml")
     result = simulate(parse_scenario(yaml.safe_load(text), page))

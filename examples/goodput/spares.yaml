@@ -4,8 +4,9 @@ description: >
 cluster:
   nodePools: [{name: gpu, count: 80, resources: {nvidia.com/gpu: 8}}]
 failures: {nodeMtbf: 60d, repairTakes: {mean: 2d}}
-duration: 120d
+duration: 90d
 until: rest
+check: false
 jobs:
   - name: pretrain
     arrivals: {kind: once, count: 1}
@@ -15,7 +16,7 @@ jobs:
     checkpointTakes: 2m
     restartTakes: 10m
   - name: batch
-    arrivals: {kind: once, at: 1m, count: 700}
+    arrivals: {kind: once, at: 1m, count: 500}
     requests: *node
     runFor: {min: 2d, max: 6d}
     checkpointEvery: 6h
@@ -23,9 +24,7 @@ jobs:
     restartTakes: 10m
 variants:
   no spares: {}
-  1 spare: {failures.spares: 1}
   2 spares: {failures.spares: 2}
   4 spares: {failures.spares: 4}
-  6 spares: {failures.spares: 6}
   8 spares: {failures.spares: 8}
   12 spares: {failures.spares: 12}

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from muster.experiments.report.drawing import COLOURS, GREY, RED, add_legend, chart, short_label
+from muster.experiments.report.drawing import COLOURS, GREY, RED, add_legend, bar_axes, chart, short_label
 from muster.experiments.report.frame import Section
 from muster.experiments.results import text
 from muster.experiments.results.comparison import Comparison
@@ -38,7 +39,8 @@ def _heading(run: Run) -> str:
 
 @chart
 def _of_run(figure: Figure, run: Run) -> float:
-    return _draw(figure, {label: _shares(one) for label, one in text.held_rows(run.results)[:_MAX_BARS]})
+    bars = {label: _shares(one) for label, one in text.held_rows(run.results)[:_MAX_BARS]}
+    return _draw(figure, figure.subplots(), bars)
 
 
 @chart
@@ -47,15 +49,25 @@ def compared(figure: Figure, comparison: Comparison) -> float:
     for column in comparison.columns:
         shares = [_shares(run.results["held_time"]) for run in column.runs]
         bars[column.name] = {part: fmean(one[part] for one in shares) for part in PARTS}
-    return _draw(figure, bars)
+    held, whole = figure.subplots(1, 2, width_ratios=[3, 1])
+    held.set_title("The time that jobs held")
+    useful = [
+        fmean(run.results["usage"]["useful_utilisation"] or 0 for run in column.runs)
+        for column in comparison.columns
+    ]
+    drawn = whole.barh(range(len(useful)), useful, color=_COLOURS["useful"], height=0.72)
+    whole.bar_label(drawn, list(map(text.percent, useful)), padding=3)
+    bar_axes(whole, "Useful, of the cluster's time", 1.25)
+    whole.set(yticks=[], ylim=(len(useful) - 0.5, -0.5))
+    return _draw(figure, held, bars) + 0.2
 
 
 def _shares(held: dict[str, Any]) -> dict[str, float]:
     return {part: held["parts"][part] / (held["hours"] or 1) for part in PARTS}
 
 
-def _draw(figure: Figure, bars: Mapping[str, dict[str, float]]) -> float:
-    axes, rows, lefts = figure.subplots(), range(len(bars)), [0.0] * len(bars)
+def _draw(figure: Figure, axes: Axes, bars: Mapping[str, dict[str, float]]) -> float:
+    rows, lefts = range(len(bars)), [0.0] * len(bars)
     shown = {part: _COLOURS[part] for part in PARTS if any(one[part] > 1e-5 for one in bars.values())}
     for part, colour in shown.items():
         shares = [one[part] for one in bars.values()]
