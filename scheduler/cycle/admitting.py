@@ -65,8 +65,9 @@ class AdmittingCycle(Cycle):
             return self._planner.fail(unit, status)
 
         # 2. Make room: by priority among the pods that the plugin does not spare, and then by its own rules.
+        outranks = self._outranks_any(tried[0].unit)
         for offer in tried:
-            if nominated := self._evict_by_priority_too(offer, now_s):
+            if outranks and (nominated := self._evict_by_priority_too(offer, now_s)):
                 return nominated
         for offer in tried:
             self.placer.renew_search_budget()
@@ -77,6 +78,9 @@ class AdmittingCycle(Cycle):
 
         # 3. Reserve, but only what it is admitted to without evictions. Or wait.
         status = self._lack_of_room(tried[0])
+        status.min_pods = max(unit.min_pods, 1)
+        if outranks:
+            status.wake_on |= Wake.EVICTABLE
         if unit.key in terms.reservers and unit.need:
             hopeless, last = True, status
             for offer in (offer for offer in tried if not offer.victims):
@@ -130,12 +134,14 @@ class AdmittingCycle(Cycle):
         self._snapshot.rollback(0)
         return None if placement is None else self._nominate(offer, Preemption(placement, []), now_s)
 
+    def _outranks_any(self, unit: Unit) -> bool:
+        snapshot, priority, spared = self._snapshot, unit.priority, unit.spared or ()
+        return min(snapshot.priorities, default=math.inf) < priority and any(
+            item.pod.shape.priority < priority and key not in spared for key, item in snapshot.placed.items()
+        )
+
     def _evict_by_priority_too(self, offer: Offer, now_s: float) -> Nominate | None:
-        snapshot, unit, spared = self._snapshot, offer.unit, offer.unit.spared or ()
-        if min(snapshot.priorities, default=math.inf) >= unit.priority or all(
-            key in spared or item.pod.shape.priority >= unit.priority for key, item in snapshot.placed.items()
-        ):
-            return None
+        snapshot, unit = self._snapshot, offer.unit
         self._take_out(offer)
         for plugin in self.profile.post_filters:
             self.placer.renew_search_budget()

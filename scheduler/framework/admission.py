@@ -48,6 +48,8 @@ class Admit(Plugin):
 class Ticket(NamedTuple):
     pool: str  # The units of one pool get their turns one after another.
     kind: Hashable  # Of two units with equal tickets and pods, the one's failure speaks for the other.
+    line: str = ""  # When room frees up, each line of a pool puts forward one of the units that lacked it:
+    rank: tuple[int, ...] = ()  # that with the smallest rank, and then the first in the queue's order
 
 
 class Review(NamedTuple):
@@ -86,6 +88,10 @@ class GiveTurns(Plugin):
     def next_turns(self, busy: Container[str], state: ClusterState, now_s: float) -> list[str]:
         """The keys of at most one ready unit for each pool that is not `busy`."""
         raise NotImplementedError
+
+    def could_evict(self, key: str, state: ClusterState, now_s: float) -> bool:
+        """For a unit that lacks room. False spares it an attempt until enough is free."""
+        return True
 
     def why_waiting(self, key: str, state: ClusterState, now_s: float) -> str:
         """For a ready unit. Empty if its turn is about to come."""

@@ -19,6 +19,7 @@ class Wake(IntFlag):
     RESERVED = 8  # it would fit but for a reservation, so its run time matters too
     OBJECTS = 16  # an object that the plugin `watches` changed, and its `could_help` says so
     ADMISSION = 32  # something changed in its pool: see `GiveTurns`
+    EVICTABLE = 64  # with ADMISSION: there are pods that it may evict by priority
     HELD = RESERVED  # its released name
 
 

@@ -36,6 +36,7 @@ from scheduler.queue.hints import Hints, InFlightEvents, Waiter, WakeGuard
 from scheduler.queue.line import Line
 from scheduler.queue.metrics import QueueMetrics
 from scheduler.queue.reserving import Reserving
+from scheduler.queue.scouts import Scouts
 from scheduler.queue.turns import Turns
 from scheduler.queue.unschedulable import Unschedulables
 
@@ -73,6 +74,7 @@ class SchedulingQueue:
         self._line = Line(strict=self.strict)
         self._timers: Heap[Entry] = Heap()
         self.unschedulables = Unschedulables(state, profiles, self._hints)
+        self._scouts = Scouts(self.unschedulables)
         self._shortage_window = 1  # how many of the classes whose shortage has ended are tried at a time
         self._probes: dict[Entry, float] = {}  # those that are being tried, with a time limit
         self._in_flight = InFlightEvents(self._hints)
@@ -233,6 +235,7 @@ class SchedulingQueue:
             or self.counts[BACKOFF]
             or self.turns.may_call()
             or self._shortages_ended(1, now_s)
+            or (self.turns.in_use and self._scouts.any_due(now_s))
         )
 
     def lease(self, max_pods: int, now_s: float) -> list[Entry]:
@@ -263,8 +266,25 @@ class SchedulingQueue:
         return leased
 
     def _call_turns(self, now_s: float) -> None:
-        for entry in self.turns.call(self.entries, now_s):
-            self._activate(entry, "TurnGiven", now_s)
+        while self.turns.in_use:
+            for equals in self._scouts.due(now_s):
+                self._wake(equals, "AssignedPodUpdate", now_s)
+            busy = self._scouts.busy_pools(now_s) | self.turns.called_pools
+            for entry in self.turns.call(self.entries, busy, now_s):
+                self._activate(entry, "TurnGiven", now_s)
+                self._scouts.called(entry, now_s)
+            if not self._scouts.passed_over(busy | self.turns.called_pools):
+                return
+
+    def _review(self, equals: EquivalenceClass, now_s: float) -> None:
+        """For a class with tickets that is short of free room."""
+        entry = equals.members.first()
+        assert entry is not None
+        if Wake.EVICTABLE in equals.waiter.wake_on or self.turns.could_evict(entry, now_s):
+            self._wake(equals, "AssignedPodUpdate", now_s)
+        else:
+            entry.backoff_until_s = now_s + self._settings.initial_backoff
+            self.unschedulables.review_after_an_event(equals)
 
     def _shortages_ended(self, limit: int, now_s: float) -> list[EquivalenceClass]:
         shortages = self.unschedulables.shortages
@@ -291,6 +311,8 @@ class SchedulingQueue:
 
     def scheduled(self, entry: Entry, now_s: float) -> None:
         """The queue has already seen the binding. Members that are left over get a turn of their own."""
+        if entry.ticket:
+            self._scouts.reported(entry, fitted=True)
         before = len(entry.pods)
         left = len(waiting_pods(entry.key, self._state)) if before > 1 else 0
         self.metrics.scheduled(entry, max(before - left, 0), now_s)
@@ -309,6 +331,7 @@ class SchedulingQueue:
             self._reconsider(entry.key, entry, True, "LeaseReturned", now_s)
             return
         self._strict_window = 1
+        self._scouts.reported(entry, fitted=False)
         if entry in self._probes:
             self._shortage_window = 1
         if result == Failure.UNSCHEDULABLE and entry.has_evicted:
@@ -337,7 +360,7 @@ class SchedulingQueue:
             self.reserving.block(entry, now_s)
         else:
             self.reserving.unblock(entry)
-        wake_on = Wake(failure.wake_on)
+        wake_on = self.turns.wake_on(entry, Wake(failure.wake_on))
         labelled = Wake.PODS in wake_on  # Otherwise no rule reads their labels.
         kinds = list(
             {
@@ -347,7 +370,13 @@ class SchedulingQueue:
         )
         nominated_nodes = frozenset(pod.nominated_node for pod in entry.pods if pod.nominated_node)
         waiter = Waiter(kinds, wake_on, nominated_nodes, entry.ticket.pool if entry.ticket else "")
-        if changed or self._in_flight.could_help(failure.snapshot_version, waiter):
+        missed = changed or self._in_flight.could_help(failure.snapshot_version, waiter)
+        if missed and not changed and entry.ticket and failure.min_pods:
+            # A shortage is judged on the cluster as it is now, so the event matters only if there is none.
+            self._park(entry, waiter, failure, now_s)
+            if entry.equals and not self.unschedulables.review_soon(entry.equals, now_s):
+                self._wake(entry.equals, "ScheduleAttemptFailure", now_s)
+        elif missed:
             if not (entry.raced or entry.costly):
                 entry.backoff_until_s = now_s  # It keeps its place in line, but not twice in a row.
             entry.raced = True
@@ -481,6 +510,8 @@ class SchedulingQueue:
             self.reserving.next_deadline_s,
             *self._line.minimum_only.values(),
             *self._probes.values(),
+            *self._scouts.trying.values(),
+            self.unschedulables.reviews.first_order(),
         )
         return min((deadline for deadline in deadlines if deadline is not None), default=None)
 
@@ -489,6 +520,9 @@ class SchedulingQueue:
         gated = []
         self._line.tick(now_s)
         self._probes = {entry: until_s for entry, until_s in self._probes.items() if until_s > now_s}
+        self._scouts.tick(now_s)
+        for equals in self.unschedulables.reviews.pop_through(now_s):
+            self._review(equals, now_s)
         while (entry := self._timers.first()) is not None and self._timers.first_order() <= now_s:
             self._timers.discard(entry)
             if entry.awaits_turn and not self.turns.explain(entry, now_s):

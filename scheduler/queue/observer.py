@@ -163,7 +163,7 @@ class Observer:
                 self._unschedulables.shortages.node_changed(key)
             if manifest is not None:
                 seen.events.room_on[key] = state.nodes[key]
-        elif resource in (resources.NAMESPACES, resources.SERVICES):
+        elif resource in (resources.NAMESPACES, resources.SERVICES) or resource in resources.QUOTA_KINDS:
             seen.events.selectors_changed = True
         elif resource not in SCHEDULING_RESOURCES:
             seen.events.objects.setdefault(resource, []).append(key)

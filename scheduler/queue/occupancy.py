@@ -20,6 +20,7 @@ class Standpoint(NamedTuple):
     priority: float  # Bound pods below it could be evicted.
     has_evicted: bool  # Preemptors' nominations count too.
     tolerations: tuple[Toleration, ...] | None = None  # If given, nodes with other taints have no room.
+    with_tickets: bool = False  # It changes no sum. Such units are woken in another order: see scouts.py.
 
 
 class Occupancy:

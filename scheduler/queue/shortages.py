@@ -56,7 +56,7 @@ class Shortages(Generic[T]):
         self._occupancy = Occupancy(state)
         self._tables: dict[Standpoint, _Table[T]] = {}
         self._table_of: dict[T, _Table[T]] = {}
-        self._may_have_ended = False
+        self._may_have_ended = [False, False]  # by `with_tickets`
 
     def pod_changed(self, old: Pod | None, pod: Pod | None) -> None:
         left, taken = old and self._occupancy.remove(old), pod and self._occupancy.add(pod)
@@ -68,7 +68,8 @@ class Shortages(Generic[T]):
             self.node_changed(taken, gained=not pod.node)  # A new reservation may admit more backfill.
 
     def node_changed(self, name: str, *, gained: bool = True) -> None:
-        self._may_have_ended |= gained
+        if gained:
+            self._may_have_ended = [True, True]
         for table in self._tables.values():
             table.stale[name] = None
 
@@ -113,17 +114,17 @@ class Shortages(Generic[T]):
             table.orders = [orders[position] for position in positions]
             table.rows = table.rows[positions]
 
-    def ended(self, limit: int, now_s: float) -> list[T]:
+    def ended(self, limit: int, now_s: float, *, with_tickets: bool = False) -> list[T]:
         """The first of the items for which there may be room now, in queue order."""
-        if not self._may_have_ended:
+        if not self._may_have_ended[with_tickets]:
             return []
         found: list[tuple[Any, T]] = []
         for standpoint, table in self._tables.items():
-            if table.items:
+            if table.items and standpoint.with_tickets == with_tickets:
                 self._refresh(standpoint, table)
                 positions = np.flatnonzero(self._have_room(table.rows, now_s))[:limit].tolist()
                 found += [(table.orders[position], table.items[position]) for position in positions]
-        self._may_have_ended = bool(found)
+        self._may_have_ended[with_tickets] = bool(found)
         return [item for _, item in sorted(found, key=lambda pair: pair[0])[:limit]]
 
     def _table_for(self, standpoint: Standpoint) -> _Table[T] | None:

@@ -1,7 +1,7 @@
 """The queue's side of the GiveTurns extension point."""
 
 from muster_core.model.state import ClusterState
-from scheduler.framework import ClusterEvents, GiveTurns, QueuedEntry, Review
+from scheduler.framework import ClusterEvents, GiveTurns, QueuedEntry, Review, Wake
 from scheduler.queue.entry import ACTIVE, BACKOFF, GATED, LEASED, Entry, State
 
 
@@ -52,14 +52,27 @@ class Turns:
             self._plugin.set_ready(entry.key, entry.awaits_turn)
         return GATED if entry.awaits_turn else state
 
+    def wake_on(self, entry: Entry, asked: Wake) -> Wake:
+        """If no plugin reports on the entry's pool, any event may be the one that it waits for."""
+        if Wake.ADMISSION not in asked or (entry.ticket and Wake.ADMISSION in self._plugin.wake_on):
+            return asked
+        return asked | Wake.ANYTHING
+
+    def could_evict(self, entry: Entry, now_s: float) -> bool:
+        return self._plugin.could_evict(entry.key, self._state, now_s)
+
+    @property
+    def called_pools(self) -> set[str]:
+        return set(self._called)
+
     def may_call(self) -> bool:
         return self.in_use and self._plugin.has_turns()
 
-    def call(self, entries: dict[str, Entry], now_s: float) -> list[Entry]:
+    def call(self, entries: dict[str, Entry], busy: set[str], now_s: float) -> list[Entry]:
         """Those whose turn has come. Each is to be sent to ACTIVE."""
         if not self.may_call():
             return []
-        called = [entries[key] for key in self._plugin.next_turns(self._called, self._state, now_s)]
+        called = [entries[key] for key in self._plugin.next_turns(busy, self._state, now_s)]
         for entry in called:
             assert entry.ticket is not None
             self._called[entry.ticket.pool], self._pool_of[entry] = entry, entry.ticket.pool

@@ -12,6 +12,7 @@ from muster_core.model.state import ClusterState
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.framework import ClusterEvents, Wake
 from scheduler.framework.profile import Profile
+from scheduler.heap import Heap
 from scheduler.queue.entry import Entry, EquivalenceClass
 from scheduler.queue.hints import Hints, Waiter
 from scheduler.queue.occupancy import Standpoint
@@ -20,6 +21,7 @@ from scheduler.queue.shortages import Demand, Shortages
 # With fewer classes, trying each at every event costs little, and keeps their messages up to date.
 MIN_CLASSES_FOR_SHORTAGES = 4
 _MAX_SHORT_FLUSHED = 16
+_FREE_ROOM = Standpoint(-math.inf, True, with_tickets=True)
 
 
 class Unschedulables:
@@ -31,6 +33,9 @@ class Unschedulables:
         self._by_hints: dict[EquivalenceClass, None] = {}
         self._to_recheck: dict[EquivalenceClass, None] = {}  # for a shortage, at the next event
         self._nominated_on: dict[str, dict[EquivalenceClass, None]] = {}  # those with a shortage, by node
+        # Those with tickets and a shortage. After an event, evictions may help them, whatever room is free.
+        self._to_review: dict[str, dict[EquivalenceClass, None]] = {}  # at the next event, by pool
+        self.reviews: Heap[EquivalenceClass] = Heap()  # by time
         self.shortages: Shortages[EquivalenceClass] | None = None
 
     def to_flush(self) -> list[EquivalenceClass]:
@@ -57,7 +62,11 @@ class Unschedulables:
         equals = self._classes.get(signature)
         if equals is None:
             equals = self._classes[signature] = EquivalenceClass(signature, waiter)
-        demand = None if has_turn or strict or entry.ticket else self._demand(entry, waiter, failure)
+        demand = None if has_turn or strict else self._demand(entry, waiter, failure)
+        if demand is not None and (entry.ticket or Wake.ADMISSION in waiter.wake_on):
+            # Its victims are not chosen by priority, so only free room can be counted.
+            plain = entry.ticket and Wake.ANYTHING not in waiter.wake_on and not waiter.nominated_nodes
+            demand = demand._replace(standpoint=_FREE_ROOM) if plain else None
         if demand is not None and equals.demand is not None:  # The shortest member may backfill.
             demand = demand._replace(runtime_s=min(demand.runtime_s, equals.demand.runtime_s))
         equals.demand = demand
@@ -75,6 +84,9 @@ class Unschedulables:
         """For a class that is awake, or has no members left."""
         self._by_hints.pop(equals, None)
         self._to_recheck.pop(equals, None)
+        if equals.waiter.pool:
+            self._to_review.get(equals.waiter.pool, {}).pop(equals, None)
+            self.reviews.discard(equals)
         if self.shortages is not None:
             self.shortages.discard(equals)
         for node in equals.waiter.nominated_nodes:
@@ -90,11 +102,28 @@ class Unschedulables:
         candidates, self._to_recheck = self._to_recheck, {}
         for equals in candidates:
             self._note_shortage(equals, now_s)
+        if self._to_review:
+            everywhere = events.room_on or events.everything or events.selectors_changed or events.objects
+            for pool in [pool for pool in self._to_review if everywhere or pool in events.pools]:
+                for equals in list(self._to_review[pool]):
+                    self.review_soon(equals, now_s)
+                del self._to_review[pool]
         helped = {equals: None for equals in self._by_hints if self._hints.could_help(events, equals.waiter)}
         if self._nominated_on:
             for node in sorted(events.room_on.keys() | events.disturbed_nodes):
                 helped |= self._nominated_on.get(node, {})
         return list(helped)
+
+    def review_soon(self, equals: EquivalenceClass, now_s: float) -> bool:
+        """Once its backoff has ended. False if it is not one of those that are reviewed."""
+        if self._to_review.get(equals.waiter.pool, {}).pop(equals, True):
+            return False
+        first = equals.members.first()
+        self.reviews.push(equals, max(first.backoff_until_s if first else 0.0, now_s))
+        return True
+
+    def review_after_an_event(self, equals: EquivalenceClass) -> None:
+        self._to_review.setdefault(equals.waiter.pool, {})[equals] = None
 
     def _note_shortage(self, equals: EquivalenceClass, now_s: float) -> bool:
         shortages, demand = self.shortages, equals.demand
@@ -105,6 +134,8 @@ class Unschedulables:
         ):
             return False
         del self._by_hints[equals]
+        if demand.standpoint.with_tickets:
+            self.review_after_an_event(equals)
         for node in equals.waiter.nominated_nodes:
             self._nominated_on.setdefault(node, {})[equals] = None
         return True

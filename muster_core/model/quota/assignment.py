@@ -70,6 +70,27 @@ class Assigner:
             return account.most(key)
         return max(account.available(key), account.quota.get(key, 0) - account.usage.get(key, 0)) + own
 
+    def might_evict(self, usage: Usage) -> bool:
+        """False if it is plain that the policies allow no victim, for a newcomer that lacks room."""
+        account, spec, root = self.account, self.account.spec, self.account.root
+        if not self.ask.may_evict:
+            return False
+        if any(map(self.own_to_evict, usage)):
+            return True
+        rivals = [queue for queue in root.queues if queue is not account and queue.borrows(queue.quota)]
+        if spec.reclaim == NEVER or not rivals:
+            return False
+        if root.height > 1 or not any(account.borrowed(key, usage[key]) for key in self.owned(usage)):
+            return True
+        if not self._fair:
+            return spec.preempts_to_borrow
+        with supposing([(account, usage)]):
+            return account.share() <= max(map(Account.share, rivals))
+
+    def owned(self, usage: Usage) -> list[FlavorResource]:
+        """In a contest for room, only these decide whether it is within its quota."""
+        return [key for key in usage if self.account.quota.get(key)] or list(usage)
+
     def own_to_evict(self, key: FlavorResource) -> int:
         """At most how much its own queue's workloads could give up for it."""
         policy = self.account.spec.within_queue

@@ -114,10 +114,10 @@ class _Request:
     def make_room(self, offer: _Offer, placer: Handle) -> Offer | None:
         if not offer.assigner.ask.may_evict:
             return None
-        # A queue is within its quota, or borrows, by the resources of which the newcomer's owns some.
-        contested = [key for key in offer.usage if self._account.quota.get(key)] or list(offer.usage)
         with self._outlook as outlook:
-            contest = offer.assigner.contest(offer.usage, contested)
+            if not (outlook.leaving or offer.assigner.might_evict(offer.usage)):
+                return None
+            contest = offer.assigner.contest(offer.usage, offer.assigner.owned(offer.usage))
             found = clear_the_way(offer.unit, placer, contest, outlook.leaving)
             if found is None:
                 return None

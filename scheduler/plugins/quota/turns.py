@@ -113,7 +113,11 @@ class QuotaTurns(GiveTurns):
                 line.lent[entry.key] = lent
         if ready:
             self.set_ready(entry.key, True)
-        return Ticket(_pool(account.root) if account else "", waiter.kind)
+        route = waiter.ask.route
+        rank = (not waiter.urgent, -route.priority, entry.extra)
+        return Ticket(
+            _pool(account.root) if account else "", waiter.kind, route.local_queue or route.queue, rank
+        )
 
     def set_ready(self, key: str, ready: bool) -> None:
         waiter = self._waiters[key]
@@ -233,6 +237,19 @@ class QuotaTurns(GiveTurns):
             if assignment is None
             else Head(waiter.key, waiter.order, waiter.urgent, assigner, assignment)
         )
+
+    def could_evict(self, key: str, state: ClusterState, now_s: float) -> bool:
+        ask = self._waiters[key].ask
+        if ask.problem or not ask.pod_sets:
+            return True
+        account = self._accounts[ask.route.queue]
+        assigner = Assigner(account, ask, self._fair_sharing)
+        with Outlook(account.root, now_s):
+            for _, usage, contested, _ in assigner.assignments():
+                short = {key: usage[key] for key in contested}
+                if assigner.might_evict(usage) or (short and assigner.might_evict(short)):
+                    return True
+        return False
 
     def why_waiting(self, key: str, state: ClusterState, now_s: float) -> str:
         waiter = self._waiters[key]

@@ -415,3 +415,5 @@ async def test_a_profile_turns_quota_off_only_by_naming_it(disabled, admitted):
             sim, [flavor(), LARGE, *team("a", 1)], [queued(pod(f"a-{index}"), "a") for index in range(2)]
         )
         assert await running(sim) == {"a": admitted}
+        await submit(sim, queued(pod("b-0"), "b"), team("b", 1))
+        assert await running(sim) == {"a": admitted, "b": 1}
