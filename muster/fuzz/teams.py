@@ -261,7 +261,7 @@ class Teams:
     def _composite(self, name: str, size: int, template: Manifest, marks: Manifest) -> list[Manifest]:
         """A leader and its workers, which may differ. Its queue is named on the composite."""
         workload = {"workloadRef": {"workloadName": name, "templateName": "part"}}
-        spec = {"schedulingPolicy": policy(self._dice.one_of(1, 2, 2), "minGroupCount")} | workload
+        spec: Manifest = {"schedulingPolicy": policy(self._dice.one_of(1, 2, 2), "minGroupCount")} | workload
         made = [manifest_of(resources.COMPOSITES, name, "default", spec=spec)]
         made[0]["metadata"]["labels"] = marks["labels"]
         for part, count in ((f"{name}-leader", 1), (f"{name}-workers", size)):
