@@ -34,7 +34,7 @@ class Observer:
     def counts(self, pattern: str = "*") -> dict[str, int]:
         return count_states(self.pods(pattern))
 
-    def why_waiting(self) -> str:
+    def why_waiting(self, *, explained: bool = True) -> str:
         """Of the commonest kind of pod that waits. Empty if none does."""
         kinds: dict[str, list[Pod]] = {}
         for pod in self.pods():
@@ -45,7 +45,8 @@ class Observer:
         pod = max(kinds.values(), key=len)[0]
         untried = f'the scheduler "{pod.shape.scheduler_name}" has not tried it'
         why = (pod.condition("PodScheduled") or {}).get("message") or untried
-        return f"pods still waiting: {sum(map(len, kinds.values())):,}, such as {pod.key}: {why}"
+        waiting = f"pods still waiting: {sum(map(len, kinds.values())):,}, such as {pod.key}"
+        return f"{waiting}: {why}" if explained else f"{waiting}; a run with check: true says why"
 
     def has_stopping_pods(self) -> bool:
         found = self.informer.objects[resources.PODS].values()

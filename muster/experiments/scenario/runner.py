@@ -171,7 +171,7 @@ def _judge(
         verdict=Verdict() if player.live else check(parse_history(lines)),
         marks=marks,
         pods=player.observer.counts(),
-        why_waiting=player.observer.why_waiting(),
+        why_waiting=player.observer.why_waiting(explained=player.live is None),
         unmet=player.unmet,
         refusals=player.refusals,
         notes=player.notes,

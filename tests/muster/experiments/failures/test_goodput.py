@@ -135,6 +135,11 @@ def test_a_job_that_can_never_reach_a_checkpoint_gives_up():
     assert run.results["usage"]["goodput"] == 0 and 'such as "j-0": interrupted 200 times' in run.notes[0]
 
 
+def test_an_unchecked_run_does_not_claim_that_a_waiting_pod_was_never_tried():
+    (note,) = play(1, job(), job("late", at=1), check=False).notes
+    assert note == "pods still waiting: 1, such as default/late-0-0; a run with check: true says why"
+
+
 def test_held_time_is_split_by_class_size_and_team_and_charted():
     run = play(3, job("a", size=2, team="<b>", **SAVES), job("c", runFor=500, team="d"))
     for key, names in {"by_class": ("a", "c"), "by_size": ("2-4", "1"), "by_team": ("<b>", "d")}.items():
@@ -163,12 +168,13 @@ def test_goodput_is_within_a_point_of_dalys_formula():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("size", [4, 16, 64])
-def test_goodput_follows_dalys_formula_over_a_grid_and_peaks_at_youngs_interval(size):
+@pytest.mark.parametrize(
+    ("size", "failures"), [(4, 600), (16, 2000), (64, 2000)]
+)  # A larger loss is noisier.
+def test_goodput_follows_dalys_formula_over_a_grid_and_peaks_at_youngs_interval(size, failures):
     best_s = math.sqrt(2 * 300 * 64 * 6 * HOUR_S / size)
-    grid = [goodput_of(size, round(best_s * factor), failures=2000) for factor in (0.25, 0.5, 1, 2, 4)]
+    grid = [goodput_of(size, round(best_s * factor), failures) for factor in (0.25, 0.5, 1, 2, 4)]
     found, formula = zip(*grid, strict=True)
-    print(size, [f"{one:.4f}/{other:.4f}" for one, other in grid])
     assert found == pytest.approx(formula, abs=0.01) and max(found) == found[2]
 
 
