@@ -77,6 +77,7 @@ def random_fault(dice: Dice, config: ClusterConfig, nodes: list[str]) -> Fault:
         choices += [
             faults.LoseNodes(node=node, duration=long_span),
             faults.LoseNodes(duration=Duration(50)),
+            faults.CrashNodes(node=node, duration=dice.one_of(span, long_span)),
             faults.FlapNodes(node=node, down=Duration(30), up=span, duration=long_span),
             faults.CrashPods(node=dice.one_of("*", node), rate=rate),
             faults.RefusePods(node=node, rate=rate, duration=span),
