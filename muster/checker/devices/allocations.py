@@ -62,7 +62,7 @@ class Allocations:
         if pod is not None and pod.spec.needs_devices:
             self._claims_of[key] = claims_of(key, manifest)
             touched = touched + self._claims_of[key]
-            conditions = manifest["status"].get("conditions") or ()
+            conditions = manifest.get("status", {}).get("conditions") or ()
             if pod.waiting and any("nodes are available" in (it.get("message") or "") for it in conditions):
                 self._turned_down.add(pod.uid)
         if pod is None or not pod.waiting:

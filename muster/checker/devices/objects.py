@@ -212,7 +212,8 @@ def _device(pool: tuple[str, str], spec: Plain, one: Plain, sound: bool) -> Devi
 def claims_of(key: str, pod: Plain) -> list[str]:
     """Their keys. "" for one that has not been made yet."""
     made = {
-        it["name"]: it.get("resourceClaimName") for it in pod["status"].get("resourceClaimStatuses") or ()
+        it["name"]: it.get("resourceClaimName")
+        for it in pod.get("status", {}).get("resourceClaimStatuses") or ()
     }
     names = (it.get("resourceClaimName") or made.get(it["name"], "") for it in pod["spec"]["resourceClaims"])
     return [name and f"{key.partition('/')[0]}/{name}" for name in names if name is not None]

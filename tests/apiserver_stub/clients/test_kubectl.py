@@ -95,8 +95,8 @@ def test_a_misspelt_field_is_refused_or_warned_of(kubectl):
 
 
 def test_lists_and_files_with_a_foreign_kind_are_applied(kubectl):
-    queue = made("scheduling.volcano.sh/v1beta1", "Queue", "default")
-    assert 'no matches for kind "Queue"' in kubectl.fails("apply -f -", queue, pod_group("g", 1))
+    foreign = made("cert-manager.io/v1", "Issuer", "default")
+    assert 'no matches for kind "Issuer"' in kubectl.fails("apply -f -", foreign, pod_group("g", 1))
     member = pod("p", labels={"scheduling.x-k8s.io/pod-group": "co"})
     kubectl("apply -f -", {"apiVersion": "v1", "kind": "List", "items": [member]})
     exported = json.loads(kubectl("get podgroups,pods -o json"))

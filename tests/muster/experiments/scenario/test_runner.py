@@ -10,6 +10,7 @@ from muster_core.rpc.virtual_loop import run_virtual
 from tests.support import ROOT
 
 EXAMPLES = ROOT / "examples"
+LONG_EXAMPLES = {"goodput/year.yaml", "goodput/spares.yaml"}
 SCENARIO_KEYS = {"gangs", "timeline", "manifests", "expect", "cluster"}
 
 
@@ -23,10 +24,13 @@ def scenario(text):
     return parse_scenario(parse_documents(cluster + text, "test")[0], "test")
 
 
+def example_case(path):
+    name = str(path.relative_to(EXAMPLES))
+    return pytest.param(path, id=name, marks=[pytest.mark.long] if name in LONG_EXAMPLES else [])
+
+
 @pytest.mark.parametrize(
-    "path",
-    sorted(filter(is_scenario, EXAMPLES.rglob("*.yaml"))),
-    ids=lambda path: str(path.relative_to(EXAMPLES)),
+    "path", [example_case(it) for it in sorted(EXAMPLES.rglob("*.yaml")) if is_scenario(it)]
 )
 def test_example_passes_and_all_its_faults_strike(path):
     example = load_scenario(path)
