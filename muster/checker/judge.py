@@ -230,6 +230,8 @@ class Judge:
             transaction.nominated.append(pod)
         tried = pod.waiting and not write.deleted and bool(reason_of(conditions, "PodScheduled"))
         self._policy.pod_written(transaction, old, new, planned=planned, tried=tried)
+        if pod.occupies and any(it.type == "Ready" and it.status == "True" for it in conditions):
+            self._policy.line.pod_started(pod.key)
         self._autoscaling.pod_written(write, new)
         self._replicas.pod_written(write.key, new, write.object)
         if new == old:

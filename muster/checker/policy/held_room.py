@@ -172,10 +172,10 @@ class HeldRoom:
         waiting_s = min(line.arrived[pod.key].time_s for pod in pods)
         unknown = [pod for pod in self._lasting(name, pods[0]) if not says_when_it_ends(pod)]
         used = total_requests(pods)
-        for pod in sorted(unknown, key=lambda pod: line.placed[pod.key]):
+        for pod in sorted(unknown, key=line.start_s):
             used.update(pod.spec.requests)
             if any(rules.shortage(spec, node, used) for spec in {holder.spec for holder in pods}):
-                return max(waiting_s, line.placed[pod.key].time_s) + patience_s, pod.key
+                return max(waiting_s, line.start_s(pod)) + patience_s, pod.key
         return math.inf, ""
 
     def _lasting(self, name: str, holder: Pod) -> list[Pod]:

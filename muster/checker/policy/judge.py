@@ -16,14 +16,14 @@ from muster.checker.policy.victims import Victims
 class Policy:
     def __init__(self, case: Case) -> None:
         self._case = case
-        self._line = Line(case)
+        self.line = Line(case)
         self.holds = Holds(case)
-        self._sight = Sight(case, self._line, self.holds)
-        self.held_room = HeldRoom(case, self._line, self.holds)
+        self._sight = Sight(case, self.line, self.holds)
+        self.held_room = HeldRoom(case, self.line, self.holds)
         self.needless_holds = NeedlessHolds(case, self.holds, self._sight)
-        self.order = Order(case, self._line, self.holds, self._sight)
+        self.order = Order(case, self.line, self.holds, self._sight)
         self.preferred = Preferred(case, self.holds, self._sight)
-        self._taken_room = TakenRoom(case, self._line, self.holds, self._sight)
+        self._taken_room = TakenRoom(case, self.line, self.holds, self._sight)
         self._victims = Victims(case, self.holds, self._sight)
         if not case.promises.default_order:
             case.report.note("the queue's order is not judged: a profile changes the queueSort plugin")
@@ -38,10 +38,10 @@ class Policy:
         key = either.key
         self.order.pod_written(key)
         if pod != old:
-            self._line.pod_changed(old, pod)
+            self.line.pod_changed(old, pod)
             self.held_room.node_touched(either.node)
         if tried:
-            self._line.tried.add(key)
+            self.line.tried.add(key)
         holder = self.holds.pods.get(key)
         if holder and pod and pod.waiting and not pod.nominated:
             self._taken_room.clearing(transaction, holder)

@@ -23,6 +23,7 @@ class Line:
         self._world = case.world
         self.arrived: dict[str, Moment] = {}  # by pod key
         self.placed: dict[str, Moment] = {}
+        self._started_s: dict[str, float] = {}  # of the placed pods that a kubelet has started
         self.tried: set[str] = set()  # waiting pods that have been told why they wait
         self.longest_run_s = 0.0  # of the pods that have left a node
         self._group_arrived: OrderedDict[GroupId, Moment] = OrderedDict()
@@ -38,6 +39,7 @@ class Line:
                 self._leave(old)
             if old.key in self.placed and not (pod and same and pod.occupies):
                 self.longest_run_s = max(self.longest_run_s, now.time_s - self.placed.pop(old.key).time_s)
+                self._started_s.pop(old.key, None)
             if pod is None:
                 del self.arrived[old.key]
         if pod is None:
@@ -48,6 +50,14 @@ class Line:
             self._join(pod, now)
         elif pod.occupies:
             self.placed.setdefault(pod.key, now)
+
+    def pod_started(self, key: str) -> None:
+        if key in self.placed:
+            self._started_s.setdefault(key, self._case.report.now_s)
+
+    def start_s(self, pod: Pod) -> float:
+        """Its binding stands for its start until a kubelet reports one."""
+        return self._started_s.get(pod.key, self.placed[pod.key].time_s)
 
     def _place_of(self, pod: Pod) -> GroupId | str:
         return pod.group if pod.group and self._case.promises.gangs else pod.key

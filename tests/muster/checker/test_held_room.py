@@ -122,6 +122,17 @@ def test_a_reservation_waits_only_so_long_for_an_unknown_end(s, broken):
 
 
 @pair("held-room")
+def test_the_wait_for_an_unknown_end_runs_from_a_late_start(s, broken):
+    reserved_pair(s, restartPolicy="Never")
+    s.wait(300)
+    started = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    s.patch("old", {"status": started}, verb="status", writer="nodeagent-0")
+    s.wait(700)
+    s.create(pod("noise", 9))
+    s.wait(250 if broken else 150)
+
+
+@pair("held-room")
 def test_a_long_job_that_ended_makes_a_reservation_patient(s, broken):
     s.create(node("small", 0), pod("job", 0, nodeName="small"))
     reserved_pair(s, restartPolicy="Never")
