@@ -21,13 +21,13 @@ from muster_core.model.quota.record import ADMISSION, Admission
 from muster_core.model.quota.routes import Route
 from muster_core.model.quota.specs import Usage
 from muster_core.model.resources import PODS
-from muster_core.model.state import ClusterState
 from scheduler.cache.columns import RUNNING
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import Admit, Handle, Offer, Unit, Wake
 from scheduler.plugins.quota.parts import fewest_pods, orders, with_pods
 from scheduler.plugins.quota.room import clear_the_way
 from scheduler.plugins.quota.settings import Args, read_args
+from scheduler.plugins.quota.spared import Spared
 
 _Admissions = list[tuple[list[Pod], Admission]]
 
@@ -38,16 +38,6 @@ class _Offer(Offer):
     assigner: Assigner
     usage: Usage
     admissions: _Admissions
-
-
-@dataclass(frozen=True)
-class _Admitted:
-    """The keys of the pods that run under a queue, even one that has been deleted since."""
-
-    state: ClusterState
-
-    def __contains__(self, key: object) -> bool:
-        return key in self.state.quotas.ledger.holdings or ADMISSION in self.state.pods[str(key)].annotations
 
 
 class Quota(Admit):
@@ -122,7 +112,7 @@ class _Request:
             if found is None:
                 return None
             victims = self._to_leave(offer.usage, *found)
-        amendments = self._admitted(self._chained(offer.admissions, victims)).amendments
+        amendments = self._admitted(self._chained(offer.admissions, victims), offer.usage).amendments
         return replace(offer, unit=replace(offer.unit, amendments=amendments), victims=victims)
 
     def _most_admitted(self, pods: list[Pod], least: int) -> int:
@@ -179,7 +169,7 @@ class _Request:
                     extra=pod_set.extra,
                 )
                 admissions.append((pod_set.pods, admission))
-            unit = self._admitted(self._chained(admissions, victims))
+            unit = self._admitted(self._chained(admissions, victims), assignment.usage)
             if victims and not unit.children and len(unit.pods) > unit.need:
                 unit = unit.needing(len(unit.pods))  # Nobody is evicted for a pod that gets no node.
             yield _Offer(
@@ -196,7 +186,7 @@ class _Request:
             if item and item.stage is Stage.NOMINATED and item.admission.queue == self._account.name:
                 admissions.append(([pod], item.admission))
                 add_to(usage, item.usage)
-        if not admissions or not (unit := self._admitted(admissions)).viable:
+        if not admissions or not (unit := self._admitted(admissions, usage)).viable:
             return None
         with self._outlook as outlook:
             if not self._account.fits(usage):
@@ -210,7 +200,7 @@ class _Request:
         chain = max((item.admission.chain + 1 for item in evicted), default=0)
         return [(pods, msgspec.structs.replace(item, chain=chain)) for pods, item in admissions]
 
-    def _admitted(self, admissions: _Admissions) -> Unit:
+    def _admitted(self, admissions: _Admissions, usage: Usage) -> Unit:
         """The unit of these pods, confined to their flavors."""
         quotas, at = self._quotas, int(self._now_s * 1e6)
         one_by_one = len(self._unit.pods) > 1 and self._route.workload.startswith(f"{PODS}/")
@@ -231,5 +221,5 @@ class _Request:
                 amendments[pod.key] = amendment
                 narrowed[pod.key] = pod if shape is pod.shape else msgspec.structs.replace(pod, shape=shape)
         unit = with_pods(self._unit, narrowed)
-        unit.amendments, unit.spared = amendments, _Admitted(self._state)
+        unit.amendments, unit.spared = amendments, Spared(self._state, self._route, unit.priority, usage)
         return unit

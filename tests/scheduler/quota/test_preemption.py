@@ -146,6 +146,20 @@ async def test_priority_evicts_pods_under_no_queue_and_spares_another_team_withi
 
 
 @simulated
+async def test_an_owner_a_borrower_and_pods_under_no_queue_do_not_evict_each_other_in_a_circle():
+    loose = job("loose", "a", 2, priority=10)
+    del loose["metadata"]["labels"]
+    async with cluster() as sim:
+        await submit(sim, [*teams(a=2, b=0), node("n0", 2)], loose, job("owner", "a", 2))
+        await submit(sim, job("borrower", "b", 2, priority=100, stop_takes="12s"))
+        await asyncio.sleep(300)
+        assert (await running(sim), await evicted(sim)) == ({"loose": 2}, {})
+        await sim.client.delete(resources.JOBS, "owner")
+        await asyncio.sleep(310)  # until the queue's flush
+        assert (await running(sim), await evicted(sim)) == ({"borrower": 2}, {"loose": 2})
+
+
+@simulated
 async def test_a_pod_under_no_queue_evicts_a_queued_gang_whole():
     async with cluster() as sim:
         await submit(
