@@ -154,6 +154,8 @@ class ApiServer:
             return registry.evict(key, operation.uid, grace_s, message=operation.message), "deleted"
         cause, message = operation.cause, operation.message
         self.committer.check_deletion(key, cause)
+        if operation.resource_version:
+            registry.check_preconditions(resource, key, operation.uid, str(operation.resource_version))
         return registry.delete(resource, key, operation.uid, grace_s, cause=cause, message=message), "deleted"
 
     async def _commit(self, request: pb.CommitRequest) -> pb.CommitResponse:

@@ -266,6 +266,13 @@ class Registry:
         store.append(PODS, pod.key, old, stored, verb, stored.pod.node, progress)
         return stored
 
+    def check_preconditions(self, resource: str, key: str, uid: str, version: str) -> None:
+        """Those of a deletion. An empty one always holds."""
+        actual = str(self.get(resource, key, uid).version)
+        if version and version != actual:
+            why = f"Precondition failed: ResourceVersion in precondition: {version}, in record: {actual}"
+            raise errors.conflict(resource, key.rpartition("/")[2], why)
+
     def delete(
         self,
         resource: str,

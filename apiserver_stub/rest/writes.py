@@ -275,10 +275,8 @@ class Writes:
 
     def _check_preconditions(self, call: Call, key: str, options: Manifest) -> None:
         wanted = options.get("preconditions", {})
-        actual = str(self._registry.get(call.endpoint.stored, key, wanted.get("uid", "")).version)
-        if (version := wanted.get("resourceVersion")) and version != actual:
-            why = f"Precondition failed: ResourceVersion in precondition: {version}, in record: {actual}"
-            raise errors.conflict(call.endpoint.stored, call.name, why)
+        uid, version = wanted.get("uid", ""), wanted.get("resourceVersion", "")
+        self._registry.check_preconditions(call.endpoint.stored, key, uid, version)
 
 
 def _asks_dry_run(call: Call) -> bool:

@@ -75,7 +75,8 @@ def set_taint(node: Manifest, key: str, *, present: bool) -> Operation:
 
 
 def remove(node: Manifest) -> Operation:
-    return operations.delete(resources.NODES, node["metadata"]["name"], node["metadata"]["uid"])
+    """An earlier write may still be on its way to take the node's taint off."""
+    return operations.delete_unchanged(resources.NODES, node)
 
 
 def _annotations(node: Manifest) -> dict[str, str]:

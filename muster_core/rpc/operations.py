@@ -3,7 +3,7 @@
 import msgspec
 
 from muster_core.model.errors import bad_request
-from muster_core.model.resources import BY_KIND, Manifest
+from muster_core.model.resources import BY_KIND, Manifest, key_of
 from muster_core.rpc.generated.apiserver_pb2 import Operation
 
 _encode = msgspec.json.Encoder().encode
@@ -44,6 +44,14 @@ def set_status(
     )
 
 
+def delete_unchanged(resource: str, manifest: Manifest) -> Operation:
+    """For a deletion that is right only while the object is as it was seen."""
+    metadata = manifest["metadata"]
+    return delete(
+        resource, key_of(manifest), metadata["uid"], resource_version=int(metadata["resourceVersion"])
+    )
+
+
 def delete(
     resource: str,
     key: str,
@@ -52,9 +60,11 @@ def delete(
     grace_period_s: int | None = None,
     cause: str = "",
     message: str = "",
+    resource_version: int = 0,
 ) -> Operation:
     return Operation(
         verb=Operation.DELETE,
+        resource_version=resource_version,
         resource=resource,
         key=key,
         uid=uid,

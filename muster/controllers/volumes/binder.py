@@ -184,7 +184,7 @@ class VolumeBinder(Controller):
             changes = {"status": {"phase": "Bound"}}
         elif policy == "Delete" and (orphaned or PROVISIONED_BY in marks):
             if volume.phase == "Released" and not volume.deleting:
-                return [operations.delete(VOLUMES, volume.name, volume.uid)]
+                return [operations.delete_unchanged(VOLUMES, manifest)]  # Its policy may become Retain.
         elif policy == "Recycle" or not orphaned:
             kept = None if BOUND_BY_CONTROLLER in marks else {"uid": None}
             changes = {"spec": {"claimRef": kept}, "metadata": {"annotations": {BOUND_BY_CONTROLLER: None}}}

@@ -203,6 +203,7 @@ class Operation(_message.Message):
     IF_UNBOUND_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    RESOURCE_VERSION_FIELD_NUMBER: _builtins.int
     verb: Global___Operation.Verb.ValueType
     resource: _builtins.str
     key: _builtins.str
@@ -216,6 +217,8 @@ class Operation(_message.Message):
     cause: _builtins.str
     """DELETE, EVICT: the reason of the pod's DisruptionTarget condition"""
     message: _builtins.str
+    resource_version: _builtins.int
+    """DELETE: a precondition, when set"""
     def __init__(
         self,
         *,
@@ -228,10 +231,11 @@ class Operation(_message.Message):
         if_unbound: _builtins.bool = ...,
         cause: _builtins.str = ...,
         message: _builtins.str = ...,
+        resource_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_period_s", b"_grace_period_s", "grace_period_s", b"grace_period_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_period_s", b"_grace_period_s", "body", b"body", "cause", b"cause", "grace_period_s", b"grace_period_s", "if_unbound", b"if_unbound", "key", b"key", "message", b"message", "resource", b"resource", "uid", b"uid", "verb", b"verb"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_period_s", b"_grace_period_s", "body", b"body", "cause", b"cause", "grace_period_s", b"grace_period_s", "if_unbound", b"if_unbound", "key", b"key", "message", b"message", "resource", b"resource", "resource_version", b"resource_version", "uid", b"uid", "verb", b"verb"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__grace_period_s: _TypeAlias = _typing.Literal["grace_period_s"]  # noqa: Y015
     _WhichOneofArgType__grace_period_s: _TypeAlias = _typing.Literal["_grace_period_s", b"_grace_period_s"]  # noqa: Y015

@@ -267,6 +267,19 @@ async def test_a_pod_that_binds_just_before_the_taint_saves_its_node():
 
 
 @simulated
+async def test_a_removal_is_refused_once_the_node_has_lost_its_taint():
+    async with cluster(pool(count=1)) as sim:
+        await sleep_until(99)
+        await sim.faults.inject(parse_fault("delay", ["source=controllers", "target=apiserver", "delay=3s"]))
+        while not has_taint((await nodes(sim))["gpu-0"], LEAVING):
+            await asyncio.sleep(0.1)
+        await sim.client.patch(resources.NODES, "gpu-0", {"spec": {"taints": None}})
+        await sim.client.create(pod("late"))
+        await sleep_until(300)
+        assert await bound(sim) == {"late": "gpu-0"}
+
+
+@simulated
 async def test_a_restart_neither_repeats_an_order_nor_forgets_it():
     async with cluster(pool()) as sim:
         await sim.client.create(*gang("g", 3))

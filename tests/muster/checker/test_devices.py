@@ -7,7 +7,7 @@ from tests.support import pod, pod_group
 
 
 def allocate(s, name, gpu, *, bind_to="n0", memory=None):
-    """One plan gives a device of n0 to the claim, and binds the pod of the same name unless `bind_to` is None."""
+    """One plan gives a device of n0 to the claim, and binds the pod of the same name to `bind_to`."""
     result = {"request": "r0", "driver": DRIVER, "pool": "n0", "device": gpu}
     result |= {"shareID": name, "consumedCapacity": {"memory": memory}} if memory else {}
     consumer = {
