@@ -160,6 +160,16 @@ async def test_an_owner_a_borrower_and_pods_under_no_queue_do_not_evict_each_oth
 
 
 @simulated
+async def test_a_borrower_spares_a_pod_that_would_evict_the_running_owner():
+    loose = job("loose", "a", 1, priority=10)
+    del loose["metadata"]["labels"]
+    async with cluster() as sim:
+        await submit(sim, [*teams(a=1, b=0, c=1), node("n0", 2)], loose, job("owner", "a", 1))
+        await submit(sim, job("borrower", "b", 1, priority=100))
+        assert (await running(sim), await evicted(sim)) == ({"loose": 1, "owner": 1}, {})
+
+
+@simulated
 async def test_a_pod_under_no_queue_evicts_a_queued_gang_whole():
     async with cluster() as sim:
         await submit(
