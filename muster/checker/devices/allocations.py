@@ -41,7 +41,7 @@ class Allocations:
         if write.resource == PODS:
             pod = self._world.pods.get(key)
             if key in self._claims_of or (pod is not None and pod.spec.needs_devices):
-                self._pod_written(key, pod, msgspec.json.decode(write.object))
+                self._pod_written(key, pod, msgspec.json.decode(write.object), write.writer)
         elif write.resource == RESOURCE_CLAIMS:
             old, claim = stock.claims.get(key), read_claim(key, msgspec.json.decode(write.object))
             self._before.setdefault(key, old)
@@ -57,13 +57,14 @@ class Allocations:
             if write.deleted:
                 del stock.classes[key]
 
-    def _pod_written(self, key: str, pod: Pod | None, manifest: Plain) -> None:
+    def _pod_written(self, key: str, pod: Pod | None, manifest: Plain, writer: str) -> None:
         touched = self._claims_of.pop(key, [])
         if pod is not None and pod.spec.needs_devices:
             self._claims_of[key] = claims_of(key, manifest)
             touched = touched + self._claims_of[key]
             conditions = manifest.get("status", {}).get("conditions") or ()
-            if pod.waiting and any("nodes are available" in (it.get("message") or "") for it in conditions):
+            tried = pod.waiting and writer.startswith("scheduler")  # Others carry an old condition along.
+            if tried and any("nodes are available" in (it.get("message") or "") for it in conditions):
                 self._turned_down.add(pod.uid)
         if pod is None or not pod.waiting:
             self._turned_down.discard(manifest["metadata"]["uid"])

@@ -81,6 +81,16 @@ def test_a_device_is_taken_for_a_pod_that_is_not_bound(s, broken):
     allocate(s, "a", "gpu-0", bind_to=None if broken else "n0")
 
 
+@pair("device-hoarding", featureGates={"AtomicGangBind": False})
+def test_a_device_stays_taken_after_its_pod_was_tried_again_in_vain(s, broken):
+    refusal = {"type": "PodScheduled", "status": "False", "message": "0/1 nodes are available"}
+    s.create(device_class(), *node_with("n0", 1), *claiming("a"))
+    s.patch("a", {"status": {"conditions": [refusal]}}, verb="status", writer=s.session)
+    allocate(s, "a", "gpu-0", bind_to=None)
+    s.patch("a", {}, verb="status", writer=s.session if broken else "queue")
+    s.wait(60)
+
+
 @pair("device-progress")
 def test_a_gang_waits_although_each_member_has_a_device(s, broken):
     s.create(device_class(), *node_with("n0", 2 if broken else 1), pod_group("g", 2), claim("a"), claim("b"))
