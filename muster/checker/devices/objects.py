@@ -152,6 +152,11 @@ class Stock:
     def devices(self) -> Iterator[Device]:
         return (device for pool in self._pools for device in self._devices(pool).values())
 
+    def is_complete(self) -> bool:
+        """Whether every pool has all its slices."""
+        pools = map(self._current, self._pools)
+        return all(spec["pool"].get("resourceSliceCount") == len(specs) for specs in pools for spec in specs)
+
     def excess(self, device: Device) -> str:
         """In what way more has been given of the device than it has."""
         grants = self._grants.get(device.name, [])

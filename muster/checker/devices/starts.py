@@ -29,7 +29,10 @@ def unstarted(case: Case, stock: Stock, claims_of: Mapping[str, list[str]]) -> I
         held = {pod.nominated for pod in world.waiting.values() if pod.key not in entry.keys}
         nodes = [node for node in world.nodes.values() if node.name not in held]
         # Devices on the network may be held as well.
-        devices = [it for it in stock.devices() if it.reach.get("nodeName") or not any(held)]
+        devices = [
+            it if it.reach.get("nodeName") or not any(held) else dataclasses.replace(it, plain=False)
+            for it in stock.devices()
+        ]
         for victims in ([], _evictable(case, entry)):
             packer = _DevicePacker(world, effort - len(devices), stock, claims_of, devices)
             try:
@@ -133,22 +136,42 @@ class _DevicePacker(Packer):
         return bool(grants)
 
     def _first_fit(self, wishes: list[Plain], node: Node) -> list[Grant]:
+        """A later alternative counts only when the earlier ones are known to be out of reach."""
         self.effort -= len(self._devices)
         reached, stock = [device for device in self._devices if device.serves(node)], self._stock
         selectors = [stock.classes[one["deviceClassName"]] + one.get("selectors", []) for one in wishes]
         if any(device.matches(these) is None for these in selectors for device in reached):
             return []
+        if any(map(_wants_all, wishes)) and not stock.is_complete():
+            return []
         for wish, these in zip(wishes, selectors, strict=True):
-            grants: list[Grant] = []
-            for device in reached:
-                share = wanted_share(wish, device)
-                within = all(amount <= device.capacity.get(name, -1) for name, amount in share.items())
-                if device.plain and within and len(grants) < wish.get("count", 0) and device.matches(these):
-                    grants.append(Grant("", device.name, share if device.shareable else None))
-                    stock.take(grants[-1:])
-                    if stock.excess(device):
-                        stock.give_back([grants.pop()])
-            stock.give_back(grants)
-            if grants and len(grants) == wish["count"]:
+            suitable = [it for it in reached if it.matches(these) and _is_large_enough(it, wish)]
+            count = len(suitable) if _wants_all(wish) else wish.get("count", 1)
+            grants = self._free(wish, [it for it in suitable if it.plain], count)
+            if grants and len(grants) == count:
                 return grants
+            if not all(it.plain for it in suitable):
+                break
         return []
+
+    def _free(self, wish: Plain, devices: list[Device], count: int) -> list[Grant]:
+        """Up to `count` that can be given together."""
+        grants: list[Grant] = []
+        for device in devices:
+            if len(grants) < count:
+                grants.append(
+                    Grant("", device.name, wanted_share(wish, device) if device.shareable else None)
+                )
+                self._stock.take(grants[-1:])
+                if self._stock.excess(device):
+                    self._stock.give_back([grants.pop()])
+        self._stock.give_back(grants)
+        return grants
+
+
+def _wants_all(wish: Plain) -> bool:
+    return wish.get("allocationMode") == "All"
+
+
+def _is_large_enough(device: Device, wish: Plain) -> bool:
+    return all(amount <= device.capacity.get(name, -1) for name, amount in wanted_share(wish, device).items())

@@ -96,3 +96,19 @@ def test_a_gang_waits_although_each_member_has_a_device(s, broken):
     s.create(device_class(), *node_with("n0", 2 if broken else 1), pod_group("g", 2), claim("a"), claim("b"))
     s.create(*(pod(name, group="g", **naming(name)) for name in "ab"))
     s.settle(components={"queue": {"unschedulable": 1}})
+
+
+@pair("device-progress")
+def test_a_gang_waits_whose_members_would_each_rather_have_a_whole_node(s, broken):
+    all_or_one = [wish(None), wish(1)]
+    s.create(device_class(), *node_with("n0", 2), *(node_with("n1", 2) if broken else ()), pod_group("g", 2))
+    s.create(*(it for name in "ab" for it in claiming(name, all_or_one, group="g")))
+    s.settle(components={"queue": {"unschedulable": 1}})
+
+
+@pair("device-progress")
+def test_a_pod_waits_for_all_devices_of_a_node(s, broken):
+    node, devices = node_with("n0", 2)
+    devices["spec"]["pool"]["resourceSliceCount"] = 1 if broken else 2
+    s.create(device_class(), node, devices, *claiming("a", wish(None)))
+    s.settle(components={"queue": {"unschedulable": 1}})
