@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -168,10 +169,22 @@ def compile_shape(namespace: str, spec: Manifest, owner: str = "") -> Shape:
         or any(constraint.required for constraint in spread),
         "owner": owner,
     }
+    return _interned({"pods": 1} | requests, fields)
+
+
+@lru_cache(maxsize=4096)
+def without_pod_rules(shape: Shape) -> Shape:
+    """The same without an owner, affinity to pods or spreading. Many apps differ in nothing else."""
+    fields = {name: getattr(shape, name) for name in Shape.__match_args__}
+    fields |= dict.fromkeys(("affinity", "anti_affinity", "preferred_terms", "spread"), ())
+    return _interned(fields.pop("requests"), fields | {"has_pod_rules": False, "owner": ""})
+
+
+def _interned(requests: dict[str, int], fields: dict[str, Any]) -> Shape:
     identity = (*requests.items(), *fields.values())
     shape = _shapes.get(identity)
     if shape is None:
-        shape = _shapes[identity] = Shape(requests={"pods": 1} | requests, **fields)
+        shape = _shapes[identity] = Shape(requests=requests, **fields)
     return shape
 
 

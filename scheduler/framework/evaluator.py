@@ -1,9 +1,11 @@
 """Filter and Score for one pod: the cached ranking of its shape, plus the plugins that read the cluster."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from muster_core.model.pod import Pod
-from muster_core.model.shape import Shape
+from muster_core.model.shape import Shape, without_pod_rules
 from scheduler.cache.columns import Ints, Mask
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework.interface import Filter, Reads, Score
@@ -15,6 +17,7 @@ from scheduler.framework.scores import checked
 _MAX_CACHED_CELLS = 12_000_000  # shapes times rows
 _BEYOND_ONE_NODE = (Reads.PODS, Reads.CLUSTER)
 _MAX_LABEL_SETS = 64
+_MAX_SHAPES_SHARING = 256  # that one ranking remembers
 
 
 class Evaluator:
@@ -25,24 +28,37 @@ class Evaluator:
         self.snapshot = snapshot
         self._max_shapes = max_cached_shapes
         self._rankings: dict[Shape, Ranking] = {}
+        self._key: Callable[[Shape], Shape] = (
+            without_pod_rules if plugins.rank_without_pod_rules else lambda shape: shape
+        )
         self.reused = 0
         self.computed = 0
 
     def ranking(self, pod: Pod) -> Ranking:
-        ranking = self._rankings.get(pod.shape)
-        if ranking is not None and ranking.epoch == self.snapshot.epoch:
+        ranking = self._rankings.get(self._key(pod.shape))
+        if ranking is None or ranking.epoch != self.snapshot.epoch:
+            ranking = self._new_ranking(pod)
+        else:
             if ranking.cursor != len(self.snapshot.touched):
                 ranking.refresh()
             self.reused += 1
-            return ranking
-        if ranking is not None:
+        if pod.shape not in ranking.cluster_plugins:
+            if len(ranking.cluster_plugins) >= _MAX_SHAPES_SHARING:
+                ranking.cluster_plugins.clear()
+            ranking.cluster_plugins[pod.shape] = {}
+            self.snapshot.read_labels_of(pod.shape)
+        return ranking
+
+    def _new_ranking(self, pod: Pod) -> Ranking:
+        key = self._key(pod.shape)
+        if key in self._rankings:  # It is of an earlier epoch.
             self._rankings.clear()
         ranking = Ranking(pod, self.plugins, self.snapshot)
         self.computed += 1
         if limit := min(self._max_shapes, _MAX_CACHED_CELLS // max(self.snapshot.size, 1)):
             if len(self._rankings) >= limit:
                 del self._rankings[next(iter(self._rankings))]
-            self._rankings[pod.shape] = ranking
+            self._rankings[key] = ranking
         return ranking
 
     def best_row(self, pod: Pod, rows: Ints | None = None) -> int | None:
@@ -91,13 +107,13 @@ class Evaluator:
 
     def expect(self, pod: Pod, count: int) -> None:
         """A hint that this many such pods are about to be placed, right after a node was chosen."""
-        if count > RUN_FOR_LOOKAHEAD and (ranking := self._rankings.get(pod.shape)) is not None:
+        if count > RUN_FOR_LOOKAHEAD and (ranking := self._rankings.get(self._key(pod.shape))) is not None:
             ranking.look_ahead()
 
     def place(self, pod: Pod, row: int) -> None:
         """Adds the pod to the snapshot's trial."""
         self.snapshot.add(pod, row)
-        if (ranking := self._rankings.get(pod.shape)) is not None:
+        if (ranking := self._rankings.get(self._key(pod.shape))) is not None:
             ranking.placed(row)
 
     def place_as_given(self, assigned: list[tuple[Pod, int]]) -> bool:
@@ -117,11 +133,12 @@ class Evaluator:
     def _cluster_plugins(self, pod: Pod, ranking: Ranking) -> tuple[list[Filter], list[tuple[Score, int]]]:
         snapshot = self.snapshot
         labels = pod.label_key if self.plugins.read_anything else snapshot.label_view(pod)
-        found = ranking.cluster_plugins.get(labels)
+        by_labels = ranking.cluster_plugins[pod.shape]
+        found = by_labels.get(labels)
         if found is None or found[0] != snapshot.rules_epoch:
-            if len(ranking.cluster_plugins) >= _MAX_LABEL_SETS:
-                ranking.cluster_plugins.clear()
-            found = ranking.cluster_plugins[labels] = (
+            if len(by_labels) >= _MAX_LABEL_SETS:
+                by_labels.clear()
+            found = by_labels[labels] = (
                 snapshot.rules_epoch,
                 self.plugins.filters_reading(_BEYOND_ONE_NODE, pod, snapshot),
                 self.plugins.scorers_reading(_BEYOND_ONE_NODE, pod, snapshot),

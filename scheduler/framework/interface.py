@@ -36,6 +36,8 @@ class Reads(Enum):
 class Plugin:
     name: ClassVar[str]
     reads: ClassVar[Reads] = Reads.CLUSTER
+    # With NODES or ROOM: True if it reads neither a shape's owner nor its affinity to pods or its spreading.
+    ignores_pod_rules: ClassVar[bool] = False
     watches: ClassVar[tuple[str, ...]] = ()  # more resources, whose objects it finds in `snapshot.objects`
     wake_on: ClassVar[Wake] = Wake.ANYTHING  # what could make it change its mind about a rejection
 

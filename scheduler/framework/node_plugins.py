@@ -22,6 +22,12 @@ class NodePlugins:
         return any(plugin.reads is Reads.CLUSTER for plugin in plugins)
 
     @cached_property
+    def rank_without_pod_rules(self) -> bool:
+        """Whether shapes that differ only in their owner and their rules about pods can share a ranking."""
+        plugins = [*self.filters, *(plugin for plugin, _ in self.scorers)]
+        return all(item.ignores_pod_rules for item in plugins if item.reads in (Reads.NODES, Reads.ROOM))
+
+    @cached_property
     def blockable_filters(self) -> list[Filter]:
         """Those that another pod can make fail in some other way than by taking room."""
         return [item for item in self.filters if item.reads is not Reads.NODES and not item.checks_only_room]

@@ -5,6 +5,7 @@ from array import array
 import numpy as np
 
 from muster_core.model.pod import Pod
+from muster_core.model.shape import Shape
 from scheduler.cache.columns import Ints, Mask
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework.interface import Filter, Reads, Score
@@ -29,7 +30,6 @@ class Ranking:
 
     def __init__(self, pod: Pod, plugins: NodePlugins, snapshot: Snapshot) -> None:
         self._pod, self._snapshot = pod, snapshot
-        snapshot.read_labels_of(pod.shape)
         self.epoch = snapshot.epoch
         self._plugins = plugins
         self._nodes_seen = len(snapshot.changed_nodes)  # how much of `changed_nodes` it has taken in
@@ -43,8 +43,10 @@ class Ranking:
         self._spent = array("q")
         self.cursor = len(snapshot.touched)  # how much of `touched` it has taken in
         self._streak = 0
-        # The PODS and CLUSTER plugins that apply, by labels, as of the snapshot's `rules_epoch`.
-        self.cluster_plugins: dict[object, tuple[int, list[Filter], list[tuple[Score, int]]]] = {}
+        # The PODS and CLUSTER plugins that apply, by shape and labels, as of the snapshot's `rules_epoch`.
+        self.cluster_plugins: dict[
+            Shape, dict[object, tuple[int, list[Filter], list[tuple[Score, int]]]]
+        ] = {}
 
     def _usable(self, rows: Ints | slice) -> Mask:
         pod, snapshot = self._pod, self._snapshot

@@ -14,6 +14,7 @@ class ImageLocality(Score):
 
     name = "ImageLocality"
     reads = Reads.NODES
+    ignores_pod_rules = True
 
     def scores(self, pod: Pod, snapshot: Snapshot) -> bool:
         return any(_tagged(image) in snapshot.image_bytes for image in pod.shape.images)

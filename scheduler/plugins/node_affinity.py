@@ -17,6 +17,7 @@ class NodeAffinity(Filter, Score):
 
     name = "NodeAffinity"
     reads = Reads.NODES
+    ignores_pod_rules = True
     wake_on = Wake.ROOM
 
     def __init__(self, args: Mapping[str, Any]) -> None:

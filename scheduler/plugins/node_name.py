@@ -12,6 +12,7 @@ class NodeName(Filter):
 
     name = "NodeName"
     reads = Reads.NODES
+    ignores_pod_rules = True
     wake_on = Wake.ROOM
 
     def filters(self, pod: Pod, snapshot: Snapshot) -> bool:

@@ -17,6 +17,7 @@ class NodeResourcesFit(Filter, Score):
 
     name = "NodeResourcesFit"
     reads = Reads.ROOM
+    ignores_pod_rules = True
     wake_on = Wake.ROOM
     checks_only_room = True
 

@@ -11,6 +11,7 @@ class NodeUnschedulable(Filter):
 
     name = "NodeUnschedulable"
     reads = Reads.NODES
+    ignores_pod_rules = True
     wake_on = Wake.ROOM
 
     def could_use(self, pod: Pod, node: Node) -> bool:

@@ -16,6 +16,7 @@ class TaintToleration(Filter, Score):
 
     name = "TaintToleration"
     reads = Reads.NODES
+    ignores_pod_rules = True
     wake_on = Wake.ROOM
     honours_taints = True
 

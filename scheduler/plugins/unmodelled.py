@@ -7,6 +7,7 @@ class Unmodelled(PreFilter):
 
     name = "Unmodelled"
     reads = Reads.NODES
+    ignores_pod_rules = True
     wake_on = Wake(0)
 
     def pre_filter_unit(self, unit: Unit, snapshot: Snapshot) -> str | None:

@@ -3,9 +3,11 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from muster.plugins import Filter, Reads, Rejection
 from muster_core.model import resources
 from muster_core.model.node import ZONE
 from tests.scheduler.bench import Workbench, placed
+from tests.scheduler.framework.test_plugins import enabling
 from tests.scheduler.placement.test_topology import HOSTNAME, near
 from tests.support import gang, node, pod
 
@@ -111,3 +113,28 @@ def test_equal_pods_reuse_one_ranking():
     bench = Workbench(*(node(f"n{index}", 8) for index in range(20)), *gang("g", 100))
     assert len(placed(bench.attempt_group("g"))) == 100
     assert bench.placer.evaluator.computed == 1
+
+
+def test_apps_that_differ_only_in_their_rules_about_pods_share_a_ranking():
+    bench = Workbench(*(node(f"n{index}", 8) for index in range(3)))
+    for app in "xy":
+        bench.add(*gang(app, 3, labels={"app": app}, affinity=near(app, HOSTNAME, "podAntiAffinity")))
+        assert sorted(placed(bench.attempt_group(app)).values()) == ["n0", "n1", "n2"]
+    assert bench.placer.evaluator.computed == 1
+
+
+class LonersKeepOffTheFirstNode(Filter):
+    name = "LonersKeepOffTheFirstNode"
+    reads = Reads.NODES
+
+    def filter(self, pod, nodes):
+        if pod.shape.anti_affinity:
+            yield Rejection(nodes.map_label(HOSTNAME, lambda name: name == "n0"), "not for loners")
+
+
+def test_a_plugin_that_may_read_rules_about_pods_is_asked_for_each_shape():
+    scheduling = enabling(f"{__name__}:LonersKeepOffTheFirstNode")
+    bench = Workbench(node("n0", 8), pod("plain"), scheduling=scheduling)
+    bench.add(pod("loner", affinity=near("x", HOSTNAME, "podAntiAffinity")))
+    assert placed(bench.attempt_pod("plain")) == {"plain": "n0"}
+    assert placed(bench.attempt_pod("loner")) == {}
