@@ -13,6 +13,8 @@ _OUT_OF_DATE = ("NameError", "UnboundLocalError", "ImportError")
 # A mutant reaches no other process, and the fuzzer's own tests are no second opinion.
 _PYTEST_OPTIONS = ["-x", "-m", "not cluster and not slow", "-p", "no:cacheprovider"]
 _PYTEST_OPTIONS += ["--ignore=tests/mutants", "--ignore=tests/muster/fuzz/test_fuzz.py"]
+# To rewrite assertions, pytest imports the package of its plugin itself, and so without the mutant.
+_PYTEST_OPTIONS += ["--assert=plain"]
 
 
 @dataclass

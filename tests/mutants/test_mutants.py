@@ -64,6 +64,12 @@ def test_a_unit_test_is_named_for_a_mutant_that_no_seed_catches():
     assert hunt(mutant, range(0), [path]).test.startswith(f"{path}::")
 
 
+def test_a_mutant_in_the_package_of_the_pytest_plugin_reaches_the_tests():
+    path = "tests/muster/controllers/test_node_lifecycle.py"
+    fate = hunt(BY_NAME["taints evict before their toleration has run out"], range(0), [path])
+    assert fate.test == f"{path}::test_pods_of_a_lost_node_are_evicted_by_their_tolerations"
+
+
 @pytest.mark.parametrize(
     ("by_seed", "by_test", "survivors", "passes"), [(9, 1, 0, True), (9, 0, 1, False), (8, 2, 0, False)]
 )
