@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -89,7 +88,7 @@ class Call:
         return agent[0] if agent else "client"
 
     def option(self, name: str) -> str:
-        return self.request.query.get(name, "") if self.request.query_string else ""
+        return self.request.query.get(name, "")
 
     def flag(self, name: str) -> bool:
         return self.option(name).lower() not in ("", "0", "false")
@@ -106,7 +105,14 @@ class Call:
 
     def wants_table(self) -> bool:
         """Raises 406 unless the client takes plain JSON or a Table."""
-        return _prefers_table(self.request.headers.get("Accept") or JSON)
+        for offer in (self.request.headers.get("Accept") or JSON).replace(" ", "").split(","):
+            media_type, *parameters = offer.split(";")
+            if media_type in (JSON, "application/*", "*/*"):
+                if {"as=Table", "v=v1"} <= set(parameters):
+                    return True
+                if all(one.startswith(_AS_METADATA) for one in parameters if one.startswith("as=")):
+                    return False
+        raise ApiError(406, "NotAcceptable", f"only the following media types are accepted: {JSON}")
 
     async def data(self) -> bytes:
         """Call it once."""
@@ -136,18 +142,6 @@ class Call:
     async def configuration(self) -> Manifest:
         """The body of a server-side apply."""
         return decode_manifest(_yaml_to_json(await self.data()))
-
-
-@lru_cache(maxsize=64)
-def _prefers_table(accepted: str) -> bool:
-    for offer in accepted.replace(" ", "").split(","):
-        media_type, *parameters = offer.split(";")
-        if media_type in (JSON, "application/*", "*/*"):
-            if {"as=Table", "v=v1"} <= set(parameters):
-                return True
-            if all(one.startswith(_AS_METADATA) for one in parameters if one.startswith("as=")):
-                return False
-    raise ApiError(406, "NotAcceptable", f"only the following media types are accepted: {JSON}")
 
 
 def _yaml_to_json(data: bytes) -> bytes:
