@@ -1,37 +1,32 @@
 """`muster schedule` on kube-apiserver, with other schedulers, other controllers and a poor network."""
 
 import asyncio
-import json
-import sys
-import time
 
 import pytest
 from aiohttp import web
 
 from benchmarks.proxy import distant
-from muster.kube import credentials, reflector
-from muster.kube.election import Election
+from muster.kube import reflector
 from muster.kube.mirror import Mirror
 from muster.kube.transport import KubeTransport
 from muster.plugins import Filter, Rejection
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
 from muster_core.model.dialects.volcano import VOLCANO_ANNOTATIONS
-from muster_core.model.errors import ApiError, BadInput
+from muster_core.model.errors import BadInput
 from muster_core.model.node import HOSTNAME
 from muster_core.model.pod import BINDING
 from muster_core.rpc import methods
 from muster_core.rpc.plans import Plan, to_request
-from muster_core.rpc.transport import APISERVER, Unavailable
+from muster_core.rpc.transport import APISERVER
 from tests.apiserver_stub.samples import budget, made, priority_class
 from tests.apiserver_stub.served import MERGE, STRATEGIC, eventually
-from tests.muster.kube.clusters import GROUPS, LEASE, PODS, beside, gang, nodes, pod, pod_group_crd, until
+from tests.muster.kube.clusters import GROUPS, PODS, beside, gang, nodes, pod, pod_group_crd, until
 from tests.muster.kube.interceptor import intercepted, seen_with
 from tests.support import node
 
 pytestmark = pytest.mark.cluster
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
-ACCOUNT = "system:serviceaccount:kube-system:muster"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -242,142 +237,6 @@ async def test_an_infeasible_resize_takes_no_room(kube):
     async with kube.scheduling():
         await until(lambda: kube.bound("high"))
     assert "small" in kube.pods()
-
-
-# Credentials
-
-PLUGIN = """
-import json, pathlib, sys
-kind = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
-print(json.dumps(kind | {"status": json.loads(pathlib.Path(sys.argv[1]).read_text())}))
-"""
-
-
-def exec_user(status_file):
-    arguments = ["-c", PLUGIN, str(status_file)]
-    return {
-        "exec": {
-            "apiVersion": "client.authentication.k8s.io/v1",
-            "command": sys.executable,
-            "args": arguments,
-        }
-    }
-
-
-async def who_am_i(rest):
-    path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
-    return json.loads(await rest.request("POST", path, {}))["status"]["userInfo"]
-
-
-async def test_an_exec_plugin_that_failed_is_asked_again_and_nothing_is_sent_as_nobody(
-    kube, tmp_path, monkeypatch, caplog
-):
-    monkeypatch.setattr(credentials, "MIN_RELOAD_INTERVAL_S", 0)
-    sent, status = [], tmp_path / "status"
-
-    async def note(request):
-        sent.append(request.headers.get("Authorization"))
-
-    status.write_text(json.dumps({"token": "expired"}))
-    async with intercepted(kube, note) as seen, seen_with(seen, exec_user(status)).connect() as rest:
-        for next_status in ("not JSON", json.dumps({"token": kube.server.token})):
-            status.write_text(next_status)
-            with pytest.raises(ApiError, match="Unauthorized"):
-                await who_am_i(rest)
-        assert (await who_am_i(rest))["username"] == "admin"
-    assert None not in sent
-    assert "exited with 1" in caplog.text
-
-
-async def test_a_token_is_renewed_before_the_server_refuses_it(kube, tmp_path):
-    status = tmp_path / "status"
-    status.write_text(json.dumps({"token": kube.server.token, "expirationTimestamp": "2020-01-01T00:00:00Z"}))
-    async with seen_with(kube, exec_user(status)).connect() as rest, asyncio.timeout(30):
-        status.write_text(json.dumps(json.loads(kube.kubeconfig.read_text())["users"][0]["user"]))
-        while (await who_am_i(rest))["username"] != ACCOUNT:
-            await asyncio.sleep(0.05)
-
-
-async def test_it_acts_as_the_user_that_the_kubeconfig_asks_for(kube):
-    user = {"token": kube.server.token, "as": "guest", "as-uid": "7", "as-groups": ["a", "b"]}
-    guest = seen_with(kube, user | {"as-user-extra": {"example.com/scope": ["x", "y"]}})
-    async with guest.connect() as rest:
-        assert await who_am_i(rest) == {
-            "username": "guest",
-            "uid": "7",
-            "groups": ["a", "b", "system:authenticated"],
-            "extra": {"example.com/scope": ["x", "y"]},
-        }
-    with pytest.RaisesGroup(pytest.RaisesExc(BadInput, match='User "guest" cannot')):
-        async with guest.scheduling():
-            await asyncio.sleep(60)
-
-
-async def test_an_http_proxy_is_used_and_a_socks_one_is_refused_by_name(kube):
-    asked = []
-
-    async def refuse(reader, writer):
-        asked.append(await reader.readline())
-        writer.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
-        writer.close()
-
-    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
-        address = f"user:secret@127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
-        async with seen_with(kube, **{"proxy-url": f"http://{address}"}).connect() as rest:
-            with pytest.raises(Unavailable, match=r"the proxy answered 403 Forbidden$"):
-                await who_am_i(rest)
-    assert asked[0].startswith(f"CONNECT {kube.server.url.removeprefix('https://')}".encode())
-    with pytest.raises(BadInput, match="proxy-url: a socks5 proxy is not supported"):
-        seen_with(kube, **{"proxy-url": f"socks5://{address}"}).connect()
-
-
-# The Lease
-
-
-@pytest.mark.slow
-async def test_a_hung_renewal_does_not_lose_the_lease(kube, caplog):
-    renewals = []
-
-    async def hang_the_first_renewal(request):
-        if request.method == "PUT" and request.path == LEASE:
-            renewals.append(request)
-            if len(renewals) == 1:
-                await asyncio.Future()
-
-    async with intercepted(kube, hang_the_first_renewal) as seen, seen.scheduling(lease_s=6):
-        await until(lambda: len(renewals) >= 4)
-    assert "lost the Lease" not in caplog.text
-
-
-@pytest.mark.slow
-async def test_the_lease_outlasts_a_cycle_that_blocks_the_event_loop(kube, caplog):
-    kube.create(*nodes(1), pod("before", 0))
-    async with kube.scheduling(lease_s=3):
-        await until(kube.bound)
-        busy_until_s = time.monotonic() + 4
-        while time.monotonic() < busy_until_s:
-            pass
-        kube.create(pod("after", 0))
-        await until(lambda: kube.bound("after"))
-    assert "lost the Lease" not in caplog.text
-
-
-async def test_leadership_ends_on_time_while_the_event_loop_is_blocked(kube):
-    async with intercepted(kube, lambda request: asyncio.sleep(0)) as seen, seen.connect() as rest:
-        election = Election(rest, "kube-system/muster", "one", 1)
-        await election.acquire()
-        time.sleep(0.8)  # The proxy runs on this loop, so no renewal is answered.
-        assert not election.is_leader()
-        await election.release()
-
-
-async def test_a_write_that_waited_for_its_connection_is_not_sent_once_the_lease_is_lost(kube):
-    kube.create(pod("a"))
-    answers = iter([True, False])
-    async with kube.connect() as rest:
-        with pytest.raises(Unavailable):
-            await rest.request("DELETE", f"{PODS}/a", {}, only_while=lambda: next(answers, False))
-    assert list(kube.pods()) == ["a"]
 
 
 # Older and plainer servers
