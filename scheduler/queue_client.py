@@ -56,22 +56,7 @@ class QueueClient:
         if status is None:
             self._scheduled += attempt.leases
         else:
-            self._failures += [
-                Failure(
-                    lease=lease,
-                    result=status.result,
-                    snapshot_version=attempt.outcome.version,
-                    wake_on=status.wake_on,
-                    plugins=status.plugins,
-                    message=status.message,
-                    retry_after_s=status.retry_after_s,
-                    never_fits=status.never_fits,
-                    costly=status.costly,
-                    min_pods=status.min_pods,
-                    slow_s=status.slow_s,
-                )
-                for lease in attempt.leases
-            ]
+            self._failures += [failure_of(attempt.outcome, status, lease) for lease in attempt.leases]
         if version > self._version:
             self._version = version
         self.leases -= len(attempt.leases)
@@ -105,3 +90,19 @@ class QueueClient:
         )
         self._scheduled, self._failures, self._room_freed = [], [], False
         return report
+
+
+def failure_of(outcome: Outcome, status: Status, lease: int = 0) -> Failure:
+    return Failure(
+        lease=lease,
+        result=status.result,
+        snapshot_version=outcome.version,
+        wake_on=status.wake_on,
+        plugins=status.plugins,
+        message=status.message,
+        retry_after_s=status.retry_after_s,
+        never_fits=status.never_fits,
+        costly=status.costly,
+        min_pods=status.min_pods,
+        slow_s=status.slow_s,
+    )

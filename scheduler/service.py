@@ -19,7 +19,7 @@ from scheduler.cycle.explain import explain_unit
 from scheduler.cycle.explain_scores import ScoresRequest, explain_scores
 from scheduler.cycle.metrics import SchedulerMetrics
 from scheduler.cycle.scheduler import Scheduler
-from scheduler.framework.followers import Followers
+from scheduler.framework.followers import Followers, pod_keys
 from scheduler.framework.scores import InvalidScore
 from scheduler.gates import choose_parts
 from scheduler.queue_client import SessionExpired
@@ -106,6 +106,6 @@ class SchedulerService:
 
     def _on_changes(self, changes: list[Change]) -> None:
         self._cache.apply(changes, self._informer.version, self._informer.progress, now_s())
-        self._followers.follow(changes, now_s())
+        self._followers.follow(pod_keys(changes), now_s())
         if self._session is not None:
             self._session.binding.cluster_changed(changes)

@@ -21,11 +21,12 @@ from muster_core.model.resources import PODS, Manifest
 from muster_core.rpc.generated.apiserver_pb2 import Refusal
 from muster_core.rpc.plans import Plan
 
-_BOUND: Manifest = {
+PREEMPTION = "PreemptionByScheduler"
+BOUND_STATUS: Manifest = {
     "nominatedNodeName": None,
     "conditions": [{"type": "PodScheduled", "status": "True"}, {"type": ROOM_HELD, "status": None}],
 }
-_BOUND_JSON = msgspec.json.encode(_BOUND)
+_BOUND_JSON = msgspec.json.encode(BOUND_STATUS)
 
 
 class Committer:
@@ -126,7 +127,7 @@ class Committer:
         if amendment is None:
             self._registry.advance_pod(old, _BOUND_JSON, "bind", node)
             return
-        manifest = self._annotated(key, amendment, _BOUND)
+        manifest = self._annotated(key, amendment, BOUND_STATUS)
         manifest["spec"] = manifest["spec"] | amendment.spec_changes(manifest) | {"nodeName": node}
         self._store.put(PODS, key, manifest, "bind")
 
@@ -162,11 +163,9 @@ class Committer:
 
         for unit in disruption_groups(victims, self._cluster):
             message = message_to(self._state.bound_under(unit)[0])
-            self._set_group_condition(unit, "DisruptionTarget", "PreemptionByScheduler", message)
+            self._set_group_condition(unit, "DisruptionTarget", PREEMPTION, message)
         for pod in victims:
-            self._registry.delete(
-                PODS, pod.key, cause="PreemptionByScheduler", message=message_to(pod), verb="preempt"
-            )
+            self._registry.delete(PODS, pod.key, cause=PREEMPTION, message=message_to(pod), verb="preempt")
             uid = group.uid if group else preemptor.uid
             text = f"Preempted by {kind} {uid} on node {pod.node}"
             why = f"{name} has priority {preemptor.shape.priority}, against {pod.shape.priority}"

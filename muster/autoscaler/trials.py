@@ -26,7 +26,7 @@ from scheduler.cycle.outcome import Bind, Nominate, Outcome
 from scheduler.cycle.planner import forget
 from scheduler.cycle.scheduler import Scheduler
 from scheduler.framework import QueuedEntry, Wake
-from scheduler.framework.followers import Followers
+from scheduler.framework.followers import Followers, pod_keys
 from scheduler.framework.teams import team_of
 from scheduler.gates import choose_parts
 from scheduler.queue.gating import Gating
@@ -68,7 +68,7 @@ class Trials:
 
     def observe(self, changes: list[Change], now_s: float) -> None:
         self._cache.apply(changes, self._cache.version + 1, (), now_s)
-        self._followers.follow(changes, now_s)
+        self._followers.follow(pod_keys(changes), now_s)
 
     def set_daemon_set(self, key: str, manifest: Manifest | None) -> None:
         self._daemons.pop(key, None)

@@ -27,7 +27,8 @@ from muster.experiments.results.summary import Run
 from muster.experiments.scenario.format import Scenario
 from muster.experiments.scenario.loading import load_scenario
 from muster.experiments.scenario.measuring import measure, simulate_and_measure
-from muster.experiments.traces.replay import Replay, replay, settings_of
+from muster.experiments.traces.plan import Replay, settings_of
+from muster.experiments.traces.replay import replay
 from muster.runtime.workers import Workers, open_workers
 from muster_core.model.errors import BadInput
 

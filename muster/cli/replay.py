@@ -16,6 +16,7 @@ from muster.experiments.scenario.loading import names_preset
 from muster.experiments.traces import replay as replaying
 from muster.experiments.traces.job_csv import parse_columns
 from muster.experiments.traces.loading import load_site, load_trace
+from muster.experiments.traces.plan import Replay
 from muster.inputs.cloud_topology import with_cloud_levels
 from muster.inputs.cluster_config import load_config
 
@@ -90,11 +91,11 @@ def load_replay(
     arrival_scale: float,
     check: bool,
     columns: list[str] | None = None,
-) -> replaying.Replay:
+) -> Replay:
     """From the options that `compare` has too."""
     settings, trace = load_config(config), load_trace(path, parse_columns(columns or []))
     site = load_site(nodes, trace, settings)
-    return replaying.Replay(
+    return Replay(
         trace=trace,
         site=site,
         config=with_cloud_levels(settings, site.nodes),

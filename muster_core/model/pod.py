@@ -1,6 +1,8 @@
 """The part of a Pod that components read, decoded from its JSON in a few microseconds."""
 
+from collections.abc import Collection, Iterable
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -180,6 +182,7 @@ _decode_any = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 _replace = msgspec.structs.replace
 _mentions_conditions = mentioning("conditions")
+_SHAPE = attrgetter("shape")
 _NONE: dict[str, str] = {}
 _SOME_CLAIM = Raw(b'[{"persistentVolumeClaim":{}}]')  # A shape only says that there are claims, not which.
 _OWNER_KINDS = {(item.api_version(), item.kind): name for name, item in resources.POD_OWNERS.items()}
@@ -207,6 +210,10 @@ def decode_pod(data: bytes) -> Pod:
         status.startTime or "",
         data,
     )
+
+
+def shapes_of(pods: Iterable[Pod]) -> Collection[Shape]:
+    return dict.fromkeys(map(_SHAPE, pods))
 
 
 def progress_of(pod: Pod, bound_at: str = "") -> str:

@@ -6,6 +6,7 @@ import msgspec
 
 from muster_core.model import resources, waves
 from muster_core.model.budget import Budget, Budgets
+from muster_core.model.cohort import BOUND, LEFT, Cohort
 from muster_core.model.dialects import DEFINED_BY_LABELS, parse_group, parse_workload
 from muster_core.model.group import MAX_TREE_DEPTH, Group, group_name
 from muster_core.model.members import NO_MEMBERS as NO_MEMBERS
@@ -78,6 +79,26 @@ class ClusterState:
         if self.quotas.enabled:
             self.quotas.pod_changed(key, old, pod)
         return old
+
+    def move_members(self, cohort: Cohort) -> None:
+        """`set_pod` for each of a cohort that has ARRIVED, is BOUND or has LEFT."""
+        pods, group = cohort.pods, cohort.first.group
+        if self.budgets.counting or self.quotas.enabled:
+            for key, pod in pods.items():
+                self.set_pod(key, None if cohort.move is LEFT else pod)
+            return
+        members = self.members.get(group) or self.members.setdefault(group, Members())
+        if cohort.move is LEFT:
+            for key in pods:
+                del self.pods[key], members.bound[key]
+            if not (members.waiting or members.bound or members.succeeded):
+                del self.members[group]
+            return
+        self.pods.update(pods)
+        if cohort.move is BOUND:
+            for key in pods:
+                del members.waiting[key]
+        (members.bound if cohort.move is BOUND else members.waiting).update(pods)
 
     def _set_member(self, key: str, old: Pod | None, pod: Pod | None) -> None:
         if old is not None and old.group and (members := self.members.get(old.group)) is not None:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from muster_core.rpc.virtual_loop import VirtualLoop
 
+SHORTEST_WAIT_S = 1e-5  # It keeps virtual time moving when rounding leaves a deadline just ahead.
+
 
 def now_s() -> float:
     """Unix time."""
@@ -36,8 +38,7 @@ class Signal:
         loop = asyncio.get_running_loop()
         waiter = loop.create_future()
         self._waiters[waiter] = None
-        # A floor on the delay keeps virtual time moving when rounding leaves a deadline just ahead.
-        timer = None if timeout_s is None else loop.call_later(max(timeout_s, 1e-5), _wake, waiter)
+        timer = None if timeout_s is None else loop.call_later(max(timeout_s, SHORTEST_WAIT_S), _wake, waiter)
         try:
             await waiter
         finally:

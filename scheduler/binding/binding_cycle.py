@@ -240,7 +240,7 @@ class BindingCycle:
         )
 
     async def last_nomination_ended(self) -> None:
-        if self._nominating is not None:
+        if self._nominating is not None and not self._nominating.done():
             await asyncio.wait([self._nominating])
 
     async def _await_nomination(

@@ -13,7 +13,7 @@ from muster_core.rpc.transport import APISERVER, Context
 # Called with the plan's refusal, if any, and the version that shows the outcome.
 Done = Callable[[Refusal | None, int], None]
 
-_MAX_IN_FLIGHT = 4
+MAX_IN_FLIGHT = 4
 _MAX_PODS_PER_BATCH = 2000
 
 
@@ -44,7 +44,7 @@ class CommitPipeline:
             while True:
                 # A dependent plan falls with any earlier one, so it must not overtake it.
                 while not self._waiting or self._in_flight >= (
-                    1 if any(plan.dependent for plan, _ in self._waiting) else _MAX_IN_FLIGHT
+                    1 if any(plan.dependent for plan, _ in self._waiting) else MAX_IN_FLIGHT
                 ):
                     await self._changed.wait()
                 count = pods = 0

@@ -11,6 +11,7 @@ import msgspec
 
 from muster_core.model import resources
 from muster_core.model.amendment import NO_AMENDMENT, Amendment
+from muster_core.model.cohort import ADVANCED, BOUND, IN_BULK, LEFT, Cohort
 from muster_core.model.pod import NominationReason, Pod, Progress
 from muster_core.model.quota.accounts import Stage
 from muster_core.model.quota.record import admission_of
@@ -43,29 +44,58 @@ class Cache:
     def apply(
         self, changes: list[Change], version: int, progress: Sequence[Progress] = (), now_s: float = 0.0
     ) -> None:
-        state, pods, snapshot, next_pod = self.state, self.state.pods, self.snapshot, self.grouping.next_pod
+        pods, next_pod = self.state.pods, self.grouping.next_pod
         for (resource, key, data, deleted), moved in with_progress(changes, progress):
             if resource == resources.PODS:
-                pod = None if deleted else next_pod(pods.get(key), data, moved)
-                old = state.set_pod(key, pod)
-                if old is None and pod is not None and not pod.node and not pod.nominated_node:
-                    continue  # New and waiting: it is nowhere yet.
-                if pod is None or old is None or old.uid != pod.uid:
-                    self._victims.pop(key, None)
-                    self.lifetimes.forget(key)
-                    self._drop_placement(key)
-                elif pod.node or not pod.waiting:
-                    self._drop_placement(key)
-                    if moved and pod.holds_room and snapshot.renew(pod):
-                        self.placed_table.pod_changed(key)
-                        continue  # It was bound as assumed, or has started.
-                    if pod.finished and not old.finished:
-                        self.lifetimes.ended(pod, now_s)
-                self._sync(key, pod)
+                self._take_pod(key, None if deleted else next_pod(pods.get(key), data, moved), moved, now_s)
             elif not moved:  # Otherwise only a group's status was written.
                 self.claims.observe(resource, key, None if deleted else msgspec.json.decode(data))
+        self.advance(version)
+
+    def take_cohort(self, cohort: Cohort, now_s: float) -> None:
+        move, pods = cohort.move, cohort.pods
+        if move not in IN_BULK:
+            for key, pod in pods.items():
+                self._take_pod(key, None if cohort.deleted else pod, move is ADVANCED, now_s)
+            return
+        self.state.move_members(cohort)
+        if move is BOUND:
+            for key, pod in pods.items():
+                if self.assumed.pop(key, None) is None or not self.snapshot.renew(pod):
+                    self._sync(key, pod)
+            self.placed_table.pods_changed(pods)
+        elif move is LEFT:
+            if self._victims or self.nominator.counted_on:
+                for key in pods:
+                    self._victims.pop(key, None)
+                    if key in self.nominator.counted_on:
+                        self.nominator.recount(key)
+            self.lifetimes.forget_all(pods)
+            self.placed_table.pods_changed(pods)
+            self.snapshot.take_off(pods)
+
+    def advance(self, version: int) -> None:
+        """Call once the changes up to a version have been taken."""
         self.claims.advance(version)
         self.version = version
+
+    def _take_pod(self, key: str, pod: Pod | None, moved: object, now_s: float) -> None:
+        """`moved` is true if the write was only `Progress`."""
+        old = self.state.set_pod(key, pod)
+        if old is None and pod is not None and not pod.node and not pod.nominated_node:
+            return  # New and waiting: it is nowhere yet.
+        if pod is None or old is None or old.uid != pod.uid:
+            self._victims.pop(key, None)
+            self.lifetimes.forget(key)
+            self._drop_placement(key)
+        elif pod.node or not pod.waiting:
+            self._drop_placement(key)
+            if moved and pod.holds_room and self.snapshot.renew(pod):
+                self.placed_table.pod_changed(key)
+                return  # It was bound as assumed, or has started.
+            if pod.finished and not old.finished:
+                self.lifetimes.ended(pod, now_s)
+        self._sync(key, pod)
 
     def _set_object(self, resource: str, key: str, manifest: resources.Manifest | None) -> None:
         state, had_trees = self.state, bool(self.state.children)
@@ -88,11 +118,12 @@ class Cache:
     def assume(self, keys: list[str], nodes: list[str]) -> None:
         """Keeps the trial that is in the snapshot, which placed these pods."""
         self.snapshot.keep()
-        for index, key in enumerate(keys):
-            self.assumed[key] = nodes[index]
-            self.placed_table.pod_changed(key)
-            if key in self.nominator.unit_of:
-                self.nominator.remove(key)
+        self.assumed.update(zip(keys, nodes, strict=True))
+        self.placed_table.pods_changed(keys)
+        if self.nominator.unit_of:
+            for key in keys:
+                if key in self.nominator.unit_of:
+                    self.nominator.remove(key)
 
     def assume_nominated(
         self, pods: list[Pod], nodes: list[str], reason: NominationReason, victims: list[Pod]

@@ -1,6 +1,7 @@
 """What a scheduler can tell about when pods will end."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from muster_core.model.pod import RUN_FOR, Pod
@@ -37,6 +38,11 @@ class Lifetimes:
 
     def forget(self, key: str) -> None:
         self._known.pop(key, None)
+
+    def forget_all(self, keys: Iterable[str]) -> None:
+        if self._known:
+            for key in keys:
+                self._known.pop(key, None)
 
     def ended(self, pod: Pod, now_s: float) -> None:
         if pod.started and RUN_FOR not in pod.annotations:

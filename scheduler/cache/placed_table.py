@@ -1,6 +1,7 @@
 """The bound and assumed pods as columns, for forecasts. It costs nothing until a unit first reserves."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -37,7 +38,11 @@ class PlacedTable:
 
     def pod_changed(self, key: str) -> None:
         if self.stale is not None:
-            self.stale[key] = None
+            self.pods_changed((key,))
+
+    def pods_changed(self, keys: Iterable[str]) -> None:
+        if self.stale is not None:
+            self.stale |= dict.fromkeys(keys)
             if len(self.stale) > 2 * len(self.placed) + 1000:  # Nobody has asked for long.
                 self.stale = None
                 self._clear()

@@ -1,7 +1,9 @@
 """The nodes, and the pods on them. Updated in place; trials are reverted through an undo log."""
 
 from array import array
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from muster_core.model.node import Node
@@ -28,6 +30,7 @@ from scheduler.cache.kinds import EVERY_KIND, Kinds, requesting, sums
 from scheduler.cache.node_table import MAX_RESOURCE_COLUMNS, NodeTable
 
 _MAX_LOGGED_TOUCHES = 100_000
+_KIND = attrgetter("pod.shape", "pod.label_key", "presence")  # Pods that agree in these are of one kind.
 _Accounts = TypeVar("_Accounts", bound=Accounts)
 
 
@@ -45,7 +48,7 @@ class Snapshot(NodeTable):
         self._keys_on_pods: set[str] = set()  # of labels; known only once some selector reads any
         self._requested: dict[str, Ints] = {}
         self._requested_cells: dict[str, Any] = {}  # the same memory, quicker to change one cell of
-        self._undo: list[tuple[PlacedPod, bool]] = []  # True: it was added
+        self._undo: list[tuple[list[PlacedPod], bool]] = []  # pods of one kind; True: they were added
 
     @property
     def rules_epoch(self) -> int:
@@ -148,15 +151,21 @@ class Snapshot(NodeTable):
         self.kinds.drop_counters()
 
     def add(self, pod: Pod, row: int, presence: Presence = RUNNING) -> None:
-        item = PlacedPod(pod, row, presence)
-        self._undo.append((item, True))
-        self._count(item, 1)
+        items = [PlacedPod(pod, row, presence)]
+        self._undo.append((items, True))
+        self._count(items, 1)
+
+    def add_all(self, pods: Iterable[Pod], rows: Iterable[int]) -> None:
+        self._try_all(map(PlacedPod, pods, rows), True)
 
     def remove(self, key: str) -> PlacedPod:
-        item = self.placed[key]
-        self._undo.append((item, False))
-        self._count(item, -1)
-        return item
+        items = [self.placed[key]]
+        self._undo.append((items, False))
+        self._count(items, -1)
+        return items[0]
+
+    def remove_all(self, keys: Iterable[str]) -> None:
+        self._try_all([self.placed[key] for key in keys], False)
 
     def settle(self, key: str, pod: Pod | None, node: str, presence: Presence = RUNNING) -> None:
         """Outside any trial: puts `pod` on `node`, or takes it off given None."""
@@ -168,11 +177,16 @@ class Snapshot(NodeTable):
                 self.placed[key] = self.on_node[new.row][key] = new  # Nothing that is counted changed.
                 return
         if old is not None:
-            self._count(old, -1)
+            self._count([old], -1)
         if new is not None:
-            self._count(new, 1)
+            self._count([new], 1)
         if old is not None:
             self._release_if_unused(old.row)
+
+    def take_off(self, keys: Iterable[str]) -> None:
+        """`settle` with None, for many pods that are placed, on nodes that exist."""
+        for _, items in groupby(map(self.placed.__getitem__, keys), _KIND):
+            self._count(list(items), -1)
 
     def renew(self, pod: Pod) -> bool:
         """Swaps in a pod's next version, which has the same labels. False if its node or shape differs."""
@@ -191,19 +205,24 @@ class Snapshot(NodeTable):
 
     def rollback(self, mark: int) -> None:
         while len(self._undo) > mark:
-            item, added = self._undo.pop()
-            self._count(item, -1 if added else 1)
+            items, added = self._undo.pop()
+            self._count(items[::-1], -1 if added else 1)
 
     def added_since(self, mark: int) -> list[PlacedPod]:
-        return [item for item, added in self._undo[mark:] if added]
+        return [item for items, added in self._undo[mark:] if added for item in items]
 
     def keep(self) -> None:
         """Makes the trial permanent."""
         self._undo.clear()
 
-    def _count(self, item: PlacedPod, sign: int) -> None:
-        pod, row, presence = item.pod, item.row, item.presence
-        kinds = self.kinds
+    def _try_all(self, items: Iterable[PlacedPod], added: bool) -> None:
+        for _, alike in groupby(items, _KIND):
+            self._undo.append((run := list(alike), added))
+            self._count(run, 1 if added else -1)
+
+    def _count(self, items: list[PlacedPod], sign: int) -> None:
+        """Puts on or takes off pods of one kind."""
+        pod, presence, kinds = items[0].pod, items[0].presence, self.kinds
         kind = kinds.by_key.get((pod.shape, kinds.label_view(pod) if kinds.label_keys else (), presence))
         if kind is None:
             self.read_labels_of(pod.shape)
@@ -211,36 +230,46 @@ class Snapshot(NodeTable):
             kind = kinds.create(pod, presence)
         if sign > 0 and kinds.label_keys:
             self._keys_on_pods.update(pod.labels)
-        cells = self._requested_cells
+        placed, on_node, counts, rows = self.placed, self.on_node, kind.rows, []
+        for item in items:
+            key, row = item.pod.key, item.row
+            rows.append(row)
+            if sign > 0:
+                placed[key] = on_node[row][key] = item
+            else:
+                del placed[key], on_node[row][key]
+            if count := counts.get(row, 0) + sign:
+                counts[row] = count
+            else:
+                del counts[row]
         for resource, amount in kind.amounts.items():
-            if resource in cells:
-                total = cells[resource][row] + sign * amount
-                if total > MAX_INT64_SUM:
-                    self._set_requested(resource, self._requested[resource].astype(object, copy=False))
-                cells[resource][row] = total
+            if (cells := self._requested_cells.get(resource)) is not None:
+                amount *= sign
+                for row in rows:
+                    if (total := cells[row] + amount) > MAX_INT64_SUM:
+                        cells = self._set_requested(
+                            resource, self._requested[resource].astype(object, copy=False)
+                        )
+                    cells[row] = total
         if kind.counters:
             for counter, weight in kind.counters.items():
-                counter.add(row, sign * weight)
-        if sign > 0:
-            self.placed[pod.key] = self.on_node[row][pod.key] = item
-        else:
-            del self.placed[pod.key], self.on_node[row][pod.key]
-        if count := kind.rows.get(row, 0) + sign:
-            kind.rows[row] = count
-        else:
-            del kind.rows[row]
-            if not kind.rows:
-                kinds.delete(kind)
+                for row in rows:
+                    counter.add(row, sign * weight)
+        if not counts:
+            kinds.delete(kind)
         for tracker in self.trackers:
-            (tracker.add_pod if sign > 0 else tracker.remove_pod)(pod, self.names[row])
-        self.touched.append(row)
+            for item in items:
+                (tracker.add_pod if sign > 0 else tracker.remove_pod)(item.pod, self.names[item.row])
+        self.touched.fromlist(rows)
         if len(self.touched) > _MAX_LOGGED_TOUCHES:
             self.touched = array("q")
             self.epoch += 1
 
-    def _set_requested(self, resource: str, column: Ints) -> None:
+    def _set_requested(self, resource: str, column: Ints) -> Any:
+        """Returns its cells."""
         self._requested[resource] = column
         self._requested_cells[resource] = column if column.dtype == object else column.data
+        return self._requested_cells[resource]
 
     def _release_if_unused(self, row: int) -> None:
         if self.nodes[row] is None and not self.on_node[row]:

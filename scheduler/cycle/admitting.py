@@ -163,7 +163,7 @@ class AdmittingCycle(Cycle):
         self._take_out(offer)
         self.placer.renew_search_budget()
         self.placer.try_out(offer.unit)
-        status = unschedulable(offer.unit, self.placer)
+        status = unschedulable(offer.unit, self.placer, self._explains)
         self._snapshot.rollback(0)
         return status
 

@@ -43,13 +43,18 @@ class Cycle:
     """The cycle of one profile. It is synchronous, and reads and changes only the cache."""
 
     def __init__(
-        self, settings: SchedulingSettings, cache: Cache, placer: Placer, metrics: SchedulerMetrics
+        self,
+        settings: SchedulingSettings,
+        cache: Cache,
+        placer: Placer,
+        metrics: SchedulerMetrics,
+        explains: bool = True,
     ) -> None:
         self.placer = placer
         self.profile = placer.profile
         self._settings = settings
         self._snapshot, self._nominator = cache.snapshot, cache.nominator
-        self._metrics = metrics
+        self._metrics, self._explains = metrics, explains
         self._evicts = any(plugin.clears_lower_priorities for plugin in self.profile.post_filters)
         self._reserver = Reserver(placer, cache, settings.reserve_timeout, self._evicts)
         self._planner = Planner(cache, self.profile)
@@ -74,7 +79,7 @@ class Cycle:
         may_reserve = unit.key in terms.reservers
         if not (nomination or may_reserve) and (same := self._last_failure.recall(unit)):
             return self._planner.fail(unit, same)
-        status = unschedulable(unit, self.placer)
+        status = unschedulable(unit, self.placer, self._explains)
 
         # 4. PostFilter: make room by evicting.
         if nominated := self._preempt(unit, status, now_s):

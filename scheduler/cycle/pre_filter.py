@@ -1,5 +1,6 @@
 """What rules a unit out before any node is looked at."""
 
+from muster_core.model.pod import shapes_of
 from muster_core.model.state import NO_MEMBERS, ClusterState
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cycle.outcome import Status
@@ -10,11 +11,14 @@ from scheduler.placement.diagnosis import diagnose
 
 def run_pre_filters(unit: Unit, evaluator: Evaluator) -> Status | None:
     snapshot = evaluator.snapshot
+    shapes = () if unit.group is None else shapes_of(unit.pods)
     if unit.group is not None and (message := _disagreement(unit, snapshot.state)):
         return Status(Failure.ERROR, message)
     for plugin in evaluator.plugins.pre_filters:
         if verdict := plugin.pre_filter_unit(unit, snapshot):
             return Status(Failure.UNSCHEDULABLE, verdict, plugin.wake_on, [plugin.name])
+        if shapes and not any(map(plugin.may_reject, shapes)):
+            continue
         for pod in unit.pods:
             if plugin.pre_filter(pod, snapshot):
                 message = diagnose(pod, evaluator).message
@@ -26,11 +30,8 @@ def _disagreement(unit: Unit, state: ClusterState) -> str:
     """What the members must have in common and do not."""
     first = unit.pods[0].shape
     for key in state.subtree(unit.key):
-        group, checked = state.group(key), None
-        for pod in state.members.get(key, NO_MEMBERS):
-            if (shape := pod.shape) is checked:
-                continue
-            checked = shape
+        group = state.group(key)
+        for shape in shapes_of(state.members.get(key, NO_MEMBERS)):
             if shape.scheduler_name != first.scheduler_name:
                 return _must_share("scheduler name", first.scheduler_name, shape.scheduler_name)
             if group is not None and group.priority is not None and group.priority != shape.priority:

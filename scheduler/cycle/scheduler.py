@@ -22,8 +22,15 @@ from scheduler.placement.placer import Placer
 
 class Scheduler:
     def __init__(
-        self, config: ClusterConfig, parts: Parts, profiles: Mapping[str, Profile], metrics: SchedulerMetrics
+        self,
+        config: ClusterConfig,
+        parts: Parts,
+        profiles: Mapping[str, Profile],
+        metrics: SchedulerMetrics,
+        *,
+        explains: bool = True,
     ) -> None:
+        """`explains` is False if nobody will read why a group waits."""
         self.cache = Cache(parts.grouping)
         self.metrics = metrics
         snapshot = self.cache.snapshot
@@ -33,7 +40,7 @@ class Scheduler:
             snapshot.trackers += [plugin for plugin in profile.plugins if isinstance(plugin, TrackPods)]
             evaluator = Evaluator(profile.node_plugins, snapshot, parts.max_cached_shapes)
             placer = Placer(profile, evaluator, self._topology)
-            cycles[profile] = AdmittingCycle(config.scheduling, self.cache, placer, metrics)
+            cycles[profile] = AdmittingCycle(config.scheduling, self.cache, placer, metrics, explains)
         self.cycles = {name: cycles[profile] for name, profile in profiles.items()}  # by scheduler name
 
     def schedule(self, unit_key: str, now_s: float, terms: Terms = NO_TERMS) -> Outcome:
@@ -59,7 +66,7 @@ class Scheduler:
         if cycle is None:
             return None
         if not unit_key.startswith(LONE_POD):
-            unit = group_unit(unit_key, cache.snapshot, self._topology, cycle.profile.gate)
+            unit = group_unit(unit_key, cache.snapshot, self._topology, cycle.profile.ungated)
             return None if unit is None else (unit, cycle)
         if not cache.grouping.is_lone(pods[0]) or cycle.profile.gate(pods[0]):
             return None

@@ -11,8 +11,8 @@ from scheduler.placement.diagnosis import GANG_PLUGIN, TOPOLOGY_PLUGIN, diagnose
 from scheduler.placement.placer import Placer
 
 
-def unschedulable(unit: Unit, placer: Placer) -> Status:
-    """Call right after a placement has failed."""
+def unschedulable(unit: Unit, placer: Placer, explains: bool = True) -> Status:
+    """Call right after a placement has failed. Unless it `explains`, a group gets no message."""
     wake_on = Wake.ROOM
     for kind in placer.kinds_of(unit.pods):
         for plugin in placer.evaluator.cluster_filters(kind[0]):
@@ -22,19 +22,16 @@ def unschedulable(unit: Unit, placer: Placer) -> Status:
         return Status(
             Failure.UNSCHEDULABLE, found.message, wake_on | found.wake_on, list(found.plugins), min_pods=1
         )
-    gave_up, closest = placer.gave_up, shortfall(unit, placer)
-    plugins = list(closest.diagnosis.plugins) if closest.diagnosis else [TOPOLOGY_PLUGIN]
     if unit.bound_rows and any(below.required_topology for below in unit.walk()):
         wake_on |= Wake.PODS  # Any node may matter: relabelling a member's node moves the domain.
-    message = group_message(unit, closest, gave_up)
-    return Status(
-        Failure.UNSCHEDULABLE,
-        message,
-        wake_on,
-        plugins or [GANG_PLUGIN],
-        costly=gave_up,
-        min_pods=max(unit.min_pods, 1),
-    )
+    status = Status(Failure.UNSCHEDULABLE, "", wake_on, costly=placer.gave_up, min_pods=max(unit.min_pods, 1))
+    if explains:
+        closest = shortfall(unit, placer)
+        status.message = group_message(unit, closest, status.costly)
+        status.plugins = (list(closest.diagnosis.plugins) if closest.diagnosis else [TOPOLOGY_PLUGIN]) or [
+            GANG_PLUGIN
+        ]
+    return status
 
 
 class LastFailure:

@@ -6,7 +6,7 @@ import numpy as np
 
 from muster_core.model.pod import Pod
 from muster_core.model.shape import Shape, without_pod_rules
-from scheduler.cache.columns import Ints, Mask
+from scheduler.cache.columns import Ints, Mask, terms_of
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework.interface import Filter, Reads, Score
 from scheduler.framework.node_plugins import NodePlugins
@@ -39,8 +39,8 @@ class Evaluator:
         if ranking is None or ranking.epoch != self.snapshot.epoch:
             ranking = self._new_ranking(pod)
         else:
-            if ranking.cursor != len(self.snapshot.touched):
-                ranking.refresh()
+            if ranking.nodes_seen != len(self.snapshot.changed_nodes):
+                ranking.take_node_changes()
             self.reused += 1
         if pod.shape not in ranking.cluster_plugins:
             if len(ranking.cluster_plugins) >= _MAX_SHAPES_SHARING:
@@ -65,7 +65,7 @@ class Evaluator:
         """The feasible node with the top score; among equals, the first."""
         ranking = self.ranking(pod)
         filters, scorers = self._cluster_plugins(pod, ranking)
-        rank = ranking.rank if rows is None else ranking.rank[rows]
+        rank = ranking.ranks() if rows is None else ranking.ranks()[rows]
         if not len(rank):
             return None
         if scorers or ranking.node_scores:
@@ -85,7 +85,7 @@ class Evaluator:
 
     def fits_on(self, pod: Pod, row: int) -> bool:
         ranking = self.ranking(pod)
-        if ranking.rank.item(row) == INFEASIBLE:
+        if ranking.ranks().item(row) == INFEASIBLE:
             return False
         filters, _ = self._cluster_plugins(pod, ranking)
         return not filters or not self._rejected(pod, np.array([row]), filters)[0]
@@ -115,6 +115,24 @@ class Evaluator:
         self.snapshot.add(pod, row)
         if (ranking := self._rankings.get(self._key(pod.shape))) is not None:
             ranking.placed(row)
+
+    def place_equals(self, pods: list[Pod], rows: Ints | None) -> int | None:
+        """Places interchangeable pods, each on its best row, until one does not fit. Returns how many did.
+
+        None, with none placed, if more than the ranking has a say. In bulk a pod takes a third of the time.
+        """
+        first, ranking = pods[0], self.ranking(pods[0])
+        if len(pods) <= RUN_FOR_LOOKAHEAD or ranking.node_scores or terms_of(first.shape):
+            return None
+        if len({(pod.shape, pod.label_key, pod.nominated_node) for pod in pods}) > 1 or first.nominated_node:
+            return None
+        if any(self._cluster_plugins(first, ranking)) or not self._max_shapes:
+            return None
+        done = 0
+        while done < len(pods) and (placed := self.ranking(first).place_run(pods[done:], rows)):
+            done += placed
+        self.reused += done
+        return done
 
     def place_as_given(self, assigned: list[tuple[Pod, int]]) -> bool:
         """Places each pod on its row, putting off those that wait for another. Undoes nothing on failure."""
@@ -161,11 +179,12 @@ class Evaluator:
         filters: list[Filter],
         scorers: list[tuple[Score, int]],
     ) -> tuple[Ints, Ints]:
-        passed = (ranking.rank if rows is None else ranking.rank[rows]) != INFEASIBLE
+        rank = ranking.ranks()
+        passed = (rank if rows is None else rank[rows]) != INFEASIBLE
         if filters:
             passed &= ~self._rejected(pod, rows, filters)
         feasible = np.flatnonzero(passed) if rows is None else rows[passed]
-        totals = ranking.rank[feasible]
+        totals = rank[feasible]
         if len(feasible) > 1:
             for plugin, weight, raw in ranking.node_scores:
                 totals = totals + weight * checked(plugin, plugin.normalize(raw[feasible]))

@@ -11,6 +11,10 @@ from scheduler.framework.profile import Profile
 from scheduler.framework.teams import team_of
 
 
+def pod_keys(changes: list[Change]) -> Iterable[str]:
+    return (key for resource, key, _, _ in changes if resource == resources.PODS)
+
+
 class Followers:
     def __init__(self, profiles: Iterable[Profile], state: ClusterState) -> None:
         self._plugins = [
@@ -22,12 +26,11 @@ class Followers:
         self._state = state
         self._bound: dict[str, tuple[Pod, str]] = {}  # by key, with the team at that time
 
-    def follow(self, changes: list[Change], now_s: float) -> None:
-        """Call once the state has taken the changes in."""
+    def follow(self, keys: Iterable[str], now_s: float) -> None:
+        """Call once the state has taken in the changes to these pods."""
         if self._plugins:
-            for resource, key, _, _ in changes:
-                if resource == resources.PODS:
-                    self._follow_pod(key, now_s)
+            for key in keys:
+                self._follow_pod(key, now_s)
 
     def _follow_pod(self, key: str, now_s: float) -> None:
         pod = self._state.pods.get(key)

@@ -13,6 +13,7 @@ import msgspec
 from muster_core.model.claims import Claim
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
+from muster_core.model.shape import Shape
 from muster_core.rpc.generated.apiserver_pb2 import Refusal
 from muster_core.rpc.plans import Plan
 from scheduler.cache.columns import Ints, Mask
@@ -63,6 +64,10 @@ class QueuedEntry(msgspec.Struct, frozen=True, gc=False):
 
 
 class PreEnqueue(Plugin):
+    def may_gate(self, shape: Shape) -> bool:
+        """False spares a gang of this shape `pre_enqueue`."""
+        return True
+
     def pre_enqueue(self, pod: Pod) -> str | None:
         """A message keeps the pod gated until it changes."""
         raise NotImplementedError
@@ -102,6 +107,10 @@ class PreFilter(Plugin):
     def pre_filter_unit(self, unit: Unit, snapshot: Snapshot) -> str | None:
         """A message rejects the pod or the group as a whole."""
         return None
+
+    def may_reject(self, shape: Shape) -> bool:
+        """False spares a gang of this shape `pre_filter`."""
+        return True
 
     def pre_filter(self, pod: Pod, snapshot: Snapshot) -> str | None:
         """A message rejects every node."""

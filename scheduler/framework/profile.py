@@ -1,9 +1,10 @@
 """A profile: the plugins that run at each extension point, in order."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from muster_core.model.pod import Pod
+from muster_core.model.pod import Pod, shapes_of
+from muster_core.model.shape import Shape
 from scheduler.framework.admission import Admit, GiveTurns
 from scheduler.framework.interface import Bind, ClaimObjects, Permit, Plugin, PreEnqueue, QueueSort, Reserve
 from scheduler.framework.node_plugins import NodePlugins
@@ -33,3 +34,11 @@ class Profile:
             if message := plugin.pre_enqueue(pod):
                 return message
         return None
+
+    def may_gate(self, shape: Shape) -> bool:
+        return any(plugin.may_gate(shape) for plugin in self.pre_enqueue)
+
+    def ungated(self, pods: Collection[Pod]) -> list[Pod]:
+        if any(map(self.may_gate, shapes_of(pods))):
+            return [pod for pod in pods if not self.gate(pod)]
+        return list(pods)

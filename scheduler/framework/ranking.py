@@ -21,7 +21,7 @@ _WORTH_A_LOOKAHEAD = 200  # rows that can be scored in the time that one pass ta
 
 
 class Ranking:
-    """`rank` is INFEASIBLE or the weighted sum of the ROOM scores. Only touched rows are computed again.
+    """A rank is INFEASIBLE or the weighted sum of the ROOM scores. Touched rows are computed again when read.
 
     A run of equal pods would still cost one small numpy pass each. So during a run `_next` holds each
     node's rank with one more such pod, and placing one copies a cell. The spent cells are refilled
@@ -32,16 +32,16 @@ class Ranking:
         self._pod, self._snapshot = pod, snapshot
         self.epoch = snapshot.epoch
         self._plugins = plugins
-        self._nodes_seen = len(snapshot.changed_nodes)  # how much of `changed_nodes` it has taken in
+        self.nodes_seen = len(snapshot.changed_nodes)  # how much of `changed_nodes` it has taken in
         self.usable: Mask = self._usable(ALL_ROWS)  # by the filters that read only Node objects
         self.node_scores = self._node_scores()
         self._filters = plugins.filters_reading([Reads.ROOM], pod, snapshot)
         self._scorers = plugins.scorers_reading([Reads.ROOM], pod, snapshot)
-        self.rank = self._compute(ALL_ROWS, 0)
+        self._rank: Ints | None = None
         self._next: Ints | None = None
         self._capacity: Ints | None = None
         self._spent = array("q")
-        self.cursor = len(snapshot.touched)  # how much of `touched` it has taken in
+        self._rank_at = self._capacity_at = 0  # how much of `touched` each has taken in
         self._streak = 0
         # The PODS and CLUSTER plugins that apply, by shape and labels, as of the snapshot's `rules_epoch`.
         self.cluster_plugins: dict[
@@ -64,69 +64,105 @@ class Ranking:
             if _varies(raw := plugin.score(self._pod, Nodes(self._snapshot)), self.usable)
         ]
 
-    def refresh(self) -> None:
-        if changed := self._snapshot.changed_nodes[self._nodes_seen :]:
-            rows = np.frombuffer(changed, np.int64)
-            self.usable[rows] = self._usable(rows)
-            self.node_scores = self._node_scores()
-            self._nodes_seen += len(changed)
-            self.cluster_plugins.clear()
-        touched = self._snapshot.touched
-        behind = len(touched) - self.cursor
+    def take_node_changes(self) -> None:
+        changed = self._snapshot.changed_nodes[self.nodes_seen :]
+        rows = np.frombuffer(changed, np.int64)
+        self.usable[rows] = self._usable(rows)
+        self.node_scores = self._node_scores()
+        self.nodes_seen += len(changed)
+        self.cluster_plugins.clear()
+
+    def ranks(self) -> Ints:
+        touched, rank = self._snapshot.touched, self._rank
+        behind = len(touched) - self._rank_at
+        if rank is not None and not behind:
+            return rank
         if behind > 1:
             self._streak = 0
         if behind > _WORTH_A_LOOKAHEAD * (1 + len(self._spent)):
             self._next = None  # Other shapes take turns with this one.
-        if behind > len(self.rank) // 2 + 32:
-            self.rank = self._compute(ALL_ROWS, 0)
-            self._next = self._capacity = None
+        if rank is None or behind > len(rank) // 2 + 32:
+            rank = self._rank = self._compute(ALL_ROWS, 0)
+            self._next = None
         elif self._next is None:
-            rows = np.frombuffer(touched[self.cursor :], np.int64)
-            self.rank[rows] = self._compute(rows, 0)
-            self._refresh_capacity(rows)
+            rows = np.frombuffer(touched[self._rank_at :], np.int64)
+            rank[rows] = self._compute(rows, 0)
         else:
-            rows = np.frombuffer(touched[self.cursor :] + self._spent, np.int64)
+            rows = np.frombuffer(touched[self._rank_at :] + self._spent, np.int64)
             count = len(rows)
             both = self._compute(np.concatenate((rows, rows)), np.arange(2 * count) >= count)
-            self.rank[rows], self._next[rows] = both[:count], both[count:]
-            self._refresh_capacity(rows)
+            rank[rows], self._next[rows] = both[:count], both[count:]
         del self._spent[:]
-        self.cursor = len(touched)
+        self._rank_at = len(touched)
+        return rank
 
-    def look_ahead(self) -> None:
+    def look_ahead(self) -> Ints:
+        """Call right after `ranks`."""
         if self._next is None:
             self._next = self._compute(ALL_ROWS, 1)
+        return self._next
 
     def placed(self, row: int) -> None:
         """Says that the snapshot's last change was one more pod of this shape on `row`."""
-        if self.cursor != len(self._snapshot.touched) - 1 or self.epoch != self._snapshot.epoch:
+        last = len(self._snapshot.touched) - 1
+        if self._rank is None or self._rank_at != last or self.epoch != self._snapshot.epoch:
             return
         if self._next is None:
             self._streak += 1
             if self._streak >= RUN_FOR_LOOKAHEAD:
                 self.look_ahead()
         elif (rank := self._next.item(row)) != _UNKNOWN:
-            self.rank[row], self._next[row] = rank, _UNKNOWN
+            self._rank[row], self._next[row] = rank, _UNKNOWN
             self._spent.append(row)
-            self.cursor += 1
-            if self._capacity is not None:
+            self._rank_at += 1
+            if self._capacity is not None and self._capacity_at == last:
                 self._capacity[row] -= 1
+                self._capacity_at += 1
+
+    def place_run(self, pods: list[Pod], rows: Ints | None) -> int:
+        """Adds the first pods to the trial, each on its best row, until a spent cell is needed.
+
+        Returns how many that were: 0 if none fits. It goes by the ranks alone.
+        """
+        rank, after = self.ranks(), self.look_ahead()
+        among = rank.copy() if rows is None else rank[rows]
+        best, cells, next_cells = among.argmax, among.data, after.data
+        chosen: list[int] = []
+        spent = 0
+        for _ in range(len(pods) if len(among) else 0):
+            if cells[index := int(best())] == INFEASIBLE:
+                break
+            chosen.append(row := index if rows is None else rows.item(index))
+            if next_cells[row] == _UNKNOWN:
+                break
+            cells[index], next_cells[row] = next_cells[row], _UNKNOWN
+            spent += 1
+        rank[ALL_ROWS if rows is None else rows] = among
+        self._spent.fromlist(chosen[:spent])
+        self._rank_at += spent
+        self._snapshot.add_all(pods, chosen)
+        return len(chosen)
 
     def capacity(self) -> Ints:
         """How many more such pods each node takes, going by the node alone."""
-        if self._capacity is None:
+        touched = self._snapshot.touched
+        behind = len(touched) - self._capacity_at
+        if self._capacity is None or (behind and len(self._capacity) < 2 * behind + _WORTH_A_LOOKAHEAD):
             self._capacity = self._compute_capacity(ALL_ROWS)
+        elif behind:
+            rows = np.frombuffer(touched[self._capacity_at :], np.int64)
+            self._capacity[rows] = self._compute_capacity(rows)
+        self._capacity_at = len(touched)
         return self._capacity
 
-    def _refresh_capacity(self, rows: Ints) -> None:
-        if self._capacity is not None:
-            self._capacity[rows] = self._compute_capacity(rows)
-
     def _compute_capacity(self, rows: Ints | slice) -> Ints:
-        capacity = np.where(self.rank[rows] == INFEASIBLE, 0, UNLIMITED)
+        nodes, capacity = Nodes(self._snapshot, rows), self.usable[rows] * UNLIMITED
         for plugin in self._filters:
-            if (bound := plugin.capacity(self._pod, Nodes(self._snapshot, rows))) is not None:
+            if (bound := plugin.capacity(self._pod, nodes)) is not None:
                 np.minimum(capacity, bound, out=capacity)
+            if bound is None or not plugin.checks_only_room:
+                for rejection in plugin.filter(self._pod, nodes):
+                    capacity[rejection.nodes] = 0
         return capacity
 
     def _compute(self, rows: Ints | slice, extra: Ints | int) -> Ints:

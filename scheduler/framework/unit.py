@@ -1,9 +1,8 @@
 """A unit is what one cycle places: a lone pod, a group, or a tree of groups."""
 
 import re
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import filterfalse
 from operator import attrgetter
 
 from muster_core.model.amendment import Amendment
@@ -77,9 +76,9 @@ def lone_unit(key: str, pod: Pod) -> Unit:
 
 
 def group_unit(
-    key: str, snapshot: Snapshot, topology: Topology, gate: Callable[[Pod], object]
+    key: str, snapshot: Snapshot, topology: Topology, ungated: Callable[[Collection[Pod]], list[Pod]]
 ) -> Unit | None:
-    """The unit of a group's waiting pods that `gate` does not hold back. None if the group is undefined."""
+    """The unit of a group's waiting pods that are `ungated`. None if the group is undefined."""
     state = snapshot.state
     group = state.group(key)
     if group is None:
@@ -88,14 +87,14 @@ def group_unit(
         below = [
             unit
             for child in state.children.get(key, ())
-            if (unit := group_unit(child, snapshot, topology, gate))
+            if (unit := group_unit(child, snapshot, topology, ungated))
         ]
         need = max(0, max(group.min_count, 1) - len(state.whole_children(key)))
         children = sorted((child for child in below if child.viable), key=lambda child: -child.min_pods)
         rows = [row for child in below for row in child.bound_rows]
         return Unit(key, group, need, [], children, rows, group.required_topology, group.preferred_topology)
     members = state.members.get(key, NO_MEMBERS)
-    waiting = [] if group.problem else sorted(filterfalse(gate, members.waiting.values()), key=_KEY)
+    waiting = [] if group.problem else sorted(ungated(members.waiting.values()), key=_KEY)
     unit = _Parts(group, members, snapshot, topology).whole(waiting)
     if group.mixed_priorities and waiting:
         unit.lowest_priority = state.priority_of(waiting[0])

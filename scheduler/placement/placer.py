@@ -102,6 +102,8 @@ class Placer:
         """Each pod on its best node, until `limit` are placed. Returns those that were not."""
         evaluator = self.evaluator
         if len(kinds) == 1:
+            if limit and (placed := evaluator.place_equals(kinds[0][:limit], rows)) is not None:
+                return kinds[0][placed:]
             for index, pod in enumerate(kinds[0]):
                 if index == limit or (row := self.choose_row(pod, rows)) is None:
                     return kinds[0][index:]

@@ -1,3 +1,4 @@
+from muster_core.model.shape import Shape
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import PreFilter, Reads, Unit, Wake
 
@@ -9,6 +10,9 @@ class Unmodelled(PreFilter):
     reads = Reads.NODES
     ignores_pod_rules = True
     wake_on = Wake(0)
+
+    def may_reject(self, shape: Shape) -> bool:
+        return False
 
     def pre_filter_unit(self, unit: Unit, snapshot: Snapshot) -> str | None:
         if unit.group is None:

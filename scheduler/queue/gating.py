@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from muster_core.model.dialects import why_undefined
 from muster_core.model.group import Group
-from muster_core.model.pod import Pod
+from muster_core.model.pod import Pod, shapes_of
+from muster_core.model.shape import Shape
 from muster_core.model.state import NO_MEMBERS, BrokenTree, ClusterState
 from scheduler.framework.profile import Profile
 
@@ -47,6 +48,10 @@ class Gating:
             return self._for_composite(key, group.min_count)
         return self._for_members(group)
 
+    def _may_gate(self, shape: Shape) -> bool:
+        profile = self._profiles.get(shape.scheduler_name)
+        return profile is not None and profile.may_gate(shape)
+
     def _for_members(self, group: Group) -> Gate | None:
         members = self._state.members.get(group.key, NO_MEMBERS)
         need = members.need(group)
@@ -54,7 +59,9 @@ class Gating:
             return Gate(
                 f"{_TOO_FEW} ({group.min_count - need.pods + len(members.waiting)} of {group.min_count})"
             )
-        ready = [pod for pod in members.waiting.values() if not self.for_pod(pod)]
+        ready = list(members.waiting.values())
+        if any(map(self._may_gate, shapes_of(ready))):
+            ready = [pod for pod in ready if not self.for_pod(pod)]
         if members.waiting and not ready:
             return self.for_pod(next(iter(members.waiting.values())))
         lacking = members.lacking(group, ready)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from muster_core.model import resources
+from muster_core.model.cohort import ADVANCED, ARRIVED, BOUND, IN_BULK, LEFT, Cohort
 from muster_core.model.devices.references import references
 from muster_core.model.pod import Pod, Progress
 from muster_core.model.state import GROUP_RESOURCES, NO_MEMBERS, SCHEDULING_RESOURCES, ClusterState
@@ -42,32 +43,57 @@ class Observer:
         self._watchdog = watchdog
         self._cleanup = cleanup
 
-    def observe(self, changes: list[Change], version: int, progress: Sequence[Progress]) -> Observed:
-        state, seen, shortages = self._state, Observed(), self._unschedulables.shortages
-        seen.events.version = version
+    def take_changes(self, changes: list[Change], progress: Sequence[Progress], seen: Observed) -> None:
+        pods, next_pod = self._state.pods, self._grouping.next_pod
         for (resource, key, data, deleted), moved in with_progress(changes, progress):
             if resource == resources.PODS:
-                pod = None if deleted else self._grouping.next_pod(state.pods.get(key), data, moved)
-                old = state.set_pod(key, pod)
-                if shortages is not None:
-                    shortages.pod_changed(old, pod)
-                if pod is not None and not pod.nominated_node and self._as_expected(old, pod, moved, seen):
-                    continue
-                if (old is not None and old.deletion) or (pod is not None and pod.deletion):
-                    self._cleanup.termination_changed(key, pod)
-                if (old is not None and old.nominated_node) or (pod is not None and pod.nominated_node):
-                    self._cleanup.nomination_changed(key, pod)
-                if old is not None and pod is not None and (old.uid != pod.uid or old.group != pod.group):
-                    self._pod_changed(old, None, seen)
-                    old = None
-                self._pod_changed(old, pod, seen)
+                self._take_pod(key, None if deleted else next_pod(pods.get(key), data, moved), moved, seen)
             elif not moved:  # Otherwise only a group's status was written.
-                self._object_changed(resource, key, None if deleted else msgspec.json.decode(data), seen)
+                self.take_object(resource, key, None if deleted else msgspec.json.decode(data), seen)
+
+    def take_cohort(self, cohort: Cohort, seen: Observed) -> None:
+        state, move, pods, group = self._state, cohort.move, cohort.pods, cohort.first.group
+        if move not in IN_BULK:
+            for key, pod in pods.items():
+                self._take_pod(key, None if cohort.deleted else pod, move is ADVANCED, seen)
+            return
+        if move is ARRIVED and not state.members.get(group, NO_MEMBERS).waiting:
+            seen.touched.pop(group, None)  # A group is as old as its first pod.
+        seen.touched[group] = True
+        state.move_members(cohort)
+        if move is BOUND:
+            seen.events.arrived += pods.values()
+        elif move is LEFT:
+            seen.events.left += pods.values()
+            seen.events.room_on.update({pod.node: state.nodes[pod.node] for pod in pods.values()})
+            self._watchdog.member_lost(group)
+        if move is not ARRIVED and (shortages := self._unschedulables.shortages) is not None:
+            for pod in pods.values():
+                shortages.pod_changed(*((None, pod) if move is BOUND else (pod, None)))
+
+    def conclude(self, seen: Observed, version: int) -> None:
+        """Call once a batch has been taken."""
+        state, seen.events.version = self._state, version
         seen.entries = self._grouping.units_of(seen.touched, state)
         seen.roots = {state.root_of(key): None for key in seen.touched if not key.startswith(LONE_POD)}
-        return seen
 
-    def _as_expected(self, old: Pod | None, pod: Pod, moved: Progress, seen: Observed) -> bool:
+    def _take_pod(self, key: str, pod: Pod | None, moved: object, seen: Observed) -> None:
+        """`moved` is true if the write was only `Progress`."""
+        old = self._state.set_pod(key, pod)
+        if (shortages := self._unschedulables.shortages) is not None:
+            shortages.pod_changed(old, pod)
+        if pod is not None and not pod.nominated_node and self._as_expected(old, pod, moved, seen):
+            return
+        if (old is not None and old.deletion) or (pod is not None and pod.deletion):
+            self._cleanup.termination_changed(key, pod)
+        if (old is not None and old.nominated_node) or (pod is not None and pod.nominated_node):
+            self._cleanup.nomination_changed(key, pod)
+        if old is not None and pod is not None and (old.uid != pod.uid or old.group != pod.group):
+            self._pod_changed(old, None, seen)
+            old = None
+        self._pod_changed(old, pod, seen)
+
+    def _as_expected(self, old: Pod | None, pod: Pod, moved: object, seen: Observed) -> bool:
         """`_pod_changed` in short, for the two changes that most pods have: they arrive, and are bound."""
         if pod.group and self._grouping.is_lone(pod):
             return False
@@ -149,7 +175,7 @@ class Observer:
         ):
             self._watchdog.member_lost(old.group)
 
-    def _object_changed(
+    def take_object(
         self, resource: str, key: str, manifest: resources.Manifest | None, seen: Observed
     ) -> None:
         state, group = self._state, f"{resource}/{key}"

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from muster_core.model.errors import ApiError
-from muster_core.model.state import ClusterState
 from muster_core.model.times import format_time
 from muster_core.rpc import methods
 from muster_core.rpc.clock import Signal, now_s
@@ -19,16 +18,12 @@ from muster_core.rpc.retry import call_with_retries
 from muster_core.rpc.transport import APISERVER, Context, Handlers, Unavailable
 from muster_core.rpc.writer import Writer
 from scheduler.conditions import Conditions
-from scheduler.configuration import load_profiles, watched_resources
-from scheduler.framework.followers import Followers
-from scheduler.gates import choose_parts
+from scheduler.configuration import watched_resources
 from scheduler.queue import listing
-from scheduler.queue.cleanup import Cleanup, Write
-from scheduler.queue.core import SchedulingQueue
+from scheduler.queue.cleanup import Write
 from scheduler.queue.entry import Entry
-from scheduler.queue.observer import Observer
 from scheduler.queue.spans import trace_entries
-from scheduler.queue.watchdog import Watchdog
+from scheduler.queue.watched import WatchedQueue
 
 _MAX_EXPIRED_SESSIONS = 4096
 _MAX_LISTED = 500
@@ -47,17 +42,11 @@ class _Session:
 
 class QueueService:
     def __init__(self, context: Context) -> None:
-        config = context.config
         self._context = context
-        self._state = ClusterState()
-        self._profiles = load_profiles(config)
-        grouping = choose_parts(config.feature_gates).grouping
-        self._queue = SchedulingQueue(config, self._state, self._profiles, grouping)
+        self._watched = watched = WatchedQueue(context.config)
+        self._state, self._profiles = watched.state, watched.profiles
+        self._queue, self._cleanup = watched.queue, watched.cleanup
         trace_entries(context.tracer, self._queue)
-        watchdog = Watchdog(self._state, config.scheduling, grouping, self._profiles)
-        self._cleanup = Cleanup(self._state, watchdog, self._profiles, config.scheduling.preemption_timeout)
-        self._observer = Observer(self._state, grouping, watchdog, self._cleanup, self._queue.unschedulables)
-        self._followers = Followers(self._profiles.values(), self._state)
         self._informer = Informer(
             context.transport, watched_resources(self._profiles), self._on_changes, brief=True
         )
@@ -65,7 +54,7 @@ class QueueService:
         self._writer = Writer(context, self._on_refusal)
         self._conditions = Conditions(self._informer, self._writer, self._profiles)
         # Strict order, and members that must meet at one scheduler's Permit, allow one session at a time.
-        self._exclusive = self._queue.strict or grouping.needs_single_scheduler
+        self._exclusive = self._queue.strict or watched.grouping.needs_single_scheduler
         self._sessions: dict[str, _Session] = {}  # by scheduler name
         self._expired: dict[str, None] = {}
         self._to_fence: list[_Session] = []
@@ -89,9 +78,7 @@ class QueueService:
             case "status":
                 return {state.value: count for state, count in queue.counts.items()}
             case "metrics":
-                return queue.metrics.render(
-                    queue.entries.values(), {name: p.name for name, p in self._profiles.items()}
-                )
+                return self._watched.render_metrics()
             case "waiting":
                 entries = listing.in_order(queue.entries.values())
                 return [self._describe(entry) for entry in entries[:_MAX_LISTED]]
@@ -131,14 +118,11 @@ class QueueService:
             await self._keep_time()
 
     def _on_changes(self, changes: list[Change]) -> None:
-        now = now_s()
-        seen = self._observer.observe(changes, self._informer.relevant_version, self._informer.progress)
-        if relisted := self._lists != self._informer.lists:
-            # An attempt may have failed on a pod that took its room and left again while the watch was down.
-            self._lists, seen.events.everything = self._informer.lists, True
-        self._followers.follow(changes, now)
-        self._queue.update(seen.entries, seen.events, now)
-        self._write(self._cleanup.groups_changed(seen.roots, now, relisted=relisted))
+        informer = self._informer
+        relisted, self._lists = self._lists != informer.lists, informer.lists
+        self._write(
+            self._watched.observe(changes, informer.relevant_version, informer.progress, now_s(), relisted)
+        )
         self._changed()
 
     def _write(self, writes: list[Write]) -> None:
@@ -269,7 +253,8 @@ class QueueService:
 
     def _next_deadline_s(self) -> float | None:
         deadlines = [session.suspect_at_s for session in self._sessions.values() if session.leases]
-        deadlines += filter(None, (part.next_deadline_s() for part in (self._queue, self._cleanup)))
+        if deadline_s := self._watched.next_deadline_s():
+            deadlines.append(deadline_s)
         return min(deadlines, default=None)
 
     async def _keep_time(self) -> None:

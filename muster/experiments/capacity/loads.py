@@ -17,12 +17,14 @@ from muster.experiments.capacity.points import Sample, sample_of
 from muster.experiments.capacity.pools import ConfiguredPool, ListedPool
 from muster.experiments.load.gangs import Gangs
 from muster.experiments.load.synthetic import draw_jobs
-from muster.experiments.results.collector import UNCLASSED, JobRecord
+from muster.experiments.results.collector import UNCLASSED
+from muster.experiments.results.records import JobRecord
 from muster.experiments.scenario.format import Scenario
 from muster.experiments.scenario.measuring import simulate_and_measure
 from muster.experiments.traces.fit import FreeCapacity
 from muster.experiments.traces.loading import Site
-from muster.experiments.traces.replay import NothingFits, Replay, replay, settings_of, site_of
+from muster.experiments.traces.plan import NothingFits, Replay, settings_of, site_of
+from muster.experiments.traces.replay import replay
 from muster.experiments.traces.trace import GPU
 from muster.inputs.cluster_config import BUILT_IN_POOLS
 from muster.inputs.documents import brief, nearest, to_plain

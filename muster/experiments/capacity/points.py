@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from muster.experiments.results.collector import JobRecord
+from muster.experiments.results.records import JobRecord
 from muster.experiments.results.summary import Run
 
 

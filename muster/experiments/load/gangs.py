@@ -77,15 +77,7 @@ def pod_manifests(gangs: Gangs, name: str, first_index: int = 0) -> list[Manifes
     container = {"name": "main", "image": "worker", "resources": {"requests": amounts, "limits": amounts}}
     membership = {} if gangs.lone else {"schedulingGroup": {"podGroupName": name}}
     spec = merge_patch({"containers": [container]} | membership | _priority(gangs), gangs.pod_spec)
-    timing = {RUN_FOR: gangs.run_for, STOP_TAKES: gangs.stop_takes, EXPECTED_RUNTIME: gangs.expected_runtime}
-    annotations = _annotations(
-        {
-            key: f"{seconds:.6f}".rstrip("0").rstrip(".") + "s"
-            for key, seconds in timing.items()
-            if seconds is not None
-        }
-    )
-    marks = _labels(gangs) | annotations
+    marks = _labels(gangs) | _annotations(pod_annotations(gangs))
     return [
         {
             "apiVersion": "v1",
@@ -95,6 +87,15 @@ def pod_manifests(gangs: Gangs, name: str, first_index: int = 0) -> list[Manifes
         }
         for index in range(first_index, first_index + gangs.size)
     ]
+
+
+def pod_annotations(gangs: Gangs) -> dict[str, str]:
+    timing = {RUN_FOR: gangs.run_for, STOP_TAKES: gangs.stop_takes, EXPECTED_RUNTIME: gangs.expected_runtime}
+    return {
+        key: f"{seconds:.6f}".rstrip("0").rstrip(".") + "s"
+        for key, seconds in timing.items()
+        if seconds is not None
+    }
 
 
 def queue_name(team: str) -> str:

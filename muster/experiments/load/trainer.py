@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from muster.experiments.load.gangs import Gangs, group_manifest, pod_manifests
 from muster.experiments.load.job import Job, Stint, Submission
+from muster.experiments.load.orders import Order
 from muster.experiments.load.pod_summary import pod_summary
 from muster.experiments.load.work import Training, Work
 from muster_core.config import Duration
@@ -21,7 +22,6 @@ from muster_core.model.json_search import mentioning
 from muster_core.model.pod import Progress
 from muster_core.model.times import MAX_DURATION_S
 from muster_core.rpc import operations
-from muster_core.rpc.generated.apiserver_pb2 import Operation
 from muster_core.rpc.timers import Timers
 
 SPARE = "muster/spare"  # the taint of a spare node
@@ -70,7 +70,7 @@ class _Run:
 
 
 class Trainer:
-    def __init__(self, outbox: list[Operation], on_submit: Callable[[Submission], None]) -> None:
+    def __init__(self, outbox: list[Order], on_submit: Callable[[Submission], None]) -> None:
         self._outbox = outbox
         self._on_submit = on_submit
         self._runs: dict[str, _Run] = {}  # by the name of the gang

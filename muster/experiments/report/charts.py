@@ -23,8 +23,8 @@ from muster.experiments.report.drawing import (
     time_axis,
 )
 from muster.experiments.results import text
-from muster.experiments.results.collector import JobRecord
 from muster.experiments.results.comparison import Comparison
+from muster.experiments.results.records import JobRecord
 from muster.experiments.results.summary import Run
 from muster.experiments.results.usage import Levels
 from muster_core.model.quantity import unit_of

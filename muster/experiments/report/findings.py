@@ -3,7 +3,7 @@
 from muster.experiments.report.drawing import MAX_SHOWN_FAULTS
 from muster.experiments.report.frame import Section
 from muster.experiments.results import text
-from muster.experiments.results.collector import JobRecord
+from muster.experiments.results.records import JobRecord
 from muster.experiments.results.summary import Run
 
 _MAX_SHORTFALLS = 20

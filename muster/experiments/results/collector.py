@@ -2,8 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 
 import msgspec
 
@@ -12,126 +11,24 @@ from muster.experiments.load.pod_summary import pod_summary
 from muster.experiments.load.work import Work
 from muster.experiments.results.cost import Cost
 from muster.experiments.results.meter import DEVICE_KINDS, Meter
+from muster.experiments.results.records import TOLERANCE_S, Attempt, JobRecord, Pods
 from muster.experiments.results.teams import Teams
 from muster.experiments.results.usage import Usage
 from muster_core.model import dialects, resources
+from muster_core.model.cohort import Cohort
 from muster_core.model.group import group_name
 from muster_core.model.json_search import mentioning
 from muster_core.model.pod import Pod, Progress, decode_pod, next_pod
+from muster_core.model.resources import Manifest
 from muster_core.model.state import GROUP_RESOURCES, ClusterState
 
 PREEMPTION = "PreemptionByScheduler"
 UNCLASSED = "other"
 
 FOLLOWED = (resources.NODES, resources.WORKLOADS, *GROUP_RESOURCES, *resources.QUOTA_KINDS, *DEVICE_KINDS)
-_TOLERANCE_S = 1e-3
 _mentions_owners = mentioning("ownerReferences")
 _DISRUPTION = "DisruptionTarget"
 _mentions_disruption = mentioning(_DISRUPTION)
-
-
-@dataclass(slots=True)
-class JobRecord:
-    """A group or a lone pod, over all its attempts. Times count from the start of the run."""
-
-    name: str
-    job_class: str
-    arrival_s: float
-    size: int = 0
-    team: str = ""
-    priority: int = 0
-    amount: float = 0  # of the measured resource, by all pods together
-    start_s: float | None = None  # when it first reached its minimum
-    end_s: float | None = None
-    outcome: str = "waiting"  # running, succeeded, failed, evicted or deleted
-    resubmits: int = 0
-    evicted_pods: int = 0
-    victims: int = 0  # pods that were evicted for it
-    lost: float = 0.0  # resource-seconds of pods that did not finish
-    held: float = 0.0  # resource-seconds for which its pods held room, of which these and `lost` are parts:
-    useful: float = 0.0
-    checkpoints: float = 0.0
-    restarts: float = 0.0
-    slowdown: float = 0.0
-    spoiled: float = 0.0  # of members that ran to their end in a gang that had lost another
-    interruptions: int = 0  # of a job that resumes
-    domains: tuple[int, ...] = ()  # that its first start used: of each topology level, then nodes
-    runs: list[list[float]] = field(default_factory=list)  # start, and end unless it still runs
-    # Likewise, the parts of its runs in which it had less than its minimum of pods on ready nodes.
-    shortfalls: list[list[float]] = field(default_factory=list)
-
-    @property
-    def wait_s(self) -> float | None:
-        return None if self.start_s is None else self.start_s - self.arrival_s
-
-
-class _Attempt:
-    __slots__ = (
-        "ended",
-        "has_success",
-        "healthy",
-        "key",
-        "live",
-        "minimum",
-        "nodes",
-        "outcome",
-        "record",
-        "short",
-        "started",
-        "submission",
-        "useful",
-    )
-
-    def __init__(self, key: str, record: JobRecord, submission: Submission | None) -> None:
-        self.key = key
-        self.record = record
-        self.submission = submission
-        self.minimum = submission.job.gang.minimum if submission else 0
-        self.live = submission.job.gang.size if submission else 0  # pods that have not ended
-        self.ended = 0  # pods
-        self.useful = 0.0
-        self.nodes: list[str] = []  # until it starts
-        self.started = False
-        self.outcome = "succeeded"
-        self.has_success = False
-        self.healthy = 0  # pods that have succeeded, or are on ready nodes
-        self.short: list[float] | None = None  # the shortfall that it is in
-
-    def count_healthy(self, change: int, time_s: float) -> None:
-        self.healthy += change
-        if self.started and self.live and self.healthy < self.minimum:
-            if self.short is None:
-                self.short = [time_s]
-                self.record.shortfalls.append(self.short)
-        elif self.short is not None:
-            self.short.append(time_s)
-            if time_s - self.short[0] < _TOLERANCE_S:  # Its pods went together.
-                self.record.shortfalls.remove(self.short)
-            self.short = None
-
-
-class _Pod:
-    __slots__ = (
-        "amount",
-        "attempt",
-        "bound_s",
-        "claims",
-        "due_s",
-        "ended",
-        "node",
-        "nominated",
-        "preempting_s",
-    )
-
-    def __init__(self, attempt: _Attempt | None, amount: float, due_s: float) -> None:
-        self.attempt = attempt  # None for one that was on its node from the beginning
-        self.amount = amount
-        self.claims = False  # on devices
-        self.due_s = due_s
-        self.node = self.nominated = ""  # where it holds room, and where room is held for it
-        self.bound_s = 0.0
-        self.preempting_s: float | None = None
-        self.ended = False
 
 
 class Collector:
@@ -154,14 +51,14 @@ class Collector:
         self._state = ClusterState()
         self._meter = Meter(resource, self._state)
         self.teams = Teams(resource, self._state.quotas)
-        self._pods: dict[str, _Pod] = {}
-        self._attempts: dict[str, _Attempt] = {}
+        self._pods: dict[str, Pods] = {}
+        self._attempts: dict[str, Attempt] = {}
         self._may_resubmit: dict[str, JobRecord] = {}
         self._resuming: list[tuple[JobRecord, Work]] = []
         self._of_workloads: set[str] = set()  # the groups that were made for a JobSet or the like
         self._unclaimed_victims = 0
         self._down: set[str] = set()  # nodes
-        self._running_on: defaultdict[str, dict[_Pod, _Attempt]] = defaultdict(dict)
+        self._running_on: defaultdict[str, dict[Pods, Attempt]] = defaultdict(dict)
 
     def expect(self, submission: Submission) -> None:
         """Call before its first pod is observed."""
@@ -175,7 +72,7 @@ class Collector:
             self._may_resubmit[gang.name] = record
         record.resubmits = submission.number
         key = f"default/{submission.name}"
-        self._attempts[key] = _Attempt(key, record, submission)
+        self._attempts[key] = Attempt(key, record, submission)
 
     def observe(
         self, time_s: float, resource: str, key: str, data: bytes, deleted: bool, progress: Progress = ""
@@ -183,39 +80,56 @@ class Collector:
         if time_s > self.usage.time_s:
             self.usage.advance(time_s)
         if resource == resources.PODS:
-            self._observe_pod(self.usage.time_s, key, data, deleted, progress)
+            self._observe_pod(key, data, deleted, progress)
         elif resource in FOLLOWED and not (
             resource == resources.POD_GROUPS and not deleted and key in self._attempts
         ):
-            manifest = None if deleted else msgspec.json.decode(data)
-            self._state.set_object(resource, key, manifest)
-            self.teams.review_quotas(self.usage.time_s)
+            manifest = msgspec.json.decode(data)
+            self.take_object(time_s, resource, key, None if deleted else manifest)
             if resource == resources.VOLCANO_GROUPS and _mentions_owners(data):
                 self._of_workloads.add(f"{resource}/{key}")
-            if resource == resources.NODES:
-                self.cost.set_node(key, manifest, self.usage.time_s)
-                capacity = 0 if deleted else self._meter.of_node(self._state.nodes[key])
-                self.usage.set_capacity(key, capacity)
-                self._set_down(key, deleted or self._state.nodes[key].down)
             elif resource == resources.RESOURCE_SLICES:
-                self._meter.set_slice(key, manifest)
-                if node := self._state.nodes.get(msgspec.json.decode(data)["spec"].get("nodeName")):
+                self._meter.set_slice(key, None if deleted else manifest)
+                if node := self._state.nodes.get(manifest["spec"].get("nodeName")):
                     self.usage.set_capacity(node.name, self._meter.of_node(node))
+
+    def take_object(self, time_s: float, resource: str, key: str, manifest: Manifest | None) -> None:
+        self.usage.advance(time_s)
+        self._state.set_object(resource, key, manifest)
+        self.teams.review_quotas(self.usage.time_s)
+        if resource == resources.NODES:
+            node = self._state.nodes.get(key)
+            self.cost.set_node(key, manifest, self.usage.time_s)
+            self.usage.set_capacity(key, self._meter.of_node(node) if node else 0)
+            self._set_down(key, node is None or node.down)
+
+    def take_cohort(self, time_s: float, cohort: Cohort) -> None:
+        self.usage.advance(time_s)
+        first, keys, members = cohort.first, cohort.pods.keys(), cohort.pods.values()
+        pods = self._pods.get(first.key) or self._add(keys, first)
+        if len(keys) == 1 or pods.keys != keys:
+            for key, pod in cohort.pods.items():
+                self._observe_pod(key, pod.data, cohort.deleted, pod)
+            return
+        pods.keys = keys  # Their order may be another now.
+        nodes = (pods.nodes or [pod.node for pod in members]) if first.node else ()
+        nominated = [pod.nominated_node for pod in members] if first.nominated_node else ()
+        self._follow(pods, nodes, nominated, first.phase, cohort.deleted, False, first.data)
 
     def _set_down(self, node: str, down: bool) -> None:
         if down != (node in self._down):
             self._down ^= {node}
             self.usage.set_down(node, down)
-            for attempt in self._running_on[node].values():
-                attempt.count_healthy(-1 if down else 1, self.usage.time_s)
+            for pods, attempt in self._running_on[node].items():
+                attempt.count_healthy(pods.nodes.count(node) * (-1 if down else 1), self.usage.time_s)
 
     def close(self, time_s: float) -> None:
         self.usage.advance(time_s)
-        for pod in self._pods.values():
-            self._nominate(pod, "", b"", time_s)
-            if pod.node and pod.attempt is not None:
-                pod.attempt.record.held += (held := pod.amount * (time_s - pod.bound_s))
-                pod.attempt.record.useful += 0.0 if pod.ended else held
+        for pods in dict.fromkeys(self._pods.values()):
+            self._nominate(pods, (), b"", time_s)
+            if pods.nodes and pods.attempt is not None:
+                pods.attempt.record.held += (held := pods.amount * len(pods.keys) * (time_s - pods.bound_s))
+                pods.attempt.record.useful += 0.0 if pods.ended else held
         for record, work in self._resuming:
             work.advance(time_s)
             self._take_account(record, work)
@@ -229,61 +143,87 @@ class Collector:
         record.checkpoints, record.restarts = each * work.checkpoints_pod_s, each * work.restarts_pod_s
         record.slowdown, record.interruptions = each * work.slowdown_pod_s, work.interruptions
 
-    def _observe_pod(self, time_s: float, key: str, data: bytes, deleted: bool, progress: Progress) -> None:
-        pod = self._pods.get(key)
-        if pod is None:
-            new = next_pod(None, data, progress)
-            pod = self._pods[key] = self._add_pod(new, time_s)
-            pod.claims = new.shape.needs_devices
-            node, phase, nominated, terminating = new.node, new.phase, new.nominated_node, bool(new.deletion)
-        else:
-            node, phase, nominated, terminating = pod_summary(data, progress)
-        finished = phase in ("Succeeded", "Failed")
-        if not pod.ended:
-            ending = deleted or terminating or finished
-            if nominated or pod.nominated:
-                self._nominate(pod, "" if node or ending else nominated, data, time_s)
-            if node and not pod.node:
-                self._bind(pod, node, data, time_s)
-            if ending:
-                self._end(pod, phase, data, time_s)
-        if pod.node and (deleted or finished):
-            self.usage.change(pod.node, -pod.amount)
-            if pod.attempt is not None:
-                pod.attempt.record.held += pod.amount * (time_s - pod.bound_s)
-                self.teams.use(pod.attempt.record.team, -pod.amount, time_s)
-            pod.node = ""
-        if deleted:
-            del self._pods[key]
+    def _observe_pod(self, key: str, data: bytes, deleted: bool, progress: Progress) -> None:
+        pods = self._pods.get(key)
+        if pods is None:
+            pods = self._add((key,), progress := next_pod(None, data, progress))
+        elif len(pods.keys) > 1:
+            self._part(pods)
+            pods = self._pods[key]
+        node, phase, nominated, terminating = pod_summary(data, progress)
+        self._follow(pods, node and (node,), nominated and (nominated,), phase, deleted, terminating, data)
 
-    def _add_pod(self, pod: Pod, time_s: float) -> _Pod:
-        amount = self._meter.of_pod(pod)
+    def _part(self, cohort: Pods) -> None:
+        for node in set(cohort.nodes):
+            self._running_on[node].pop(cohort, None)
+        for key, one in zip(cohort.keys, cohort.each(), strict=True):
+            self._pods[key] = one
+            if one.nodes and one.attempt is not None:
+                self._running_on[one.nodes[0]][one] = one.attempt
+
+    def _follow(
+        self,
+        pods: Pods,
+        nodes: Sequence[str],
+        nominated: Sequence[str],
+        phase: str,
+        deleted: bool,
+        terminating: bool,
+        data: bytes,
+    ) -> None:
+        """`data` is the JSON of one of them."""
+        time_s, finished = self.usage.time_s, phase in ("Succeeded", "Failed")
+        if not pods.ended:
+            ending = deleted or terminating or finished
+            if nominated or pods.nominated:
+                self._nominate(pods, () if nodes or ending else nominated, data, time_s)
+            if nodes and not pods.nodes:
+                self._bind(pods, nodes, data, time_s)
+            if ending:
+                self._end(pods, phase, data, time_s)
+        if pods.nodes and (deleted or finished):
+            self.usage.use(pods.nodes, -pods.amount)
+            if pods.attempt is not None:
+                amount = pods.amount * len(pods.keys)
+                pods.attempt.record.held += amount * (time_s - pods.bound_s)
+                self.teams.use(pods.attempt.record.team, -amount, time_s)
+            pods.nodes = ()
+        if deleted:
+            for key in pods.keys:
+                del self._pods[key]
+
+    def _add(self, keys: Collection[str], pod: Pod) -> Pods:
+        """`pod` is the first of them."""
+        pods = Pods(keys, None, self._meter.of_pod(pod), self.usage.time_s, pod.shape.needs_devices)
+        self._pods |= dict.fromkeys(keys, pods)
         if not pod.waiting:
-            return _Pod(None, amount, time_s)
-        self.pods += 1
-        self.usage.waiting += 1
+            return pods
+        count, time_s = len(keys), self.usage.time_s
+        self.pods += count
+        self.usage.waiting += count
         prefix, _, index = pod.key.rpartition("-")
-        attempt, due_s = self._attempts.get(prefix), time_s
+        attempt = self._attempts.get(prefix)
         sent = attempt.submission if attempt else None
         if attempt and sent and index.isdigit() and int(index) < attempt.record.size:
-            due_s = min(sent.at_s + int(index) * sent.job.member_gap_s, time_s)
-            self.submitting_s += time_s - due_s
+            pods.due_s = min(sent.at_s + int(index) * sent.job.member_gap_s, time_s)
+            self.submitting_s += (time_s - pods.due_s) * count
             if not sent.number:
-                attempt.record.amount += amount
+                attempt.record.amount += pods.amount * count
         elif not (attempt and sent and sent.stint):  # Otherwise it is a replacement.
             attempt = self._unannounced(pod, time_s)
-            attempt.live += 1
+            attempt.live += count
             if not attempt.started:
-                attempt.record.size += 1
-                attempt.record.amount += amount
+                attempt.record.size += count
+                attempt.record.amount += pods.amount * count
         attempt.record.priority = pod.shape.priority
         if attempt.record.outcome != "running":
             attempt.record.outcome, attempt.record.end_s = "waiting", None
         if attempt.record.start_s is None:
             self.at_last_arrival = self.usage.used_s - self.usage.used_down_s, self.usage.capacity_s
-        return _Pod(attempt, amount, due_s)
+        pods.attempt = attempt
+        return pods
 
-    def _unannounced(self, pod: Pod, time_s: float) -> _Attempt:
+    def _unannounced(self, pod: Pod, time_s: float) -> Attempt:
         """For a pod from a manifest or a controller."""
         key = pod.group or f"{resources.PODS}/{pod.key}"
         if (attempt := self._attempts.get(key)) is None:
@@ -292,43 +232,45 @@ class Collector:
             record = JobRecord(name if namespace == "default" else f"{namespace}/{name}", UNCLASSED, time_s)
             record.team = self.teams.of_pod(pod)
             self.jobs.append(record)
-            attempt = self._attempts[key] = _Attempt(key, record, None)
+            attempt = self._attempts[key] = Attempt(key, record, None)
         return attempt
 
-    def _nominate(self, pod: _Pod, node: str, data: bytes, time_s: float) -> None:
-        if pod.nominated:
-            self.usage.change(pod.nominated, wanted=-pod.amount)
-        if pod.preempting_s is not None:
-            self.preempting_s += time_s - pod.preempting_s
-        pod.nominated, pod.preempting_s = node, None
-        if node:
-            self.usage.change(node, wanted=pod.amount)
-            if not decode_pod(data).nomination_reason().reservation:
-                pod.preempting_s = time_s
-                # In the log, a plan's nominations follow its evictions directly.
-                if pod.attempt is not None:
-                    pod.attempt.record.victims += self._unclaimed_victims
-                self._unclaimed_victims = 0
+    def _nominate(self, pods: Pods, nodes: Sequence[str], data: bytes, time_s: float) -> None:
+        for node in pods.nominated:
+            self.usage.change(node, wanted=-pods.amount)
+        if pods.preempting_s is not None:
+            self.preempting_s += (time_s - pods.preempting_s) * len(pods.keys)
+        pods.nominated, pods.preempting_s = nodes, None
+        for node in nodes:
+            self.usage.change(node, wanted=pods.amount)
+        if nodes and not decode_pod(data).nomination_reason().reservation:
+            pods.preempting_s = time_s
+            # In the log, a plan's nominations follow its evictions directly.
+            if pods.attempt is not None:
+                pods.attempt.record.victims += self._unclaimed_victims
+            self._unclaimed_victims = 0
 
-    def _bind(self, pod: _Pod, node: str, data: bytes, time_s: float) -> None:
-        if pod.claims:  # Only now is it known which devices it has.
-            asked, pod.amount = pod.amount, self._meter.of_pod(decode_pod(data))
-            if pod.attempt is not None and pod.attempt.record.start_s is None:
-                pod.attempt.record.amount += pod.amount - asked
-        pod.node, pod.bound_s = node, time_s
-        self.usage.change(node, pod.amount)
-        if (attempt := pod.attempt) is None:
+    def _bind(self, pods: Pods, nodes: Sequence[str], data: bytes, time_s: float) -> None:
+        attempt, count = pods.attempt, len(nodes)
+        if pods.claims:  # Only now is it known which devices it has.
+            asked, pods.amount = pods.amount, self._meter.of_pod(decode_pod(data))
+            if attempt is not None and attempt.record.start_s is None:
+                attempt.record.amount += (pods.amount - asked) * count
+        pods.nodes, pods.bound_s = nodes, time_s
+        self.usage.use(nodes, pods.amount)
+        if attempt is None:
             return
         record = attempt.record
-        self.teams.use(record.team, pod.amount, time_s)
-        self.usage.waiting -= 1
+        self.teams.use(record.team, pods.amount * count, time_s)
+        self.usage.waiting -= count
         self.last_bind_s = time_s
-        self.pod_waits[record.job_class, record.size].append(time_s - pod.due_s)
-        self._running_on[node][pod] = attempt
-        attempt.count_healthy(node not in self._down, time_s)
+        self.pod_waits[record.job_class, record.size].fromlist([time_s - pods.due_s] * count)
+        for node in nodes:
+            self._running_on[node][pods] = attempt
+        attempt.count_healthy(self._healthy(nodes), time_s)
         if attempt.started:
             return
-        attempt.nodes.append(node)
+        attempt.nodes += nodes
         if len(attempt.nodes) >= (minimum := attempt.minimum or self._minimum(decode_pod(data))):
             attempt.minimum = minimum
             attempt.started, record.outcome, record.end_s = True, "running", None
@@ -336,6 +278,9 @@ class Collector:
             if record.start_s is None:
                 record.start_s, record.domains = time_s, self._domains(attempt.nodes)
             attempt.nodes = []
+
+    def _healthy(self, nodes: Sequence[str]) -> int:
+        return sum([node not in self._down for node in nodes]) if self._down else len(nodes)
 
     def _minimum(self, pod: Pod) -> int:
         if not pod.group:
@@ -350,54 +295,57 @@ class Collector:
     def _domains(self, names: list[str]) -> tuple[int, ...]:
         distinct = set(names)
         labels = [node.labels for name in distinct if (node := self._state.nodes.get(name))]
-        return (*(len({one[key] for one in labels if key in one}) for key in self.levels), len(distinct))
+        return (*[len({one[key] for one in labels if key in one}) for key in self.levels], len(distinct))
 
-    def _end(self, pod: _Pod, phase: str, data: bytes, time_s: float) -> None:
-        pod.ended, attempt = True, pod.attempt
-        ran_s = time_s - pod.bound_s if pod.node else 0.0
+    def _end(self, pods: Pods, phase: str, data: bytes, time_s: float) -> None:
+        pods.ended, attempt, count = True, pods.attempt, len(pods.keys)
+        ran_s = time_s - pods.bound_s if pods.nodes else 0.0
+        held = pods.amount * count * ran_s
         run_s = attempt.submission.job.gang.run_for if attempt and attempt.submission else None
         disruption = decode_pod(data).condition(_DISRUPTION) if _mentions_disruption(data) else None
         # Without kubelets a pod that has had its time is deleted, and never says that it succeeded.
-        had_its_time = pod.node and run_s is not None and ran_s >= run_s - _TOLERANCE_S
+        had_its_time = pods.nodes and run_s is not None and ran_s >= run_s - TOLERANCE_S
         if stint := attempt.submission.stint if attempt and attempt.submission else None:
-            had_its_time = time_s >= stint.finished_s - _TOLERANCE_S
-        if disruption and pod.node and phase != "Succeeded":
+            had_its_time = time_s >= stint.finished_s - TOLERANCE_S
+        if disruption and pods.nodes and phase != "Succeeded":
             outcome, cause = "evicted", str(disruption.get("reason"))
-            self.evictions[cause] += 1
-            self._unclaimed_victims += cause == PREEMPTION
+            self.evictions[cause] += count
+            self._unclaimed_victims += count * (cause == PREEMPTION)
         elif phase == "Failed":
             outcome = "failed"
         else:
             outcome = "succeeded" if phase == "Succeeded" or had_its_time else "deleted"
         given_up = outcome == "deleted" and attempt is not None and attempt.outcome in ("evicted", "failed")
-        lost = pod.amount * ran_s if outcome in ("evicted", "failed") or given_up else 0.0
+        lost = held if outcome in ("evicted", "failed") or given_up else 0.0
         self.lost += lost
         if attempt is None:
             return
-        self.usage.waiting -= not pod.node
-        if pod.node and not attempt.started and outcome != "succeeded":
-            attempt.nodes.remove(pod.node)
+        self.usage.waiting -= count - len(pods.nodes)
+        if not attempt.started and outcome != "succeeded":
+            for node in pods.nodes:
+                attempt.nodes.remove(node)
         attempt.record.lost += lost
-        attempt.record.useful += pod.amount * ran_s - lost
-        attempt.useful += pod.amount * ran_s - lost
-        attempt.record.evicted_pods += outcome == "evicted"
+        attempt.record.useful += held - lost
+        attempt.useful += held - lost
+        attempt.record.evicted_pods += count * (outcome == "evicted")
         if attempt.outcome == "succeeded":
             attempt.outcome = outcome
         attempt.has_success |= phase == "Succeeded"
         if attempt.outcome == "deleted" and attempt.has_success and attempt.key in self._of_workloads:
             attempt.outcome = "succeeded"  # Its controller stops the others once the leader has finished.
-        attempt.ended += 1
-        attempt.live = stint.pods - attempt.ended if stint else attempt.live - 1
+        attempt.ended += count
+        attempt.live = stint.pods - attempt.ended if stint else attempt.live - count
         if stint and had_its_time:
             attempt.outcome = "succeeded"
         if outcome == "deleted" and attempt.started and attempt.submission is None:
             attempt.minimum = self._minimum(decode_pod(data))  # Its owner may have scaled it down.
-        was_healthy = bool(self._running_on[pod.node].pop(pod, None)) and pod.node not in self._down
-        attempt.count_healthy((outcome == "succeeded") - was_healthy, time_s)
+        for node in pods.nodes:
+            self._running_on[node].pop(pods, None)
+        attempt.count_healthy(count * (outcome == "succeeded") - self._healthy(pods.nodes), time_s)
         if not attempt.live:
             self._end_attempt(attempt, time_s)
 
-    def _end_attempt(self, attempt: _Attempt, time_s: float) -> None:
+    def _end_attempt(self, attempt: Attempt, time_s: float) -> None:
         record, sent = attempt.record, attempt.submission
         del self._attempts[attempt.key]
         if attempt.started:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from muster.experiments.results.collector import JobRecord
+from muster.experiments.results.records import JobRecord
 
 PARTS = ("useful", "slowdown", "checkpoints", "lost", "restarts", "waiting")
 

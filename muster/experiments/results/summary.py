@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-from muster.experiments.results.collector import PREEMPTION, Collector, JobRecord
+from muster.experiments.results.collector import PREEMPTION, Collector
 from muster.experiments.results.goodput import held_time
+from muster.experiments.results.records import JobRecord
 from muster.experiments.results.teams import TeamSeries
 from muster.experiments.results.usage import Series
 from muster.tracing.spans import Trace

@@ -1,5 +1,6 @@
 """How much of one resource is in use, held and stranded, and how many pods wait, over time."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _MAX_BUCKETS = 800
@@ -55,6 +56,18 @@ class Usage:
         room[1] += used
         room[2] += wanted
         self._count(room, 1)
+
+    def use(self, nodes: Iterable[str], amount: float) -> None:
+        """`change` in the use of each, with a short cut for a node that is up, unwanted and not overfull."""
+        for node in nodes:
+            room = self._nodes.get(node)
+            if room is None or room[2] or room[3] or room[1] > room[0] or room[1] + amount > room[0]:
+                self.change(node, amount)
+            else:
+                before = room[1]
+                room[1] = after = before + amount
+                self._used += amount
+                self._stranded += (after and room[0] - after) - (before and room[0] - before)
 
     def _count(self, room: list[float], sign: int) -> None:
         capacity, used, wanted, down = room

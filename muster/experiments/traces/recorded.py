@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from muster.experiments.load.job import Job
-from muster.experiments.results.collector import JobRecord
+from muster.experiments.results.records import JobRecord
 
 
 def compare_waits(

@@ -12,6 +12,7 @@ from muster_core.model.devices.usage import PLENTY
 from muster_core.model.pod import Pod
 from muster_core.model.resources import RESOURCE_CLAIMS, Manifest
 from muster_core.model.selectors import NodeTerm
+from muster_core.model.shape import Shape
 from scheduler.cache.columns import Ints, Mask
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import (
@@ -43,6 +44,9 @@ class DynamicResources(PreEnqueue, PreFilter, Filter, Score, ClaimObjects):
     def __init__(self, args: Mapping[str, Any]) -> None:
         self._last_events: tuple[ClusterEvents | None, bool] = (None, False)  # and whether they free a device
 
+    def may_gate(self, shape: Shape) -> bool:
+        return shape.needs_devices
+
     def pre_enqueue(self, pod: Pod) -> str | None:
         for name, key, template in references(pod):
             if not key and (refused := pod.condition(CLAIM_REFUSED)):
@@ -53,6 +57,9 @@ class DynamicResources(PreEnqueue, PreFilter, Filter, Score, ClaimObjects):
             if not key:
                 return f'spec.resourceClaims "{name}" names neither a claim nor a template'
         return None
+
+    def may_reject(self, shape: Shape) -> bool:
+        return shape.needs_devices
 
     def pre_filter(self, pod: Pod, snapshot: Snapshot) -> str | None:
         if not pod.shape.needs_devices:

@@ -5,6 +5,7 @@ import numpy as np
 
 from muster_core.model.pod import Pod
 from muster_core.model.resources import VOLUME_CLAIMS, VOLUMES
+from muster_core.model.shape import Shape
 from muster_core.model.state import NO_MEMBERS
 from muster_core.model.volumes import (
     BOUND_BY_CONTROLLER,
@@ -44,6 +45,9 @@ class VolumeBinding(VolumeFilter, PreFilter, ClaimObjects):
     def pre_filter_unit(self, unit: Unit, snapshot: Snapshot) -> None:
         if unit.group is not None and (pods := [pod for pod in unit.pods if pod.shape.has_volumes]):
             snapshot.accounts(Storage).note_sharing(pods)
+
+    def may_reject(self, shape: Shape) -> bool:
+        return shape.has_volumes
 
     def pre_filter(self, pod: Pod, snapshot: Snapshot) -> str | None:
         if not pod.shape.has_volumes:

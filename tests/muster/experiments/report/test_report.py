@@ -7,7 +7,8 @@ from muster.experiments.scenario.loading import load_scenario, parse_scenario
 from muster.experiments.scenario.measuring import measure
 from muster.experiments.scenario.runner import simulate
 from muster.experiments.traces.loading import load_site, load_trace
-from muster.experiments.traces.replay import Replay, replay
+from muster.experiments.traces.plan import Replay
+from muster.experiments.traces.replay import replay
 from muster_core.config import ClusterConfig
 from tests.support import ROOT
 

@@ -10,7 +10,8 @@ import pytest
 from muster.experiments.results import text
 from muster.experiments.traces.job_csv import parse_columns
 from muster.experiments.traces.loading import load_site, load_trace
-from muster.experiments.traces.replay import Replay, replay
+from muster.experiments.traces.plan import Replay
+from muster.experiments.traces.replay import replay
 from muster.inputs.documents import dump_yaml
 from muster_core.config import ClusterConfig
 from muster_core.model.errors import BadInput

@@ -6,7 +6,8 @@ import pytest
 
 from muster.experiments.results.files import jobs_csv
 from muster.experiments.traces.loading import load_site, load_trace
-from muster.experiments.traces.replay import Replay, replay
+from muster.experiments.traces.plan import Replay
+from muster.experiments.traces.replay import replay
 from muster.experiments.traces.table import read_lines
 from muster.inputs.documents import dump_yaml
 from muster_core.config import ClusterConfig

@@ -1,0 +1,64 @@
+"""When a write reaches the ledger, when it is answered, and when the watchers see it."""
+
+from collections.abc import Callable
+from functools import partial
+
+from muster.experiments.lockstep.ledger import Ledger, Write
+from muster.experiments.lockstep.turns import TO_ARRIVE, TO_BE_ANSWERED, TO_WAKE, Step, Turns, Waiter
+
+Answer = Callable[[int], None]  # with the version that shows the write
+
+
+class Link:
+    def __init__(self, ledger: Ledger, turns: Turns) -> None:
+        self.ledger = ledger
+        self._turns = turns
+        self.watchers: list[Callable[[list[Write]], None]] = []
+        self._durable = self._read = ledger.version
+        self.seen = 0  # by the watchers
+        self._answers: list[Step] = []  # to the writes that are not yet durable
+        self._published, self._advanced = Waiter(turns), Waiter(turns)
+
+    def begin(self) -> None:
+        """Shows the watchers what is there."""
+        self._deliver()
+
+    def call(self, write: Step, answer: Answer) -> None:
+        self._turns.after(TO_ARRIVE, partial(self._arrive, write, answer))
+
+    def when_seen(self, version: int, step: Step) -> None:
+        if self.seen >= version:
+            step()
+        else:
+            self._advanced.wait(partial(self.when_seen, version, step))
+
+    def _arrive(self, write: Step, answer: Answer) -> None:
+        write()
+        if self.ledger.version == self._durable:
+            self._turns.after(TO_BE_ANSWERED, partial(answer, self._durable))
+            return
+        if not self._answers:
+            self._turns.after(TO_WAKE, self._store)
+        self._answers.append(partial(answer, self.ledger.version))
+
+    def _store(self) -> None:
+        self._durable = self.ledger.version
+        self._published.notify()
+        for answer in self._answers:
+            self._turns.after(TO_WAKE + TO_BE_ANSWERED, answer)
+        self._answers = []
+
+    def _watch(self) -> None:
+        if self._read == self._durable:
+            self._published.wait(self._watch)
+        else:
+            self._read = self._durable
+            self._turns.after(TO_BE_ANSWERED, self._deliver)
+
+    def _deliver(self) -> None:
+        self.seen = self._read
+        writes = self.ledger.take_through(self.seen)
+        for watcher in self.watchers:
+            watcher(writes)
+        self._advanced.notify()
+        self._turns.after(TO_ARRIVE, self._watch)

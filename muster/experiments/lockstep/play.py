@@ -1,0 +1,81 @@
+"""The event loop: it jumps to whatever is due next, and runs that moment's turns."""
+
+import math
+from functools import partial
+
+from muster.experiments.load.submitter import CLOCK_STEP_S, Submitter
+from muster.experiments.lockstep.ledger import Ledger, Write
+from muster.experiments.lockstep.link import Link
+from muster.experiments.lockstep.queue_side import QueueSide
+from muster.experiments.lockstep.scheduler_side import SchedulerSide
+from muster.experiments.lockstep.turns import TO_WAKE, Turns, Waiter
+from muster.experiments.results.collector import Collector
+from muster_core.config import ClusterConfig
+from muster_core.model.cohort import Cohort
+from muster_core.model.resources import POD_GROUPS
+from muster_core.rpc.clock import SHORTEST_WAIT_S
+
+
+class Lockstep:
+    def __init__(
+        self,
+        config: ClusterConfig,
+        ledger: Ledger,
+        submitter: Submitter,
+        collector: Collector,
+        start_s: float,
+    ) -> None:
+        """`start_s` is the Unix time of the jobs' time 0."""
+        self._submitter, self._collector, self._start_s = submitter, collector, start_s
+        self._turns = turns = Turns(start_s)
+        self._link = link = Link(ledger, turns)
+        self._queue = QueueSide(config, link, turns)
+        self._scheduler = SchedulerSide(config, self._queue, link, turns)
+        self._load_changed = Waiter(turns, self._submit)
+        link.watchers.append(self._observe)
+
+    def play(self, patience_s: float) -> None:
+        """Until every job has ended, or for `patience_s` none has run and none has been due."""
+        turns, submitter, give_up_s = self._turns, self._submitter, math.inf
+        self._link.begin()
+        self._scheduler.ask_for_work()
+        submitter.begin()
+        self._load_changed.notify()
+        while True:
+            turns.run()
+            if submitter.busy:
+                give_up_s = math.inf
+            elif submitter.wanting and turns.now_s < give_up_s:
+                give_up_s = min(give_up_s, turns.now_s + patience_s)
+            else:
+                return
+            alarm_s, step_s = self._queue.set_alarm(), self._start_s + submitter.next_s()
+            turns.now_s = max(min(alarm_s, step_s, give_up_s), turns.now_s + SHORTEST_WAIT_S)
+            if alarm_s <= turns.now_s + CLOCK_STEP_S:
+                turns.after(TO_WAKE, self._queue.tick)
+            if step_s <= turns.now_s + CLOCK_STEP_S:
+                self._load_changed.notify()
+
+    def metrics(self) -> str:
+        """The queue's. A scheduler's would time its cycles and binds, which take no virtual time."""
+        return self._queue.watched.render_metrics()
+
+    def _submit(self, version: int = 0) -> None:
+        submitter, now_s = self._submitter, self._turns.now_s
+        submitter.step(now_s - self._start_s)
+        if orders := submitter.outbox[:]:
+            submitter.outbox.clear()
+            self._link.call(partial(self._link.ledger.carry_out, orders, now_s), self._submit)
+        else:
+            self._load_changed.wait(self._submit)
+
+    def _observe(self, writes: list[Write]) -> None:
+        time_s = self._turns.now_s - self._start_s
+        for write in writes:
+            if isinstance(write, Cohort):
+                self._collector.take_cohort(time_s, write)
+                self._submitter.take_cohort(write, time_s)
+            elif write.resource != POD_GROUPS:  # The submissions have told of those.
+                self._collector.take_object(time_s, *write)
+        if self._submitter.conclude(time_s):
+            self._load_changed.notify()

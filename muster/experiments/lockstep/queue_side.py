@@ -1,0 +1,97 @@
+"""What scheduler/queue/service.py does for the queue: its watch, its leases, its reports and its clock."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from muster.experiments.load.orders import Order
+from muster.experiments.lockstep.ledger import Write
+from muster.experiments.lockstep.link import Link
+from muster.experiments.lockstep.turns import TO_BE_ANSWERED, TO_WAKE, Turns, Waiter
+from muster_core.config import ClusterConfig
+from muster_core.model.cohort import Cohort
+from muster_core.model.pod import RELEASED
+from muster_core.model.resources import PODS
+from muster_core.rpc import operations
+from muster_core.rpc.generated.queue_pb2 import Failure
+from scheduler.cycle.cycle import Terms
+from scheduler.queue.entry import Entry
+from scheduler.queue.observer import Observed
+from scheduler.queue.watched import WatchedQueue
+from scheduler.queue_client import LEASE_PODS
+
+Granted = Callable[[list[Entry], Terms], None]
+
+
+class QueueSide:
+    def __init__(self, config: ClusterConfig, link: Link, turns: Turns) -> None:
+        self._link, self._turns = link, turns
+        self.watched = WatchedQueue(config)
+        self._queue = self.watched.queue
+        self.strict = self._queue.strict
+        self._work = Waiter(turns)
+        self._alarm_s = math.inf  # as of the start of the moment, or of the last tick
+        link.watchers.append(self._observe)
+
+    def lease(self, granted: Granted) -> None:
+        queue = self._queue
+        if entries := queue.lease(LEASE_PODS, self._turns.now_s):
+            reservers = tuple([entry.key for entry in queue.reserving.turns])
+            terms = Terms(reservers, frozenset(queue.minimum_only()))
+            self._check_alarm()
+            self._turns.after(TO_BE_ANSWERED, partial(granted, entries, terms))
+        else:
+            self._check_alarm()
+            self._work.wait(partial(self.lease, granted))
+
+    def report(self, scheduled: list[Entry], failures: list[tuple[Entry, Failure]]) -> None:
+        queue, now_s = self._queue, self._turns.now_s
+        for entry in scheduled:
+            queue.scheduled(entry, now_s)
+        for entry, failure in failures:
+            queue.failed(entry, failure, now_s)
+        queue.reports_ended(now_s)
+        self._changed()
+
+    def set_alarm(self) -> float:
+        """Call between two moments. Returns when `tick` is due."""
+        self._alarm_s = self.watched.next_deadline_s() or math.inf
+        return self._alarm_s
+
+    def tick(self) -> None:
+        now_s = self._turns.now_s
+        # Nobody is told why they wait, but those that are gated give up their nominated nodes.
+        released = [pod for entry in self._queue.tick(now_s) for pod in entry.pods if pod.nominated_node]
+        orders: list[Order] = [operations.set_status(PODS, pod.key, RELEASED) for pod in released]
+        self._write(orders + [operation for _, operation in self.watched.cleanup.due(now_s)])
+        self._changed()
+        self.set_alarm()
+
+    def _observe(self, writes: list[Write]) -> None:
+        observer, seen, keys = self.watched.observer, Observed(), list[str]()
+        for write in writes:
+            if isinstance(write, Cohort):
+                observer.take_cohort(write, seen)
+                keys += write.pods
+            else:
+                observer.take_object(*write, seen)
+        observer.conclude(seen, self._link.seen)
+        if marks := self.watched.act_on(seen, keys, self._turns.now_s):
+            self._write([operation for _, operation in marks])
+        self._changed()
+
+    def _write(self, orders: list[Order]) -> None:
+        if orders:
+            write = partial(self._link.ledger.carry_out, orders, self._turns.now_s)
+            self._turns.after(TO_WAKE, partial(self._link.call, write, lambda version: None))
+
+    def _changed(self) -> None:
+        if self._work.waiting and self._queue.has_work(self._turns.now_s):
+            self._work.notify()
+        self._check_alarm()
+
+    def _check_alarm(self) -> None:
+        now_s = self._turns.now_s
+        if now_s < self._alarm_s and (self.watched.next_deadline_s() or math.inf) <= now_s:
+            self._alarm_s = now_s
+            self._turns.after(TO_WAKE, self.tick)

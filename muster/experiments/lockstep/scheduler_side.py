@@ -1,0 +1,147 @@
+"""What scheduler/session.py does for a scheduler: it leases, runs cycles, commits their plans and reports."""
+
+from functools import partial
+
+from muster.experiments.lockstep.ledger import Write
+from muster.experiments.lockstep.link import Link
+from muster.experiments.lockstep.queue_side import QueueSide
+from muster.experiments.lockstep.turns import TO_ARRIVE, TO_BE_ANSWERED, TO_WAKE, Step, Turns, Waiter
+from muster_core.config import ClusterConfig
+from muster_core.model.cohort import Cohort
+from muster_core.rpc.generated.queue_pb2 import Failure
+from muster_core.rpc.plans import Plan
+from scheduler.binding.commit_pipeline import MAX_IN_FLIGHT
+from scheduler.configuration import load_profiles
+from scheduler.cycle.cycle import Terms
+from scheduler.cycle.metrics import SchedulerMetrics
+from scheduler.cycle.outcome import Bind, Fail, Nominate, Outcome, Reserve
+from scheduler.cycle.planner import forget
+from scheduler.cycle.scheduler import Scheduler
+from scheduler.framework.followers import Followers
+from scheduler.gates import choose_parts
+from scheduler.queue.entry import Entry
+from scheduler.queue_client import failure_of
+
+_SKIPPED = Failure(result=Failure.SKIPPED)
+_Planned = tuple[Entry, Outcome, Plan]
+
+
+class SchedulerSide:
+    def __init__(self, config: ClusterConfig, queue: QueueSide, link: Link, turns: Turns) -> None:
+        self._queue, self._link, self._turns = queue, link, turns
+        profiles, metrics = load_profiles(config), SchedulerMetrics(lambda: turns.now_s)
+        self._scheduler = Scheduler(
+            config, choose_parts(config.feature_gates), profiles, metrics, explains=False
+        )
+        self._cache = self._scheduler.cache
+        self._followers = Followers(profiles.values(), self._cache.state)
+        self._planned: list[_Planned] = []  # and not yet sent
+        self._in_flight = 0  # batches of plans
+        self._nominating = 0  # plans
+        self._scheduled: list[Entry] = []  # these three: for the next report
+        self._failures: list[tuple[Entry, Failure]] = []
+        self._version = 0
+        self._plans_changed = Waiter(turns, self._send_plans)
+        self._news = Waiter(turns, self._send_report)
+        self._nominated = Waiter(turns)
+        self._lease = partial(queue.lease, self._schedule)
+        link.watchers.append(self._observe)
+
+    def ask_for_work(self) -> None:
+        self._report(self._lease)
+
+    def _observe(self, writes: list[Write]) -> None:
+        cache, now_s, keys = self._cache, self._turns.now_s, list[str]()
+        for write in writes:
+            if isinstance(write, Cohort):
+                cache.take_cohort(write, now_s)
+                keys += write.pods
+            else:
+                cache.claims.observe(*write)
+        cache.advance(self._link.seen)
+        self._followers.follow(keys, now_s)
+
+    def _schedule(self, entries: list[Entry], terms: Terms) -> None:
+        self._news.notify()
+        skipping = False
+        for entry in entries:
+            if skipping:
+                self._end(entry, _SKIPPED, 0)
+                continue
+            outcome = self._scheduler.schedule(entry.key, self._turns.now_s, terms)
+            if isinstance(outcome, Bind):
+                self._submit((entry, outcome, outcome.plan))
+                continue
+            skipping = self._queue.strict
+            if outcome.plan is None:
+                self._end(entry, failure_of(outcome, outcome.status), self._link.seen)
+            else:
+                self._nominating += 1
+                self._submit((entry, outcome, outcome.plan))
+        if self._queue.strict and self._nominating:
+            self._nominated.wait(partial(self._turns.after, TO_WAKE, self.ask_for_work))
+        else:
+            self.ask_for_work()
+
+    # Commits
+
+    def _submit(self, planned: _Planned) -> None:
+        if not self._planned:
+            self._plans_changed.notify()
+        self._planned.append(planned)
+
+    def _send_plans(self) -> None:
+        if batch := self._planned:
+            dependent = self._in_flight and any(plan.dependent for _, _, plan in batch)
+            if not dependent and self._in_flight < MAX_IN_FLIGHT:
+                self._planned, self._in_flight = [], self._in_flight + 1
+                call = partial(self._link.call, partial(self._commit, batch), partial(self._committed, batch))
+                self._turns.after(TO_WAKE, call)
+        self._plans_changed.wait(self._send_plans)
+
+    def _commit(self, batch: list[_Planned]) -> None:
+        for _, _, plan in batch:
+            self._link.ledger.commit(plan, self._turns.now_s)
+
+    def _committed(self, batch: list[_Planned], version: int) -> None:
+        for entry, outcome, _ in batch:
+            if isinstance(outcome, Bind):
+                self._end(entry, None, version)
+            else:
+                seen = partial(self._nomination_seen, entry, outcome, version)
+                self._turns.after(TO_WAKE, partial(self._link.when_seen, version, seen))
+        self._in_flight -= 1
+        self._plans_changed.notify()
+
+    def _nomination_seen(self, entry: Entry, outcome: Nominate | Reserve | Fail, version: int) -> None:
+        forget(outcome, self._cache)  # The watch now says the same as was assumed.
+        self._end(entry, failure_of(outcome, outcome.status), version)
+        self._nominating -= 1
+        self._nominated.notify()
+
+    # Reports
+
+    def _end(self, entry: Entry, failure: Failure | None, version: int) -> None:
+        if not (self._scheduled or self._failures):
+            self._news.notify()
+        if failure is None:
+            self._scheduled.append(entry)
+        else:
+            self._failures.append((entry, failure))
+        self._version = max(self._version, version)
+
+    def _send_report(self) -> None:
+        if self._scheduled or self._failures:
+            self._report(partial(self._turns.after, TO_BE_ANSWERED, self._send_report))
+        else:
+            self._news.wait(self._send_report)
+
+    def _report(self, then: Step) -> None:
+        scheduled, failures = self._scheduled, self._failures
+        self._scheduled, self._failures = [], []
+
+        def take() -> None:
+            self._queue.report(scheduled, failures)
+            then()
+
+        self._turns.after(TO_ARRIVE, partial(self._link.when_seen, self._version, take))

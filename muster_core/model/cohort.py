@@ -1,0 +1,35 @@
+"""A write to many pods at once, for readers in the writer's own process."""
+
+from enum import Enum, auto
+
+import msgspec
+
+from muster_core.model.pod import Pod
+
+
+class Move(Enum):
+    """The first three are the whole life of most gangs, and readers take them in bulk."""
+
+    ARRIVED = auto()  # They are new members, and wait.
+    BOUND = auto()  # They are members that had no nominated nodes.
+    LEFT = auto()  # They are members that ran, and are deleted.
+    ADVANCED = auto()  # any other `Progress`
+    WRITTEN = auto()  # Anything may have changed.
+    DELETED = auto()
+
+
+# Python 3.11 takes as long to find a member on its enum as to call a function.
+ARRIVED, BOUND, LEFT, ADVANCED, WRITTEN, DELETED = Move
+IN_BULK = (ARRIVED, BOUND, LEFT)
+
+
+class Cohort(msgspec.Struct, frozen=True, gc=False):
+    """Pods that differ only in identity and in which node they have. Several ask nothing of their group."""
+
+    move: Move
+    pods: dict[str, Pod]  # by key; deleted ones as they last were
+    first: Pod
+
+    @property
+    def deleted(self) -> bool:
+        return self.move is LEFT or self.move is DELETED

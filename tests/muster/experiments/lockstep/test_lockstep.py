@@ -1,0 +1,172 @@
+"""A replay in lockstep, held to the full services."""
+
+import json
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from apiserver_stub.storage.store import Store
+from muster.cli.replay import load_replay
+from muster.experiments.lockstep.ledger import Ledger
+from muster.experiments.traces.in_lockstep import may_play_in_lockstep
+from muster.experiments.traces.plan import settings_of
+from muster.experiments.traces.replay import replay
+from muster_core.model.errors import BadInput
+from muster_core.rpc.plans import Plan
+from scheduler.cycle.scheduler import Scheduler
+from tests.queues import flavor, team
+from tests.support import node, pod
+
+RACK = "cloud.provider.com/topology-rack"
+POLICIES = ("fifo", "backfill", "priority", "largest-first")
+NODES = [node(f"n{index}", 8, labels={RACK: f"r{index // 2}"}) for index in range(6)]
+EVICTS = {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"}
+BUDGET = {
+    "apiVersion": "policy/v1",
+    "kind": "PodDisruptionBudget",
+    "metadata": {"name": "web"},
+    "spec": {"maxUnavailable": 1, "selector": {"matchLabels": {"app": "web"}}},
+}
+SITES = {
+    "empty": NODES,
+    "with pods that never end": [
+        *NODES,
+        BUDGET,
+        *(pod(f"web-{index}", 1 + index, labels={"app": "web"}, nodeName=f"n{index}") for index in range(3)),
+    ],
+    "shared by teams": [
+        *NODES,
+        flavor(),
+        *(item for name in "ab" for item in team(name, 20, cohortName="all", preemption=EVICTS)),
+    ],
+}
+
+
+def trace_of(seed):
+    """Coarse times make many things happen at one moment, and priorities bring preemption."""
+    random, step_s = Random(seed), (10, 1, 100)[seed % 3]
+    rows = ["submit,runtime,pods,gpus,priority,expected_runtime,team,required_topology"]
+    for _ in range(40):
+        submit, runtime = step_s * random.randrange(30), step_s * random.randrange(9)
+        pods, gpus = random.choice((1, 1, 2, 5, 12)), random.choice((1, 2, 4))
+        priority, expected = random.choice((0, 0, 0, 10)), runtime + random.choice((0, 30))
+        topology = RACK if pods < 12 and random.random() < 0.2 else ""
+        rows.append(
+            f"{submit},{runtime},{pods},{gpus},{priority},{expected},{random.choice('ab')},{topology}"
+        )
+    return "\n".join(rows)
+
+
+def plan_of(folder, trace, site, **changes):
+    (folder / "jobs.csv").write_text(trace)
+    (folder / "site.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": site}))
+    return replace(load_replay(folder / "jobs.csv", str(folder / "site.json"), None, 1.0, False), **changes)
+
+
+def binds_both_ways(plan, monkeypatch):
+    """For the services and for the lockstep: the time, pod and node of each bind, and the results."""
+    by_services, by_ledger, append, commit = [], [], Store.append, Ledger.commit
+
+    def spy_on_store(self, resource, key, old, stored, verb, node, *more, **options):
+        if verb == "bind":
+            by_services.append((round(self.origin.time_s, 4), key, node))
+        append(self, resource, key, old, stored, verb, node, *more, **options)
+
+    def spy_on_ledger(self, plan, now_s):
+        if plan.action == Plan.BIND:
+            by_ledger.extend((round(now_s, 4), *pair) for pair in zip(plan.pods, plan.nodes, strict=True))
+        commit(self, plan, now_s)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "append", spy_on_store)
+        patch.setattr(Ledger, "commit", spy_on_ledger)
+        full, quick = replay(replace(plan, direct=False)), replay(plan)
+    return (by_services, full.jobs, full.to_plain()), (by_ledger, quick.jobs, quick.to_plain())
+
+
+def hold_to_the_services(seed, policy, site, folder, monkeypatch):
+    full, quick = binds_both_ways(plan_of(folder, trace_of(seed), SITES[site], policy=policy), monkeypatch)
+    assert len(full[0]) >= 40
+    assert quick[0] == full[0]
+    assert quick[2] == full[2]
+
+
+@pytest.mark.parametrize("site", SITES)
+@pytest.mark.parametrize("policy", POLICIES)
+def test_it_binds_the_same_pods_to_the_same_nodes_at_the_same_times(policy, site, tmp_path, monkeypatch):
+    hold_to_the_services(POLICIES.index(policy), policy, site, tmp_path, monkeypatch)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("site", SITES)
+@pytest.mark.parametrize("policy", POLICIES)
+def test_so_it_does_for_many_seeds(policy, site, tmp_path, monkeypatch):
+    for seed in range(4, 24):
+        hold_to_the_services(seed, policy, site, tmp_path, monkeypatch)
+
+
+def test_it_gives_up_on_a_job_that_never_starts_as_the_services_do(tmp_path, monkeypatch):
+    trace = "submit,runtime,pods,gpus,team\n0,10,2,1,a\n5,10,3,8,a\n9,10,1,1,b"
+    full, quick = binds_both_ways(
+        plan_of(tmp_path, trace, [*NODES, flavor(), *team("a", 20), *team("b", 1)]), monkeypatch
+    )
+    assert [job.start_s for job in quick[1]] == [0, None, 9]
+    assert quick == full
+
+
+def test_a_plugin_reads_each_pods_own_manifest(tmp_path, monkeypatch):
+    seen, schedule = [], Scheduler.schedule
+
+    def spy(self, key, *more):
+        seen.extend(one.manifest() for one in self.cache.state.waiting_under(key))
+        return schedule(self, key, *more)
+
+    monkeypatch.setattr(Scheduler, "schedule", spy)
+    plan = plan_of(tmp_path, "submit,runtime,pods,gpus\n0,10,2,1\n60,20,2,1", NODES)
+    replay(replace(plan, direct=False))
+    replay(plan)
+    assert len({manifest["metadata"].pop("uid") for manifest in seen}) == 8
+    for manifest in seen:
+        del manifest["metadata"]["resourceVersion"]
+    assert seen[4:] == seen[:4]
+
+
+@pytest.mark.parametrize(
+    ("more", "why"),
+    [
+        (pod("job-0-1", nodeName="n0"), 'pods "job-0-1" already exists'),
+        (
+            {
+                "apiVersion": "v1",
+                "kind": "LimitRange",
+                "metadata": {"name": "small"},
+                "spec": {"limits": [{"type": "Container", "max": {"cpu": "1"}}]},
+            },
+            "maximum cpu usage per Container is 1",
+        ),
+    ],
+)
+def test_what_the_api_server_refuses_ends_the_replay(more, why, tmp_path):
+    plan = plan_of(tmp_path, "submit,runtime,pods,cpu\n0,10,2,2", [*NODES, more])
+    assert may_play_in_lockstep(plan, settings_of(plan))
+    with pytest.raises(BadInput, match=f"the API server refused a job: .*{why}"):
+        replay(plan)
+
+
+@pytest.mark.parametrize(
+    ("changes", "more"),
+    [
+        ({"checked": True}, []),
+        ({"gpu_shares": True}, []),
+        ({"changes": {"schedulers": 2}}, []),
+        ({"changes": {"checkpointEvery": "1m"}}, []),
+        ({"changes": {"failures.nodeMtbf": "1d", "failures.repairTakes": "1h"}}, []),
+        ({"changes": {"featureGates.AtomicGangBind": False}}, []),
+        ({"changes": {"featureGates.GangScheduling": False}}, []),
+        ({}, [{"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {}}]),
+    ],
+)
+def test_what_needs_more_than_the_queue_and_a_scheduler_is_left_to_the_services(changes, more, tmp_path):
+    plan = plan_of(tmp_path, trace_of(0), [*NODES, *more], **changes)
+    assert not may_play_in_lockstep(plan, settings_of(plan))
