@@ -1,6 +1,6 @@
 """A priority queue whose items can also be removed or moved."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from heapq import heapify, heappop, heappush
 from typing import Any, Generic, TypeVar
 
@@ -48,7 +48,7 @@ class Heap(Generic[T]):
         return None
 
     def first_order(self) -> Any:
-        return None if self.first() is None else self._heap[0][0]
+        return None if not self._tickets or self.first() is None else self._heap[0][0]
 
     def pop_through(self, order: Any) -> list[T]:
         """Takes out the items whose order is at most this."""
@@ -57,3 +57,11 @@ class Heap(Generic[T]):
             self.discard(item)
             items.append(item)
         return items
+
+
+def earliest(deadlines: Iterable[float | None]) -> float | None:
+    found = None
+    for deadline in deadlines:
+        if deadline is not None and (found is None or deadline < found):
+            found = deadline
+    return found

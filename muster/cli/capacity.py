@@ -10,7 +10,7 @@ import typer
 
 from muster.cli import results
 from muster.cli.options import Jobs, Json, RayAddress
-from muster.cli.replay import load_replay, names_scenario
+from muster.cli.replay import load_replay
 from muster.cli.terminal import print_json, print_table, printable, progress
 from muster.cli.typer_app import new_app
 from muster.client.manifests import items_of
@@ -20,7 +20,7 @@ from muster.experiments.load.overrides import overridden
 from muster.experiments.load.policies import policy_settings
 from muster.experiments.results.files import write_text
 from muster.experiments.scenario.format import Scenario
-from muster.experiments.scenario.loading import load_scenario, names_preset, parse_scenario
+from muster.experiments.scenario.loading import load_scenario, names_preset, names_scenario, parse_scenario
 from muster.inputs.cloud_topology import with_cloud_levels
 from muster.inputs.documents import load_documents
 from muster.runtime.workers import MAX_JOBS, open_workers

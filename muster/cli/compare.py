@@ -16,7 +16,7 @@ import typer
 from muster.cli import results
 from muster.cli.interactive import run_interactively, warn_if_long
 from muster.cli.options import Jobs, Json, RayAddress
-from muster.cli.replay import load_replay, names_scenario
+from muster.cli.replay import load_replay
 from muster.cli.terminal import print_json, print_table, printable, progress
 from muster.cli.typer_app import new_app
 from muster.experiments.load.overrides import parse_assignment
@@ -25,7 +25,7 @@ from muster.experiments.results.comparison import Column, Comparison
 from muster.experiments.results.files import write_text
 from muster.experiments.results.summary import Run
 from muster.experiments.scenario.format import Scenario
-from muster.experiments.scenario.loading import load_scenario
+from muster.experiments.scenario.loading import load_scenario, names_scenario
 from muster.experiments.scenario.measuring import measure, simulate_and_measure
 from muster.experiments.traces.plan import Replay, settings_of
 from muster.experiments.traces.replay import replay

@@ -12,7 +12,6 @@ from muster.cli.options import Json
 from muster.cli.terminal import print_json, printable, progress
 from muster.cli.typer_app import new_app
 from muster.experiments.results.text import headline
-from muster.experiments.scenario.loading import names_preset
 from muster.experiments.traces import replay as replaying
 from muster.experiments.traces.job_csv import parse_columns
 from muster.experiments.traces.loading import load_site, load_trace
@@ -77,11 +76,6 @@ def replay(
         results.print_results(run)
         results.print_findings(run)
     sys.exit(0 if run.ok else 1)
-
-
-def names_scenario(path: Path) -> bool:
-    """For a command that takes a trace too."""
-    return path.suffix.lower() in (".yaml", ".yml", ".json") or names_preset(path)
 
 
 def load_replay(

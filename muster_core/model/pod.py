@@ -96,10 +96,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
         return manifest
 
     def condition(self, kind: str) -> Manifest | None:
-        if not _mentions_conditions(self.data):
-            return None
-        conditions = _decode_details(self.data).status.conditions or ()
-        return next((item for item in conditions if item.get("type") == kind), None)
+        return _condition(self.data, kind)
 
     def scheduled_at(self) -> str:
         """When it was bound, or "" if it is not or nothing says."""
@@ -112,6 +109,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
         return None if text is None else _duration_s(text)
 
     def expected_runtime_s(self) -> float | None:
+        if not _mentions_deadline(self.data):
+            return self.duration_s(EXPECTED_RUNTIME)
         limits = (self.duration_s(EXPECTED_RUNTIME), _decode_details(self.data).spec.activeDeadlineSeconds)
         return min((limit for limit in limits if limit is not None), default=None)
 
@@ -128,13 +127,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False, eq=False):
         return word, int(version) if version.isdecimal() and len(version) < 20 else 0
 
     def nomination_reason(self) -> NominationReason:
-        condition = self.condition(ROOM_HELD) or {}
-        since, start = condition.get("lastTransitionTime"), condition.get("lastProbeTime")
-        return NominationReason(
-            condition.get("reason") == "Reservation",
-            parse_time(since or self.created),
-            parse_time(start) if start else 0.0,
-        )
+        return _nomination_reason(self.data, self.created)
 
 
 class _Metadata(msgspec.Struct, gc=False):
@@ -181,8 +174,9 @@ _decode_details = msgspec.json.Decoder(_Details).decode
 _decode_any = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 _replace = msgspec.structs.replace
+_mentions_deadline = mentioning("activeDeadlineSeconds")
 _mentions_conditions = mentioning("conditions")
-_SHAPE = attrgetter("shape")
+_SHAPE, _NOMINATED_NODE = attrgetter("shape"), attrgetter("nominated_node")
 _NONE: dict[str, str] = {}
 _SOME_CLAIM = Raw(b'[{"persistentVolumeClaim":{}}]')  # A shape only says that there are claims, not which.
 _OWNER_KINDS = {(item.api_version(), item.kind): name for name, item in resources.POD_OWNERS.items()}
@@ -214,6 +208,11 @@ def decode_pod(data: bytes) -> Pod:
 
 def shapes_of(pods: Iterable[Pod]) -> Collection[Shape]:
     return dict.fromkeys(map(_SHAPE, pods))
+
+
+def nominated_nodes(pods: Iterable[Pod]) -> Iterable[str]:
+    """Of those that have one."""
+    return filter(None, map(_NOMINATED_NODE, pods))
 
 
 def progress_of(pod: Pod, bound_at: str = "") -> str:
@@ -253,6 +252,26 @@ def marked_group(namespace: str, label_key: bytes, annotations: dict[str, str], 
     if not dialects.is_marked(label_key, annotations):
         return ""
     return dialects.group_key(namespace, _strings(label_key), annotations, data)
+
+
+def _condition(data: bytes, kind: str) -> Manifest | None:
+    if not _mentions_conditions(data):
+        return None
+    return next(
+        (item for item in _decode_details(data).status.conditions or () if item.get("type") == kind), None
+    )
+
+
+@lru_cache(maxsize=8)
+def _nomination_reason(data: bytes, created: str) -> NominationReason:
+    """Several parts of a component ask, one right after another."""
+    condition = _condition(data, ROOM_HELD) or {}
+    since, start = condition.get("lastTransitionTime"), condition.get("lastProbeTime")
+    return NominationReason(
+        condition.get("reason") == "Reservation",
+        parse_time(since or created),
+        parse_time(start) if start else 0.0,
+    )
 
 
 @lru_cache(maxsize=2048)

@@ -29,7 +29,13 @@ def parse_duration(value: object) -> float:
 
 @lru_cache(maxsize=256)
 def _format_second(second: int) -> str:
-    return (_EPOCH + timedelta(seconds=second)).isoformat()[:19] + "Z"
+    day, second = divmod(second, 86400)
+    return f"{_format_day(day)}T{second // 3600:02}:{second // 60 % 60:02}:{second % 60:02}Z"
+
+
+@lru_cache(maxsize=16)
+def _format_day(day: int) -> str:
+    return (_EPOCH + timedelta(days=day)).date().isoformat()
 
 
 def format_time(unix_s: float) -> str:

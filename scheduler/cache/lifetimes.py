@@ -51,8 +51,11 @@ class Lifetimes:
 
 def ends_at_s(pods: list[Pod], now_s: float) -> float | None:
     """When these pods would all be done if they started now. None if any has no known run time."""
-    longest = 0.0
+    longest, last = 0.0, None
     for pod in pods:
+        if last is not None and pod.annotations is last.annotations and pod.data is last.data:
+            continue  # A cohort's pods say the same.
+        last = pod
         if (runtime_s := pod.expected_runtime_s()) is None:
             return None
         longest = max(longest, runtime_s)

@@ -162,14 +162,12 @@ class Nominator:
     def _show(self, nomination: Nomination) -> None:
         nomination.in_snapshot = True
         pods = self._still_to_keep(nomination) if nomination.reason.reservation else nomination.pods.values()
-        for pod, node in pods:
-            self._snapshot.settle(pod.key, pod, node, NOMINATED)
+        self._snapshot.put_on(pods, NOMINATED)
 
     def _hide(self, nomination: Nomination) -> None:
         if nomination.in_snapshot:
             nomination.in_snapshot = False
-            for key in nomination.pods:
-                self._snapshot.settle(key, None, "")
+            self._snapshot.take_off(nomination.pods)
             while nomination.counts_on:
                 del self.counted_on[nomination.counts_on.pop()]
 

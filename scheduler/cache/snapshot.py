@@ -183,10 +183,18 @@ class Snapshot(NodeTable):
         if old is not None:
             self._release_if_unused(old.row)
 
+    def put_on(self, pods: Iterable[tuple[Pod, str]], presence: Presence) -> None:
+        """`settle` for many pods that are not placed, each with its node."""
+        for _, items in groupby([PlacedPod(pod, self.row_for(node), presence) for pod, node in pods], _KIND):
+            self._count(list(items), 1)
+
     def take_off(self, keys: Iterable[str]) -> None:
-        """`settle` with None, for many pods that are placed, on nodes that exist."""
-        for _, items in groupby(map(self.placed.__getitem__, keys), _KIND):
+        """`settle` with None, for many pods."""
+        placed = list(filter(None, map(self.placed.get, keys)))
+        for _, items in groupby(placed, _KIND):
             self._count(list(items), -1)
+        for row in {item.row: None for item in placed if self.nodes[item.row] is None}:
+            self._release_if_unused(row)
 
     def renew(self, pod: Pod) -> bool:
         """Swaps in a pod's next version, which has the same labels. False if its node or shape differs."""

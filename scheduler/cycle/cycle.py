@@ -22,7 +22,7 @@ from scheduler.cycle.unschedulable import LastFailure, unschedulable
 from scheduler.framework import Preemption, Unit, Wake
 from scheduler.placement.diagnosis import until_victims_leave
 from scheduler.placement.placer import Placer
-from scheduler.preemption.victims import in_the_way
+from scheduler.preemption.reprieve import in_the_way
 from scheduler.reservation.blame import fits_without_reservations
 from scheduler.reservation.planning import NoReservation, Reserver
 

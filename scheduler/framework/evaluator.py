@@ -1,6 +1,7 @@
 """Filter and Score for one pod: the cached ranking of its shape, plus the plugins that read the cluster."""
 
 from collections.abc import Callable
+from operator import attrgetter
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from scheduler.framework.scores import checked
 
 _MAX_CACHED_CELLS = 12_000_000  # shapes times rows
 _BEYOND_ONE_NODE = (Reads.PODS, Reads.CLUSTER)
+_SHAPE_AND_LABELS = attrgetter("shape", "label_key")
 _MAX_LABEL_SETS = 64
 _MAX_SHAPES_SHARING = 256  # that one ranking remembers
 
@@ -117,14 +119,14 @@ class Evaluator:
             ranking.placed(row)
 
     def place_equals(self, pods: list[Pod], rows: Ints | None) -> int | None:
-        """Places interchangeable pods, each on its best row, until one does not fit. Returns how many did.
+        """Places interchangeable pods, as `choose_row` would, until one does not fit. Returns how many did.
 
         None, with none placed, if more than the ranking has a say. In bulk a pod takes a third of the time.
         """
         first, ranking = pods[0], self.ranking(pods[0])
         if len(pods) <= RUN_FOR_LOOKAHEAD or ranking.node_scores or terms_of(first.shape):
             return None
-        if len({(pod.shape, pod.label_key, pod.nominated_node) for pod in pods}) > 1 or first.nominated_node:
+        if len(set(map(_SHAPE_AND_LABELS, pods))) > 1:
             return None
         if any(self._cluster_plugins(first, ranking)) or not self._max_shapes:
             return None

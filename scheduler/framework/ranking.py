@@ -1,6 +1,7 @@
 """The per-shape cache: each node's verdict and score from the plugins that read only that node."""
 
 from array import array
+from itertools import count
 
 import numpy as np
 
@@ -89,9 +90,9 @@ class Ranking:
             rank[rows] = self._compute(rows, 0)
         else:
             rows = np.frombuffer(touched[self._rank_at :] + self._spent, np.int64)
-            count = len(rows)
-            both = self._compute(np.concatenate((rows, rows)), np.arange(2 * count) >= count)
-            rank[rows], self._next[rows] = both[:count], both[count:]
+            size = len(rows)
+            both = self._compute(np.concatenate((rows, rows)), np.arange(2 * size) >= size)
+            rank[rows], self._next[rows] = both[:size], both[size:]
         del self._spent[:]
         self._rank_at = len(touched)
         return rank
@@ -120,26 +121,34 @@ class Ranking:
                 self._capacity_at += 1
 
     def place_run(self, pods: list[Pod], rows: Ints | None) -> int:
-        """Adds the first pods to the trial, each on its best row, until a spent cell is needed.
+        """Adds the first pods to the trial, each on its nominated or best row, until a spent cell is needed.
 
-        Returns how many that were: 0 if none fits. It goes by the ranks alone.
+        Returns how many that were: 0 if none fits. It goes by the ranks alone. Nominated pods come first.
         """
-        rank, after = self.ranks(), self.look_ahead()
-        among = rank.copy() if rows is None else rank[rows]
-        best, cells, next_cells = among.argmax, among.data, after.data
+        rank, next_cells, row_of = self.ranks(), self.look_ahead().data, self._snapshot.row_of
+        among, row_at = (rank, range(len(rank))) if rows is None else (rank[rows], rows.tolist())
+        if not len(among):
+            return 0
+        best, cells, rank_cells = among.argmax, among.data, rank.data
+        places = (
+            {} if rows is None or not pods[0].nominated_node else dict(zip(row_at, count(), strict=False))
+        )
         chosen: list[int] = []
-        spent = 0
-        for _ in range(len(pods) if len(among) else 0):
-            if cells[index := int(best())] == INFEASIBLE:
+        for pod in pods:
+            place = row_of.get(pod.nominated_node)
+            if place is not None and rows is not None:
+                place = places.get(place)
+            if place is None or cells[place] == INFEASIBLE:
+                place = int(best())
+            if cells[place] == INFEASIBLE:
                 break
-            chosen.append(row := index if rows is None else rows.item(index))
+            chosen.append(row := row_at[place])
             if next_cells[row] == _UNKNOWN:
                 break
-            cells[index], next_cells[row] = next_cells[row], _UNKNOWN
-            spent += 1
-        rank[ALL_ROWS if rows is None else rows] = among
-        self._spent.fromlist(chosen[:spent])
-        self._rank_at += spent
+            rank_cells[row] = cells[place] = next_cells[row]
+            next_cells[row] = _UNKNOWN
+            self._spent.append(row)
+            self._rank_at += 1
         self._snapshot.add_all(pods, chosen)
         return len(chosen)
 

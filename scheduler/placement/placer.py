@@ -1,10 +1,12 @@
 """The trial placement of a unit: domain by domain, greedily first and by search if that fails."""
 
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
+from operator import attrgetter
 
 import numpy as np
 
-from muster_core.model.pod import Pod
+from muster_core.model.pod import Pod, shapes_of
 from scheduler.cache.columns import Ints, PlacedPod
 from scheduler.cache.topology import Topology
 from scheduler.framework import Candidates, PlacementGenerate, Unit
@@ -15,6 +17,7 @@ from scheduler.placement.search import Search, SearchResult
 # Above this, counting the room first is cheaper than a trial that fails.
 _COUNT_FIRST_ABOVE = 8
 _MAX_CHILD_RETRIES = 200
+_NOMINATED_NODE = attrgetter("nominated_node")
 
 
 class Placer:
@@ -68,13 +71,13 @@ class Placer:
         Labels set pods apart only where a rule reads them: an index label does not split a Job.
         """
         first, repelling = pods[0].shape, self._snapshot.kinds.repelling_keys
-        for pod in pods:
-            if pod.shape is not first or pod.nominated_node:
-                break
-        else:
-            if len(pods) == 1 or not (first.has_pod_rules or first.has_claims or repelling):
-                return [pods]
-        shapes = dict.fromkeys(pod.shape for pod in pods)
+        if len(pods) == 1:
+            return [pods]
+        shapes = shapes_of(pods)
+        if any(map(_NOMINATED_NODE, pods)):
+            pods = [*filter(_NOMINATED_NODE, pods), *filterfalse(_NOMINATED_NODE, pods)]
+        if len(shapes) == 1 and not (first.has_pod_rules or first.has_claims or repelling):
+            return [pods]
         selectors = []
         for shape in shapes:
             if shape.has_pod_rules:
@@ -82,7 +85,7 @@ class Placer:
                 selectors += [rule.selector for rule in shape.spread]
         own = {term.key for selector in selectors for term in selector or ()}
         kinds: dict[object, list[Pod]] = {}
-        for pod in sorted(pods, key=lambda pod: not pod.nominated_node):
+        for pod in pods:
             read = (
                 [item for item in pod.labels.items() if item[0] in own or item[0] in repelling]
                 if own or repelling

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from muster_core.model.pod import shapes_of
 from scheduler.cache.columns import Ints
 from scheduler.framework import Handle, Unit
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity, starts_anywhere
@@ -15,7 +16,7 @@ class AffinityPlacement(TopologyPlacement):
     name = "AffinityPlacementGenerator"
 
     def narrows(self, unit: Unit) -> bool:
-        return len(unit.pods) > 1 and any(pod.shape.affinity for pod in unit.pods)
+        return len(unit.pods) > 1 and any(shape.affinity for shape in shapes_of(unit.pods))
 
     def placements(self, unit: Unit, rows: Ints | None, wanted: int, placer: Handle) -> Iterator[Ints | None]:
         evaluator = placer.evaluator

@@ -1,4 +1,5 @@
 from collections.abc import Iterator, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ class NodeResourcesFit(Filter, Score):
             (nodes.allocatable(resource) - nodes.requested(resource)) // amount
             for resource, amount in pod.shape.requests.items()
         ]
-        least: Ints = np.maximum(np.minimum.reduce(fits), 0)
+        least: Ints = np.maximum(reduce(np.minimum, fits), 0)
         return least
 
     def could_use(self, pod: Pod, node: Node) -> bool:

@@ -15,16 +15,8 @@ from scheduler.placement.departures import fewest_departures
 from scheduler.placement.packing import OutOfSteps, Steps
 from scheduler.preemption.node_by_node import NodeByNode
 from scheduler.preemption.promising import promising_rows
-from scheduler.preemption.victims import (
-    Cost,
-    Victim,
-    VictimFinder,
-    blocks_any,
-    pods_of,
-    put_back,
-    reprieve,
-    take_out,
-)
+from scheduler.preemption.reprieve import blocks_any, reprieve
+from scheduler.preemption.victims import Cost, Victim, VictimFinder, pods_of, put_back, take_out
 
 _MAX_VICTIMS_TO_BRANCH_ON = 28
 _BRANCHING_STEPS = 6_000  # a trial placement costs 4 steps, and one for each pod
@@ -177,7 +169,8 @@ class _Search:
             victim, mark = victims[index], snapshot.mark()
             put_back(snapshot, victim)
             kept: list[PlacedPod] | None = placement
-            if could_block(victim) or {item.row for item in placement} & {item.row for item in victim.placed}:
+            shared_rows = {item.row for item in placement} & {item.row for item in victim.placed}
+            if shared_rows or could_block(victim.placed):
                 steps.spend(4 + len(placement))
                 kept = placer.try_out(unit, self._rows)
             if kept is not None:

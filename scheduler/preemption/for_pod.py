@@ -18,7 +18,8 @@ from scheduler.framework.unit import lone_unit
 from scheduler.placement.diagnosis import diagnose, unavailable
 from scheduler.preemption.for_group import choose_victims
 from scheduler.preemption.promising import promising_rows
-from scheduler.preemption.victims import Cost, Victim, VictimFinder, pods_of, reprieve, take_out
+from scheduler.preemption.reprieve import reprieve
+from scheduler.preemption.victims import Cost, Victim, VictimFinder, pods_of, take_out
 
 MAX_CANDIDATES = 100
 _MAX_TRIES = 1000

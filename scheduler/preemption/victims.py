@@ -1,7 +1,7 @@
-"""Who may be evicted, what it costs, and who can be spared once the preemptor's place is known."""
+"""Who may be evicted, and what it costs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -13,7 +13,6 @@ from muster_core.model.times import parse_time
 from scheduler.cache.columns import NOMINATED, RUNNING, TERMINATING, PlacedPod
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import Unit
-from scheduler.framework.evaluator import Evaluator
 
 LOWEST = -(2**62)
 _NOT_STARTED = "~"  # sorts after every timestamp
@@ -219,53 +218,3 @@ def put_back(snapshot: Snapshot, victim: Victim) -> None:
 
 def pods_of(victims: list[Victim]) -> list[Pod]:
     return [item.pod for victim in victims for item in victim.placed]
-
-
-def blocks_any(evaluator: Evaluator, pods: list[Pod]) -> Callable[[Victim], bool]:
-    """Whether a victim could keep one of the pods off a node in another way than by taking its room."""
-    by_labels = evaluator.plugins.read_anything
-    kinds = {
-        (pod.shape, by_labels and pod.label_key, pod.shape.has_claims and pod.uid): pod for pod in pods
-    }.values()
-    pairs = [(plugin, pod) for plugin in evaluator.plugins.blockable_filters for pod in kinds]
-    return lambda victim: any(
-        plugin.could_block(item.pod, pod) for item in victim.placed for plugin, pod in pairs
-    )
-
-
-def reprieve(evaluator: Evaluator, placement: list[PlacedPod], victims: list[Victim]) -> list[Victim]:
-    """Puts back, in order, each victim that leaves the placement valid. Returns those that must go.
-
-    The victims are out of the snapshot when it starts, and the placement is not in it.
-    """
-    snapshot = evaluator.snapshot
-    demand: dict[int, Counter[str]] = {}
-    for item in placement:
-        demand.setdefault(item.row, Counter()).update(item.pod.shape.requests)
-    could_block = blocks_any(evaluator, [item.pod for item in placement])
-
-    def has_room(row: int) -> bool:
-        return all(
-            snapshot.allocatable(name).item(row) - snapshot.requested(name).item(row) >= amount
-            for name, amount in demand[row].items()
-        )
-
-    evicted = []
-    for victim in victims:
-        mark = snapshot.mark()
-        put_back(snapshot, victim)
-        stays = all(has_room(item.row) for item in victim.placed if item.row in demand)
-        if stays and could_block(victim):
-            before_trial = snapshot.mark()
-            stays = evaluator.place_as_given([(item.pod, item.row) for item in placement])
-            snapshot.rollback(before_trial)
-        if not stays:
-            snapshot.rollback(mark)
-            evicted.append(victim)
-    return evicted
-
-
-def in_the_way(evaluator: Evaluator, placement: list[PlacedPod], removed: list[PlacedPod]) -> list[PlacedPod]:
-    """`reprieve` for pods that leave by themselves: those of `removed` that the placement must wait for."""
-    leavers = [Victim([item], LOWEST, 0, Standing.SPARE_MEMBER, "", None) for item in removed]
-    return [leaver.placed[0] for leaver in reprieve(evaluator, placement, leavers)]

@@ -12,7 +12,7 @@ from muster_core.model.times import parse_time
 from muster_core.rpc import operations
 from muster_core.rpc.generated.apiserver_pb2 import Operation
 from scheduler.cache.nominator import STUCK_AFTER_S, expires_at_s
-from scheduler.heap import Heap
+from scheduler.heap import Heap, earliest
 from scheduler.queue.watchdog import SETTLED, Watchdog
 
 Write = tuple[Hashable, Operation]  # with its slot in the Writer
@@ -72,7 +72,7 @@ class Cleanup:
             self._expiries.first_order(),
             self._refused.first_order(),
         )
-        return min((deadline for deadline in deadlines if deadline is not None), default=None)
+        return earliest(deadlines)
 
     def due(self, now_s: float) -> list[Write]:
         writes = self._reconsider_refused(now_s)

@@ -12,14 +12,14 @@ from typing import Any
 
 from muster_core import guard_hits
 from muster_core.config import ClusterConfig
-from muster_core.model.pod import Pod
+from muster_core.model.pod import Pod, nominated_nodes
 from muster_core.model.state import ClusterState
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.grouping import LONE_POD, Grouping, waiting_pods
 from scheduler.framework import ClusterEvents, QueuedEntry, Wake
 from scheduler.framework.profile import Profile
 from scheduler.framework.teams import team_of
-from scheduler.heap import Heap
+from scheduler.heap import Heap, earliest
 from scheduler.queue.entry import (
     ACTIVE,
     BACKOFF,
@@ -368,8 +368,8 @@ class SchedulingQueue:
                 for pod in entry.pods
             }.values()
         )
-        nominated_nodes = frozenset(pod.nominated_node for pod in entry.pods if pod.nominated_node)
-        waiter = Waiter(kinds, wake_on, nominated_nodes, entry.ticket.pool if entry.ticket else "")
+        nominated = frozenset(nominated_nodes(entry.pods))
+        waiter = Waiter(kinds, wake_on, nominated, entry.ticket.pool if entry.ticket else "")
         missed = changed or self._in_flight.could_help(failure.snapshot_version, waiter)
         if missed and not changed and entry.ticket and failure.min_pods:
             # A shortage is judged on the cluster as it is now, so the event matters only if there is none.
@@ -513,7 +513,7 @@ class SchedulingQueue:
             *self._scouts.trying.values(),
             self.unschedulables.reviews.first_order(),
         )
-        return min((deadline for deadline in deadlines if deadline is not None), default=None)
+        return earliest(deadlines)
 
     def tick(self, now_s: float) -> list[Entry]:
         """Returns the gated entries whose pods should now be told why they wait."""

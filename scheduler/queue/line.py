@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from muster_core.model.pod import nominated_nodes
 from scheduler.heap import Heap
 from scheduler.queue.entry import ACTIVE, BACKOFF, GATED, LEASED, Entry, State
 
@@ -76,7 +77,7 @@ class Line:
     def _keep_place(self, entry: Entry) -> None:
         if entry.state not in (None, GATED, LEASED):
             # One that has evicted was first in line then. If it fell behind, it would evict for ever.
-            nominated = any(pod.nominated_node for pod in entry.pods)
+            nominated = any(nominated_nodes(entry.pods))
             if nominated or not entry.extra or self._is_ready(entry):  # Extras that wait hold nobody up.
                 self._all.push(entry, (not nominated, entry.order))
                 return

@@ -66,7 +66,8 @@ class Observer:
         elif move is LEFT:
             seen.events.left += pods.values()
             seen.events.room_on.update({pod.node: state.nodes[pod.node] for pod in pods.values()})
-            self._watchdog.member_lost(group)
+            if group in state.members or state.children:  # Otherwise nothing is left to be short.
+                self._watchdog.member_lost(group)
         if move is not ARRIVED and (shortages := self._unschedulables.shortages) is not None:
             for pod in pods.values():
                 shortages.pod_changed(*((None, pod) if move is BOUND else (pod, None)))

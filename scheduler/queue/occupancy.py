@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from itertools import repeat
 from operator import sub
 from typing import NamedTuple, TypeVar
 
@@ -12,6 +13,8 @@ from scheduler.cache.lifetimes import Lifetimes
 from scheduler.cache.nominator import leaves_in_time
 
 T = TypeVar("T")
+
+_NO_PODS: dict[str, Pod] = {}
 
 
 class Standpoint(NamedTuple):
@@ -56,40 +59,40 @@ class Occupancy:
             return ""
         _, reason = _pop(self._nominated, pod.nominated_node, pod.key)
         if reason.reservation:
-            self._reservations -= Counter([(pod.shape.priority, reason.expected_start_s)])
+            self._reservations[kind := (pod.shape.priority, reason.expected_start_s)] -= 1
+            if not self._reservations[kind]:
+                del self._reservations[kind]
         return pod.nominated_node
 
-    def free(self, name: str, resources: list[str], standpoint: Standpoint) -> tuple[list[int], list[int]]:
-        """Upper bounds on a node's room: for work that may use reserved room, and for work that may not."""
+    def free(self, name: str, resources: list[str], standpoint: Standpoint) -> tuple[int, ...]:
+        """Upper bounds on a node's room: each resource's for work that may use reserved room, then for work
+        that may not.
+        """
         node = self._state.nodes.get(name)
         if node is None or (
-            standpoint.tolerations is not None and repels(node.taints, standpoint.tolerations)
+            node.taints and standpoint.tolerations is not None and repels(node.taints, standpoint.tolerations)
         ):
-            return [0] * len(resources), [0] * len(resources)
-        nominated = self._nominated.get(name, {}).values()
-        bound = [
-            pod for pod in self._bound.get(name, {}).values() if pod.shape.priority >= standpoint.priority
-        ]
-        preempting = [pod for pod, reason in nominated if standpoint.has_evicted and not reason.reservation]
-        taken = _sums(bound + preempting, resources)
-        free = [
-            node.allocatable.get(resource, 0) - amount
-            for resource, amount in zip(resources, taken, strict=True)
-        ]
-        reserving = [item for item in nominated if item[1].reservation]
-        if not reserving:
-            return free, free
-        members = {(pod.shape, reason.expected_start_s): (pod, reason) for pod, reason in reserving}.values()
-        leaving = [
-            pod
-            for pod in bound
-            if any(
-                leaves_in_time(pod, self._lifetimes.of(pod), member, node, reason)
-                for member, reason in members
-            )
-        ]
-        kept = map(sub, _sums([pod for pod, _ in reserving], resources), _sums(leaving, resources))
-        return free, [room - max(amount, 0) for room, amount in zip(free, kept, strict=True)]
+            return (0, 0) * len(resources)
+        free, bound = list(map(node.allocatable.get, resources, repeat(0))), []
+        for pod in self._bound.get(name, _NO_PODS).values():
+            if pod.shape.priority >= standpoint.priority:
+                bound.append(pod)
+                _subtract(free, pod, resources)
+        if name not in self._nominated:
+            return (*free, *free)
+        kept, members = [0] * len(resources), {}
+        for pod, reason in self._nominated[name].values():
+            if reason.reservation:
+                members[pod.shape, reason.expected_start_s] = pod, reason
+                _subtract(kept, pod, resources, -1)
+            elif standpoint.has_evicted:
+                _subtract(free, pod, resources)
+        for pod in bound:
+            for member, reason in members.values():
+                if leaves_in_time(pod, self._lifetimes.of(pod), member, node, reason):
+                    _subtract(kept, pod, resources)
+                    break
+        return (*free, *map(sub, free, map(max, kept, repeat(0))))
 
     def reservations(self) -> tuple[float, float]:
         """The priority that all reservations have, or NaN, and the latest of their expected starts."""
@@ -98,8 +101,10 @@ class Occupancy:
         return priorities.pop() if len(priorities) == 1 else math.nan, latest_s
 
 
-def _sums(pods: list[Pod], resources: list[str]) -> list[int]:
-    return [sum([pod.shape.requests.get(resource, 0) for pod in pods]) for resource in resources]
+def _subtract(amounts: list[int], pod: Pod, resources: list[str], sign: int = 1) -> None:
+    requests = pod.shape.requests
+    for index, resource in enumerate(resources):
+        amounts[index] -= sign * requests.get(resource, 0)
 
 
 def _pop(by_node: dict[str, dict[str, T]], node: str, key: str) -> T:

@@ -8,6 +8,7 @@ has shown that a reservation would help it. Between lines, the scheduler sees to
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
+from muster_core.model.pod import shapes_of
 from scheduler.heap import Heap
 from scheduler.queue.entry import Entry
 
@@ -126,7 +127,6 @@ class Reserving:
 
 def _selection(entry: Entry) -> Hashable:
     """Equal for units that can use much the same nodes."""
-    shapes = dict.fromkeys(pod.shape for pod in entry.pods)
     return frozenset(
         (
             shape.node_selector,
@@ -134,5 +134,5 @@ def _selection(entry: Entry) -> Hashable:
             shape.tolerations,
             frozenset(name for name in shape.requests if "/" in name),
         )
-        for shape in shapes
+        for shape in shapes_of(entry.pods)
     )

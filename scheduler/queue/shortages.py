@@ -15,14 +15,12 @@ from numpy.typing import NDArray
 from muster_core.model.pod import Pod
 from muster_core.model.state import ClusterState
 from scheduler.queue.occupancy import Occupancy, Standpoint
+from scheduler.queue.rooms import Floats, Room, Rooms
 
 T = TypeVar("T", bound=Hashable)
-Floats = NDArray[np.float64]
 
 _WIDTH = 6  # Further resources are left out, which only makes the bounds looser.
 _MAX_STANDPOINTS = 16
-_MOST_SLOTS = 2.0**20  # on one node, so that sums stay exact
-_NODES_AT_ONCE = 128
 # The columns of a table, after one for each resource.
 _NEEDED, _PRIORITY, _RUNTIME_S, _SLOTS, _UNRESERVED_SLOTS = range(_WIDTH, _WIDTH + 5)
 
@@ -45,8 +43,8 @@ class _Table(Generic[T]):
         self.orders: list[Any] = []
         self.rows: Floats = np.zeros((0, _UNRESERVED_SLOTS + 1))
         self.resources: list[str] = []
-        self.index_of: dict[str, int] = {}  # by node
-        self.free: Floats = np.zeros((len(nodes), 2, _WIDTH))  # by node, then as `Occupancy.free` has it
+        self.free_on: dict[str, Room] = {}  # by node
+        self.rooms = Rooms(0)
         self.stale = dict.fromkeys(nodes)
 
 
@@ -85,12 +83,13 @@ class Shortages(Generic[T]):
             : _WIDTH - len(table.resources)
         ]:
             table.resources += fresh
-            table.stale |= dict.fromkeys(table.index_of)
+            table.stale |= dict.fromkeys(table.free_on)
+            table.free_on, table.rooms, table.rows[:, _SLOTS:] = {}, Rooms(len(table.resources)), 0
         self._refresh(demand.standpoint, table)
         row = np.zeros((1, _UNRESERVED_SLOTS + 1))
         row[0, : len(table.resources)] = [demand.requests.get(name, 0) for name in table.resources]
         row[0, _NEEDED:_SLOTS] = demand.pods, demand.priority, demand.runtime_s
-        row[:, _SLOTS:] = _slots(table.free[: len(table.index_of)], row)
+        row[:, _SLOTS:] = table.rooms.slots(row[:, : len(table.resources)])
         if self._have_room(row, now_s)[0]:
             return False
         position = bisect_right(table.orders, order)
@@ -144,30 +143,17 @@ class Shortages(Generic[T]):
         return enough
 
     def _refresh(self, standpoint: Standpoint, table: _Table[T]) -> None:
-        stale, table.stale = list(table.stale), {}
-        for start in range(0, len(stale), _NODES_AT_ONCE):
-            names = stale[start : start + _NODES_AT_ONCE]
-            indexes = [table.index_of.setdefault(name, len(table.index_of)) for name in names]
-            if len(table.index_of) > len(table.free):
-                table.free = np.concatenate((table.free, np.zeros((len(table.index_of), 2, _WIDTH))))
-            free = np.zeros((len(names), 2, _WIDTH))
-            free[:, :, : len(table.resources)] = [
-                self._occupancy.free(name, table.resources, standpoint) for name in names
-            ]
-            table.rows[:, _SLOTS:] += _slots(free, table.rows) - _slots(table.free[indexes], table.rows)
-            table.free[indexes] = free
+        change: dict[Room, int] = {}  # in the number of nodes that have it
+        for name in table.stale:
+            old, new = table.free_on.get(name), self._occupancy.free(name, table.resources, standpoint)
+            if new != old:
+                table.free_on[name], change[new] = new, change.get(new, 0) + 1
+                if old is not None:
+                    change[old] = change.get(old, 0) - 1
+        table.stale = {}
+        if change:
+            table.rows[:, _SLOTS:] += table.rooms.change(change, table.rows[:, : len(table.resources)])
 
 
 def _counts_alike(old: Pod, pod: Pod) -> bool:
     return old.shape is pod.shape and old.deletion == pod.deletion and old.annotations == pod.annotations
-
-
-def _slots(free: Floats, rows: Floats) -> Floats:
-    """For each demand, how many of its pods these nodes take: with reserved room, and without."""
-    slots = np.full((len(free), 2, len(rows)), _MOST_SLOTS)
-    for column in np.flatnonzero(rows[:, :_WIDTH].any(axis=0)).tolist():
-        requests = rows[:, column]
-        fit = np.divide(free[:, :, column, None], requests, out=slots.copy(), where=requests > 0)
-        np.minimum(slots, fit, out=slots)
-    total: Floats = np.floor(np.maximum(slots, 0) + 1e-6).sum(axis=0).T  # Rounding must never lower a bound.
-    return total

@@ -9,6 +9,7 @@ from muster_core.rpc.informer import Change
 from scheduler.configuration import load_profiles
 from scheduler.framework.followers import Followers, pod_keys
 from scheduler.gates import choose_parts
+from scheduler.heap import earliest
 from scheduler.queue.cleanup import Cleanup, Write
 from scheduler.queue.core import SchedulingQueue
 from scheduler.queue.observer import Observed, Observer
@@ -45,8 +46,7 @@ class WatchedQueue:
         return self.cleanup.groups_changed(seen.roots, now_s, relisted=relisted) if seen.roots else []
 
     def next_deadline_s(self) -> float | None:
-        own_s, cleanup_s = self.queue.next_deadline_s(), self.cleanup.next_deadline_s()
-        return min(own_s, cleanup_s) if own_s and cleanup_s else own_s or cleanup_s
+        return earliest((self.queue.next_deadline_s(), self.cleanup.next_deadline_s()))
 
     def render_metrics(self) -> str:
         names = {name: profile.name for name, profile in self.profiles.items()}

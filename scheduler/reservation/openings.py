@@ -3,6 +3,9 @@
 It spares the planner a search by trial placements, which can take out thousands of pods.
 """
 
+from collections.abc import Callable
+from functools import reduce
+
 import numpy as np
 
 from muster_core.model.pod import Pod
@@ -28,7 +31,7 @@ def soonest_nodes(
     rows = forecast.rows[slots]
     room, opened = _room_now(pod, count, snapshot) * nodes, _opened(pod, count, slots, forecast, snapshot)
     codes, at_first = domains.codes[rows], domains.total(room)
-    enough = np.flatnonzero(at_first[codes] + _running_sums(opened, codes) >= count)
+    enough = np.flatnonzero(at_first[codes] + _running_sums(codes)(opened) >= count)
     if not len(enough):
         return None
     last, code = enough[0], codes[enough[0]]
@@ -43,39 +46,50 @@ def soonest_nodes(
     candidates = np.flatnonzero(room)
     candidates = candidates[np.argsort(-opens_at_s[candidates], kind="stable")]
     chosen = np.sort(candidates[: np.searchsorted(np.cumsum(room[candidates]), count) + 1])
-    return chosen, slots[gone & np.isin(rows, chosen)]
+    is_chosen = np.zeros(len(room), bool)
+    is_chosen[chosen] = True
+    return chosen, slots[gone & is_chosen[rows]]
 
 
 def _free(resource: str, snapshot: Snapshot) -> Ints:
-    nodes = Nodes(snapshot)
-    free: Ints = nodes.allocatable(resource) - nodes.requested(resource)
+    free: Ints = snapshot.allocatable(resource) - Nodes(snapshot).requested(resource)
     return free
 
 
 def _room_now(pod: Pod, most: int, snapshot: Snapshot) -> Ints:
     """How many such pods each row takes."""
     fits = [_free(resource, snapshot) // amount for resource, amount in pod.shape.requests.items()]
-    room: Ints = np.clip(np.minimum.reduce(fits), 0, most)
+    room: Ints = _least(fits, most)
     return room
 
 
 def _opened(pod: Pod, most: int, slots: Ints, forecast: Forecast, snapshot: Snapshot) -> Ints:
     """How many more its row takes after each departure."""
     rows, fits = forecast.rows[slots], []
+    running_sums = _running_sums(rows)
     for resource, amount in pod.shape.requests.items():
         freed = forecast.table.requests(resource)[slots]
-        free = _free(resource, snapshot)[rows] + _running_sums(freed, rows)
+        free = _free(resource, snapshot)[rows] + running_sums(freed)
         fits.append(np.array([free - freed, free]) // amount)
-    before, after = np.clip(np.minimum.reduce(fits), 0, most)
+    before, after = _least(fits, most)
     opened: Ints = after - before
     return opened
 
 
-def _running_sums(values: Ints, keys: Ints) -> Ints:
-    """For each element, the sum of it and of the earlier ones with the same key."""
-    order = np.argsort(keys, kind="stable")
-    ordered = values[order]
-    sums = np.cumsum(ordered)
-    result = np.empty_like(sums)
-    result[order] = sums - (sums - ordered)[np.searchsorted(keys[order], keys[order])]
-    return result
+def _least(fits: list[Ints], most: int) -> Ints:
+    least: Ints = np.maximum(np.minimum(reduce(np.minimum, fits), most), 0)
+    return least
+
+
+def _running_sums(keys: Ints) -> Callable[[Ints], Ints]:
+    """For each element of some values, the sum of it and of the earlier ones with the same key."""
+    order = keys.argsort(kind="stable")
+    starts = (ordered_keys := keys[order]).searchsorted(ordered_keys)
+
+    def sums_of(values: Ints) -> Ints:
+        sums = (ordered := values[order]).cumsum()
+        result = np.empty_like(sums)
+        result[order] = sums - (sums - ordered)[starts]
+        return result
+
+    return sums_of

@@ -19,7 +19,7 @@ from scheduler.cache.columns import Ints, Mask, PlacedPod
 from scheduler.cache.nominator import Nomination
 from scheduler.framework import Handle, Unit
 from scheduler.placement.departures import fewest_departures
-from scheduler.preemption.victims import in_the_way
+from scheduler.preemption.reprieve import in_the_way
 from scheduler.reservation.forecast import NEVER_S, Departure, Forecast
 from scheduler.reservation.openings import has_room, soonest_nodes
 
@@ -195,8 +195,7 @@ class Reserver:
     def _try(self, unit: Unit, rows: Ints, gone: list[Departure]) -> Reservation | None:
         snapshot = self._snapshot
         mark, by_key = snapshot.mark(), {item.placed.pod.key: item for item in gone}
-        for key in by_key:
-            snapshot.remove(key)
+        snapshot.remove_all(by_key)
         placement = self._placer.try_out(unit, rows)
         awaited = in_the_way(
             self._placer.evaluator, placement or [], [item.placed for item in reversed(gone)]

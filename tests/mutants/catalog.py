@@ -155,8 +155,8 @@ PREEMPTION = [
     ),
     Mutant(
         "no victim is reprieved",
-        "scheduler/preemption/victims.py",
-        "if not stays:",
+        "scheduler/preemption/reprieve.py",
+        "if not all(map(slack.admits, placed)):",
         "if True:",
     ),
     Mutant(

@@ -19,7 +19,7 @@ from muster.experiments.load.orders import CreateGroup, CreatePods, Delete, Orde
 from muster_core.model.amendment import NO_AMENDMENT, Amendment
 from muster_core.model.cohort import ADVANCED, ARRIVED, BOUND, DELETED, LEFT, WRITTEN, Cohort, Move
 from muster_core.model.patch import merge_patch
-from muster_core.model.pod import Pod, decode_pod
+from muster_core.model.pod import Pod, decode_pod, nominated_nodes
 from muster_core.model.resources import POD_GROUPS, PODS, Manifest
 from muster_core.model.times import format_time
 from muster_core.rpc.generated.apiserver_pb2 import Operation
@@ -29,7 +29,7 @@ from muster_core.rpc.plans import Plan
 Admit = Callable[[str, Manifest], Manifest]
 
 _MAX_TEMPLATES = 4096
-_NODE, _NOMINATED_NODE = attrgetter("node"), attrgetter("nominated_node")
+_NODE = attrgetter("node")
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 
@@ -133,7 +133,7 @@ class Ledger:
             pod.key: replace(pod, node=node, nominated_node="", bound_at=now)
             for pod, node in zip(pods, nodes, strict=True)
         }
-        plain = pods[0].group and not any(map(_NOMINATED_NODE, pods))
+        plain = pods[0].group and not any(nominated_nodes(pods))
         self._write_alike(BOUND if plain else ADVANCED, bound)
 
     def _nominate(self, pods: list[Pod], plan: Plan, now: str) -> None:

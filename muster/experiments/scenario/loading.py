@@ -157,3 +157,8 @@ def _given(value: Any) -> Any:
         if getattr(value, field.name) != default:
             plain[field.encode_name] = _given(getattr(value, field.name))
     return plain
+
+
+def names_scenario(path: Path) -> bool:
+    """For a command that takes a trace too."""
+    return path.suffix.lower() in (".yaml", ".yml", ".json") or names_preset(path)

@@ -10,7 +10,6 @@ from copy import deepcopy
 from muster.experiments.results.summary import Run, summarise, team_series
 from muster.experiments.traces.failing import failing_of, is_about_failing
 from muster.experiments.traces.in_lockstep import may_play_in_lockstep, play_in_lockstep
-from muster.experiments.traces.on_services import play_on_services
 from muster.experiments.traces.plan import Replay, settings_of, site_of
 from muster.experiments.traces.playing import Played
 from muster.experiments.traces.recorded import compare_waits
@@ -28,6 +27,9 @@ def replay(plan: Replay, seed: int = 0, say: Callable[[str], None] = lambda text
         if may_play_in_lockstep(plan, config):
             played = play_in_lockstep(plan, config, seed, notes, say)
         else:
+            # The services and the checker take a fifth of a second to import.
+            from muster.experiments.traces.on_services import play_on_services
+
             played = run_virtual(play_on_services(plan, config, seed, notes, say))
         return _run_of(plan, config, seed, notes, played)
 

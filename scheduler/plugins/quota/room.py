@@ -6,7 +6,8 @@ from muster_core.model.quota.victims import Contest
 from scheduler.cache.columns import PlacedPod
 from scheduler.framework import Handle, Unit
 from scheduler.placement.departures import fewest_departures
-from scheduler.preemption.victims import Standing, reprieve, take_out
+from scheduler.preemption.reprieve import reprieve
+from scheduler.preemption.victims import Standing, take_out
 from scheduler.preemption.victims import Victim as Placed
 
 _MAX_TRIES = 8
