@@ -26,6 +26,7 @@ class _Body(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     spec: dict[str, Raw]
     apiVersion: str = ""
     kind: str = ""
+    status: Raw = Raw(b"null")  # client-go sends an empty one
 
 
 class _Reference(msgspec.Struct, gc=False, forbid_unknown_fields=True):
@@ -37,10 +38,15 @@ _decode_reference = msgspec.json.Decoder(_Reference).decode
 _encode = msgspec.json.Encoder().encode
 
 
+_CacheKey = tuple[
+    bytes, bool, str
+]  # the rest, whether it names no PodGroup, and the namespace of the request
+
+
 class NewPod(msgspec.Struct, frozen=True, gc=False):
     """A pod that asks to be created, split into its own parts, which are valid, and the rest."""
 
-    cache_key: tuple[bytes, bool]  # the rest, and whether it names no PodGroup
+    cache_key: _CacheKey
     name: str  # "" if it is to be generated
     labels: bytes  # JSON, or empty
     group_name: str
@@ -58,7 +64,7 @@ class AdmissionCache:
     """Call `clear` when anything that admission reads has changed."""
 
     def __init__(self) -> None:
-        self.entries: dict[tuple[bytes, bool], Admitted] = {}
+        self.entries: dict[_CacheKey, Admitted] = {}
 
     def clear(self) -> None:
         self.entries.clear()
@@ -77,7 +83,7 @@ class AdmissionCache:
         )
 
 
-def split_new_pod(body: bytes) -> NewPod | None:
+def split_new_pod(body: bytes, namespace: str) -> NewPod | None:
     """None for a pod that has to take the ordinary way."""
     if len(body) > _MAX_BODY_BYTES:
         return None
@@ -92,9 +98,9 @@ def split_new_pod(body: bytes) -> NewPod | None:
         return None
     claims: list[bytes] = []
     if (volumes := given.spec.get("volumes")) is not None:
-        claims, around = split_claims(bytes(volumes))
+        claims, around = split_claims(msgspec.json.format(volumes, indent=-1))
         given.spec["volumes"] = Raw(b"\0".join(around))  # No JSON has that byte.
-    cache_key = (_encode(given), reference is None)
+    cache_key = (_encode(given), reference is None, namespace)
     return NewPod(cache_key, name, b"" if labels is None else _encode(labels), group_name, tuple(claims))
 
 

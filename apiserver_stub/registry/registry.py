@@ -123,16 +123,21 @@ class Registry:
             amend(None, manifest)
         return self._put(resource, key, manifest, "create")
 
-    def create_pod(self, body: bytes, decoded: Manifest | None = None) -> Stored:
-        """`create` for a pod's JSON, through the admission cache. The caller may have `decoded` it."""
+    def create_pod(
+        self, body: bytes, namespace: str = "", decode: Callable[[bytes], Manifest] = decode_manifest
+    ) -> Stored:
+        """`create` for a pod's JSON, through the admission cache.
+
+        `decode` is called only if the cache cannot help. It may depend on `namespace`, and on nothing else.
+        """
         store, cache = self._store, self._admission_cache
         if self._admitted_under != self._index.admission_changes:
             self._admitted_under = self._index.admission_changes
             cache.clear()
-        new = split_new_pod(body)
+        new = split_new_pod(body, namespace)
         admitted = None if new is None else cache.entries.get(new.cache_key)
         if new is None or admitted is None:
-            stored = self.create(PODS, decoded or decode_manifest(body))
+            stored = self.create(PODS, decode(body))
             assert stored.pod is not None
             if new is not None and stored.pod.namespace not in self._index.resource_quotas.by_namespace:
                 cache.remember(new, stored)
@@ -140,7 +145,7 @@ class Registry:
         template = admitted.template
         name = new.name or (admitted.generate_name and self._new_name(admitted.generate_name))
         if not name or f"{template.namespace}/{name}" in store.objects[PODS]:
-            return self.create(PODS, decoded or decode_manifest(body))
+            return self.create(PODS, decode(body))
         uid, version = self._new_uid(), store.version + 1
         stored = template.copy(name, new.labels, new.group_name, new.claims, uid, store.timestamp, version)
         assert stored.pod is not None

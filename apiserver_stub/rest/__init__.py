@@ -1,8 +1,12 @@
 """Kubernetes' REST API over the same registry and log as the gRPC service."""
 
+import asyncio
 import re
+from functools import lru_cache, partial
+from ssl import SSLContext
 from typing import Any
 
+import aiofastnet
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
@@ -12,7 +16,7 @@ from apiserver_stub.rest.custom import all_endpoints
 from apiserver_stub.rest.openapi import EMPTY_V2, openapi_documents
 from apiserver_stub.rest.patches import APPLY_PATCH
 from apiserver_stub.rest.reads import Reads
-from apiserver_stub.rest.request import Call, failure, no_such_path, not_allowed, reply
+from apiserver_stub.rest.request import Call, failure, no_such_path, not_allowed, parse_path, reply
 from apiserver_stub.rest.reviews import answered
 from apiserver_stub.rest.watch import Watch
 from apiserver_stub.rest.writes import Writes
@@ -20,11 +24,12 @@ from apiserver_stub.service import ApiServer
 from muster_core.model.errors import ApiError
 from muster_core.rpc.tls import carries_token
 
-__all__ = ["OPEN_PATHS", "build_app", "start_runner"]
+__all__ = ["OPEN_PATHS", "build_app", "listen", "start_runner"]
 
 # The paths that need no token. Every other one does, routes that are added later included.
 OPEN_PATHS = web.AppKey("open_paths", set[str])
 _HEALTH_CHECKS = ("/healthz", "/livez", "/readyz")
+_BACKLOG = 128
 _API_PATH = re.compile("/apis?/.*")
 _SERVE_API = web.AppKey[Handler]("serve_api")  # with the guard
 
@@ -46,7 +51,7 @@ def build_app(server: ApiServer, token: str) -> web.Application:
 
 
 async def start_runner(app: web.Application) -> web.AppRunner:
-    """Ready for a site. Requests for objects skip aiohttp's router, which costs 35 µs of CPU time each."""
+    """Ready to `listen`. Requests for objects skip aiohttp's router, which costs 35 µs of CPU time each."""
     runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
     await runner.setup()
     assert runner.server is not None
@@ -59,6 +64,17 @@ async def start_runner(app: web.Application) -> web.AppRunner:
 
     runner.server.request_handler = dispatch
     return runner
+
+
+async def listen(
+    runner: web.AppRunner, address: tuple[str, int], tls: SSLContext, *, reuse_port: bool = False
+) -> asyncio.Server:
+    """In place of a site. aiofastnet's TLS takes a twentieth less of the process's CPU time than uvloop's."""
+    assert runner.server is not None
+    loop = asyncio.get_running_loop()
+    return await aiofastnet.create_server(
+        loop, runner.server, *address, ssl=tls, reuse_port=reuse_port, backlog=_BACKLOG
+    )
 
 
 def _guard(token: str, open_paths: set[str]) -> Middleware:
@@ -106,6 +122,7 @@ class _Front:
     def _read_definitions(self) -> None:
         self._definition_changes = self._server.index.definition_changes
         self._endpoints = all_endpoints(list(self._server.registry.kinds))
+        self._parse_path = lru_cache(maxsize=256)(partial(parse_path, self._endpoints))
         self._documents = discovery_documents(self._endpoints)
 
     async def health(self, request: web.Request) -> web.Response:
@@ -124,7 +141,7 @@ class _Front:
                 raise not_allowed()
             await self._server.store.durable()
             return reply(document)
-        call, writes = Call.parse(request, self._endpoints), self._writes
+        call, writes = Call(request, *self._parse_path(path)), self._writes
         if not call.endpoint.stored:
             return await _review(call)
         if request.method == "GET" and call.wants_metadata():
@@ -132,14 +149,14 @@ class _Front:
                 call.endpoint.resource, call.endpoint.version, call.endpoint.stored
             )
         match request.method, bool(call.name), call.subresource:
+            case "POST", False, _:
+                return await writes.create(call)
             case "GET", _, "" if call.flag("watch"):
                 return await self._watch(call)
             case "GET", False, _:
                 return await self._reads.list(call)
             case "GET", True, "" | "status" | "scale":
                 return await self._reads.get(call)
-            case "POST", False, _:
-                return await writes.create(call)
             case "POST", True, "binding":
                 return await writes.bind(call)
             case "POST", True, "eviction":

@@ -1,7 +1,9 @@
 """A REST request, understood: what its path names, its options and its body."""
 
+import json
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -42,6 +44,12 @@ def reply(body: Any, code: int = 200) -> web.Response:
     return web.Response(body=msgspec.json.encode(body), status=code, content_type=JSON)
 
 
+def with_warnings(response: web.Response, warnings: list[str]) -> web.Response:
+    for warning in warnings:
+        response.headers.add("Warning", f"299 - {json.dumps(warning)}")
+    return response
+
+
 def status(code: int, **fields: Any) -> Manifest:
     outcome = "Success" if code < 400 else "Failure"
     return {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": outcome, **fields, "code": code}
@@ -51,6 +59,25 @@ def failure(error: ApiError) -> Manifest:
     return status(error.code, message=error.message, reason=error.reason, details=error.details)
 
 
+def parse_path(served: dict[str, dict[str, Endpoint]], path: str) -> tuple[Endpoint, str, str, str]:
+    """The fields of a `Call` after its request."""
+    parts = path.strip("/").split("/")
+    length = 2 if parts[0] == "api" else 3
+    endpoints, rest, namespace = served.get("/".join(parts[:length]), {}), parts[length:], ""
+    if len(rest) > 2 and rest[0] == "namespaces" and rest[2] != "status":
+        namespace, rest = rest[1], rest[2:]
+    endpoint = endpoints.get(rest[0]) if rest and all(parts) else None
+    if endpoint is None:
+        raise no_such_path()
+    name, subresource = (*rest[1:3], "", "")[:2]
+    if endpoint.stored == resources.PODS and subresource in _NEEDS_CONTAINERS:
+        raise not_allowed(f"pods/{subresource} is not supported: Muster's pods run no containers")
+    misplaced = bool(name and not namespace) if endpoint.resource.namespaced else bool(namespace)
+    if misplaced or len(rest) > 3 or subresource not in ("", *endpoint.subresources):
+        raise no_such_path()
+    return endpoint, namespace, name, subresource
+
+
 @dataclass(slots=True)
 class Call:
     request: web.Request
@@ -58,24 +85,6 @@ class Call:
     namespace: str
     name: str
     subresource: str
-
-    @classmethod
-    def parse(cls, request: web.Request, served: dict[str, dict[str, Endpoint]]) -> "Call":
-        parts = request.path.strip("/").split("/")
-        length = 2 if parts[0] == "api" else 3
-        endpoints, rest, namespace = served.get("/".join(parts[:length]), {}), parts[length:], ""
-        if len(rest) > 2 and rest[0] == "namespaces" and rest[2] != "status":
-            namespace, rest = rest[1], rest[2:]
-        endpoint = endpoints.get(rest[0]) if rest and all(parts) else None
-        if endpoint is None:
-            raise no_such_path()
-        name, subresource = (*rest[1:3], "", "")[:2]
-        if endpoint.stored == resources.PODS and subresource in _NEEDS_CONTAINERS:
-            raise not_allowed(f"pods/{subresource} is not supported: Muster's pods run no containers")
-        misplaced = bool(name and not namespace) if endpoint.resource.namespaced else bool(namespace)
-        if misplaced or len(rest) > 3 or subresource not in ("", *endpoint.subresources):
-            raise no_such_path()
-        return cls(request, endpoint, namespace, name, subresource)
 
     @property
     def key(self) -> str:
@@ -87,8 +96,12 @@ class Call:
         agent = _AGENT.match(self.request.headers.get("User-Agent", ""))
         return agent[0] if agent else "client"
 
+    @property
+    def sends_json(self) -> bool:
+        return self.request.headers.get("Content-Type") == JSON
+
     def option(self, name: str) -> str:
-        return self.request.query.get(name, "")
+        return self.request.query.get(name, "") if self.request.query_string else ""
 
     def flag(self, name: str) -> bool:
         return self.option(name).lower() not in ("", "0", "false")
@@ -105,14 +118,7 @@ class Call:
 
     def wants_table(self) -> bool:
         """Raises 406 unless the client takes plain JSON or a Table."""
-        for offer in (self.request.headers.get("Accept") or JSON).replace(" ", "").split(","):
-            media_type, *parameters = offer.split(";")
-            if media_type in (JSON, "application/*", "*/*"):
-                if {"as=Table", "v=v1"} <= set(parameters):
-                    return True
-                if all(one.startswith(_AS_METADATA) for one in parameters if one.startswith("as=")):
-                    return False
-        raise ApiError(406, "NotAcceptable", f"only the following media types are accepted: {JSON}")
+        return _wants_table(self.request.headers.get("Accept") or JSON)
 
     async def data(self) -> bytes:
         """Call it once."""
@@ -142,6 +148,18 @@ class Call:
     async def configuration(self) -> Manifest:
         """The body of a server-side apply."""
         return decode_manifest(_yaml_to_json(await self.data()))
+
+
+@lru_cache(maxsize=32)
+def _wants_table(accepted: str) -> bool:
+    for offer in accepted.replace(" ", "").split(","):
+        media_type, *parameters = offer.split(";")
+        if media_type in (JSON, "application/*", "*/*"):
+            if {"as=Table", "v=v1"} <= set(parameters):
+                return True
+            if all(one.startswith(_AS_METADATA) for one in parameters if one.startswith("as=")):
+                return False
+    raise ApiError(406, "NotAcceptable", f"only the following media types are accepted: {JSON}")
 
 
 def _yaml_to_json(data: bytes) -> bytes:

@@ -21,6 +21,10 @@ from muster_core.model.resources import DEFINITIONS, Manifest, is_custom
 BOOKMARK_INTERVAL_S = 5.0
 _LONGEST_S = 3600
 _BATCH = 1000
+_OPENINGS = {
+    kind: b'{"type":"%b","object":' % kind.encode()
+    for kind in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR")
+}
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Manifest).decode
@@ -88,7 +92,7 @@ class Watch:
                 await self._stream.send(chain.from_iterable(map(self._change, mine)))
                 if is_custom(resource) and any(map(self._redefines, changes)):
                     break
-                await asyncio.sleep(0)
+                await asyncio.sleep(0 if len(changes) >= _BATCH else self._server.watch_pace.delay_s())
             else:
                 await self._log.published.wait((min(end_s, bookmark_s) if untold else end_s) - clock())
         if self._bookmarks and told != self._version:
@@ -132,4 +136,4 @@ class Watch:
 
 def _line(kind: str, carried: bytes) -> Sequence[bytes]:
     """In pieces, so that all watchers share the stored JSON."""
-    return b'{"type":"%b","object":' % kind.encode(), carried, b"}\n"
+    return _OPENINGS[kind], carried, b"}\n"

@@ -1,7 +1,5 @@
 """Create, update, patch and delete, and the binding and eviction subresources."""
 
-import json
-
 import msgspec
 from aiohttp import web
 
@@ -15,7 +13,7 @@ from apiserver_stub.rest.custom import CustomEndpoint
 from apiserver_stub.rest.ownership import record_apply, record_create, record_update, write_of
 from apiserver_stub.rest.patches import APPLY_PATCH, check_patch_type, invalid_patch, patched
 from apiserver_stub.rest.reads import as_object, reply_list, select
-from apiserver_stub.rest.request import Call, not_allowed, reply, status
+from apiserver_stub.rest.request import Call, not_allowed, reply, status, with_warnings
 from apiserver_stub.rest.selection import Selection
 from apiserver_stub.rest.unknown_fields import Known, complaints, load_known_fields
 from apiserver_stub.service import ApiServer
@@ -31,7 +29,7 @@ from muster_core.model.admission.options import (
     VERSIONED,
     WRITE_OPTIONS,
 )
-from muster_core.model.caveats import caveats
+from muster_core.model.caveats import caveats, pod_caveats
 from muster_core.model.errors import ApiError
 from muster_core.model.resources import Manifest, key_of
 from muster_core.rpc.clock import now_s
@@ -52,9 +50,13 @@ class _FieldCheck:
         self._found: list[str] = []
         self._manifest: Manifest = {}
 
+    @staticmethod
+    def is_asked_by(call: Call) -> bool:
+        return call.option("fieldValidation") in ("Strict", "Warn") or _is_apply(call)
+
     @classmethod
     async def asked_by(cls, call: Call) -> "_FieldCheck":
-        if call.option("fieldValidation") not in ("Strict", "Warn") and not _is_apply(call):
+        if not cls.is_asked_by(call):
             return cls(call, {})
         if isinstance(call.endpoint, CustomEndpoint):  # Its schema has the rest.
             known = await load_known_fields(ENDPOINTS["api/v1"][resources.CONFIG_MAPS])
@@ -84,9 +86,7 @@ class _FieldCheck:
             self._found += caveats(call.endpoint.resource, self._manifest)
         if isinstance(call.endpoint, CustomEndpoint):
             self._found += call.endpoint.deprecation
-        for complaint in self._found:
-            response.headers.add("Warning", f"299 - {json.dumps(complaint)}")
-        return response
+        return with_warnings(response, self._found)
 
 
 class _Transaction:
@@ -114,15 +114,26 @@ class Writes:
     async def create(self, call: Call) -> web.Response:
         if call.endpoint.resource.namespaced and not call.namespace:
             raise not_allowed()
+        if call.endpoint.stored == resources.PODS and call.sends_json and not _FieldCheck.is_asked_by(call):
+            return await self._create_pod(call)
         manifest, fields = _addressed(call, await call.body()), await _FieldCheck.asked_by(call)
         async with self._transaction(call, "create"):
             fields.check(manifest, {})
             if call.endpoint.stored == resources.PODS:
-                stored = self._registry.create_pod(msgspec.json.encode(manifest), manifest)
+                stored = self._registry.create_pod(msgspec.json.encode(manifest))
             else:
                 amend = record_create(call, manifest, self._server.store.timestamp)
                 stored = self._registry.create(call.endpoint.stored, call.endpoint.inward(manifest), amend)
         return fields.warn(reply(as_object(call, stored), 201))
+
+    async def _create_pod(self, call: Call) -> web.Response:
+        """`create` for the commonest request of all. A pod that is like an earlier one is never decoded."""
+        body = await call.data()
+        async with self._transaction(call, "create"):
+            stored = self._registry.create_pod(
+                body, call.namespace, lambda body: _addressed(call, decode_manifest(body))
+            )
+        return with_warnings(reply(as_object(call, stored), 201), pod_caveats(stored.data))
 
     async def update(self, call: Call) -> web.Response:
         manifest, fields = _addressed(call, await call.body()), await _FieldCheck.asked_by(call)
@@ -246,9 +257,11 @@ class Writes:
     def _transaction(self, call: Call, verb: str, options: Manifest | None = None) -> _Transaction:
         call.wants_table()
         dry_run = _asks_dry_run(call) or bool(options and options.get("dryRun"))
-        self._server.intercept(call.writer, verb, call.endpoint.stored, call.key if call.name else "")
+        self._server.intercept(
+            writer := call.writer, verb, call.endpoint.stored, call.key if call.name else ""
+        )
         self._server.watch_pace.note_write()
-        return _Transaction(self._server.store, call.writer, dry_run)
+        return _Transaction(self._server.store, writer, dry_run)
 
     def _replace(self, call: Call, manifest: Manifest, fields: _FieldCheck) -> Stored:
         endpoint = call.endpoint

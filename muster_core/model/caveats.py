@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from muster_core.model import resources
 from muster_core.model.admission.limits import UNMODELLED_SCOPES
 from muster_core.model.definitions import definition_warnings
+from muster_core.model.json_search import mentioning
 from muster_core.model.resources import Manifest, Resource
 
 _MAX_CAVEATS = 10
@@ -27,6 +30,7 @@ _NOT_MIGRATED = "an in-tree disk does not count toward its CSI driver's attach l
 _VOLUME_FIELDS = dict.fromkeys(
     ("awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "portworxVolume"), _NOT_MIGRATED
 )
+_POD_MARKS = [mentioning(name) for name in (*_POD_FIELDS, "volumes")]
 _NO_COPIES = "the volume is made whether or not its source exists"
 
 _NO_SURGE = "an update replaces pods without making extra ones first"
@@ -114,6 +118,13 @@ def caveats(resource: Resource, manifest: Manifest) -> list[str]:
         if key in annotations
     ]
     return found[:_MAX_CAVEATS]
+
+
+def pod_caveats(data: bytes) -> list[str]:
+    """Of a stored pod's JSON."""
+    if any(mentions(data) for mentions in _POD_MARKS):
+        return _of_pod_spec(msgspec.json.decode(data)["spec"], "spec")
+    return []
 
 
 def _acts_on_disruption(job_spec: Manifest) -> bool:

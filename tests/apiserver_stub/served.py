@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import pytest
-from aiohttp import web
 
-from apiserver_stub.rest import build_app, start_runner
+from apiserver_stub.rest import build_app, listen, start_runner
 from apiserver_stub.storage.disk import MemoryDisk
 from benchmarks.control_plane import find_program, write_kubeconfig
 from muster.faults.table import MemoryFaultTable
@@ -158,9 +157,10 @@ class Served:
             while not all(host.component.ready for host in hosts.values()):
                 await asyncio.sleep(0.01)
             runner = await start_runner(self.app)
-            await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
-            self._port.set_result(runner.addresses[0][1])
+            listening = await listen(runner, ("127.0.0.1", 0), context)
+            self._port.set_result(listening.sockets[0].getsockname()[1])
             await self._stop.wait()
+            listening.close()
             await runner.cleanup()
             for task in tasks:
                 task.cancel()

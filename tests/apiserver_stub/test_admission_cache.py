@@ -49,7 +49,8 @@ SHARED = st.fixed_dictionaries(
                 {"topologySpreadConstraints": [SPREAD | {"matchLabelKeys": ["app"]}]},
             ]
         ),
-    }
+    },
+    optional={"status": st.sampled_from([{}, {"phase": "Failed"}]), "indent": st.just(1)},
 )
 OWN_PARTS = st.fixed_dictionaries(
     {},
@@ -93,7 +94,9 @@ def body_of(shared, parts):
     own = {key: value for key, value in parts.items() if key not in OWN_SPEC}
     group = {key: value for key, value in parts.items() if key in OWN_SPEC}
     spec = shared["spec"] | {"containers": CONTAINERS} | group
-    return json.dumps({"metadata": shared["metadata"] | own, "spec": spec}, separators=(",", ":")).encode()
+    body = {"metadata": shared["metadata"] | own, "spec": spec}
+    body |= {"status": shared["status"]} if "status" in shared else {}
+    return json.dumps(body, separators=(",", ":"), indent=shared.get("indent")).encode()
 
 
 def outcome(write, *arguments):
@@ -123,7 +126,11 @@ def test_admission_runs_once_for_pods_that_differ_only_in_name_labels_group_and_
     monkeypatch.setattr(registry, "create", lambda *arguments: admitted.append(1) or create(*arguments))
     for name in "abc":
         parts = {"name": name, "labels": {"index": name}, "schedulingGroup": {"podGroupName": name}}
-        registry.create_pod(body_of({"metadata": {}, "spec": {}}, parts | {"volumes": mounts(name)}))
+        registry.create_pod(
+            body_of(
+                {"metadata": {}, "spec": {}, "status": {}, "indent": 1}, parts | {"volumes": mounts(name)}
+            )
+        )
     assert len(admitted) == 1
 
 

@@ -144,6 +144,19 @@ def test_what_has_no_effect_here_is_warned_of(cluster):
     assert warnings_of(cluster, pods, named("plain", spec=POD_SPEC)) == []
 
 
+def test_a_pod_like_an_earlier_one_is_warned_of_and_checked_against_its_path_all_the_same(cluster):
+    here, there = (f"/api/v1/namespaces/{name}/pods" for name in ("default", "kube-system"))
+    spec = POD_SPEC | {"runtimeClassName": "kata"}
+    for path, name in ((here, "kata-0"), (here, "kata-1"), (there, "kata-2")):
+        (warning,) = warnings_of(cluster, path, named(name, spec=spec, status={}))
+        assert "spec.runtimeClassName" in warning
+        assert cluster.rest.get(f"{path}/{name}")["spec"]["runtimeClassName"] == "kata"
+    at_home = [{"metadata": {"name": name, "namespace": "default"}, "spec": POD_SPEC} for name in "ab"]
+    assert cluster.rest.call("POST", here, at_home[0]).code == 201
+    assert cluster.rest.call("POST", there, at_home[1]).code == 400
+    assert cluster.rest.call("POST", here, at_home[0]).code == 409
+
+
 def test_an_access_review_says_yes_and_is_not_stored(cluster):
     path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
     review = cluster.rest.ok("POST", path, {"spec": {"resourceAttributes": {"verb": "delete"}}})

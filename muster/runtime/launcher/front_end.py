@@ -5,7 +5,7 @@ import ssl
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from apiserver_stub.rest import build_app, start_runner
+from apiserver_stub.rest import build_app, listen, start_runner
 from apiserver_stub.service import ApiServer
 from muster.client import metrics
 from muster.client.client import Client
@@ -34,4 +34,4 @@ async def serve_front_end(
     runner = await start_runner(app)
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(state.server_keys_file)
-    await web.TCPSite(runner, LOOPBACK, assignment.rest_port, ssl_context=tls, reuse_port=REUSE_PORT).start()
+    await listen(runner, (LOOPBACK, assignment.rest_port), tls, reuse_port=REUSE_PORT)
