@@ -9,6 +9,7 @@ import gc
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from random import Random
 from typing import Any
 
@@ -28,6 +29,7 @@ from muster_core.rpc.virtual_loop import run_virtual
 
 MOST = 12.0
 GPU = "nvidia.com/gpu"
+_SOME_CACHE = lru_cache(int)
 
 Case = Callable[[Simulation, int], Awaitable[None]]
 CASES: dict[str, tuple[Case, int]] = {}
@@ -313,9 +315,17 @@ def cpu_s(run: Case, size: int) -> float:
             await run(sim, size)
             return time.process_time() - started_s
 
+    _empty_caches()
     gc.collect()
     with lazy_collection():
         return run_virtual(measure())
+
+
+def _empty_caches() -> None:
+    """Otherwise a small run finds every object parsed by the run before it, and a large one does not."""
+    for item in gc.get_objects():
+        if type(item) is type(_SOME_CACHE):
+            item.cache_clear()
 
 
 def main() -> int:
@@ -329,7 +339,7 @@ def main() -> int:
     worst = 0.0
     for name in options.cases:
         run, size = CASES[name]
-        cpu_s(run, max(size // 4, 2) * 2)  # Imports and caches are not the cost in question.
+        cpu_s(run, max(size // 4, 2) * 2)  # Imports are not the cost in question.
         small, large = (min(cpu_s(run, size * times) for _ in range(options.repeats)) for times in (1, 10))
         worst = max(worst, large / small)
         print(f"| `{name}` | {size:,} | {small:.2f} s | {large:.2f} s | {large / small:.1f} |", flush=True)

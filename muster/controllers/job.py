@@ -87,8 +87,9 @@ class _Tally:
         # The indexes that need no more pods.
         self.over = Ranges(f"{self.indexes},{self.failures.indexes}") if self.failed_indexes else self.indexes
         self.completions = self.over.count_below(spec["completions"]) if self.indexed else self.succeeded
-        self.active = [pod for pod in pods.values() if not pod.finished and not pod.deletion]
-        self.terminating = [pod for pod in pods.values() if pod.deletion and not pod.finished]
+        unfinished = [pod for pod in pods.values() if not pod.finished]
+        self.active = [pod for pod in unfinished if not pod.deletion]
+        self.terminating = [pod for pod in unfinished if pod.deletion]
 
     def status(self) -> Manifest:
         return {
@@ -188,7 +189,7 @@ class Jobs(Controller):
         pods: dict[int, Pod] = {}
         settled: set[Pod] = set()
         for pod in owned:
-            if (serial := objects.suffixes.serial_of(pod.name)) is not None:
+            if (serial := objects.suffixes.serial_of(pod.key)) is not None:
                 pods[serial] = pod
                 if pod.finished and serial in counted:
                     settled.add(pod)
@@ -252,13 +253,14 @@ class Jobs(Controller):
             wanted = min(wanted, spec["completions"] - tally.completions)
         elif tally.succeeded:  # A work queue: once one pod finds it empty, no more are needed.
             wanted = min(wanted, len(tally.active))
-        kept = [pod for pod in _worth_keeping(tally, spec) if not objects.is_outdated(pod)][:wanted]
+        index_of = _worth_keeping(tally, spec)
+        kept = [pod for pod in index_of if pod.node or not objects.is_outdated(pod)][:wanted]
         group = self.view.get(resources.POD_GROUPS, objects.group_key)
         if group is not None and "deletionTimestamp" in group["metadata"]:
             # It admits no pod, and one that waited would keep it from going and being made again.
             kept = [pod for pod in kept if pod.node]
             wanted = len(kept)
-        taken, room = {_index(pod) for pod in kept}, wanted - len(kept)
+        taken, room = set(map(index_of.get, kept)), wanted - len(kept)
         if spec.get("podReplacementPolicy") == "Failed":  # A pod keeps its turn until it has stopped.
             taken.update(map(_index, tally.terminating))
             room = max(0, room - len(tally.terminating))
@@ -318,18 +320,18 @@ def _index(pod: Pod) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) <= 10 else None
 
 
-def _worth_keeping(tally: _Tally, spec: Manifest) -> list[Pod]:
-    """Active pods, those furthest along first, and one for each unfinished index."""
+def _worth_keeping(tally: _Tally, spec: Manifest) -> dict[Pod, int | None]:
+    """Active pods with their indexes: those furthest along first, and one for each unfinished index."""
     ranked = sorted(
         tally.active, key=lambda pod: (pod.phase != "Running", not pod.node, pod.created, pod.key)
     )
     if not tally.indexed:
-        return ranked
+        return dict.fromkeys(ranked)
     by_index: dict[int, Pod] = {}
     for pod in ranked:
         if (index := _index(pod)) is not None and index < spec["completions"] and index not in tally.over:
             by_index.setdefault(index, pod)
-    return list(by_index.values())
+    return dict(zip(by_index.values(), by_index, strict=True))
 
 
 def _delete(pod: Pod) -> Operation:

@@ -7,6 +7,7 @@ _LENGTH = 5
 _SUFFIXES: int = len(_LETTERS) ** _LENGTH
 _STRIDE = 8_868_113  # coprime to _SUFFIXES, so that a suffix gives its serial number back
 _UNSTRIDE = pow(_STRIDE, -1, _SUFFIXES)
+_AS_DIGITS = str.maketrans(_LETTERS, "0123456789abcdefghijklmnopq")
 _PLACES = [len(_LETTERS) ** place for place in range(_LENGTH)]
 
 
@@ -20,9 +21,8 @@ class Suffixes:
 
     def serial_of(self, name: str) -> int | None:
         """None for a name that ends in no suffix."""
-        number, suffix = 0, name.rpartition("-")[2]
+        suffix = name.rpartition("-")[2]
         if len(suffix) != _LENGTH or suffix.strip(_LETTERS):
             return None
-        for letter in reversed(suffix):
-            number = number * len(_LETTERS) + _LETTERS.index(letter)
+        number = int(suffix[::-1].translate(_AS_DIGITS), len(_LETTERS))
         return (number - self._salt) * _UNSTRIDE % _SUFFIXES

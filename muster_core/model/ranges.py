@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 _RANGE = re.compile("([0-9]{1,10})(?:-([0-9]{1,10}))?")
 
@@ -12,22 +13,18 @@ class Ranges:
 
     def __init__(self, text: str = "", more: Iterable[int] = ()) -> None:
         """Parts of the text that are no range are passed over."""
-        given = [(int(low), int(high or low)) for low, high in _RANGE.findall(text)]
-        self._lows: list[int] = []
-        self._highs: list[int] = []
-        for low, high in sorted([*given, *((number, number) for number in more)]):
-            if self._highs and low <= self._highs[-1] + 1:
-                self._highs[-1] = max(self._highs[-1], high)
-            elif low <= high:
-                self._lows.append(low)
-                self._highs.append(high)
+        self._lows, self._highs = _parsed(text)
+        if more := sorted(more):
+            self._lows, self._highs = self._lows.copy(), self._highs.copy()
+            for number in more:
+                self._add(number)
 
     def __contains__(self, number: int) -> bool:
         place = bisect_right(self._lows, number)
         return place > 0 and number <= self._highs[place - 1]
 
     def __str__(self) -> str:
-        return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in self._pairs())
+        return ",".join([str(low) if low == high else f"{low}-{high}" for low, high in self._pairs()])
 
     @property
     def end(self) -> int:
@@ -35,6 +32,8 @@ class Ranges:
         return self._highs[-1] + 1 if self._highs else 0
 
     def count_below(self, limit: int) -> int:
+        if limit >= self.end:
+            return sum(self._highs) - sum(self._lows) + len(self._lows)
         return sum(max(0, min(high + 1, limit) - low) for low, high in self._pairs())
 
     def missing_below(self, limit: int) -> Iterator[int]:
@@ -44,5 +43,30 @@ class Ranges:
             start = high + 1
         yield from range(start, limit)
 
+    def _add(self, number: int) -> None:
+        lows, highs = self._lows, self._highs
+        place = bisect_right(lows, number)
+        if not (place and number <= highs[place - 1] + 1):
+            lows.insert(place, number)
+            highs.insert(place, number)
+            place += 1
+        highs[place - 1] = max(highs[place - 1], number)
+        if place < len(lows) and lows[place] == number + 1:
+            del lows[place], highs[place - 1]
+
     def _pairs(self) -> Iterator[tuple[int, int]]:
         return zip(self._lows, self._highs, strict=True)
+
+
+@lru_cache(maxsize=4)
+def _parsed(text: str) -> tuple[list[int], list[int]]:
+    """The first and the last number of each range. A Job's controller reads each list more than once."""
+    lows: list[int] = []
+    highs: list[int] = []
+    for low, high in sorted([(int(low), int(high or low)) for low, high in _RANGE.findall(text)]):
+        if highs and low <= highs[-1] + 1:
+            highs[-1] = max(highs[-1], high)
+        elif low <= high:
+            lows.append(low)
+            highs.append(high)
+    return lows, highs

@@ -130,7 +130,7 @@ class Evaluator:
             return None
         if any(self._cluster_plugins(first, ranking)) or not self._max_shapes:
             return None
-        done = 0
+        done = ranking.place_nominated(pods, rows)
         while done < len(pods) and (placed := self.ranking(first).place_run(pods[done:], rows)):
             done += placed
         self.reused += done

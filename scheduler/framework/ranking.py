@@ -1,7 +1,6 @@
 """The per-shape cache: each node's verdict and score from the plugins that read only that node."""
 
 from array import array
-from itertools import count
 
 import numpy as np
 
@@ -120,6 +119,26 @@ class Ranking:
                 self._capacity[row] -= 1
                 self._capacity_at += 1
 
+    def place_nominated(self, pods: list[Pod], rows: Ints | None) -> int:
+        """Adds the first pods to the trial, for as long as each has room on its nominated node.
+
+        Returns how many that were. It needs no ranks, and places none unless the capacity is exact.
+        """
+        if not (pods[0].nominated_node and all(plugin.checks_only_room for plugin in self._filters)):
+            return 0
+        capacity, row_of = self.capacity(), self._snapshot.row_of
+        allowed = range(len(capacity)) if rows is None else set(rows.tolist())
+        chosen: list[int] = []
+        taken: dict[int, int] = {}
+        for pod in pods:
+            row = row_of.get(pod.nominated_node, -1)
+            if row not in allowed or (count := taken.get(row, 0)) >= capacity.item(row):
+                break
+            taken[row] = count + 1
+            chosen.append(row)
+        self._snapshot.add_all(pods, chosen)
+        return len(chosen)
+
     def place_run(self, pods: list[Pod], rows: Ints | None) -> int:
         """Adds the first pods to the trial, each on its nominated or best row, until a spent cell is needed.
 
@@ -130,9 +149,8 @@ class Ranking:
         if not len(among):
             return 0
         best, cells, rank_cells = among.argmax, among.data, rank.data
-        places = (
-            {} if rows is None or not pods[0].nominated_node else dict(zip(row_at, count(), strict=False))
-        )
+        by_name = rows is not None and pods[0].nominated_node
+        places = {row: place for place, row in enumerate(row_at)} if by_name else {}
         chosen: list[int] = []
         for pod in pods:
             place = row_of.get(pod.nominated_node)
@@ -175,17 +193,26 @@ class Ranking:
         return capacity
 
     def _compute(self, rows: Ints | slice, extra: Ints | int) -> Ints:
-        pod = self._pod
-        nodes = Nodes(
-            self._snapshot, rows, None if isinstance(extra, int) and not extra else (pod.shape, extra)
-        )
+        pod, snapshot = self._pod, self._snapshot
+        nodes = Nodes(snapshot, rows, None if isinstance(extra, int) and not extra else (pod.shape, extra))
         rejected = ~self.usable[rows]
         for plugin in self._filters:
             for rejection in plugin.filter(pod, nodes):
                 rejected |= rejection.nodes
+        if len(rejected) < _WORTH_A_LOOKAHEAD or np.count_nonzero(rejected) < len(rejected) // 2:
+            return self._scores(nodes, rejected)
+        # On a full cluster, few nodes are worth a score.
+        rank, passed = np.full(len(rejected), INFEASIBLE, np.int32), np.flatnonzero(~rejected)
+        if len(passed):
+            plus = (pod.shape, extra if isinstance(extra, int) else extra[passed])
+            few = Nodes(snapshot, passed if isinstance(rows, slice) else rows[passed], plus)
+            rank[passed] = self._scores(few, rejected[passed])
+        return rank
+
+    def _scores(self, nodes: Nodes, rejected: Mask) -> Ints:
         rank = np.zeros(len(rejected), np.int32)
         for scorer, weight in self._scorers:
-            scores = scorer.score(pod, nodes)
+            scores = scorer.score(self._pod, nodes)
             if len(rank) and scores.min() < 0:  # That is harmless on a node that was rejected.
                 checked(scorer, scores[~rejected])
             np.add(rank, scores if weight == 1 else scores * weight, out=rank, casting="unsafe")

@@ -7,7 +7,8 @@ Floats = NDArray[np.float64]
 Room = tuple[int, ...]  # as `Occupancy.free` has it
 
 _MOST_SLOTS = 2.0**20  # on one node, so that sums stay exact
-_CELLS_AT_ONCE = 2**16
+_NOTHING = 1e-12
+_CELLS_AT_ONCE = 2**14
 
 
 class Rooms:
@@ -44,13 +45,13 @@ class Rooms:
 
 
 def _slots(free: Floats, nodes: Floats, requests: Floats) -> Floats:
-    total = np.zeros((len(requests), 2))
+    # A request of nothing fits any number of times, even where nothing is free.
+    amounts = np.maximum(requests.T, _NOTHING**2, order="C")[:, None, None, :]
+    room = np.maximum(free.T, _NOTHING)[:, :, :, None]  # by resource, with or without reserved room, and node
+    total = np.zeros((2, len(requests)))
     step = max(_CELLS_AT_ONCE // max(len(requests), 1), 1)
-    for start in range(0, len(free), step):
-        part = free[start : start + step].T  # by resource, then with or without reserved room
-        slots = np.full((len(requests), *part.shape[1:]), _MOST_SLOTS)
-        for room, amounts in zip(part, requests.T[:, :, None, None], strict=True):
-            np.minimum(slots, np.divide(room, amounts, out=slots.copy(), where=amounts > 0), out=slots)
-        # Rounding must never lower a bound.
-        total += (np.floor(np.maximum(slots, 0) + 1e-6) * nodes[start : start + step]).sum(axis=2)
-    return total
+    for start in range(0, len(nodes), step):
+        slots = (room[:, :, start : start + step] / amounts).min(axis=0, initial=_MOST_SLOTS)
+        slots += 1e-6  # Rounding must never lower a bound.
+        total += np.einsum("wnr,n->wr", np.floor(slots, out=slots), nodes[start : start + step])
+    return total.T

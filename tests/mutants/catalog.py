@@ -291,7 +291,7 @@ CONTROLLERS = [
     Mutant(
         "a Job runs one index twice at once",
         "muster/controllers/job.py",
-        "taken, room = {_index(pod) for pod in kept}, wanted - len(kept)",
+        "taken, room = set(map(index_of.get, kept)), wanted - len(kept)",
         "kept = tally.active[:wanted]\n        taken, room = set(), wanted - len(kept)",
     ),
     Mutant(

@@ -1,4 +1,5 @@
 import asyncio
+from random import Random
 
 import pytest
 
@@ -176,6 +177,20 @@ async def test_the_group_follows_min_count_and_goes_with_the_job():
         await sim.client.delete(JOBS, "j")
         await asyncio.sleep(5)
         assert [await sim.client.list(resource) for resource in (WORKLOADS, POD_GROUPS, PODS)] == [[]] * 3
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_ranges_take_in_numbers_as_a_set_does(seed):
+    random = Random(seed)
+    old, new = random.sample(range(30), 12), random.choices(range(30), k=12)
+    text, everything = ",".join(map(str, old)), {*old, *new}
+    ranges = Ranges(text, new)
+    assert str(ranges) == str(Ranges(",".join(map(str, everything))))
+    assert [ranges.count_below(limit) for limit in (15, 99)] == [
+        len(everything & {*range(15)}),
+        len(everything),
+    ]
+    assert {number for number in range(30) if number in Ranges(text)} == set(old)
 
 
 def test_ranges():

@@ -1,5 +1,9 @@
 """The per-shape cache and the incremental counters must never change a decision."""
 
+from random import Random
+
+import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -107,6 +111,34 @@ def decisions(batching, strategy, node_specs, shape_specs, script):
 def test_batching_changes_no_placement(strategy, node_specs, shape_specs, script):
     case = (strategy, node_specs, shape_specs, script)
     assert decisions(True, *case) == decisions(False, *case)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_gang_placed_in_bulk_lands_as_it_does_pod_by_pod(seed):
+    """On a cluster that is mostly full, with some members nominated, and with some rows out of bounds."""
+    random, size = Random(seed), (12, 260)[seed % 10 == 0]
+    nodes = [node(f"n{index}", random.choice((0, 0, 0, 1, 2, 8))) for index in range(size)]
+    group, *members = gang("g", 12, min_count=1)
+    for member in random.sample(members, random.choice((0, 5, 12))):
+        member["status"] = {"phase": "Pending", "nominatedNodeName": f"n{random.randrange(13)}"}
+    rows = random.choice((None, np.array(sorted(random.sample(range(size), size * 2 // 3)))))
+
+    def placement(batching):
+        bench = Workbench(*nodes, group, *members, featureGates={"OpportunisticBatching": batching})
+        unit, _ = bench.scheduler.find(f"{resources.POD_GROUPS}/default/g")
+        bench.placer.place(unit, rows)
+        return [(item.pod.name, item.row) for item in bench.cache.snapshot.added_since(0)]
+
+    assert placement(True) == placement(False) != []
+
+
+def test_on_a_full_cluster_the_emptiest_of_the_few_nodes_with_room_is_chosen():
+    room = {"n7": (1, 8), "n150": (1, 64), "n260": (1, 16)}
+    sizes = {f"n{index}": (0, 128) for index in range(300)} | room
+    bench = Workbench(
+        *(node(name, gpus, cpu=cpu) for name, (gpus, cpu) in sizes.items()), *gang("g", 3, cpu=4)
+    )
+    assert list(placed(bench.attempt_group("g")).values()) == ["n150", "n260", "n7"]
 
 
 def test_equal_pods_reuse_one_ranking():
