@@ -1,7 +1,7 @@
-"""Answers the components' watches less often while single writes pour in through REST.
+"""Answers watches less often while single writes pour in through REST.
 
-Each answer leads to a lease, a commit and a report, and each of those calls costs as much CPU time as
-scheduling several pods. Below _BUSY_WRITES in _BUSY_WINDOW_S nothing is delayed.
+Each answer to a component leads to a lease, a commit and a report, and each of those calls costs as much CPU
+time as scheduling several pods. Below _BUSY_WRITES in _BUSY_WINDOW_S nothing is delayed.
 """
 
 import asyncio

@@ -90,6 +90,8 @@ def split_new_pod(body: bytes, namespace: str) -> NewPod | None:
     try:
         given = _decode_body(body)
         reference = given.spec.pop("schedulingGroup", None)
+        # Decoded, so that the claims are found however the client has spelt its JSON.
+        volumes = msgspec.json.decode(given.spec["volumes"]) if "volumes" in given.spec else None
         group_name = "" if reference is None else _group_name(bytes(reference))
     except (ValueError, RecursionError):
         return None
@@ -97,8 +99,8 @@ def split_new_pod(body: bytes, namespace: str) -> NewPod | None:
     if type(name) is not str or (name and subdomain(name)) or not (labels is None or are_labels(labels)):
         return None
     claims: list[bytes] = []
-    if (volumes := given.spec.get("volumes")) is not None:
-        claims, around = split_claims(msgspec.json.format(volumes, indent=-1))
+    if volumes is not None:
+        claims, around = split_claims(_encode(volumes))
         given.spec["volumes"] = Raw(b"\0".join(around))  # No JSON has that byte.
     cache_key = (_encode(given), reference is None, namespace)
     return NewPod(cache_key, name, b"" if labels is None else _encode(labels), group_name, tuple(claims))

@@ -72,9 +72,16 @@ async def listen(
     """In place of a site. aiofastnet's TLS takes a twentieth less of the process's CPU time than uvloop's."""
     assert runner.server is not None
     loop = asyncio.get_running_loop()
+    loop.set_exception_handler(_log_unless_hung_up)
     return await aiofastnet.create_server(
         loop, runner.server, *address, ssl=tls, reuse_port=reuse_port, backlog=_BACKLOG
     )
+
+
+def _log_unless_hung_up(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """aiofastnet 1.2 reports a client that leaves before the handshake, as a port check does, by a class."""
+    if context.get("exception") is not ConnectionResetError:
+        loop.default_exception_handler(context)
 
 
 def _guard(token: str, open_paths: set[str]) -> Middleware:

@@ -41,6 +41,9 @@ def main() -> None:
     # Looking for cycles among freshly imported modules, and again at exit, is a third of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault(
+        "OPENBLAS_NUM_THREADS", "1"
+    )  # Its idle threads spin, and Muster gives them no work.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may hold what the locale cannot.
     try:

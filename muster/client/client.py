@@ -22,7 +22,7 @@ from muster_core.rpc.generated.control_pb2 import InspectRequest
 from muster_core.rpc.retry import call_with_retries, delay_s, is_transient, is_transient_code
 from muster_core.rpc.transport import APISERVER, Transport, Unavailable
 
-_BATCH_OPERATIONS = 500
+BATCH_OPERATIONS = 500
 _TIMEOUT_S = 60.0
 
 # What a repeated operation is told when its first, unanswered copy was carried out.
@@ -65,7 +65,7 @@ class Client:
         A create with generateName whose answer was lost is repeated, and may then make two objects.
         """
         refusals: dict[int, ApiError] = {}
-        for pending in batches(enumerate(batch), lambda item: len(item[1].body), _BATCH_OPERATIONS):
+        for pending in batches(enumerate(batch), lambda item: len(item[1].body), BATCH_OPERATIONS):
             refusals |= await self._write_batch(dict(pending))
         return dict(sorted(refusals.items()))
 

@@ -135,6 +135,13 @@ class VirtualLoop(asyncio.BaseEventLoop):
         self._now_s = max(self._now_s, next_s)
 
 
+class UnixTimeLoop(VirtualLoop):
+    """Stops only at times that a Unix time can hold, so that rounding does not add up from timer to timer."""
+
+    def _advance(self, next_s: float) -> None:
+        super()._advance(EPOCH_S + next_s - EPOCH_S)
+
+
 class PausingLoop(VirtualLoop):
     """Stops between two moments. It does so with no timer or callback, so the order of events is the same."""
 
@@ -157,6 +164,6 @@ class PausingLoop(VirtualLoop):
             super()._advance(next_s)
 
 
-def run_virtual(main: Coroutine[Any, Any, T]) -> T:
-    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+def run_virtual(main: Coroutine[Any, Any, T], loop: type[VirtualLoop] = VirtualLoop) -> T:
+    with asyncio.Runner(loop_factory=loop) as runner:
         return runner.run(main)

@@ -1,7 +1,7 @@
 """Plans on their way to the API server, in batches that grow with load and add no delay when idle."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from muster_core.rpc import methods
 from muster_core.rpc.clock import Signal
@@ -15,6 +15,16 @@ Done = Callable[[Refusal | None, int], None]
 
 MAX_IN_FLIGHT = 4
 _MAX_PODS_PER_BATCH = 2000
+
+
+def batch_size(plans: Iterable[Plan]) -> int:
+    """How many of these go in the next batch."""
+    count = pods = 0
+    for plan in plans:
+        count, pods = count + 1, pods + len(plan.pods)
+        if pods >= _MAX_PODS_PER_BATCH:
+            break
+    return count
 
 
 class CommitPipeline:
@@ -47,10 +57,7 @@ class CommitPipeline:
                     1 if any(plan.dependent for plan, _ in self._waiting) else MAX_IN_FLIGHT
                 ):
                     await self._changed.wait()
-                count = pods = 0
-                while count < len(self._waiting) and pods < _MAX_PODS_PER_BATCH:
-                    pods += len(self._waiting[count][0].pods)
-                    count += 1
+                count = batch_size(plan for plan, _ in self._waiting)
                 batch, self._waiting = self._waiting[:count], self._waiting[count:]
                 self._in_flight += 1
                 tasks.create_task(self._send(batch))

@@ -271,7 +271,11 @@ class QueueService:
             self._changed()
 
     def _tell_gated(self, entry: Entry) -> None:
-        groups = [entry.pods[0].group] if entry.lone else self._state.subtree(entry.key)
         reason = self._queue.turns.reason if entry.awaits_turn else "Unschedulable"
+        if not self._context.explains:
+            nominated = [pod for pod in entry.pods if pod.nominated_node]
+            self._conditions.mark_pods(nominated, reason, entry.message, release=True)
+            return
+        groups = [entry.pods[0].group] if entry.lone else self._state.subtree(entry.key)
         self._conditions.mark_pods(entry.pods, reason, entry.message, release=True)
         self._conditions.mark_groups(groups, "Invalid" if entry.invalid else reason, entry.message)

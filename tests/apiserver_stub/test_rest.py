@@ -285,3 +285,10 @@ def test_a_client_that_expects_100_continue_gets_it(served):
     ):
         link.sendall(f"{head}Content-Length: 2\r\nExpect: 100-continue\r\n\r\n".encode())
         assert link.recv(100).startswith(b"HTTP/1.1 100 ")
+
+
+def test_a_port_check_is_not_logged(served, caplog):
+    address = urlsplit(served.url)
+    socket.create_connection((address.hostname, address.port)).close()
+    assert served.rest.call("GET", "/healthz").code == 200
+    assert not [record for record in caplog.records if record.name == "asyncio"]

@@ -36,3 +36,32 @@ def operations_of(order: Order) -> list[Operation]:
         case Delete(resource, keys):
             return [Operation(verb=Operation.DELETE, resource=resource, key=key) for key in keys]
     return [order]
+
+
+def in_batches(orders: list[Order], most: int) -> list[list[Order]]:
+    """Cut where a client would cut their operations."""
+    batches: list[list[Order]] = [[]]
+    room = most
+    for order in orders:
+        while (size := _size(order)) > room:
+            if room:
+                batches[-1].append(_part(order, slice(room)))
+                order = _part(order, slice(room, None))
+            batches.append([])
+            room = most
+        batches[-1].append(order)
+        room -= size
+    return batches
+
+
+def _size(order: Order) -> int:
+    if isinstance(order, CreatePods):
+        return len(order.indexes)
+    return len(order.keys) if isinstance(order, Delete) else 1
+
+
+def _part(order: Order, part: slice) -> Order:
+    if isinstance(order, CreatePods):
+        return CreatePods(order.gang, order.name, order.indexes[part])
+    assert isinstance(order, Delete)
+    return Delete(order.resource, order.keys[part])

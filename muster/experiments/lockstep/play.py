@@ -3,6 +3,8 @@
 import math
 from functools import partial
 
+from muster.client.client import BATCH_OPERATIONS
+from muster.experiments.load.orders import Order, in_batches
 from muster.experiments.load.submitter import CLOCK_STEP_S, Submitter
 from muster.experiments.lockstep.ledger import Ledger, Write
 from muster.experiments.lockstep.link import Link
@@ -32,6 +34,7 @@ class Lockstep:
         self._queue = QueueSide(config, link, turns)
         self._scheduler = SchedulerSide(config, self._queue, link, turns)
         self._load_changed = Waiter(turns, self._submit)
+        self._unsent: list[list[Order]] = []  # the next batch last
         link.watchers.append(self._observe)
 
     def play(self, patience_s: float) -> None:
@@ -62,10 +65,13 @@ class Lockstep:
 
     def _submit(self, version: int = 0) -> None:
         submitter, now_s = self._submitter, self._turns.now_s
-        submitter.step(now_s - self._start_s)
-        if orders := submitter.outbox[:]:
-            submitter.outbox.clear()
-            self._link.call(partial(self._link.ledger.carry_out, orders, now_s), self._submit)
+        if not self._unsent:
+            submitter.step(now_s - self._start_s)
+            if submitter.outbox:
+                self._unsent = in_batches(submitter.outbox, BATCH_OPERATIONS)[::-1]
+                submitter.outbox.clear()
+        if self._unsent:
+            self._link.call(partial(self._link.ledger.carry_out, self._unsent.pop(), now_s), self._submit)
         else:
             self._load_changed.wait(self._submit)
 

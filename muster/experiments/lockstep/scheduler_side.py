@@ -10,7 +10,7 @@ from muster_core.config import ClusterConfig
 from muster_core.model.cohort import Cohort
 from muster_core.rpc.generated.queue_pb2 import Failure
 from muster_core.rpc.plans import Plan
-from scheduler.binding.commit_pipeline import MAX_IN_FLIGHT
+from scheduler.binding.commit_pipeline import MAX_IN_FLIGHT, batch_size
 from scheduler.configuration import load_profiles
 from scheduler.cycle.cycle import Terms
 from scheduler.cycle.metrics import SchedulerMetrics
@@ -30,25 +30,28 @@ class SchedulerSide:
     def __init__(self, config: ClusterConfig, queue: QueueSide, link: Link, turns: Turns) -> None:
         self._queue, self._link, self._turns = queue, link, turns
         profiles, metrics = load_profiles(config), SchedulerMetrics(lambda: turns.now_s)
-        self._scheduler = Scheduler(
-            config, choose_parts(config.feature_gates), profiles, metrics, explains=False
-        )
+        self._parts = choose_parts(config.feature_gates)
+        self._scheduler = Scheduler(config, self._parts, profiles, metrics, explains=False)
         self._cache = self._scheduler.cache
         self._followers = Followers(profiles.values(), self._cache.state)
         self._planned: list[_Planned] = []  # and not yet sent
         self._in_flight = 0  # batches of plans
+        self._committing_pods = 0
         self._nominating = 0  # plans
         self._scheduled: list[Entry] = []  # these three: for the next report
         self._failures: list[tuple[Entry, Failure]] = []
         self._version = 0
         self._plans_changed = Waiter(turns, self._send_plans)
         self._news = Waiter(turns, self._send_report)
-        self._nominated = Waiter(turns)
+        self._nominated, self._drained = Waiter(turns), Waiter(turns)
         self._lease = partial(queue.lease, self._schedule)
         link.watchers.append(self._observe)
 
     def ask_for_work(self) -> None:
-        self._report(self._lease)
+        if self._committing_pods > self._parts.max_committing_pods:
+            self._drained.wait(self.ask_for_work)
+        else:
+            self._report(self._lease)
 
     def _observe(self, writes: list[Write]) -> None:
         cache, now_s, keys = self._cache, self._turns.now_s, list[str]()
@@ -70,6 +73,7 @@ class SchedulerSide:
                 continue
             outcome = self._scheduler.schedule(entry.key, self._turns.now_s, terms)
             if isinstance(outcome, Bind):
+                self._committing_pods += len(outcome.pods)
                 self._submit((entry, outcome, outcome.plan))
                 continue
             skipping = self._queue.strict
@@ -91,12 +95,14 @@ class SchedulerSide:
         self._planned.append(planned)
 
     def _send_plans(self) -> None:
-        if batch := self._planned:
-            dependent = self._in_flight and any(plan.dependent for _, _, plan in batch)
-            if not dependent and self._in_flight < MAX_IN_FLIGHT:
-                self._planned, self._in_flight = [], self._in_flight + 1
-                call = partial(self._link.call, partial(self._commit, batch), partial(self._committed, batch))
-                self._turns.after(TO_WAKE, call)
+        while (planned := self._planned) and self._in_flight < MAX_IN_FLIGHT:
+            if self._in_flight and any(plan.dependent for _, _, plan in planned):
+                break
+            count = 1 if len(planned) == 1 else batch_size(plan for _, _, plan in planned)
+            batch, self._planned = planned[:count], planned[count:]
+            self._in_flight += 1
+            call = partial(self._link.call, partial(self._commit, batch), partial(self._committed, batch))
+            self._turns.after(TO_WAKE, call)
         self._plans_changed.wait(self._send_plans)
 
     def _commit(self, batch: list[_Planned]) -> None:
@@ -106,6 +112,8 @@ class SchedulerSide:
     def _committed(self, batch: list[_Planned], version: int) -> None:
         for entry, outcome, _ in batch:
             if isinstance(outcome, Bind):
+                self._committing_pods -= len(outcome.pods)
+                self._drained.notify()
                 self._end(entry, None, version)
             else:
                 seen = partial(self._nomination_seen, entry, outcome, version)

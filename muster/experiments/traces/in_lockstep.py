@@ -16,7 +16,14 @@ from muster.experiments.traces.failing import failing_of
 from muster.experiments.traces.fit import FreeCapacity
 from muster.experiments.traces.loading import Site
 from muster.experiments.traces.plan import Replay, jobs_of, patience_s
-from muster.experiments.traces.playing import Played, announcer, create_site, new_collector, refuse
+from muster.experiments.traces.playing import (
+    Played,
+    announcer,
+    create_site,
+    is_at_rest,
+    new_collector,
+    refuse,
+)
 from muster.experiments.traces.trace import Notes
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
@@ -26,17 +33,13 @@ from muster_core.rpc.memory_transport import MemoryTransport
 from muster_core.rpc.transport import APISERVER, Context
 from muster_core.rpc.virtual_loop import EPOCH_S, run_virtual
 from scheduler.configuration import load_profiles, watched_resources
+from scheduler.registry import default_plugins
 
 _START_S = EPOCH_S + 1  # the first whole second after the services would be ready
-# No controller acts on these in a way that the scheduler could tell, and admitting a pod changes none.
-_AT_REST = {
-    *(resources.NAMESPACES, resources.NODES, resources.PODS, resources.SERVICES, resources.BUDGETS),
-    *(resources.PRIORITY_CLASSES, resources.LIMIT_RANGES, *resources.QUOTA_KINDS),
-}
 
 
 def may_play_in_lockstep(plan: Replay, config: ClusterConfig) -> bool:
-    """False if the replay needs a history, a controller, a second scheduler or a plugin that waits."""
+    """False if the replay needs a history, a controller, a second scheduler, a wait or a recheck."""
     if plan.checked or plan.gpu_shares or config.autoscaled_pools or config.schedulers > 1 or not plan.direct:
         return False
     if any(failing_of(plan.failures, plan.changes)):
@@ -44,12 +47,17 @@ def may_play_in_lockstep(plan: Replay, config: ClusterConfig) -> bool:
     gates = config.feature_gates
     if not (gates.generic_workload and gates.gang_scheduling and gates.workload_scheduling_cycle):
         return False
-    if any(profile.permit or not profile.binder.only_commits for profile in load_profiles(config).values()):
-        return False
-    return all(
-        item.resource.name in _AT_REST and item.metadata.keys().isdisjoint(("ownerReferences", "finalizers"))
-        for item in plan.site.dump
-    )
+    built_in = default_plugins(config)
+    for profile in load_profiles(config).values():
+        # The ledger writes no claims, and only the recheck can vouch for the victims of a user's plugin.
+        planners = (*profile.claimers, *profile.admit, *profile.post_filters)
+        if (
+            profile.permit
+            or not profile.binder.only_commits
+            or any(type(one) not in built_in for one in planners)
+        ):
+            return False
+    return is_at_rest(plan.site)
 
 
 def play_in_lockstep(

@@ -22,7 +22,14 @@ from muster.experiments.traces.failing import failing_of
 from muster.experiments.traces.fit import FreeCapacity
 from muster.experiments.traces.loading import Site
 from muster.experiments.traces.plan import Replay, jobs_of, patience_s
-from muster.experiments.traces.playing import Played, announcer, create_site, new_collector, refuse
+from muster.experiments.traces.playing import (
+    Played,
+    announcer,
+    create_site,
+    is_at_rest,
+    new_collector,
+    refuse,
+)
 from muster.experiments.traces.shares import share_gpus
 from muster.experiments.traces.trace import ROUNDED_SHARE, Notes
 from muster.runtime.simulation import Simulation
@@ -34,7 +41,7 @@ from muster_core.rpc.clock import now_s
 from muster_core.rpc.informer import Change, Informer, with_progress
 from muster_core.rpc.transport import CONTROLLERS, component_names
 
-_TIDY_EVERY_S = 7 * 86400.0  # The controllers' only work here is to let deleted groups go.
+_TIDY_EVERY_S = 7 * 86400.0
 
 
 async def play_on_services(
@@ -43,7 +50,7 @@ async def play_on_services(
     async with Simulation(config, seed, direct=plan.direct, explains=plan.checked) as sim:
         controllers = sim.component(CONTROLLERS)
         assert isinstance(controllers, Controllers)
-        if not (config.autoscaled_pools or plan.gpu_shares):
+        if is_at_rest(plan.site) and not (config.autoscaled_pools or plan.gpu_shares):
             controllers.act_every(_TIDY_EVERY_S)
         jobs = jobs_of(plan, await _build_site(sim, plan.site), notes)
         collector = new_collector(jobs, config)

@@ -10,10 +10,17 @@ from muster.experiments.load.job import Job, Submission
 from muster.experiments.results.collector import Collector
 from muster.experiments.traces.loading import Site
 from muster_core.config import ClusterConfig
+from muster_core.model import resources
 from muster_core.model.errors import ApiError, BadInput
 from muster_core.model.quantity import measured_resource
+from muster_core.model.quota.specs import HOLD_AND_DRAIN
 
 _SAY_EVERY_JOBS = 20
+# No controller acts on these in a way that the scheduler could tell, and admitting a pod changes none.
+_AT_REST = {
+    *(resources.NAMESPACES, resources.NODES, resources.PODS, resources.SERVICES, resources.BUDGETS),
+    *(resources.PRIORITY_CLASSES, resources.LIMIT_RANGES, *resources.QUOTA_KINDS),
+}
 
 
 class Played(NamedTuple):
@@ -23,6 +30,18 @@ class Played(NamedTuple):
     remarks: list[str]
     failures: dict[str, Any] | None = None  # what they did
     verdict: dict[str, Any] | None = None  # the checker's
+
+
+def is_at_rest(site: Site) -> bool:
+    """Whether the controllers have nothing to do there but to let deleted groups go."""
+    return all(
+        item.resource.name in _AT_REST
+        and item.metadata.keys().isdisjoint(("ownerReferences", "finalizers"))
+        and not (
+            isinstance(spec := item.manifest.get("spec"), dict) and spec.get("stopPolicy") == HOLD_AND_DRAIN
+        )
+        for item in site.dump
+    )
 
 
 async def create_site(client: Client, site: Site) -> None:

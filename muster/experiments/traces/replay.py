@@ -17,7 +17,7 @@ from muster.experiments.traces.trace import Notes
 from muster.inputs.documents import brief, to_plain
 from muster.runtime.garbage import lazy_collection
 from muster_core.config import ClusterConfig
-from muster_core.rpc.virtual_loop import run_virtual
+from muster_core.rpc.virtual_loop import UnixTimeLoop, run_virtual
 
 
 def replay(plan: Replay, seed: int = 0, say: Callable[[str], None] = lambda text: None) -> Run:
@@ -30,7 +30,7 @@ def replay(plan: Replay, seed: int = 0, say: Callable[[str], None] = lambda text
             # The services and the checker take a fifth of a second to import.
             from muster.experiments.traces.on_services import play_on_services
 
-            played = run_virtual(play_on_services(plan, config, seed, notes, say))
+            played = run_virtual(play_on_services(plan, config, seed, notes, say), UnixTimeLoop)
         return _run_of(plan, config, seed, notes, played)
 
 

@@ -12,10 +12,13 @@ from muster.experiments.lockstep.ledger import Ledger
 from muster.experiments.traces.in_lockstep import may_play_in_lockstep
 from muster.experiments.traces.plan import settings_of
 from muster.experiments.traces.replay import replay
+from muster.inputs.cluster_config import parse_config
+from muster.plugins import PostFilter
 from muster_core.model.errors import BadInput
 from muster_core.rpc.plans import Plan
 from scheduler.cycle.scheduler import Scheduler
-from tests.queues import flavor, team
+from tests.queues import flavor, queued, team
+from tests.scheduler.framework.test_plugins import enabling
 from tests.support import node, pod
 
 RACK = "cloud.provider.com/topology-rack"
@@ -43,9 +46,16 @@ SITES = {
 }
 
 
+class NoVictims(PostFilter):
+    name = "NoVictims"
+
+    def post_filter(self, unit, placer, gone_by_s):
+        return "nobody is evicted."
+
+
 def trace_of(seed):
     """Coarse times make many things happen at one moment, and priorities bring preemption."""
-    random, step_s = Random(seed), (10, 1, 100)[seed % 3]
+    random, step_s = Random(seed), (10, 1, 0.37, 100)[seed % 4]
     rows = ["submit,runtime,pods,gpus,priority,expected_runtime,team,required_topology"]
     for _ in range(40):
         submit, runtime = step_s * random.randrange(30), step_s * random.randrange(9)
@@ -106,12 +116,31 @@ def test_so_it_does_for_many_seeds(policy, site, tmp_path, monkeypatch):
         hold_to_the_services(seed, policy, site, tmp_path, monkeypatch)
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [["0,100,1,8,0"] * 260 + ["0,100,1,8,10"], ["0,10,520,0,0", "0,10,2,4,0", "0,10,300,0,5", "10,10,1,8,0"]],
+    ids=["an array of jobs", "large gangs"],
+)
+def test_so_it_does_when_a_moments_writes_need_several_batches(rows, tmp_path, monkeypatch):
+    trace = "\n".join(["submit,runtime,pods,gpus,priority", *rows])
+    site = [node(f"n{index}", 0 if index else 8, cpu=128) for index in range(6)]
+    full, quick = binds_both_ways(plan_of(tmp_path, trace, site), monkeypatch)
+    assert quick == full
+
+
+def test_a_queue_that_is_drained_gives_up_its_room_at_once(tmp_path):
+    stopped = [flavor(), *team("a", 8, stopPolicy="HoldAndDrain"), *team("b", 8)]
+    site = [NODES[0], *stopped, queued(pod("old", 4, nodeName="n0"), "a")]
+    run = replay(plan_of(tmp_path, "submit,runtime,gpus,team\n0,1000,1,b\n5,10,4,b", site))
+    assert [job.start_s for job in run.jobs] == [0, 5]
+
+
 def test_it_gives_up_on_a_job_that_never_starts_as_the_services_do(tmp_path, monkeypatch):
-    trace = "submit,runtime,pods,gpus,team\n0,10,2,1,a\n5,10,3,8,a\n9,10,1,1,b"
+    trace = "submit,runtime,pods,gpus,team\n0,10,2,1,a\n5,10,1,1,b\n9,10,3,8,a"
     full, quick = binds_both_ways(
         plan_of(tmp_path, trace, [*NODES, flavor(), *team("a", 20), *team("b", 1)]), monkeypatch
     )
-    assert [job.start_s for job in quick[1]] == [0, None, 9]
+    assert [job.start_s for job in quick[1]] == [0, 5, None]
     assert quick == full
 
 
@@ -164,6 +193,7 @@ def test_what_the_api_server_refuses_ends_the_replay(more, why, tmp_path):
         ({"changes": {"failures.nodeMtbf": "1d", "failures.repairTakes": "1h"}}, []),
         ({"changes": {"featureGates.AtomicGangBind": False}}, []),
         ({"changes": {"featureGates.GangScheduling": False}}, []),
+        ({"config": parse_config({"scheduling": enabling(f"{__name__}:NoVictims")}, "test")}, []),
         ({}, [{"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {}}]),
     ],
 )
