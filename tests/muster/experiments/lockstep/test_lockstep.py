@@ -17,6 +17,7 @@ from muster.plugins import PostFilter
 from muster_core.model.errors import BadInput
 from muster_core.rpc.plans import Plan
 from scheduler.cycle.scheduler import Scheduler
+from scheduler.queue.core import SchedulingQueue
 from tests.queues import flavor, queued, team
 from tests.scheduler.framework.test_plugins import enabling
 from tests.support import node, pod
@@ -133,6 +134,31 @@ def test_a_queue_that_is_drained_gives_up_its_room_at_once(tmp_path):
     site = [NODES[0], *stopped, queued(pod("old", 4, nodeName="n0"), "a")]
     run = replay(plan_of(tmp_path, "submit,runtime,gpus,team\n0,1000,1,b\n5,10,4,b", site))
     assert [job.start_s for job in run.jobs] == [0, 5]
+
+
+@pytest.mark.parametrize("policy", ["fifo", "backfill"])
+def test_cycles_and_reports_take_their_turns_in_the_same_order(policy, tmp_path, monkeypatch):
+    """Most races end alike in either order, so placements alone would seldom show a step that is late."""
+    calls = []
+
+    def spy_on(owner, name, key_of):
+        method = getattr(owner, name)
+
+        def spy(self, subject, *more):
+            calls.append((name, key_of(subject)))
+            return method(self, subject, *more)
+
+        monkeypatch.setattr(owner, name, spy)
+
+    spy_on(Scheduler, "schedule", str)
+    spy_on(SchedulingQueue, "scheduled", lambda entry: entry.key)
+    spy_on(SchedulingQueue, "failed", lambda entry: entry.key)
+    plan = plan_of(tmp_path, trace_of(0), NODES, policy=policy)
+    replay(replace(plan, direct=False))
+    expected, calls[:] = calls[:], []
+    replay(plan)
+    assert len(calls) > 100
+    assert calls == expected
 
 
 def test_it_gives_up_on_a_job_that_never_starts_as_the_services_do(tmp_path, monkeypatch):
