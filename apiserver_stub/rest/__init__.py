@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Awaitable
 from functools import lru_cache, partial
 from ssl import SSLContext
 from typing import Any
@@ -39,7 +40,7 @@ def build_app(server: ApiServer, token: str) -> web.Application:
     guard = _guard(token, open_paths)
     app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES + 1)
     app[OPEN_PATHS] = open_paths
-    app[_SERVE_API] = lambda request: guard(request, front.serve)
+    app[_SERVE_API] = lambda request: guard(request, front.answer)
     for path in _HEALTH_CHECKS:
         app.router.add_get(path, front.health)
     app.router.add_get("/openapi/v2", _openapi_v2)
@@ -138,6 +139,9 @@ class _Front:
         return web.Response(text="ok")
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
+        return await self.answer(request)
+
+    def answer(self, request: web.Request) -> Awaitable[web.StreamResponse]:
         if self._definition_changes != self._server.index.definition_changes:
             self._read_definitions()
         path = request.path.rstrip("/")
@@ -146,41 +150,44 @@ class _Front:
         if document := self._documents.get(path):
             if request.method != "GET":
                 raise not_allowed()
-            await self._server.store.durable()
-            return reply(document)
+            return self._describe(document)
         call, writes = Call(request, *self._parse_path(path)), self._writes
         if not call.endpoint.stored:
-            return await _review(call)
+            return _review(call)
         if request.method == "GET" and call.wants_metadata():
             call.endpoint = MetadataEndpoint(
                 call.endpoint.resource, call.endpoint.version, call.endpoint.stored
             )
         match request.method, bool(call.name), call.subresource:
             case "POST", False, _:
-                return await writes.create(call)
+                return writes.create(call)
             case "GET", _, "" if call.flag("watch"):
-                return await self._watch(call)
+                return self._watch(call)
             case "GET", False, _:
-                return await self._reads.list(call)
+                return self._reads.list(call)
             case "GET", True, "" | "status" | "scale":
-                return await self._reads.get(call)
+                return self._reads.get(call)
             case "POST", True, "binding":
-                return await writes.bind(call)
+                return writes.bind(call)
             case "POST", True, "eviction":
-                return await writes.evict(call)
+                return writes.evict(call)
             case "PUT", True, "" | "status":
-                return await writes.update(call)
+                return writes.update(call)
             case "PATCH", True, "" | "status" if request.content_type == APPLY_PATCH:
-                return await writes.apply(call)
+                return writes.apply(call)
             case "PATCH", True, "" | "status":
-                return await writes.patch(call)
+                return writes.patch(call)
             case "PUT" | "PATCH", True, "scale":
-                return await writes.scale(call)
+                return writes.scale(call)
             case "DELETE", True, "":
-                return await writes.delete(call)
+                return writes.delete(call)
             case "DELETE", False, _:
-                return await writes.delete_collection(call)
+                return writes.delete_collection(call)
         raise not_allowed()
+
+    async def _describe(self, document: Any) -> web.Response:
+        await self._server.store.durable()
+        return reply(document)
 
     async def _watch(self, call: Call) -> web.StreamResponse:
         watch = Watch(self._server, call)

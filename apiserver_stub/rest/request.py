@@ -41,7 +41,11 @@ def unsupported_type(*accepted: str) -> ApiError:
 
 
 def reply(body: Any, code: int = 200) -> web.Response:
-    return web.Response(body=msgspec.json.encode(body), status=code, content_type=JSON)
+    return reply_json(msgspec.json.encode(body), code)
+
+
+def reply_json(data: bytes, code: int) -> web.Response:
+    return web.Response(body=data, status=code, content_type=JSON)
 
 
 def with_warnings(response: web.Response, warnings: list[str]) -> web.Response:
@@ -93,8 +97,7 @@ class Call:
     @property
     def writer(self) -> str:
         """The program that calls, for the history and for faults."""
-        agent = _AGENT.match(self.request.headers.get("User-Agent", ""))
-        return agent[0] if agent else "client"
+        return _program(self.request.headers.get("User-Agent", ""))
 
     @property
     def sends_json(self) -> bool:
@@ -160,6 +163,12 @@ def _wants_table(accepted: str) -> bool:
             if all(one.startswith(_AS_METADATA) for one in parameters if one.startswith("as=")):
                 return False
     raise ApiError(406, "NotAcceptable", f"only the following media types are accepted: {JSON}")
+
+
+@lru_cache(maxsize=32)
+def _program(user_agent: str) -> str:
+    found = _AGENT.match(user_agent)
+    return found[0] if found else "client"
 
 
 def _yaml_to_json(data: bytes) -> bytes:

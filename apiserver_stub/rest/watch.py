@@ -117,6 +117,8 @@ class Watch:
         if not (was or is_now):
             return ()
         kind = "DELETED" if not is_now else "MODIFIED" if was else "ADDED"
+        if not (self._tables or self._call.endpoint.converts(change.data)):
+            return _line(kind, change.data)
         return self._event(kind, Stored(0, change.version, manifest, change.data))
 
     def _event(self, kind: str, stored: Stored) -> Sequence[bytes]:

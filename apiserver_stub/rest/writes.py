@@ -1,5 +1,7 @@
 """Create, update, patch and delete, and the binding and eviction subresources."""
 
+from collections.abc import Awaitable
+
 import msgspec
 from aiohttp import web
 
@@ -9,10 +11,11 @@ from apiserver_stub.registry.bodies import decode_manifest
 from apiserver_stub.registry.registry import Amend
 from apiserver_stub.rest.catalog import ENDPOINTS
 from apiserver_stub.rest.containers import without_containers
+from apiserver_stub.rest.created import created
 from apiserver_stub.rest.custom import CustomEndpoint
 from apiserver_stub.rest.ownership import record_apply, record_create, record_update, write_of
 from apiserver_stub.rest.patches import APPLY_PATCH, check_patch_type, invalid_patch, patched
-from apiserver_stub.rest.reads import as_object, reply_list, select
+from apiserver_stub.rest.reads import as_json, as_object, reply_list, select
 from apiserver_stub.rest.request import Call, not_allowed, reply, status, with_warnings
 from apiserver_stub.rest.selection import Selection
 from apiserver_stub.rest.unknown_fields import Known, complaints, load_known_fields
@@ -111,11 +114,15 @@ class Writes:
         self._server = server
         self._registry = server.registry
 
-    async def create(self, call: Call) -> web.Response:
+    def create(self, call: Call) -> Awaitable[web.StreamResponse]:
+        plain = call.namespace and call.sends_json and not _FieldCheck.is_asked_by(call)
+        return (
+            self._create_pod(call) if plain and call.endpoint.stored == resources.PODS else self._create(call)
+        )
+
+    async def _create(self, call: Call) -> web.Response:
         if call.endpoint.resource.namespaced and not call.namespace:
             raise not_allowed()
-        if call.endpoint.stored == resources.PODS and call.sends_json and not _FieldCheck.is_asked_by(call):
-            return await self._create_pod(call)
         manifest, fields = _addressed(call, await call.body()), await _FieldCheck.asked_by(call)
         async with self._transaction(call, "create"):
             fields.check(manifest, {})
@@ -126,14 +133,16 @@ class Writes:
                 stored = self._registry.create(call.endpoint.stored, call.endpoint.inward(manifest), amend)
         return fields.warn(reply(as_object(call, stored), 201))
 
-    async def _create_pod(self, call: Call) -> web.Response:
+    async def _create_pod(self, call: Call) -> web.StreamResponse:
         """`create` for the commonest request of all. A pod that is like an earlier one is never decoded."""
         body = await call.data()
         async with self._transaction(call, "create"):
             stored = self._registry.create_pod(
                 body, call.namespace, lambda body: _addressed(call, decode_manifest(body))
             )
-        return with_warnings(reply(as_object(call, stored), 201), pod_caveats(stored.data))
+        if warnings := pod_caveats(stored.data):
+            return with_warnings(reply(as_object(call, stored), 201), warnings)
+        return created(call.request, as_json(call, stored))
 
     async def update(self, call: Call) -> web.Response:
         manifest, fields = _addressed(call, await call.body()), await _FieldCheck.asked_by(call)

@@ -120,13 +120,19 @@ class PodTemplate:
         else:
             group, reference = self._workload_group, b""
         shared = self._with_claims % claims if claims else self._shared
+        own = labels and b'"labels":%b,' % labels
         data = _NEW_POD % (
-            *(name.encode(), version, uid.encode(), created.encode()),
-            *(labels and b'"labels":%b,' % labels, shared, reference, self._status),
+            name.encode(),
+            version,
+            uid.encode(),
+            created.encode(),
+            own,
+            shared,
+            reference,
+            self._status,
         )
-        group = group or marked_group(namespace, labels, first.annotations, data)
-        pod = Pod(
-            *(f"{namespace}/{name}", uid, first.shape, labels, first.annotations, group, first.node),
-            *(first.phase, "", created, "", "", data),
-        )
+        if not group and (labels or first.annotations):
+            group = marked_group(namespace, labels, first.annotations, data)
+        key, shape, marks, node = f"{namespace}/{name}", first.shape, first.annotations, first.node
+        pod = Pod(key, uid, shape, labels, marks, group, node, first.phase, "", created, "", "", data)
         return Stored(version, version, None, data, pod, self._status)

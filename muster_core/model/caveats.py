@@ -122,8 +122,9 @@ def caveats(resource: Resource, manifest: Manifest) -> list[str]:
 
 def pod_caveats(data: bytes) -> list[str]:
     """Of a stored pod's JSON."""
-    if any(mentions(data) for mentions in _POD_MARKS):
-        return _of_pod_spec(msgspec.json.decode(data)["spec"], "spec")
+    for mentions in _POD_MARKS:
+        if mentions(data):
+            return _of_pod_spec(msgspec.json.decode(data)["spec"], "spec")
     return []
 
 

@@ -3,6 +3,7 @@
 import json
 import socket
 from contextlib import ExitStack
+from http.client import parse_headers
 from itertools import islice
 from random import Random
 from urllib.parse import urlsplit
@@ -292,3 +293,25 @@ def test_a_port_check_is_not_logged(served, caplog):
     socket.create_connection((address.hostname, address.port)).close()
     assert served.rest.call("GET", "/healthz").code == 200
     assert not [record for record in caplog.records if record.name == "asyncio"]
+
+
+@pytest.mark.parametrize("last", ["HTTP/1.1\r\nConnection: close", "HTTP/1.0"])
+def test_pods_created_on_one_connection_are_answered_in_turn_until_the_client_closes(served, last):
+    def request(name, version):
+        body = json.dumps(pod(name))
+        headers = f"Host: here\r\nAuthorization: Bearer {served.token}\r\nContent-Type: application/json"
+        return f"POST {PODS} {version}\r\n{headers}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+
+    address = urlsplit(served.url)
+    plain = socket.create_connection((address.hostname, address.port), PATIENCE_S)
+    with (
+        served.ssl.wrap_socket(plain, server_hostname=address.hostname) as link,
+        link.makefile("rb") as answers,
+    ):
+        link.sendall(request("a", "HTTP/1.1") + request("b", "HTTP/1.1") + request("c", last))
+        for name in "abc":
+            assert answers.readline().endswith(b" 201 Created\r\n")
+            headers = parse_headers(answers)
+            assert headers["Content-Type"] == "application/json"
+            assert json.loads(answers.read(int(headers["Content-Length"])))["metadata"]["name"] == name
+        assert answers.read() == b""
