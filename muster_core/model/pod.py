@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable
 from functools import lru_cache
-from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -176,7 +175,6 @@ _encode = msgspec.json.Encoder().encode
 _replace = msgspec.structs.replace
 _mentions_deadline = mentioning("activeDeadlineSeconds")
 _mentions_conditions = mentioning("conditions")
-_SHAPE, _NOMINATED_NODE = attrgetter("shape"), attrgetter("nominated_node")
 _NONE: dict[str, str] = {}
 _SOME_CLAIM = Raw(b'[{"persistentVolumeClaim":{}}]')  # A shape only says that there are claims, not which.
 _OWNER_KINDS = {(item.api_version(), item.kind): name for name, item in resources.POD_OWNERS.items()}
@@ -207,12 +205,12 @@ def decode_pod(data: bytes) -> Pod:
 
 
 def shapes_of(pods: Iterable[Pod]) -> Collection[Shape]:
-    return dict.fromkeys(map(_SHAPE, pods))
+    return {pod.shape: None for pod in pods}
 
 
-def nominated_nodes(pods: Iterable[Pod]) -> Iterable[str]:
+def nominated_nodes(pods: Iterable[Pod]) -> list[str]:
     """Of those that have one."""
-    return filter(None, map(_NOMINATED_NODE, pods))
+    return [pod.nominated_node for pod in pods if pod.nominated_node]
 
 
 def progress_of(pod: Pod, bound_at: str = "") -> str:

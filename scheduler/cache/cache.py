@@ -118,12 +118,11 @@ class Cache:
     def assume(self, keys: list[str], nodes: list[str]) -> None:
         """Keeps the trial that is in the snapshot, which placed these pods."""
         self.snapshot.keep()
-        self.assumed.update(zip(keys, nodes, strict=True))
         self.placed_table.pods_changed(keys)
-        if self.nominator.unit_of:
-            for key in keys:
-                if key in self.nominator.unit_of:
-                    self.nominator.remove(key)
+        for index, key in enumerate(keys):
+            self.assumed[key] = nodes[index]
+            if key in self.nominator.unit_of:
+                self.nominator.remove(key)
 
     def assume_nominated(
         self, pods: list[Pod], nodes: list[str], reason: NominationReason, victims: list[Pod]

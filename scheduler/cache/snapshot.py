@@ -2,8 +2,6 @@
 
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import groupby
-from operator import attrgetter
 from typing import Any, TypeVar
 
 from muster_core.model.node import Node
@@ -30,7 +28,6 @@ from scheduler.cache.kinds import EVERY_KIND, Kinds, requesting, sums
 from scheduler.cache.node_table import MAX_RESOURCE_COLUMNS, NodeTable
 
 _MAX_LOGGED_TOUCHES = 100_000
-_KIND = attrgetter("pod.shape", "pod.label_key", "presence")  # Pods that agree in these are of one kind.
 _Accounts = TypeVar("_Accounts", bound=Accounts)
 
 
@@ -185,14 +182,14 @@ class Snapshot(NodeTable):
 
     def put_on(self, pods: Iterable[tuple[Pod, str]], presence: Presence) -> None:
         """`settle` for many pods that are not placed, each with its node."""
-        for _, items in groupby([PlacedPod(pod, self.row_for(node), presence) for pod, node in pods], _KIND):
-            self._count(list(items), 1)
+        for items in _by_kind([PlacedPod(pod, self.row_for(node), presence) for pod, node in pods]):
+            self._count(items, 1)
 
     def take_off(self, keys: Iterable[str]) -> None:
         """`settle` with None, for many pods."""
         placed = list(filter(None, map(self.placed.get, keys)))
-        for _, items in groupby(placed, _KIND):
-            self._count(list(items), -1)
+        for items in _by_kind(placed):
+            self._count(items, -1)
         for row in {item.row: None for item in placed if self.nodes[item.row] is None}:
             self._release_if_unused(row)
 
@@ -224,8 +221,8 @@ class Snapshot(NodeTable):
         self._undo.clear()
 
     def _try_all(self, items: Iterable[PlacedPod], added: bool) -> None:
-        for _, alike in groupby(items, _KIND):
-            self._undo.append((run := list(alike), added))
+        for run in _by_kind(items):
+            self._undo.append((run, added))
             self._count(run, 1 if added else -1)
 
     def _count(self, items: list[PlacedPod], sign: int) -> None:
@@ -293,3 +290,16 @@ class Snapshot(NodeTable):
     def _start_epoch(self) -> None:
         super()._start_epoch()
         self.touched = array("q")
+
+
+def _by_kind(items: Iterable[PlacedPod]) -> list[list[PlacedPod]]:
+    """In order, cut wherever the kind may change."""
+    runs: list[list[PlacedPod]] = []
+    shape = labels = presence = None
+    for item in items:
+        pod = item.pod
+        if pod.shape is not shape or pod.label_key != labels or item.presence is not presence:
+            shape, labels, presence = pod.shape, pod.label_key, item.presence
+            runs.append([])
+        runs[-1].append(item)
+    return runs

@@ -11,13 +11,16 @@ from scheduler.placement.diagnosis import diagnose
 
 def run_pre_filters(unit: Unit, evaluator: Evaluator) -> Status | None:
     snapshot = evaluator.snapshot
-    shapes = () if unit.group is None else shapes_of(unit.pods)
     if unit.group is not None and (message := _disagreement(unit, snapshot.state)):
         return Status(Failure.ERROR, message)
-    for plugin in evaluator.plugins.pre_filters:
+    plugins = evaluator.plugins
+    asked = plugins.pod_pre_filters(unit.pods[0].shape)
+    if unit.group is not None and len(shapes_of(unit.pods)) > 1:
+        asked = plugins.pre_filters
+    for plugin in plugins.pre_filters:
         if verdict := plugin.pre_filter_unit(unit, snapshot):
             return Status(Failure.UNSCHEDULABLE, verdict, plugin.wake_on, [plugin.name])
-        if shapes and not any(map(plugin.may_reject, shapes)):
+        if plugin not in asked:
             continue
         for pod in unit.pods:
             if plugin.pre_filter(pod, snapshot):

@@ -1,7 +1,6 @@
 """Filter and Score for one pod: the cached ranking of its shape, plus the plugins that read the cluster."""
 
 from collections.abc import Callable
-from operator import attrgetter
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from scheduler.framework.scores import checked
 
 _MAX_CACHED_CELLS = 12_000_000  # shapes times rows
 _BEYOND_ONE_NODE = (Reads.PODS, Reads.CLUSTER)
-_SHAPE_AND_LABELS = attrgetter("shape", "label_key")
 _MAX_LABEL_SETS = 64
 _MAX_SHAPES_SHARING = 256  # that one ranking remembers
 
@@ -121,12 +119,14 @@ class Evaluator:
     def place_equals(self, pods: list[Pod], rows: Ints | None) -> int | None:
         """Places interchangeable pods, as `choose_row` would, until one does not fit. Returns how many did.
 
-        None, with none placed, if more than the ranking has a say. In bulk a pod takes a third of the time.
+        None, with none placed, if more than the ranking has a say.
         """
-        first, ranking = pods[0], self.ranking(pods[0])
-        if len(pods) <= RUN_FOR_LOOKAHEAD or ranking.node_scores or terms_of(first.shape):
+        if len(pods) <= RUN_FOR_LOOKAHEAD:
             return None
-        if len(set(map(_SHAPE_AND_LABELS, pods))) > 1:
+        first, ranking = pods[0], self.ranking(pods[0])
+        if ranking.node_scores or terms_of(first.shape):
+            return None
+        if [pod for pod in pods if pod.shape is not first.shape or pod.label_key != first.label_key]:
             return None
         if any(self._cluster_plugins(first, ranking)) or not self._max_shapes:
             return None

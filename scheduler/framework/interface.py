@@ -109,7 +109,7 @@ class PreFilter(Plugin):
         return None
 
     def may_reject(self, shape: Shape) -> bool:
-        """False spares a gang of this shape `pre_filter`."""
+        """False spares pods of this shape `pre_filter`."""
         return True
 
     def pre_filter(self, pod: Pod, snapshot: Snapshot) -> str | None:

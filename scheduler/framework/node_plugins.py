@@ -1,10 +1,11 @@
 """The plugins of a profile that judge nodes for a pod, sorted by what they declare."""
 
-from collections.abc import Container, Hashable
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from muster_core.model.pod import Pod
+from muster_core.model.shape import Shape
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework.interface import Filter, PreFilter, Reads, Score
 
@@ -31,6 +32,11 @@ class NodePlugins:
     def blockable_filters(self) -> list[Filter]:
         """Those that another pod can make fail in some other way than by taking room."""
         return [item for item in self.filters if item.reads is not Reads.NODES and not item.checks_only_room]
+
+    @cached_property
+    def pod_pre_filters(self) -> Callable[[Shape], list[PreFilter]]:
+        """Those that may reject a pod of a shape."""
+        return lru_cache(256)(lambda shape: [item for item in self.pre_filters if item.may_reject(shape)])
 
     def signature(self, pod: Pod, snapshot: Snapshot) -> Hashable:
         """Pods of one shape are interchangeable only if their claims are too."""

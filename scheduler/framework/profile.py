@@ -1,7 +1,8 @@
 """A profile: the plugins that run at each extension point, in order."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from muster_core.model.pod import Pod, shapes_of
 from muster_core.model.shape import Shape
@@ -35,8 +36,9 @@ class Profile:
                 return message
         return None
 
-    def may_gate(self, shape: Shape) -> bool:
-        return any(plugin.may_gate(shape) for plugin in self.pre_enqueue)
+    @cached_property
+    def may_gate(self) -> Callable[[Shape], bool]:
+        return lru_cache(256)(lambda shape: any(plugin.may_gate(shape) for plugin in self.pre_enqueue))
 
     def ungated(self, pods: Collection[Pod]) -> list[Pod]:
         if any(map(self.may_gate, shapes_of(pods))):

@@ -1,8 +1,6 @@
 """The trial placement of a unit: domain by domain, greedily first and by search if that fails."""
 
 from collections.abc import Iterator, Sequence
-from itertools import filterfalse
-from operator import attrgetter
 
 import numpy as np
 
@@ -17,7 +15,6 @@ from scheduler.placement.search import Search, SearchResult
 # Above this, counting the room first is cheaper than a trial that fails.
 _COUNT_FIRST_ABOVE = 8
 _MAX_CHILD_RETRIES = 200
-_NOMINATED_NODE = attrgetter("nominated_node")
 
 
 class Placer:
@@ -74,8 +71,8 @@ class Placer:
         if len(pods) == 1:
             return [pods]
         shapes = shapes_of(pods)
-        if any(map(_NOMINATED_NODE, pods)):
-            pods = [*filter(_NOMINATED_NODE, pods), *filterfalse(_NOMINATED_NODE, pods)]
+        if nominated := [pod for pod in pods if pod.nominated_node]:
+            pods = nominated + [pod for pod in pods if not pod.nominated_node]
         if len(shapes) == 1 and not (first.has_pod_rules or first.has_claims or repelling):
             return [pods]
         selectors = []

@@ -77,7 +77,7 @@ class Line:
     def _keep_place(self, entry: Entry) -> None:
         if entry.state not in (None, GATED, LEASED):
             # One that has evicted was first in line then. If it fell behind, it would evict for ever.
-            nominated = any(nominated_nodes(entry.pods))
+            nominated = bool(nominated_nodes(entry.pods))
             if nominated or not entry.extra or self._is_ready(entry):  # Extras that wait hold nobody up.
                 self._all.push(entry, (not nominated, entry.order))
                 return

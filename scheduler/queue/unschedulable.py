@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from itertools import islice
-from operator import attrgetter
 
 import msgspec
 
@@ -167,7 +166,7 @@ class Unschedulables:
 
     def _demand(self, entry: Entry, waiter: Waiter, failure: Failure) -> Demand | None:
         """Room without which an attempt is sure to fail, and to change nothing. None if there is no such."""
-        shapes = Counter(map(attrgetter("shape"), entry.pods))
+        shapes = Counter([pod.shape for pod in entry.pods])
         profile = self._profiles.get(entry.pods[0].shape.scheduler_name)
         if profile is None or not failure.min_pods:
             return None

@@ -6,7 +6,6 @@ others are copies. No plan is rechecked, for no rival can have taken its room.
 
 from collections.abc import Callable
 from functools import lru_cache
-from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -29,7 +28,6 @@ from muster_core.rpc.plans import Plan
 Admit = Callable[[str, Manifest], Manifest]
 
 _MAX_TEMPLATES = 4096
-_NODE = attrgetter("node")
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 
@@ -133,7 +131,7 @@ class Ledger:
             pod.key: replace(pod, node=node, nominated_node="", bound_at=now)
             for pod, node in zip(pods, nodes, strict=True)
         }
-        plain = pods[0].group and not any(nominated_nodes(pods))
+        plain = pods[0].group and not nominated_nodes(pods)
         self._write_alike(BOUND if plain else ADVANCED, bound)
 
     def _nominate(self, pods: list[Pod], plan: Plan, now: str) -> None:
@@ -153,7 +151,7 @@ class Ledger:
             for key in keys:
                 self._write_object(ObjectWrite(resource, key, None))
         elif pods := {key: self._pods[key] for key in keys if key in self._pods}:
-            ran = all(map(_NODE, pods.values())) and next(iter(pods.values())).group
+            ran = not [pod for pod in pods.values() if not (pod.node and pod.group)]
             self._write_alike(LEFT if ran else DELETED, pods)
 
     def _evict(self, pod: Pod, cause: str, now: str) -> None:
