@@ -65,6 +65,9 @@ def main(bin_directory, directory):
     with Kubernetes.started(directory) as kube:
         strictly = "/apis/apps/v1/namespaces/kube-system/deployments?fieldValidation=Strict"
         assert kube.rest.ok("POST", strictly, deployment)["spec"]["replicas"] == 2
+        # A kind that was just defined refuses a watch until its cache is filled, and Muster would warn.
+        groups = "/apis/scheduling.x-k8s.io/v1alpha1/podgroups?watch=true&timeoutSeconds=1"
+        eventually(lambda: kube.rest.call("GET", groups) == (200, b""))
         server, account = urlsplit(kube.server.url), directory / "account"
         environment = [f"KUBERNETES_SERVICE_HOST={server.hostname}", f"KUBERNETES_SERVICE_PORT={server.port}"]
         arguments = ["--mount", "sh", "-ec", _AS_A_CONTAINER, "sh"]
