@@ -2,6 +2,7 @@
 
 from muster_core.model import resources
 from muster_core.model.pod import decode_pod
+from muster_core.model.preempted import PREEMPTION
 from muster_core.rpc.informer import Change, Informer
 from muster_core.rpc.tracing import Kind, Tracer
 
@@ -31,7 +32,7 @@ class PodSpans:
         kind = Kind.KUBELET_START
         if pod.deletion:
             cause = (pod.condition("DisruptionTarget") or {}).get("reason")
-            kind = Kind.VICTIM_EXIT if cause == "PreemptionByScheduler" else Kind.POD_EXIT
+            kind = Kind.VICTIM_EXIT if cause == PREEMPTION else Kind.POD_EXIT
         if self._open.get(key) != (pod.uid, kind):
             self._open[key] = pod.uid, kind
             unit = pod.group or f"{resources.PODS}/{key}"

@@ -17,11 +17,11 @@ from muster_core.model.amendment import Amendment
 from muster_core.model.errors import ApiError
 from muster_core.model.group import ROLLBACK, SCHEDULED_CONDITIONS
 from muster_core.model.pod import BINDING, ROOM_HELD, Pod
+from muster_core.model.preempted import PREEMPTION
 from muster_core.model.resources import PODS, Manifest
 from muster_core.rpc.generated.apiserver_pb2 import Refusal
 from muster_core.rpc.plans import Plan
 
-PREEMPTION = "PreemptionByScheduler"
 BOUND_STATUS: Manifest = {
     "nominatedNodeName": None,
     "conditions": [{"type": "PodScheduled", "status": "True"}, {"type": ROOM_HELD, "status": None}],

@@ -38,9 +38,8 @@ _decode_reference = msgspec.json.Decoder(_Reference).decode
 _encode = msgspec.json.Encoder().encode
 
 
-_CacheKey = tuple[
-    bytes, bool, str
-]  # the rest, whether it names no PodGroup, and the namespace of the request
+# The rest of the pod, whether it names no PodGroup, and the namespace of the request.
+_CacheKey = tuple[bytes, bool, str]
 
 
 class NewPod(msgspec.Struct, frozen=True, gc=False):

@@ -2,17 +2,18 @@
 
 from aiohttp import HttpVersion11, web
 from aiohttp.abc import AbstractStreamWriter
+from msgspec import Raw
 
-from apiserver_stub.rest.request import reply_json
+from apiserver_stub.rest.request import reply
 
 _CREATED = b"HTTP/1.1 201 Created\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
 
 
 def created(request: web.Request, data: bytes) -> web.StreamResponse:
-    """For an object's JSON. It takes no further headers, and 12 µs of CPU time less than `reply_json`."""
-    return (
-        _Created(data) if request.keep_alive and request.version == HttpVersion11 else reply_json(data, 201)
-    )
+    """For an object's JSON. It takes no further headers, and 12 µs of CPU time less than `reply`."""
+    if request.keep_alive and request.version == HttpVersion11:
+        return _Created(data)
+    return reply(Raw(data), 201)
 
 
 class _Created(web.StreamResponse):

@@ -41,11 +41,7 @@ def unsupported_type(*accepted: str) -> ApiError:
 
 
 def reply(body: Any, code: int = 200) -> web.Response:
-    return reply_json(msgspec.json.encode(body), code)
-
-
-def reply_json(data: bytes, code: int) -> web.Response:
-    return web.Response(body=data, status=code, content_type=JSON)
+    return web.Response(body=msgspec.json.encode(body), status=code, content_type=JSON)
 
 
 def with_warnings(response: web.Response, warnings: list[str]) -> web.Response:

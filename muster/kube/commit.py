@@ -24,6 +24,7 @@ from muster_core.model.amendment import NO_AMENDMENT
 from muster_core.model.errors import ApiError
 from muster_core.model.group import ROLLBACK, SCHEDULED_CONDITIONS
 from muster_core.model.pod import RELEASED, Pod
+from muster_core.model.preempted import PREEMPTION
 from muster_core.model.resources import PODS, Manifest
 from muster_core.model.times import format_time
 from muster_core.rpc import operations
@@ -277,7 +278,7 @@ class Committer:
                 if pod.key in reasons
                 else message
             )
-            await self._writes.disrupt(pod, "PreemptionByScheduler", why)
+            await self._writes.disrupt(pod, PREEMPTION, why)
             self._events.record(pod, "Preempted", why)
             batch.awaited.append(partial(self._is_leaving, pod))
 
@@ -294,7 +295,7 @@ class Committer:
         await write_claims(plan.claims, self._view, self._writes)
         await for_each(victims, evict, _WRITES_AT_ONCE)
         for unit in disruption_groups(victims, self._cluster):
-            self._mark_group(unit, "DisruptionTarget", "PreemptionByScheduler", message)
+            self._mark_group(unit, "DisruptionTarget", PREEMPTION, message)
         await for_each(range(len(pods)), nominate, _WRITES_AT_ONCE)
 
     def _is_leaving(self, victim: Pod) -> bool:

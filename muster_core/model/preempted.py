@@ -5,6 +5,8 @@ import msgspec
 from muster_core.model import resources
 from muster_core.model.pod import Pod
 
+PREEMPTION = "PreemptionByScheduler"  # the reason in a victim's DisruptionTarget condition
+
 # The event's annotations.
 PREEMPTOR = "muster/preemptor"  # a group's key, or "pods/<namespace>/<name>"
 GROUP = "muster/victim-group"

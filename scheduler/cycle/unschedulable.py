@@ -28,9 +28,8 @@ def unschedulable(unit: Unit, placer: Placer, explains: bool = True) -> Status:
     if explains:
         closest = shortfall(unit, placer)
         status.message = group_message(unit, closest, status.costly)
-        status.plugins = (list(closest.diagnosis.plugins) if closest.diagnosis else [TOPOLOGY_PLUGIN]) or [
-            GANG_PLUGIN
-        ]
+        plugins = list(closest.diagnosis.plugins) if closest.diagnosis else [TOPOLOGY_PLUGIN]
+        status.plugins = plugins or [GANG_PLUGIN]
     return status
 
 

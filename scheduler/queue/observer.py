@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from muster_core.model import resources
-from muster_core.model.cohort import ADVANCED, ARRIVED, BOUND, IN_BULK, LEFT, Cohort
+from muster_core.model.cohort import ADVANCED, ARRIVED, BOUND, IN_BULK, Cohort
 from muster_core.model.devices.references import references
 from muster_core.model.pod import Pod, Progress
 from muster_core.model.state import GROUP_RESOURCES, NO_MEMBERS, SCHEDULING_RESOURCES, ClusterState
@@ -57,18 +57,19 @@ class Observer:
             for key, pod in pods.items():
                 self._take_pod(key, None if cohort.deleted else pod, move is ADVANCED, seen)
             return
-        if move is ARRIVED and not state.members.get(group, NO_MEMBERS).waiting:
-            seen.touched.pop(group, None)  # A group is as old as its first pod.
-        seen.touched[group] = True
         state.move_members(cohort)
+        if move is ARRIVED:
+            self._member_arrived(group, seen, len(pods))
+            return
+        seen.touched[group] = True
         if move is BOUND:
             seen.events.arrived += pods.values()
-        elif move is LEFT:
+        else:
             seen.events.left += pods.values()
             seen.events.room_on.update({pod.node: state.nodes[pod.node] for pod in pods.values()})
             if group in state.members or state.children:  # Otherwise nothing is left to be short.
                 self._watchdog.member_lost(group)
-        if move is not ARRIVED and (shortages := self._unschedulables.shortages) is not None:
+        if (shortages := self._unschedulables.shortages) is not None:
             for pod in pods.values():
                 shortages.pod_changed(*((None, pod) if move is BOUND else (pod, None)))
 
@@ -111,8 +112,8 @@ class Observer:
             return False
         return True
 
-    def _member_arrived(self, group: str, seen: Observed) -> None:
-        if group in seen.touched and len(self._state.members.get(group, NO_MEMBERS).waiting) == 1:
+    def _member_arrived(self, group: str, seen: Observed, count: int = 1) -> None:
+        if group in seen.touched and len(self._state.members.get(group, NO_MEMBERS).waiting) == count:
             del seen.touched[group]  # A group is as old as its first pod.
         seen.touched[group] = True
 

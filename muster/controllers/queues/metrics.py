@@ -11,6 +11,7 @@ from muster.controllers.queues.status import weighted_share
 from muster_core.instruments import Count, Histogram, Labels, exposition, gauge
 from muster_core.model.dialects.kueue import PRIORITY_CLASS
 from muster_core.model.pod import Pod
+from muster_core.model.preempted import PREEMPTION
 from muster_core.model.quantity import unit_of
 from muster_core.model.quota.record import Admission, admission_of
 from muster_core.model.times import parse_time
@@ -30,7 +31,7 @@ _GAUGES: dict[str, tuple[str, Labels]] = {
     "cluster_queue_weighted_share": ("Its dominant share of what it borrows.", (*_OF_QUEUE, "cohort")),
     "cohort_weighted_share": ("Its dominant share of what it borrows.", ("cohort",)),
 }
-_EVICTION_REASONS = {"PreemptionByScheduler": "Preempted", "GangReleased": "NodeFailures"}
+_EVICTION_REASONS = {PREEMPTION: "Preempted", "GangReleased": "NodeFailures"}
 
 
 @dataclass

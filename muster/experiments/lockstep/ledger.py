@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from apiserver_stub.commit.committer import BOUND_STATUS, PREEMPTION
+from apiserver_stub.commit.committer import BOUND_STATUS
 from apiserver_stub.registry.status import merge_status, status_changes
 from muster.experiments.load.gangs import Gangs, group_manifest, pod_annotations, pod_manifests
 from muster.experiments.load.orders import CreateGroup, CreatePods, Delete, Order
@@ -19,6 +19,7 @@ from muster_core.model.amendment import NO_AMENDMENT, Amendment
 from muster_core.model.cohort import ADVANCED, ARRIVED, BOUND, DELETED, LEFT, WRITTEN, Cohort, Move
 from muster_core.model.patch import merge_patch
 from muster_core.model.pod import Pod, decode_pod, nominated_nodes
+from muster_core.model.preempted import PREEMPTION
 from muster_core.model.resources import POD_GROUPS, PODS, Manifest
 from muster_core.model.times import format_time
 from muster_core.rpc.generated.apiserver_pb2 import Operation

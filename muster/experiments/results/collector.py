@@ -19,10 +19,10 @@ from muster_core.model.cohort import Cohort
 from muster_core.model.group import group_name
 from muster_core.model.json_search import mentioning
 from muster_core.model.pod import Pod, Progress, decode_pod, next_pod
+from muster_core.model.preempted import PREEMPTION
 from muster_core.model.resources import Manifest
 from muster_core.model.state import GROUP_RESOURCES, ClusterState
 
-PREEMPTION = "PreemptionByScheduler"
 UNCLASSED = "other"
 
 FOLLOWED = (resources.NODES, resources.WORKLOADS, *GROUP_RESOURCES, *resources.QUOTA_KINDS, *DEVICE_KINDS)

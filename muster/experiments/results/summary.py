@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-from muster.experiments.results.collector import PREEMPTION, Collector
+from muster.experiments.results.collector import Collector
 from muster.experiments.results.goodput import held_time
 from muster.experiments.results.records import JobRecord
 from muster.experiments.results.teams import TeamSeries
 from muster.experiments.results.usage import Series
 from muster.tracing.spans import Trace
+from muster_core.model.preempted import PREEMPTION
 from muster_core.model.quantity import unit_of
 
 FORMAT_VERSION = 1

@@ -13,12 +13,12 @@ from muster.checker.objects import Pod, read_pod
 from muster.kube.recording.ordering import Changed, Listed
 from muster_core.model.group import ROLLBACK
 from muster_core.model.pod import ROOM_HELD
+from muster_core.model.preempted import PREEMPTION
 from muster_core.model.resources import NODES, PODS, Manifest
 from scheduler.queue.watchdog import RELEASE
 
 UNKNOWN = "unknown"  # as a writer
 UNSEEN = "unseen"  # the writer of what a list found after a gap in the watch
-_PREEMPTION = "PreemptionByScheduler"
 _MARK_STANDS_S = 20.0  # After that its scheduler gave up or died, and the deletion is somebody else's.
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
@@ -145,10 +145,10 @@ class Transcript:
         mark = _condition(news.manifest, "DisruptionTarget")
         cause = mark.get("reason", "") if mark.get("status") == "True" else ""
         fresh = marked_s is not None and news.time_s - marked_s <= _MARK_STANDS_S
-        if mark.get("reason") in (_PREEMPTION, ROLLBACK, RELEASE) and not (cause and fresh):
+        if mark.get("reason") in (PREEMPTION, ROLLBACK, RELEASE) and not (cause and fresh):
             news.manifest["status"]["conditions"].remove(mark)
             cause = ""
-        if cause == _PREEMPTION:
+        if cause == PREEMPTION:
             scheduler, found, _ = mark.get("message", "").partition(": preempting")
             return "preempt", scheduler if found else UNKNOWN
         return "delete", "muster" if cause in (ROLLBACK, RELEASE) else writer
