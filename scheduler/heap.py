@@ -1,67 +1,56 @@
 """A priority queue whose items can also be removed or moved."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from heapq import heapify, heappop, heappush
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T", bound=Hashable)
 
 
-class Heap(Generic[T]):
+class Heap(dict[T, int]):
+    """As a dictionary it has each item's ticket. A slot with another ticket is void."""
+
+    __slots__ = ("_issued", "_slots")
+
     def __init__(self) -> None:
-        self._heap: list[tuple[Any, int, T]] = []
-        self._tickets: dict[T, int] = {}  # A heap item with another ticket has been removed.
+        self._slots: list[tuple[Any, int, T]] = []
         self._issued = 0
 
-    def __len__(self) -> int:
-        return len(self._tickets)
-
-    def __contains__(self, item: T) -> bool:
-        return item in self._tickets
-
-    def __iter__(self) -> Iterator[T]:
-        return iter(self._tickets)
-
     def push(self, item: T, order: Any) -> None:
-        self._issued += 1
-        self._tickets[item] = self._issued
-        heappush(self._heap, (order, self._issued, item))
-        if len(self._heap) > 2 * len(self._tickets) + 64:
-            self._heap = [slot for slot in self._heap if self._tickets.get(slot[2]) == slot[1]]
-            heapify(self._heap)
+        self[item] = self._issued = self._issued + 1
+        heappush(self._slots, (order, self._issued, item))
+        if len(self._slots) > 2 * len(self) + 64:
+            self._slots = [slot for slot in self._slots if self.get(slot[2]) == slot[1]]
+            heapify(self._slots)
 
     def move(self, item: T, order: Any) -> None:
         """Does nothing if the item is not here."""
-        if item in self._tickets:
+        if item in self:
             self.push(item, order)
 
     def discard(self, item: T) -> None:
-        self._tickets.pop(item, None)
+        self.pop(item, None)
 
     def first(self) -> T | None:
-        heap = self._heap
-        while heap:
-            _, ticket, item = heap[0]
-            if self._tickets.get(item) == ticket:
+        while self._slots:
+            _, ticket, item = self._slots[0]
+            if self.get(item) == ticket:
                 return item
-            heappop(heap)
+            heappop(self._slots)
         return None
 
     def first_order(self) -> Any:
-        return None if not self._tickets or self.first() is None else self._heap[0][0]
+        return None if self.first() is None else self._slots[0][0]
 
     def pop_through(self, order: Any) -> list[T]:
         """Takes out the items whose order is at most this."""
         items = []
-        while (item := self.first()) is not None and self._heap[0][0] <= order:
-            self.discard(item)
+        while (item := self.first()) is not None and self._slots[0][0] <= order:
+            del self[item]
             items.append(item)
         return items
 
 
-def earliest(deadlines: Iterable[float | None]) -> float | None:
-    found = None
-    for deadline in deadlines:
-        if deadline is not None and (found is None or deadline < found):
-            found = deadline
-    return found
+def earliest(timers: Iterable[Heap[Any]]) -> float | None:
+    """The first deadline of some heaps that are ordered by time."""
+    return min(map(Heap.first_order, filter(None, timers)), default=None)

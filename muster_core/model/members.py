@@ -7,16 +7,18 @@ from itertools import chain
 from muster_core.model import dialects
 from muster_core.model.group import NO_WISHES, Group, Wishes
 from muster_core.model.pod import Pod
+from muster_core.model.pod_lists import Alike
 from muster_core.model.waves import Need, need_of
 
 
 class Members:
     """A group's pods, by key. Failed and terminating ones are in none of the three."""
 
-    __slots__ = ("_counts", "_granted", "bound", "succeeded", "waiting", "wishes")
+    __slots__ = ("_counts", "_granted", "alike", "bound", "succeeded", "waiting", "wishes")
 
     def __init__(self) -> None:
         self.waiting: dict[str, Pod] = {}
+        self.alike: Alike | None = None  # those that wait, for as long as they are one cohort
         self.bound: dict[str, Pod] = {}
         self.succeeded: dict[str, Pod] = {}
         self.wishes: dict[str, Wishes] = {}  # by pod key, of those that have any
@@ -29,6 +31,9 @@ class Members:
 
     def __iter__(self) -> Iterator[Pod]:
         return chain(self.waiting.values(), self.bound.values(), self.succeeded.values())
+
+    def waiting_pods(self) -> list[Pod]:
+        return self.alike or list(self.waiting.values())
 
     def live(self) -> list[Pod]:
         return [*self.waiting.values(), *self.bound.values()]

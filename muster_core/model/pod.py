@@ -1,6 +1,5 @@
 """The part of a Pod that components read, decoded from its JSON in a few microseconds."""
 
-from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -202,15 +201,6 @@ def decode_pod(data: bytes) -> Pod:
         status.startTime or "",
         data,
     )
-
-
-def shapes_of(pods: Iterable[Pod]) -> Collection[Shape]:
-    return {pod.shape: None for pod in pods}
-
-
-def nominated_nodes(pods: Iterable[Pod]) -> list[str]:
-    """Of those that have one."""
-    return [pod.nominated_node for pod in pods if pod.nominated_node]
 
 
 def progress_of(pod: Pod, bound_at: str = "") -> str:

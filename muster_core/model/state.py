@@ -13,6 +13,7 @@ from muster_core.model.members import NO_MEMBERS as NO_MEMBERS
 from muster_core.model.members import Members as Members
 from muster_core.model.node import Node, parse_node
 from muster_core.model.pod import Pod
+from muster_core.model.pod_lists import Alike
 from muster_core.model.quota.quotas import Quotas
 from muster_core.model.quota.record import ADMISSION
 from muster_core.model.resources import Manifest
@@ -39,6 +40,7 @@ SCHEDULING_RESOURCES = (
     *GROUP_RESOURCES,
     resources.PODS,
 )
+_OF_A_WORKLOAD = f"{resources.WORKLOADS}/"
 
 
 class BrokenTree(Exception):
@@ -81,27 +83,29 @@ class ClusterState:
         return old
 
     def move_members(self, cohort: Cohort) -> None:
-        """`set_pod` for each of a cohort that has ARRIVED, is BOUND or has LEFT."""
-        pods, group = cohort.pods, cohort.first.group
+        """`set_pod` for each of a cohort that has ARRIVED, is NOMINATED, is BOUND or has LEFT."""
+        move, pods, group = cohort.move, cohort.pods, cohort.first.group
+        members = self.members.get(group) or self.members.setdefault(group, Members())
         if self.budgets.counting or self.quotas.enabled:
             for key, pod in pods.items():
-                self.set_pod(key, None if cohort.move is LEFT else pod)
-            return
-        members = self.members.get(group) or self.members.setdefault(group, Members())
-        if cohort.move is LEFT:
+                self.set_pod(key, None if move is LEFT else pod)
+        elif move is LEFT:
             for key in pods:
                 del self.pods[key], members.bound[key]
             if not (members.waiting or members.bound or members.succeeded):
                 del self.members[group]
-            return
-        self.pods.update(pods)
-        if cohort.move is BOUND:
-            for key in pods:
-                del members.waiting[key]
-        (members.bound if cohort.move is BOUND else members.waiting).update(pods)
+        else:
+            self.pods.update(pods)
+            (members.bound if move is BOUND else members.waiting).update(pods)
+            if move is BOUND:
+                for key in pods:
+                    del members.waiting[key]
+        alike = move is not LEFT and move is not BOUND and len(pods) == len(members.waiting)
+        members.alike = Alike(members.waiting.values()) if alike else None
 
     def _set_member(self, key: str, old: Pod | None, pod: Pod | None) -> None:
         if old is not None and old.group and (members := self.members.get(old.group)) is not None:
+            members.alike = None
             if (place := members.place_of(old)) is not None:
                 del place[key]
             if pod is not None and pod.group == old.group and (place := members.place_of(pod)) is not None:
@@ -116,7 +120,7 @@ class ClusterState:
         if pod is not None and pod.group:
             members = self.members.get(pod.group) or Members()
             if (place := members.place_of(pod)) is not None:
-                place[key] = pod
+                place[key], members.alike = pod, None
                 self.members[pod.group] = members
                 if pod.annotations or members.wishes or pod.group.startswith(DEFINED_BY_LABELS):
                     members.reread(key, None, pod)
@@ -124,8 +128,8 @@ class ClusterState:
     def set_object(self, resource: str, key: str, manifest: Manifest | None) -> bool:
         """Stores or removes anything but a pod. Returns whether scheduling could tell the difference."""
         if resource in GROUP_RESOURCES:
-            marked = self.quotas.set_group(resource, f"{resource}/{key}", manifest)
-            return self._set_group(resource, f"{resource}/{key}", manifest) or marked
+            marked = self.quotas.set_group(resource, key := f"{resource}/{key}", manifest)
+            return self._set_group(resource, key, manifest) or marked
         if resource in resources.QUOTA_KINDS:
             return self.quotas.set_object(resource, key, manifest)
         match resource:
@@ -175,7 +179,7 @@ class ClusterState:
     def group(self, key: str) -> Group | None:
         """The group with this key, with what its members' annotations ask. None if it is undefined."""
         group = self._groups.get(key)
-        if group is None and key.startswith(f"{resources.WORKLOADS}/"):
+        if group is None and key.startswith(_OF_A_WORKLOAD):
             _, namespace, workload, template, _ = key.split("/")
             found = self._workloads.get(f"{namespace}/{workload}", {}).get(template)
             group = found and msgspec.structs.replace(found, key=key, priority=None)
@@ -244,7 +248,7 @@ class ClusterState:
         if group.composite:
             return len(self.whole_children(key, extra)) >= max(group.min_count, 1)
         members = self.members.get(key, NO_MEMBERS)
-        return not members.lacking(group, extra.get(key, []) if extra else []).pods
+        return not (members.lacking(group, extra.get(key, [])) if extra else members.need(group)).pods
 
     def whole_children(self, key: str, extra: dict[str, list[Pod]] | None = None) -> list[str]:
         """Those that count toward a composite's minimum. One that has finished sits out no new wave."""
@@ -296,7 +300,7 @@ class ClusterState:
 
     def waiting_under(self, key: str) -> list[Pod]:
         if key not in self.children:
-            return list(self.members.get(key, NO_MEMBERS).waiting.values())
+            return self.members.get(key, NO_MEMBERS).waiting_pods()
         return [
             pod for group in self.subtree(key) for pod in self.members.get(group, NO_MEMBERS).waiting.values()
         ]

@@ -9,6 +9,7 @@ _UNITS_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0
 _PART = r"([0-9]{1,15}(?:\.[0-9]{1,18})?)(ns|us|µs|ms|s|m|h|d)"
 MAX_DURATION_S = 100 * 365 * 86400.0
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SIXTY = [f"{number:02}" for number in range(60)]
 _FIRST_S, _LAST_S = -62_135_596_800, 253_402_300_799  # the years 1 and 9999
 
 
@@ -30,7 +31,7 @@ def parse_duration(value: object) -> float:
 @lru_cache(maxsize=256)
 def _format_second(second: int) -> str:
     day, second = divmod(second, 86400)
-    return f"{_format_day(day)}T{second // 3600:02}:{second // 60 % 60:02}:{second % 60:02}Z"
+    return f"{_format_day(day)}T{_SIXTY[second // 3600]}:{_SIXTY[second // 60 % 60]}:{_SIXTY[second % 60]}Z"
 
 
 @lru_cache(maxsize=16)

@@ -7,7 +7,8 @@ are, so that the queue, the schedulers and the API server agree, also after a re
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
+
+import msgspec
 
 from muster_core.model.dialects.values import whole_number
 from muster_core.model.group import COMPLETIONS_LEFT, MORE, Group
@@ -16,7 +17,7 @@ from muster_core.model.pod import JOB_UID_LABEL, Pod
 Pods = Collection[Pod]
 
 
-class Need(NamedTuple):
+class Need(msgspec.Struct, frozen=True, gc=False):
     pods: int  # in all
     roles: dict[str, int]  # of those, how many must have each role
 

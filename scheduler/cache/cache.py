@@ -54,15 +54,15 @@ class Cache:
 
     def take_cohort(self, cohort: Cohort, now_s: float) -> None:
         move, pods = cohort.move, cohort.pods
-        if move not in IN_BULK:
+        if move not in IN_BULK or (move is BOUND and not self.snapshot.renew(cohort.first)):
             for key, pod in pods.items():
                 self._take_pod(key, None if cohort.deleted else pod, move is ADVANCED, now_s)
             return
         self.state.move_members(cohort)
         if move is BOUND:
-            for key, pod in pods.items():
-                if self.assumed.pop(key, None) is None or not self.snapshot.renew(pod):
-                    self._sync(key, pod)
+            for key in pods:
+                del self.assumed[key]
+            self.snapshot.renew_all(pods)
             self.placed_table.pods_changed(pods)
         elif move is LEFT:
             if self._victims or self.nominator.counted_on:
@@ -119,9 +119,9 @@ class Cache:
         """Keeps the trial that is in the snapshot, which placed these pods."""
         self.snapshot.keep()
         self.placed_table.pods_changed(keys)
-        for index, key in enumerate(keys):
-            self.assumed[key] = nodes[index]
-            if key in self.nominator.unit_of:
+        self.assumed.update(zip(keys, nodes, strict=True))
+        if self.nominator.nominations:
+            for key in filter(self.nominator.unit_of.__contains__, keys):
                 self.nominator.remove(key)
 
     def assume_nominated(

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from itertools import compress
+from random import Random
 from typing import Any, ClassVar, Protocol
 
 import msgspec
@@ -19,6 +21,8 @@ Mask = NDArray[np.bool_]
 # Amounts are clamped, but their sums are not. A column with a sum above this holds Python's integers
 # instead of int64, which is slower and still exact. Three such values add up within int64.
 MAX_INT64_SUM = 2**61
+
+_FEW_ROWS = 24  # are quicker to change one by one
 
 # Pseudo-resources: cpu and memory requests with the scoring stand-ins.
 SCORING_CPU = "scoring cpu"
@@ -38,15 +42,16 @@ RUNNING, TERMINATING, NOMINATED = Presence
 class PodKind:
     """The pods in the snapshot that have one shape, one presence, and agree on the labels that rules read."""
 
-    __slots__ = ("amounts", "counters", "key", "labels", "presence", "rows", "shape", "tags")
+    __slots__ = ("amounts", "counters", "fingerprint", "key", "labels", "presence", "rows", "shape", "tags")
 
     def __init__(self, key: "PodKindKey", labels: dict[str, str]) -> None:
         self.key = key
         self.shape, _, self.presence = key
         self.labels = labels
         self.amounts = amounts_of(self.shape)
+        self.fingerprint = fingerprint_of(self.shape)
         self.tags: list[Hashable] = []  # see kinds.py
-        self.rows: dict[int, int] = {}
+        self.rows: dict[str, int] = {}  # by pod key
         self.counters: dict[Counter, int] = {}  # with this kind's weight in each
 
 
@@ -148,17 +153,47 @@ class Counter:
             totals = self.by_domains[domains] = domains.total(self.per_node)
         return totals
 
-    def add(self, row: int, weight: int) -> None:
-        if (total := self.per_node.item(row) + weight) > MAX_INT64_SUM and self.per_node.dtype != object:
-            self.per_node = self.per_node.astype(object)
+    def add(self, rows: list[int], weight: int) -> None:
+        self.per_node = add_at(self.per_node, rows, weight)
+        if self.per_node.dtype.hasobject:
             self.by_domains.clear()
-        self.per_node[row] = total
         for domains, totals in self.by_domains.items():
-            totals[domains.codes[row]] += weight
+            for row in rows:
+                totals[domains.codes[row]] += weight
 
 
-def amounts_of(shape: Shape) -> dict[str, int]:
+def add_at(column: Ints, rows: list[int], amount: int) -> Ints:
+    """A row may come several times. Returns the column, which is another if a sum has outgrown it."""
+    if len(rows) > _FEW_ROWS and not column.dtype.hasobject:
+        index = np.array(rows)
+        if amount < 0 or int(column.take(index).max()) + amount * len(rows) <= MAX_INT64_SUM:
+            np.add.at(column, index, amount)
+            return column
+    for row in rows:
+        if (total := column.item(row) + amount) > MAX_INT64_SUM:
+            column = column.astype(object, copy=False)
+        column[row] = total
+    return column
+
+
+@lru_cache(maxsize=1024)
+def amounts_of(shape: Shape) -> Mapping[str, int]:
     return {**shape.requests, SCORING_CPU: shape.scoring_cpu, SCORING_MEMORY: shape.scoring_memory}
+
+
+@lru_cache(maxsize=1024)
+def fingerprint_of(shape: Shape) -> int:
+    return fingerprint("requested", amounts_of(shape))
+
+
+def fingerprint(what: str, amounts: Mapping[str, int]) -> int:
+    """The fingerprint of a sum is the sum of the fingerprints. Two agree by chance as seldom as UUIDs do."""
+    return sum([amount * _factor(what, resource) for resource, amount in amounts.items()])
+
+
+@lru_cache(maxsize=256)
+def _factor(what: str, resource: str) -> int:
+    return Random(f"{what} {resource}").getrandbits(128)
 
 
 def terms_of(shape: Shape) -> list[Term]:

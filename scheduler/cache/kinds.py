@@ -4,6 +4,7 @@ Kinds and counters are filed under *tags*, such as a label or a term. A new coun
 with one of its tags, and a new kind asks only those counters. So a thousand apps cost a thousand times one.
 """
 
+import collections
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
@@ -135,7 +136,7 @@ def sums(weights: dict[PodKind, int], size: int) -> Ints:
     """For each row, the weights of its pods."""
     totals: dict[int, int] = {}
     for kind, weight in weights.items():
-        for row, count in kind.rows.items():
+        for row, count in collections.Counter(kind.rows.values()).items():
             totals[row] = totals.get(row, 0) + count * weight
     column = np.zeros(size, object if max(totals.values(), default=0) > MAX_INT64_SUM else np.int64)
     column[list(totals)] = list(totals.values())

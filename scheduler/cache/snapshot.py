@@ -1,7 +1,9 @@
 """The nodes, and the pods on them. Updated in place; trials are reverted through an undo log."""
 
 from array import array
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from muster_core.model.node import Node
@@ -11,7 +13,6 @@ from muster_core.model.selectors import Selector
 from muster_core.model.shape import Shape
 from muster_core.model.state import ClusterState
 from scheduler.cache.columns import (
-    MAX_INT64_SUM,
     NOMINATED,
     RUNNING,
     Accounts,
@@ -22,12 +23,16 @@ from scheduler.cache.columns import (
     PodKind,
     Presence,
     Tracker,
+    add_at,
+    fingerprint,
     terms_of,
 )
 from scheduler.cache.kinds import EVERY_KIND, Kinds, requesting, sums
 from scheduler.cache.node_table import MAX_RESOURCE_COLUMNS, NodeTable
 
 _MAX_LOGGED_TOUCHES = 100_000
+_MAX_UNSUMMED = 256
+_KIND = attrgetter("pod.shape", "pod.label_key", "presence")
 _Accounts = TypeVar("_Accounts", bound=Accounts)
 
 
@@ -37,6 +42,7 @@ class Snapshot(NodeTable):
         self.state = state  # for namespaces and services
         self.placed: dict[str, PlacedPod] = {}  # by pod key
         self.on_node: list[dict[str, PlacedPod]] = []
+        self.rooms: list[int] = []  # the fingerprint of what each row has, and of what is requested of it
         self.kinds = Kinds()
         self.touched = array("q")  # rows whose pods or nodes changed since `epoch` began
         self.trackers: list[Tracker] = []  # told of every pod that comes or goes
@@ -44,7 +50,7 @@ class Snapshot(NodeTable):
         self._rule_changes = 0
         self._keys_on_pods: set[str] = set()  # of labels; known only once some selector reads any
         self._requested: dict[str, Ints] = {}
-        self._requested_cells: dict[str, Any] = {}  # the same memory, quicker to change one cell of
+        self._unsummed: list[tuple[PodKind, list[int], int]] = []  # rows and sign, not yet in those columns
         self._undo: list[tuple[list[PlacedPod], bool]] = []  # pods of one kind; True: they were added
 
     @property
@@ -83,21 +89,25 @@ class Snapshot(NodeTable):
                 accounts.set_object(resource, key, manifest)
 
     def set_node(self, name: str, node: Node | None) -> None:
+        row = self.row_for(name)
+        self.rooms[row] += _fingerprint_of(node) - _fingerprint_of(self.nodes[row])
         super().set_node(name, node)
-        self.touched.append(self.row_of[name])
-        self._release_if_unused(self.row_of[name])
+        self.touched.append(row)
+        self._release_if_unused(row)
 
     # Pods
 
     def requested(self, resource: str) -> Ints:
+        """Ask again after a change."""
+        if self._unsummed:
+            self._sum_up()
         column = self._requested.get(resource)
         if column is None:
             if len(self._requested) >= MAX_RESOURCE_COLUMNS:
-                del self._requested_cells[self._requested.popitem()[0]]  # the common resources came first
-            column = sums(
+                self._requested.popitem()  # the common resources came first
+            column = self._requested[resource] = sums(
                 {kind: kind.amounts[resource] for kind in self.kinds.tagged(requesting(resource))}, self.size
             )
-            self._set_requested(resource, column)
         return column
 
     def label_view(self, pod: Pod) -> LabelView:
@@ -121,7 +131,7 @@ class Snapshot(NodeTable):
             kind = kinds.by_key.get((pod.shape, kinds.label_view(pod), presence)) or kinds.create(
                 pod, presence
             )
-            kind.rows[row] = kind.rows.get(row, 0) + 1
+            kind.rows[pod.key] = row
 
     def read_labels_of(self, shape: Shape) -> None:
         for _, _, term in terms_of(shape):
@@ -190,8 +200,9 @@ class Snapshot(NodeTable):
         placed = list(filter(None, map(self.placed.get, keys)))
         for items in _by_kind(placed):
             self._count(items, -1)
-        for row in {item.row: None for item in placed if self.nodes[item.row] is None}:
-            self._release_if_unused(row)
+        if len(self.row_of) > len(self.state.nodes):
+            for row in {item.row: None for item in placed}:
+                self._release_if_unused(row)
 
     def renew(self, pod: Pod) -> bool:
         """Swaps in a pod's next version, which has the same labels. False if its node or shape differs."""
@@ -202,6 +213,13 @@ class Snapshot(NodeTable):
             return False
         self.placed[pod.key] = self.on_node[old.row][pod.key] = PlacedPod(pod, old.row, old.presence)
         return True
+
+    def renew_all(self, pods: Mapping[str, Pod]) -> None:
+        """For pods that are placed already, on their nodes and with their shapes."""
+        placed, on_node = self.placed, self.on_node
+        for key, pod in pods.items():
+            old = placed[key]
+            placed[key] = on_node[old.row][key] = PlacedPod(pod, old.row, old.presence)
 
     # Trials
 
@@ -235,32 +253,21 @@ class Snapshot(NodeTable):
             kind = kinds.create(pod, presence)
         if sign > 0 and kinds.label_keys:
             self._keys_on_pods.update(pod.labels)
-        placed, on_node, counts, rows = self.placed, self.on_node, kind.rows, []
+        placed, on_node, of_kind, rows = self.placed, self.on_node, kind.rows, [item.row for item in items]
+        rooms, change = self.rooms, sign * kind.fingerprint
         for item in items:
             key, row = item.pod.key, item.row
-            rows.append(row)
+            rooms[row] += change
             if sign > 0:
                 placed[key] = on_node[row][key] = item
+                of_kind[key] = row
             else:
-                del placed[key], on_node[row][key]
-            if count := counts.get(row, 0) + sign:
-                counts[row] = count
-            else:
-                del counts[row]
-        for resource, amount in kind.amounts.items():
-            if (cells := self._requested_cells.get(resource)) is not None:
-                amount *= sign
-                for row in rows:
-                    if (total := cells[row] + amount) > MAX_INT64_SUM:
-                        cells = self._set_requested(
-                            resource, self._requested[resource].astype(object, copy=False)
-                        )
-                    cells[row] = total
-        if kind.counters:
-            for counter, weight in kind.counters.items():
-                for row in rows:
-                    counter.add(row, sign * weight)
-        if not counts:
+                del placed[key], on_node[row][key], of_kind[key]
+        if self._requested:
+            self._note_requests(kind, rows, sign)
+        for counter, weight in kind.counters.items():
+            counter.add(rows, sign * weight)
+        if not of_kind:
             kinds.delete(kind)
         for tracker in self.trackers:
             for item in items:
@@ -270,11 +277,19 @@ class Snapshot(NodeTable):
             self.touched = array("q")
             self.epoch += 1
 
-    def _set_requested(self, resource: str, column: Ints) -> Any:
-        """Returns its cells."""
-        self._requested[resource] = column
-        self._requested_cells[resource] = column if column.dtype == object else column.data
-        return self._requested_cells[resource]
+    def _note_requests(self, kind: PodKind, rows: list[int], sign: int) -> None:
+        self._unsummed.append((kind, rows, sign))
+        if len(self._unsummed) > _MAX_UNSUMMED + len(self.placed):  # Summing afresh is quicker by now.
+            self._unsummed.clear()
+            self._requested.clear()
+
+    def _sum_up(self) -> None:
+        columns = self._requested
+        for kind, rows, sign in self._unsummed:
+            for resource, amount in kind.amounts.items():
+                if amount and resource in columns:
+                    columns[resource] = add_at(columns[resource], rows, sign * amount)
+        self._unsummed.clear()
 
     def _release_if_unused(self, row: int) -> None:
         if self.nodes[row] is None and not self.on_node[row]:
@@ -283,8 +298,9 @@ class Snapshot(NodeTable):
     def _grow(self, extra: int) -> None:
         super()._grow(extra)
         self.on_node += [{} for _ in range(extra)]
+        self.rooms += [0] * extra
         self._requested.clear()
-        self._requested_cells.clear()
+        self._unsummed.clear()
         self.forget_counters()
 
     def _start_epoch(self) -> None:
@@ -294,12 +310,8 @@ class Snapshot(NodeTable):
 
 def _by_kind(items: Iterable[PlacedPod]) -> list[list[PlacedPod]]:
     """In order, cut wherever the kind may change."""
-    runs: list[list[PlacedPod]] = []
-    shape = labels = presence = None
-    for item in items:
-        pod = item.pod
-        if pod.shape is not shape or pod.label_key != labels or item.presence is not presence:
-            shape, labels, presence = pod.shape, pod.label_key, item.presence
-            runs.append([])
-        runs[-1].append(item)
-    return runs
+    return [list(run) for _, run in groupby(items, _KIND)]
+
+
+def _fingerprint_of(node: Node | None) -> int:
+    return fingerprint("allocatable", node.allocatable) if node else 0

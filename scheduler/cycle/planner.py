@@ -6,6 +6,7 @@ from itertools import compress
 
 from muster_core.model.claims import Claim
 from muster_core.model.pod import NominationReason, Pod
+from muster_core.model.pod_lists import samples, some_of
 from muster_core.model.quota.accounts import Stage
 from muster_core.model.times import parse_time
 from muster_core.rpc.generated.apiserver_pb2 import Victim
@@ -30,7 +31,7 @@ class Planner:
 
     def bind(self, unit: Unit, note: str) -> Bind | Fail:
         """Assumes the trial that is in the snapshot, and runs the Reserve plugins."""
-        snapshot, pods, nodes = self._cache.snapshot, [], []
+        snapshot, pods, nodes = self._cache.snapshot, some_of(unit.pods, ()), []
         for placed in snapshot.added_since(0):
             pods.append(placed.pod)
             nodes.append(snapshot.names[placed.row])
@@ -50,9 +51,8 @@ class Planner:
                         unit, Status(Failure.UNSCHEDULABLE, message, plugin.wake_on, [plugin.name])
                     )
         for claimer in self._profile.claimers:
-            for pod in pods:
-                if claimer.claims_for(pod):
-                    return self._claim(unit, bind)
+            if any(map(claimer.claims_for, samples(pods))):
+                return self._claim(unit, bind)
         return bind
 
     def _claim(self, unit: Unit, bind: Bind) -> Bind | Fail:
@@ -122,8 +122,8 @@ class Planner:
     def _released(self, unit: Unit) -> list[Claim]:
         released: list[Claim] = []
         for plugin in self._profile.claimers:
-            if pods := list(filter(plugin.claims_for, unit.pods)):
-                released += plugin.release(pods, self._cache.snapshot)
+            if any(map(plugin.claims_for, samples(unit.pods))):
+                released += plugin.release(list(filter(plugin.claims_for, unit.pods)), self._cache.snapshot)
         return released
 
     def _renominate(

@@ -1,6 +1,6 @@
 """What rules a unit out before any node is looked at."""
 
-from muster_core.model.pod import shapes_of
+from muster_core.model.pod_lists import shapes_of
 from muster_core.model.state import NO_MEMBERS, ClusterState
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cycle.outcome import Status
@@ -33,8 +33,8 @@ def _disagreement(unit: Unit, state: ClusterState) -> str:
     """What the members must have in common and do not."""
     first = unit.pods[0].shape
     for key in state.subtree(unit.key):
-        group = state.group(key)
-        for shape in shapes_of(state.members.get(key, NO_MEMBERS)):
+        group, members = state.group(key), state.members.get(key, NO_MEMBERS)
+        for shape in shapes_of(list(members) if members.placed else members.waiting_pods()):
             if shape.scheduler_name != first.scheduler_name:
                 return _must_share("scheduler name", first.scheduler_name, shape.scheduler_name)
             if group is not None and group.priority is not None and group.priority != shape.priority:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from muster_core.config import ClusterConfig
+from muster_core.model.pod_lists import shapes_of
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.cache import Cache
 from scheduler.cache.grouping import LONE_POD, waiting_pods
@@ -59,10 +60,10 @@ class Scheduler:
         """The unit as this cache has it, and its profile's cycle. None if the queue's picture differs."""
         cache, cycle = self.cache, None
         pods = waiting_pods(unit_key, cache.state)
-        for pod in pods:
-            if pod.key in cache.assumed:  # The queue has restarted while a plan is on its way.
-                return None
-            cycle = cycle or self.cycles.get(pod.shape.scheduler_name)
+        if cache.assumed and any(pod.key in cache.assumed for pod in pods):
+            return None  # The queue has restarted while a plan is on its way.
+        for shape in shapes_of(pods):
+            cycle = cycle or self.cycles.get(shape.scheduler_name)
         if cycle is None:
             return None
         if not unit_key.startswith(LONE_POD):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from muster_core.model.pod import Pod
+from muster_core.model.pod_lists import samples
 from muster_core.model.shape import Shape, without_pod_rules
 from scheduler.cache.columns import Ints, Mask, terms_of
 from scheduler.cache.snapshot import Snapshot
@@ -126,7 +127,7 @@ class Evaluator:
         first, ranking = pods[0], self.ranking(pods[0])
         if ranking.node_scores or terms_of(first.shape):
             return None
-        if [pod for pod in pods if pod.shape is not first.shape or pod.label_key != first.label_key]:
+        if [pod for pod in samples(pods) if pod.shape is not first.shape or pod.label_key != first.label_key]:
             return None
         if any(self._cluster_plugins(first, ranking)) or not self._max_shapes:
             return None

@@ -1,10 +1,11 @@
 """Cluster events, and which of them could help a unit that was found unschedulable."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from enum import IntFlag
 from functools import cached_property
 from typing import NamedTuple
+
+import msgspec
 
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
@@ -29,18 +30,17 @@ class Revision(NamedTuple):
     new: Manifest | None
 
 
-@dataclass
-class ClusterEvents:
+class ClusterEvents(msgspec.Struct, dict=True):
     """One batch of watch events, reduced to what could help."""
 
     version: int = 0
-    room_on: dict[str, Node] = field(default_factory=dict)  # nodes that are new, changed or less full
-    nodes_changed: set[str] = field(default_factory=set)  # or deleted
-    arrived: list[Pod] = field(default_factory=list)  # bound, or relabelled
-    left: list[Pod] = field(default_factory=list)
+    room_on: dict[str, Node] = {}  # nodes that are new, changed or less full
+    nodes_changed: set[str] = set()  # or deleted
+    arrived: list[Pod] = []  # bound, or relabelled
+    left: list[Pod] = []
     selectors_changed: bool = False  # a namespace's labels, or a service
-    objects: dict[str, list[str]] = field(default_factory=dict)  # that plugins watch: keys, by resource
-    revisions: list[Revision] = field(default_factory=list)  # the same changes, with the manifests
+    objects: dict[str, list[str]] = {}  # that plugins watch: keys, by resource
+    revisions: list[Revision] = []  # the same changes, with the manifests
     pools: Collection[str] = ()  # see `GiveTurns`
     everything: bool = False
 

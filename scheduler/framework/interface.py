@@ -39,6 +39,8 @@ class Plugin:
     reads: ClassVar[Reads] = Reads.CLUSTER
     # With NODES or ROOM: True if it reads neither a shape's owner nor its affinity to pods or its spreading.
     ignores_pod_rules: ClassVar[bool] = False
+    # With ROOM: True if it reads nothing of a node but `allocatable` and `requested`.
+    reads_only_amounts: ClassVar[bool] = False
     watches: ClassVar[tuple[str, ...]] = ()  # more resources, whose objects it finds in `snapshot.objects`
     wake_on: ClassVar[Wake] = Wake.ANYTHING  # what could make it change its mind about a rejection
 

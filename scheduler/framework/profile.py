@@ -1,10 +1,11 @@
 """A profile: the plugins that run at each extension point, in order."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from muster_core.model.pod import Pod, shapes_of
+from muster_core.model.pod import Pod
+from muster_core.model.pod_lists import shapes_of
 from muster_core.model.shape import Shape
 from scheduler.framework.admission import Admit, GiveTurns
 from scheduler.framework.interface import Bind, ClaimObjects, Permit, Plugin, PreEnqueue, QueueSort, Reserve
@@ -31,16 +32,17 @@ class Profile:
 
     def gate(self, pod: Pod) -> str | None:
         """PreEnqueue."""
-        for plugin in self.pre_enqueue:
-            if message := plugin.pre_enqueue(pod):
-                return message
+        if self.may_gate(pod.shape):
+            for plugin in self.pre_enqueue:
+                if message := plugin.pre_enqueue(pod):
+                    return message
         return None
 
     @cached_property
     def may_gate(self) -> Callable[[Shape], bool]:
         return lru_cache(256)(lambda shape: any(plugin.may_gate(shape) for plugin in self.pre_enqueue))
 
-    def ungated(self, pods: Collection[Pod]) -> list[Pod]:
+    def ungated(self, pods: list[Pod]) -> list[Pod]:
         if any(map(self.may_gate, shapes_of(pods))):
             return [pod for pod in pods if not self.gate(pod)]
-        return list(pods)
+        return pods

@@ -1,13 +1,16 @@
 """The per-shape cache: each node's verdict and score from the plugins that read only that node."""
 
 from array import array
+from collections.abc import Collection, Iterable, Sequence
+from itertools import repeat
 
 import numpy as np
 
 from muster_core.model.pod import Pod
 from muster_core.model.shape import Shape
-from scheduler.cache.columns import Ints, Mask
+from scheduler.cache.columns import Ints, Mask, fingerprint_of
 from scheduler.cache.snapshot import Snapshot
+from scheduler.framework.by_room import MAX_ROWS, ByRoom
 from scheduler.framework.interface import Filter, Reads, Score
 from scheduler.framework.node_plugins import NodePlugins
 from scheduler.framework.nodes import ALL_ROWS, Nodes
@@ -29,7 +32,7 @@ class Ranking:
     """
 
     def __init__(self, pod: Pod, plugins: NodePlugins, snapshot: Snapshot) -> None:
-        self._pod, self._snapshot = pod, snapshot
+        self._pod, self._snapshot, self._fingerprint = pod, snapshot, fingerprint_of(pod.shape)
         self.epoch = snapshot.epoch
         self._plugins = plugins
         self.nodes_seen = len(snapshot.changed_nodes)  # how much of `changed_nodes` it has taken in
@@ -37,6 +40,9 @@ class Ranking:
         self.node_scores = self._node_scores()
         self._filters = plugins.filters_reading([Reads.ROOM], pod, snapshot)
         self._scorers = plugins.scorers_reading([Reads.ROOM], pod, snapshot)
+        self._by_room = all(item.reads_only_amounts for item in (*self._filters, *dict(self._scorers)))
+        self._known_ranks = ByRoom(snapshot, self.usable, INFEASIBLE)
+        self._known_capacities = ByRoom(snapshot, self.usable, 0)
         self._rank: Ints | None = None
         self._next: Ints | None = None
         self._capacity: Ints | None = None
@@ -79,12 +85,36 @@ class Ranking:
             return rank
         if behind > 1:
             self._streak = 0
+        few = self._few_rows(self._rank_at, self._spent)
+        if rank is None or not (few and self._recall_ranks(rank, few)):
+            rank = self._rank = self._compute_ranks(behind)
+            self._known_ranks.learn(rank, few)
+            if self._next is not None:
+                self._known_ranks.learn(self._next, few, self._fingerprint)
+        del self._spent[:]
+        self._rank_at = len(touched)
+        return rank
+
+    def _few_rows(self, since: int, more: Sequence[int] = ()) -> Collection[int]:
+        """The rows that have been touched, if they are to be looked up by their room. Otherwise none."""
+        touched = self._snapshot.touched
+        if not self._by_room or len(touched) - since + len(more) > 20 * MAX_ROWS:
+            return ()
+        rows = {*touched[since:], *more}
+        return rows if len(rows) <= MAX_ROWS else ()
+
+    def _recall_ranks(self, rank: Ints, rows: Collection[int]) -> bool:
+        fill = self._known_ranks.fill
+        return fill(rank, rows) and (self._next is None or fill(self._next, rows, self._fingerprint))
+
+    def _compute_ranks(self, behind: int) -> Ints:
+        touched, rank = self._snapshot.touched, self._rank
         if behind > _WORTH_A_LOOKAHEAD * (1 + len(self._spent)):
             self._next = None  # Other shapes take turns with this one.
         if rank is None or behind > len(rank) // 2 + 32:
-            rank = self._rank = self._compute(ALL_ROWS, 0)
             self._next = None
-        elif self._next is None:
+            return self._compute(ALL_ROWS, 0)
+        if self._next is None:
             rows = np.frombuffer(touched[self._rank_at :], np.int64)
             rank[rows] = self._compute(rows, 0)
         else:
@@ -92,8 +122,6 @@ class Ranking:
             size = len(rows)
             both = self._compute(np.concatenate((rows, rows)), np.arange(2 * size) >= size)
             rank[rows], self._next[rows] = both[:size], both[size:]
-        del self._spent[:]
-        self._rank_at = len(touched)
         return rank
 
     def look_ahead(self) -> Ints:
@@ -144,43 +172,52 @@ class Ranking:
 
         Returns how many that were: 0 if none fits. It goes by the ranks alone. Nominated pods come first.
         """
-        rank, next_cells, row_of = self.ranks(), self.look_ahead().data, self._snapshot.row_of
+        rank, next_cells = self.ranks(), self.look_ahead().data
         among, row_at = (rank, range(len(rank))) if rows is None else (rank[rows], rows.tolist())
         if not len(among):
             return 0
         best, cells, rank_cells = among.argmax, among.data, rank.data
-        by_name = rows is not None and pods[0].nominated_node
-        places = {row: place for place, row in enumerate(row_at)} if by_name else {}
-        chosen: list[int] = []
-        for pod in pods:
-            place = row_of.get(pod.nominated_node)
-            if place is not None and rows is not None:
-                place = places.get(place)
-            if place is None or cells[place] == INFEASIBLE:
-                place = int(best())
-            if cells[place] == INFEASIBLE:
+        chosen, spent = list[int](), 0
+        for place in self._nominated_places(pods, row_at):
+            if (place is None or cells[place] == INFEASIBLE) and cells[place := int(best())] == INFEASIBLE:
                 break
             chosen.append(row := row_at[place])
             if next_cells[row] == _UNKNOWN:
                 break
             rank_cells[row] = cells[place] = next_cells[row]
             next_cells[row] = _UNKNOWN
-            self._spent.append(row)
-            self._rank_at += 1
+            spent += 1
+        self._spent.fromlist(chosen[:spent])
+        self._rank_at += spent
         self._snapshot.add_all(pods, chosen)
         return len(chosen)
 
+    def _nominated_places(self, pods: list[Pod], rows: Sequence[int]) -> Iterable[int | None]:
+        """For each pod, where among the rows its nominated node is."""
+        if not pods[0].nominated_node:
+            return repeat(None, len(pods))
+        found = map(self._snapshot.row_of.get, [pod.nominated_node for pod in pods])
+        if isinstance(rows, range):
+            return found
+        places: dict[int | None, int] = {row: place for place, row in enumerate(rows)}
+        return map(places.get, found)
+
     def capacity(self) -> Ints:
         """How many more such pods each node takes, going by the node alone."""
-        touched = self._snapshot.touched
+        touched, capacity = self._snapshot.touched, self._capacity
         behind = len(touched) - self._capacity_at
-        if self._capacity is None or (behind and len(self._capacity) < 2 * behind + _WORTH_A_LOOKAHEAD):
-            self._capacity = self._compute_capacity(ALL_ROWS)
-        elif behind:
-            rows = np.frombuffer(touched[self._capacity_at :], np.int64)
-            self._capacity[rows] = self._compute_capacity(rows)
+        if capacity is not None and not behind:
+            return capacity
+        few = self._few_rows(self._capacity_at)
+        if capacity is None or not (few and self._known_capacities.fill(capacity, few)):
+            if capacity is None or len(capacity) < 2 * behind + _WORTH_A_LOOKAHEAD:
+                capacity = self._capacity = self._compute_capacity(ALL_ROWS)
+            else:
+                rows = np.frombuffer(touched[self._capacity_at :], np.int64)
+                capacity[rows] = self._compute_capacity(rows)
+            self._known_capacities.learn(capacity, few)
         self._capacity_at = len(touched)
-        return self._capacity
+        return capacity
 
     def _compute_capacity(self, rows: Ints | slice) -> Ints:
         nodes, capacity = Nodes(self._snapshot, rows), self.usable[rows] * UNLIMITED

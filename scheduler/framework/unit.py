@@ -1,13 +1,14 @@
 """A unit is what one cycle places: a lone pod, a group, or a tree of groups."""
 
 import re
-from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 from muster_core.model.amendment import Amendment
 from muster_core.model.group import Group, Role, Slice
 from muster_core.model.pod import Pod
+from muster_core.model.pod_lists import some_of
 from muster_core.model.state import NO_MEMBERS, Members
 from scheduler.cache.snapshot import Snapshot
 from scheduler.cache.topology import Topology
@@ -76,7 +77,7 @@ def lone_unit(key: str, pod: Pod) -> Unit:
 
 
 def group_unit(
-    key: str, snapshot: Snapshot, topology: Topology, ungated: Callable[[Collection[Pod]], list[Pod]]
+    key: str, snapshot: Snapshot, topology: Topology, ungated: Callable[[list[Pod]], list[Pod]]
 ) -> Unit | None:
     """The unit of a group's waiting pods that are `ungated`. None if the group is undefined."""
     state = snapshot.state
@@ -94,7 +95,8 @@ def group_unit(
         rows = [row for child in below for row in child.bound_rows]
         return Unit(key, group, need, [], children, rows, group.required_topology, group.preferred_topology)
     members = state.members.get(key, NO_MEMBERS)
-    waiting = [] if group.problem else sorted(ungated(members.waiting.values()), key=_KEY)
+    waiting = [] if group.problem else ungated(members.waiting_pods())
+    waiting = some_of(waiting, sorted(waiting, key=_KEY))
     unit = _Parts(group, members, snapshot, topology).whole(waiting)
     if group.mixed_priorities and waiting:
         unit.lowest_priority = state.priority_of(waiting[0])
@@ -124,8 +126,10 @@ class _Parts:
 
     def whole(self, waiting: list[Pod]) -> Unit:
         group, snapshot = self._group, self._snapshot
-        rows = {key: snapshot.row_of[pod.node] for key, pod in self._members.bound.items()}
-        rows = {key: row for key, row in rows.items() if snapshot.nodes[row] is not None}
+        bound = self._members.bound.items()
+        rows = {
+            key: row for key, pod in bound if snapshot.nodes[row := snapshot.row_of[pod.node]] is not None
+        }
         role = Role("", 0, group.required_topology, group.preferred_topology)
         if not group.has_roles or self._members.lacking(group, waiting).pods:
             need = len(waiting) + 1 if group.has_roles else self._need.pods  # With roles, it is not viable.

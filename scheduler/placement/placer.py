@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from muster_core.model.pod import Pod, shapes_of
+from muster_core.model.pod import Pod
+from muster_core.model.pod_lists import samples, shapes_of, some_of
 from scheduler.cache.columns import Ints, PlacedPod
 from scheduler.cache.topology import Topology
 from scheduler.framework import Candidates, PlacementGenerate, Unit
@@ -71,7 +72,7 @@ class Placer:
         if len(pods) == 1:
             return [pods]
         shapes = shapes_of(pods)
-        if nominated := [pod for pod in pods if pod.nominated_node]:
+        if 0 < len(nominated := [pod for pod in samples(pods) if pod.nominated_node]) < len(samples(pods)):
             pods = nominated + [pod for pod in pods if not pod.nominated_node]
         if len(shapes) == 1 and not (first.has_pod_rules or first.has_claims or repelling):
             return [pods]
@@ -102,7 +103,10 @@ class Placer:
         """Each pod on its best node, until `limit` are placed. Returns those that were not."""
         evaluator = self.evaluator
         if len(kinds) == 1:
-            if limit and (placed := evaluator.place_equals(kinds[0][:limit], rows)) is not None:
+            if (
+                limit
+                and (placed := evaluator.place_equals(some_of(kinds[0], kinds[0][:limit]), rows)) is not None
+            ):
                 return kinds[0][placed:]
             for index, pod in enumerate(kinds[0]):
                 if index == limit or (row := self.choose_row(pod, rows)) is None:

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from muster_core.model.pod import shapes_of
+from muster_core.model.pod_lists import shapes_of
 from scheduler.cache.columns import Ints
 from scheduler.framework import Handle, Unit
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity, starts_anywhere

@@ -16,6 +16,7 @@ class BalancedAllocation(Score):
     name = "NodeResourcesBalancedAllocation"
     reads = Reads.ROOM
     ignores_pod_rules = True
+    reads_only_amounts = True
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         self._resources = [str(item["name"]) for item in args.get("resources") or DEFAULT_RESOURCES]

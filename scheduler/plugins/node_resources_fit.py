@@ -19,6 +19,7 @@ class NodeResourcesFit(Filter, Score):
     name = "NodeResourcesFit"
     reads = Reads.ROOM
     ignores_pod_rules = True
+    reads_only_amounts = True
     wake_on = Wake.ROOM
     checks_only_room = True
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from itertools import repeat
 from operator import le
 
-from muster_core.model.pod import Pod, shapes_of
+from muster_core.model.pod import Pod
+from muster_core.model.pod_lists import shapes_of
 from scheduler.cache.columns import PlacedPod
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework.evaluator import Evaluator
@@ -25,7 +26,7 @@ class _Slack:
     """The room that a placement would leave on its rows, in the resources that it requests there."""
 
     def __init__(self, snapshot: Snapshot, placement: list[PlacedPod]) -> None:
-        names = {name for shape in shapes_of(item.pod for item in placement) for name in shape.requests}
+        names = {name for shape in shapes_of([item.pod for item in placement]) for name in shape.requests}
         columns = {name: (snapshot.allocatable(name), snapshot.requested(name)) for name in names}
         self._left: dict[int, dict[str, int]] = {}
         for item in placement:

@@ -12,7 +12,7 @@ from muster_core.model.times import parse_time
 from muster_core.rpc import operations
 from muster_core.rpc.generated.apiserver_pb2 import Operation
 from scheduler.cache.nominator import STUCK_AFTER_S, expires_at_s
-from scheduler.heap import Heap, earliest
+from scheduler.heap import Heap
 from scheduler.queue.watchdog import SETTLED, Watchdog
 
 Write = tuple[Hashable, Operation]  # with its slot in the Writer
@@ -38,6 +38,7 @@ class Cleanup:
         self._terminating: dict[str, Pod] = {}
         self._extended: dict[str, None] = {}  # past the timeout, for a victim that has grace left
         self._refused: Heap[tuple[str, str]] = Heap()  # a pod's key and, if it was to be deleted, the cause
+        self.timers = (watchdog.deadlines, self._expiries, self._refused)  # each says when `due` has work
 
     def nomination_changed(self, key: str, pod: Pod | None) -> None:
         """A preemptor that waits at Permit, cannot bind, or is stuck in line still gives its room back."""
@@ -57,22 +58,15 @@ class Cleanup:
                 self.nomination_changed(extended, self._state.pods[extended])
 
     def groups_changed(self, roots: Iterable[str], now_s: float, *, relisted: bool) -> list[Write]:
-        return _settle(
-            [pod for root in roots for pod in self._watchdog.review(root, now_s, relisted=relisted)]
-        )
+        settled: list[Pod] = []
+        for root in roots:
+            settled += self._watchdog.review(root, now_s, relisted=relisted)
+        return _settle(settled) if settled else []
 
     def refused(self, operation: Operation, now_s: float) -> None:
         """The write is decided afresh a little later, for it may no longer be needed."""
         if operation.resource == PODS:
             self._refused.push((operation.key, operation.cause), now_s + RETRY_AFTER_S)
-
-    def next_deadline_s(self) -> float | None:
-        deadlines = (
-            self._watchdog.next_deadline_s(),
-            self._expiries.first_order(),
-            self._refused.first_order(),
-        )
-        return earliest(deadlines)
 
     def due(self, now_s: float) -> list[Write]:
         writes = self._reconsider_refused(now_s)

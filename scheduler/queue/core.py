@@ -12,14 +12,15 @@ from typing import Any
 
 from muster_core import guard_hits
 from muster_core.config import ClusterConfig
-from muster_core.model.pod import Pod, nominated_nodes
+from muster_core.model.pod import Pod
+from muster_core.model.pod_lists import nominated_nodes, samples
 from muster_core.model.state import ClusterState
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.grouping import LONE_POD, Grouping, waiting_pods
 from scheduler.framework import ClusterEvents, QueuedEntry, Wake
 from scheduler.framework.profile import Profile
 from scheduler.framework.teams import team_of
-from scheduler.heap import Heap, earliest
+from scheduler.heap import Heap
 from scheduler.queue.entry import (
     ACTIVE,
     BACKOFF,
@@ -76,13 +77,17 @@ class SchedulingQueue:
         self.unschedulables = Unschedulables(state, profiles, self._hints)
         self._scouts = Scouts(self.unschedulables)
         self._shortage_window = 1  # how many of the classes whose shortage has ended are tried at a time
-        self._probes: dict[Entry, float] = {}  # those that are being tried, with a time limit
+        self._probes: Heap[Entry] = Heap()  # those that are being tried, with a time limit
         self._in_flight = InFlightEvents(self._hints)
-        self._flush_at_s: float | None = None
+        self._flush: Heap[str] = Heap()  # the next one, if it is planned
         self._idle_since_flush = False  # nothing has changed since the last flush
         self._strict_window = 1
         self._arrivals = 0
         self._group_gates: dict[str, Gate | None] = {}
+        self.timers = (  # each says when `tick` has work
+            *(self._timers, self._flush, self._probes, self._line.minimum_only),
+            *(self.reserving.waits, self._scouts.trying, self.unschedulables.reviews),
+        )
 
     # What the watch says
 
@@ -104,17 +109,20 @@ class SchedulingQueue:
                 self._reconsider(key, entry, retry, "PodUpdate" if entry else "PodAdd", now_s)
         if not self.counts[LEASED]:
             self._in_flight.forget()
-        elif events:
-            self._in_flight.add(events)
-        if events:
-            event = "NodeUpdate" if events.nodes_changed else "AssignedPodUpdate"
-            helped = self.unschedulables.helped_by(events, now_s)
-            if events.room_on:
-                self.reserving.room_changed(now_s)
-            for equals in helped:
-                self._wake(equals, event, now_s)
-            self._keep_order([equals.released for equals in helped if equals.released], now_s)
+        if self.entries and events:
+            self._wake_for(events, now_s)
         self._choose_reservers(now_s)
+
+    def _wake_for(self, events: ClusterEvents, now_s: float) -> None:
+        if self.counts[LEASED]:
+            self._in_flight.add(events)
+        helped = self.unschedulables.helped_by(events, now_s)
+        if events.room_on:
+            self.reserving.room_changed(now_s)
+        for equals in helped:
+            self._wake(equals, "NodeUpdate" if events.nodes_changed else "AssignedPodUpdate", now_s)
+        if len(helped) > 1:
+            self._keep_order([equals.released for equals in helped if equals.released], now_s)
 
     def room_freed(self, now_s: float) -> None:
         """A scheduler forgot pods that it had assumed. No watch event says where."""
@@ -140,7 +148,10 @@ class SchedulingQueue:
         first = pods[0]
         if entry is None:
             self._arrivals += 1
-            age = (first.created if len(pods) == 1 else min([pod.created for pod in pods]), self._arrivals)
+            age = (
+                first.created if len(pods) == 1 else min([pod.created for pod in samples(pods)]),
+                self._arrivals,
+            )
             entry = self.entries[key] = Entry(key, key.startswith(LONE_POD), age, now_s, now_s, pods)
         else:
             self.metrics.book(entry, now_s)
@@ -164,7 +175,7 @@ class SchedulingQueue:
             retry |= self.turns.join(entry, self._queued(entry))
         if retry:
             self._move(entry, ACTIVE, event, now_s)
-            if fresh and any(pod.nominated_node and pod.nomination_reason().reservation for pod in pods):
+            if fresh and nominated_nodes(pods) and any(map(_has_reservation, pods)):
                 self.reserving.resume(entry)
         return entry
 
@@ -292,12 +303,14 @@ class SchedulingQueue:
 
     def _wake_after_shortages(self, now_s: float) -> tuple[Any, ...] | None:
         """Wakes only the first few, for they may take all the room. Returns the order of the next, if any."""
+        if self.unschedulables.shortages is None:
+            return None
         count = 0 if self._probes else self._shortage_window
         ended = self._shortages_ended(count + 1, now_s)
         for equals in ended[:count]:
             self._wake(equals, "AssignedPodUpdate", now_s)
             if (entry := equals.released) is not None and not entry.costly:
-                self._probes[entry] = now_s + _MAX_PROBE_S
+                self._probes.push(entry, now_s + _MAX_PROBE_S)
                 if entry.state is BACKOFF:
                     self._end_backoff(entry, now_s)
         if len(ended) <= count:
@@ -365,7 +378,7 @@ class SchedulingQueue:
         kinds = list(
             {
                 (pod.shape, labelled and pod.label_key, pod.shape.has_claims and pod.uid): pod
-                for pod in entry.pods
+                for pod in samples(entry.pods)
             }.values()
         )
         nominated = frozenset(nominated_nodes(entry.pods))
@@ -425,8 +438,8 @@ class SchedulingQueue:
             equals.members.push(released, released.order)
 
     def _plan_flush(self, now_s: float) -> None:
-        if self._flush_at_s is None and self._settings.flush_after:
-            self._flush_at_s = now_s + self._settings.flush_after
+        if self._settings.flush_after and not self._flush:
+            self._flush.push("flush", now_s + self._settings.flush_after)
 
     def _wake(self, equals: EquivalenceClass, event: str, now_s: float) -> None:
         if equals.released is None and (entry := equals.members.first()) is not None:
@@ -503,23 +516,11 @@ class SchedulingQueue:
 
     # Time
 
-    def next_deadline_s(self) -> float | None:
-        deadlines = (
-            self._timers.first_order(),
-            self._flush_at_s,
-            self.reserving.next_deadline_s,
-            *self._line.minimum_only.values(),
-            *self._probes.values(),
-            *self._scouts.trying.values(),
-            self.unschedulables.reviews.first_order(),
-        )
-        return earliest(deadlines)
-
     def tick(self, now_s: float) -> list[Entry]:
         """Returns the gated entries whose pods should now be told why they wait."""
         gated = []
-        self._line.tick(now_s)
-        self._probes = {entry: until_s for entry, until_s in self._probes.items() if until_s > now_s}
+        self._line.minimum_only.pop_through(now_s)
+        self._probes.pop_through(now_s)
         self._scouts.tick(now_s)
         for equals in self.unschedulables.reviews.pop_through(now_s):
             self._review(equals, now_s)
@@ -534,9 +535,13 @@ class SchedulingQueue:
                 self._end_backoff(entry, now_s)
             else:
                 self._move(entry, ACTIVE, "RetryTimeout", now_s)
-        if self._flush_at_s is not None and self._flush_at_s <= now_s:
-            self._flush_at_s, self._idle_since_flush = None, not self._settings.flush_when_idle
+        if self._flush.pop_through(now_s):
+            self._idle_since_flush = not self._settings.flush_when_idle
             for equals in self.unschedulables.to_flush():
                 self._wake(equals, "UnschedulableTimeout", now_s)
         self._choose_reservers(now_s)
         return gated
+
+
+def _has_reservation(pod: Pod) -> bool:
+    return bool(pod.nominated_node) and pod.nomination_reason().reservation

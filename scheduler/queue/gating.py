@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from muster_core.model.dialects import why_undefined
 from muster_core.model.group import Group
-from muster_core.model.pod import Pod, shapes_of
+from muster_core.model.pod import Pod
+from muster_core.model.pod_lists import shapes_of
 from muster_core.model.shape import Shape
 from muster_core.model.state import NO_MEMBERS, BrokenTree, ClusterState
 from scheduler.framework.profile import Profile
@@ -59,7 +60,7 @@ class Gating:
             return Gate(
                 f"{_TOO_FEW} ({group.min_count - need.pods + len(members.waiting)} of {group.min_count})"
             )
-        ready = list(members.waiting.values())
+        ready = members.waiting_pods()
         if any(map(self._may_gate, shapes_of(ready))):
             ready = [pod for pod in ready if not self.for_pod(pod)]
         if members.waiting and not ready:

@@ -1,12 +1,11 @@
 """Which of the entries that may be tried is leased next."""
 
-from collections import Counter
-
-from muster_core.model.pod import nominated_nodes
+from muster_core.model.pod_lists import nominated_nodes
 from scheduler.heap import Heap
-from scheduler.queue.entry import ACTIVE, BACKOFF, GATED, LEASED, Entry, State
+from scheduler.queue.entry import ACTIVE, BACKOFF, GATED, LEASED, UNSCHEDULABLE, Entry, State
 
 _EXTRAS_KEEP_THEIR_PLACE_S = 1.0
+_IN_LINE = (ACTIVE, BACKOFF, UNSCHEDULABLE)
 
 
 class Line:
@@ -20,8 +19,8 @@ class Line:
         self._costly: Heap[Entry] = Heap()  # likewise, but only by an idle scheduler
         self._all: Heap[Entry] = Heap()  # in strict order: those that nothing may pass
         self._minimums: dict[Entry, int] = {}  # neither gated nor extras; with their rank
-        self._minimums_by_rank: Counter[int] = Counter()
-        self.minimum_only: dict[Entry, float] = {}  # leased to place no extras yet, with a time limit
+        self._minimums_by_rank: dict[int, int] = {}
+        self.minimum_only: Heap[Entry] = Heap()  # leased to place no extras yet, with a time limit
 
     def leave(self, entry: Entry) -> None:
         if entry.state is ACTIVE:
@@ -41,7 +40,7 @@ class Line:
         if state is not LEASED:
             self._count_minimum(entry, state)
         elif entry.has_extras and self._minimums_by_rank[self._minimums[entry]] > 1:
-            self.minimum_only[entry] = now_s + _EXTRAS_KEEP_THEIR_PLACE_S
+            self.minimum_only.push(entry, now_s + _EXTRAS_KEEP_THEIR_PLACE_S)
         if self._strict:
             self._keep_place(entry)
 
@@ -66,16 +65,11 @@ class Line:
             return None
         return entry
 
-    def tick(self, now_s: float) -> None:
-        self.minimum_only = {
-            entry: until_s for entry, until_s in self.minimum_only.items() if until_s > now_s
-        }
-
     def _is_ready(self, entry: Entry) -> bool:
         return entry in self._active or entry in self._woken or entry in self._costly
 
     def _keep_place(self, entry: Entry) -> None:
-        if entry.state not in (None, GATED, LEASED):
+        if entry.state in _IN_LINE:
             # One that has evicted was first in line then. If it fell behind, it would evict for ever.
             nominated = bool(nominated_nodes(entry.pods))
             if nominated or not entry.extra or self._is_ready(entry):  # Extras that wait hold nobody up.
@@ -90,7 +84,7 @@ class Line:
                 del self._minimums_by_rank[rank]
         if not (entry.extra or state is None or state is GATED):
             rank = self._minimums[entry] = 0 if self._strict else entry.priority
-            self._minimums_by_rank[rank] += 1
+            self._minimums_by_rank[rank] = self._minimums_by_rank.get(rank, 0) + 1
 
 
 def _outranks(entry: Entry, other: Entry) -> bool:

@@ -53,7 +53,7 @@ class QueueMetrics:
         entry.booked_s = now_s
 
     def moved(self, entry: Entry, state: State | None, event: str, now_s: float) -> None:
-        if entry.state is not None:
+        if entry.booked_s != now_s:
             self.book(entry, now_s)
         if state is not None and state is not LEASED:
             counts = self._moves[state, event, entry.lone]

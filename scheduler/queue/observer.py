@@ -1,7 +1,6 @@
 """Turns watch events into what the queue needs: which entries changed, and what could help the rest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import msgspec
 
@@ -19,13 +18,12 @@ from scheduler.queue.unschedulable import Unschedulables
 from scheduler.queue.watchdog import Watchdog
 
 
-@dataclass
-class Observed:
+class Observed(msgspec.Struct):
     # Lone pods' entry keys and group keys, in order of arrival. True if the change deserves a new attempt.
-    touched: dict[str, bool] = field(default_factory=dict)
-    entries: dict[str, bool] = field(default_factory=dict)  # the same, as the entries that they belong to
-    roots: dict[str, None] = field(default_factory=dict)  # of the groups, now and before
-    events: ClusterEvents = field(default_factory=ClusterEvents)
+    touched: dict[str, bool] = {}
+    entries: dict[str, bool] = {}  # the same, as the entries that they belong to
+    roots: dict[str, None] = {}  # of the groups, now and before
+    events: ClusterEvents = msgspec.field(default_factory=ClusterEvents)
 
 
 class Observer:
@@ -77,7 +75,9 @@ class Observer:
         """Call once a batch has been taken."""
         state, seen.events.version = self._state, version
         seen.entries = self._grouping.units_of(seen.touched, state)
-        seen.roots = {state.root_of(key): None for key in seen.touched if not key.startswith(LONE_POD)}
+        for key in seen.touched:
+            if not key.startswith(LONE_POD):
+                seen.roots[state.root_of(key)] = None
 
     def _take_pod(self, key: str, pod: Pod | None, moved: object, seen: Observed) -> None:
         """`moved` is true if the write was only `Progress`."""

@@ -8,7 +8,7 @@ has shown that a reservation would help it. Between lines, the scheduler sees to
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
-from muster_core.model.pod import shapes_of
+from muster_core.model.pod_lists import shapes_of
 from scheduler.heap import Heap
 from scheduler.queue.entry import Entry
 
@@ -34,7 +34,7 @@ class Reserving:
         self._changed = False
         self._holders: list[Entry] = []
         self.turns: dict[Entry, None] = {}  # those that may reserve, in queue order
-        self.next_deadline_s: float | None = None
+        self.waits: Heap[_Line] = Heap()  # by the time at which its first may reserve
 
     def block(self, entry: Entry, now_s: float) -> None:
         """For a unit that did not fit."""
@@ -90,14 +90,15 @@ class Reserving:
 
     def choose(self, now_s: float) -> list[Entry]:
         """Brings `turns` up to date. Returns the entries that need an attempt because of that."""
-        if not (self._changed or (self.next_deadline_s is not None and self.next_deadline_s <= now_s)):
+        if not (self._changed or (self.waits and self.waits.first_order() <= now_s)):
             return []
-        lines, deadlines = [], []
+        lines = []
+        self.waits.clear()
         for line in self._lines.values():
             first, turns = line.blocked.first(), [line.holder] if line.holder else []
             assert first is not None and first.may_reserve_at_s is not None
             if first.may_reserve_at_s > now_s:
-                deadlines.append(first.may_reserve_at_s)
+                self.waits.push(line, first.may_reserve_at_s)
             elif first is not line.holder:
                 turns.insert(0, first)
             if turns:
@@ -108,7 +109,7 @@ class Reserving:
             key=lambda entry: entry.order,
         )
         before, self.turns = self.turns, dict.fromkeys(chosen)
-        self._changed, self.next_deadline_s = False, min(deadlines, default=None)
+        self._changed = False
         lost = [entry for entry in before if entry not in self.turns and entry in self._line_of]
         return [*lost, *(entry for entry in chosen if entry not in before), *self._behind_a_change(chosen)]
 

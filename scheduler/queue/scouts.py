@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Container
 from typing import Any
 
+from scheduler.heap import Heap
 from scheduler.queue.entry import ACTIVE, LEASED, Entry, EquivalenceClass
 from scheduler.queue.unschedulable import Unschedulables
 
@@ -21,7 +22,7 @@ class Scouts:
         self._unschedulables = unschedulables
         self._waiting: dict[tuple[str, str], Entry] = {}  # for their turn, by pool and line
         self._crowded: set[str] = set()  # the pools in which more wait than have been woken
-        self.trying: dict[Entry, float] = {}  # those of such pools whose turn it is, with a time limit
+        self.trying: Heap[Entry] = Heap()  # those of such pools whose turn it is, with a time limit
         self._window = 1  # how many of a pool may be trying
 
     def any_due(self, now_s: float) -> bool:
@@ -49,7 +50,7 @@ class Scouts:
 
     def called(self, entry: Entry, now_s: float) -> None:
         if entry.ticket and entry.ticket.pool in self._crowded:
-            self.trying[entry] = now_s + _MAX_TRY_S
+            self.trying.push(entry, now_s + _MAX_TRY_S)
 
     def passed_over(self, busy: Container[str]) -> bool:
         """For when the plugin has no turn for the other pools' scouts. Returns whether more may come."""
@@ -62,11 +63,9 @@ class Scouts:
             self._window = min(2 * self._window, _MAX_WINDOW) if fitted else 1
 
     def tick(self, now_s: float) -> None:
-        self.trying = {
-            entry: until_s
-            for entry, until_s in self.trying.items()
-            if until_s > now_s and entry.state in (ACTIVE, LEASED)
-        }
+        self.trying.pop_through(now_s)
+        for entry in [entry for entry in self.trying if entry.state not in (ACTIVE, LEASED)]:
+            self.trying.discard(entry)
 
     def _ended(self, limit: int, now_s: float) -> list[EquivalenceClass]:
         shortages = self._unschedulables.shortages

@@ -8,6 +8,7 @@ from itertools import islice
 import msgspec
 
 from muster_core.model.pod import Pod
+from muster_core.model.pod_lists import shapes_of
 from muster_core.model.state import ClusterState
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.framework import ClusterEvents, Wake
@@ -166,7 +167,7 @@ class Unschedulables:
 
     def _demand(self, entry: Entry, waiter: Waiter, failure: Failure) -> Demand | None:
         """Room without which an attempt is sure to fail, and to change nothing. None if there is no such."""
-        shapes = Counter([pod.shape for pod in entry.pods])
+        shapes = shapes_of(entry.pods)
         profile = self._profiles.get(entry.pods[0].shape.scheduler_name)
         if profile is None or not failure.min_pods:
             return None
@@ -181,7 +182,9 @@ class Unschedulables:
             }
             by_room = waiter.wake_on == Wake.ROOM and waiter.nominated_nodes
             return Demand(least, 1, Standpoint(-math.inf, True), math.nan, 0.0) if by_room else None
-        [(shape, count)] = shapes.most_common(1)
+        shape, count = entry.pods[0].shape, len(entry.pods)
+        if len(shapes) > 1:
+            [(shape, count)] = Counter([pod.shape for pod in entry.pods]).most_common(1)
         priorities = {shape.priority for shape in shapes}
         evicts = profile.post_filters and any(shape.may_preempt for shape in shapes)
         by_taints = any(plugin.honours_taints for plugin in profile.node_plugins.filters)

@@ -46,7 +46,7 @@ class Watchdog:
         self._lost: dict[str, None] = {}  # groups that lost a running member since they were last whole
         self._per_pod: dict[str, None] = {}  # groups with a member that was bound by itself
         self._most_bound: dict[str, int] = {}  # the most unsettled members that a partial gang has had
-        self._deadlines: Heap[tuple[str, str]] = Heap()  # of (group, cause)
+        self.deadlines: Heap[tuple[str, str]] = Heap()  # of (group, cause)
 
     def member_bound(self, pod: Pod) -> None:
         if self._was_bound_by_itself(pod):
@@ -66,13 +66,11 @@ class Watchdog:
 
         `overdue` is the cause of a teardown that was refused: its time is up already.
         """
-        if not (relisted or self._lost or self._per_pod or self._deadlines):
+        if not (relisted or self._lost or self._per_pod or self.deadlines):
             return []
         state = self._state
         keys = self._grouping.guaranteed_groups(root, state)
-        if not (
-            relisted or self._deadlines or any(key in self._lost or key in self._per_pod for key in keys)
-        ):
+        if not (relisted or self.deadlines or any(key in self._lost or key in self._per_pod for key in keys)):
             return []
         timeouts_s = {
             ROLLBACK: self._settings.partial_gang_timeout,
@@ -120,13 +118,9 @@ class Watchdog:
             if self._was_bound_by_itself(pod) and pod.annotations[BINDING] != SETTLED
         ]
 
-    def next_deadline_s(self) -> float | None:
-        deadline_s: float | None = self._deadlines.first_order()
-        return deadline_s
-
     def due(self, now_s: float) -> list[Teardown]:
         found = []
-        for key, cause in self._deadlines.pop_through(now_s):
+        for key, cause in self.deadlines.pop_through(now_s):
             if cause == ROLLBACK:
                 pods, why = self._unsettled(key), f"partly bound for {self._settings.partial_gang_timeout:g}s"
             else:
@@ -162,10 +156,10 @@ class Watchdog:
             self._most_bound.pop(key, None)
         elif unsettled > self._most_bound.get(key, 0):
             self._most_bound[key] = unsettled
-            self._deadlines.push((key, ROLLBACK), now_s + self._settings.partial_gang_timeout)
+            self.deadlines.push((key, ROLLBACK), now_s + self._settings.partial_gang_timeout)
 
     def _time(self, key: str, cause: str, running: bool, deadline_s: float) -> None:
         if not running:
-            self._deadlines.discard((key, cause))
-        elif (key, cause) not in self._deadlines:
-            self._deadlines.push((key, cause), deadline_s)
+            self.deadlines.discard((key, cause))
+        elif (key, cause) not in self.deadlines:
+            self.deadlines.push((key, cause), deadline_s)

@@ -30,8 +30,8 @@ QUEUE = [
     Mutant(
         "under fifo a later job passes a waiting one",
         "scheduler/queue/line.py",
-        "if entry.state not in (None, GATED, LEASED):",
-        "if entry.state not in (None, GATED, LEASED, State.UNSCHEDULABLE):",
+        "_IN_LINE = (ACTIVE, BACKOFF, UNSCHEDULABLE)",
+        "_IN_LINE = (ACTIVE, BACKOFF)",
     ),
     Mutant(
         "freed room wakes nobody",

@@ -1,6 +1,7 @@
 """Generated gangs, and their manifests."""
 
 import re
+from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
@@ -89,11 +90,21 @@ def pod_manifests(gangs: Gangs, name: str, first_index: int = 0) -> list[Manifes
     ]
 
 
+@lru_cache(maxsize=64)
+def pod_keys(name: str, indexes: range) -> tuple[str, ...]:
+    """Whoever orders a gang and whoever creates it both ask."""
+    return tuple([f"default/{name}-{index}" for index in indexes])
+
+
 def pod_annotations(gangs: Gangs) -> dict[str, str]:
-    timing = {RUN_FOR: gangs.run_for, STOP_TAKES: gangs.stop_takes, EXPECTED_RUNTIME: gangs.expected_runtime}
+    return _timing(gangs.run_for, gangs.stop_takes, gangs.expected_runtime)
+
+
+@lru_cache(maxsize=1024)
+def _timing(*times_s: float | None) -> dict[str, str]:
     return {
         key: f"{seconds:.6f}".rstrip("0").rstrip(".") + "s"
-        for key, seconds in timing.items()
+        for key, seconds in zip((RUN_FOR, STOP_TAKES, EXPECTED_RUNTIME), times_s, strict=True)
         if seconds is not None
     }
 

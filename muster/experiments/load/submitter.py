@@ -4,8 +4,9 @@ import heapq
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
-from itertools import count
+from itertools import count, filterfalse
 
+from muster.experiments.load.gangs import pod_keys
 from muster.experiments.load.job import Job, Submission
 from muster.experiments.load.orders import CreateGroup, CreatePods, Delete, Order
 from muster.experiments.load.pod_summary import pod_summary
@@ -23,7 +24,7 @@ CLOCK_STEP_S = 1e-6
 class _Attempt:
     __slots__ = ("pods", "submission", "succeeded")
 
-    def __init__(self, submission: Submission, keys: list[str]) -> None:
+    def __init__(self, submission: Submission, keys: Iterable[str]) -> None:
         self.submission = submission
         self.pods = dict.fromkeys(keys, False)  # those that have not ended: whether each is bound
         self.succeeded: list[str] = []  # kept to the end, because they count toward minCount
@@ -121,7 +122,7 @@ class Submitter:
             self._retire(attempt, keys, keep=True)
         elif going or phase == "Failed":
             self._lose(attempt, keys, now_s)
-        elif node and (fresh := [key for key in keys if not attempt.pods[key]]):
+        elif node and (fresh := list(filterfalse(attempt.pods.__getitem__, keys))):
             attempt.pods |= dict.fromkeys(fresh, True)
             self._wanting -= len(fresh)
             if attempt.submission.job.gang.run_for is not None:
@@ -151,7 +152,7 @@ class Submitter:
     def _submit(self, submission: Submission) -> None:
         self._on_submit(submission)
         job, gang, name = submission.job, submission.job.gang, submission.name
-        attempt = _Attempt(submission, [f"default/{name}-{index}" for index in range(gang.size)])
+        attempt = _Attempt(submission, pod_keys(name, range(gang.size)))
         self._attempts.update(dict.fromkeys(attempt.pods, attempt))
         self._wanting += gang.size
         group: list[Order] = [] if gang.lone else [CreateGroup(gang, name)]
@@ -190,7 +191,7 @@ class Submitter:
     def _retire(self, attempt: _Attempt, keys: Collection[str], *, keep: bool = False) -> None:
         """Deletes pods, and their group with the last of them."""
         gang, pods = attempt.submission.job.gang, attempt.pods
-        keys = [key for key in keys if key in pods]
+        keys = list(filter(pods.__contains__, keys))
         bound = sum(map(pods.pop, keys))
         for key in keys:
             del self._attempts[key]

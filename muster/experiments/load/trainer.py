@@ -146,6 +146,8 @@ class Trainer:
 
     def review(self, now_s: float) -> bool:
         """Acts on all that has changed or fallen due. Returns whether there was any."""
+        if not (self._runs or self._touched):
+            return False
         for name in self._timers.pop_due(now_s + 1e-6):
             self._touched[self._runs[name]] = None
         touched, self._touched = self._touched, {}

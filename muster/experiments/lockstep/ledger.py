@@ -6,6 +6,7 @@ others are copies. No plan is rechecked, for no rival can have taken its room.
 
 from collections.abc import Callable
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -13,12 +14,13 @@ from msgspec.structs import replace
 
 from apiserver_stub.commit.committer import BOUND_STATUS
 from apiserver_stub.registry.status import merge_status, status_changes
-from muster.experiments.load.gangs import Gangs, group_manifest, pod_annotations, pod_manifests
+from muster.experiments.load.gangs import Gangs, group_manifest, pod_annotations, pod_keys, pod_manifests
 from muster.experiments.load.orders import CreateGroup, CreatePods, Delete, Order
 from muster_core.model.amendment import NO_AMENDMENT, Amendment
 from muster_core.model.cohort import ADVANCED, ARRIVED, BOUND, DELETED, LEFT, WRITTEN, Cohort, Move
 from muster_core.model.patch import merge_patch
-from muster_core.model.pod import Pod, decode_pod, nominated_nodes
+from muster_core.model.pod import Pod, decode_pod
+from muster_core.model.pod_lists import nominated_nodes
 from muster_core.model.preempted import PREEMPTION
 from muster_core.model.resources import POD_GROUPS, PODS, Manifest
 from muster_core.model.times import format_time
@@ -29,6 +31,7 @@ from muster_core.rpc.plans import Plan
 Admit = Callable[[str, Manifest], Manifest]
 
 _MAX_TEMPLATES = 4096
+_NODE, _GROUP, _DATA = map(attrgetter, ("node", "group", "data"))
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 
@@ -109,9 +112,9 @@ class Ledger:
             first = self._pod_templates[kind] = decode_pod(_encode(self._admit(PODS, manifest)))
         group = "" if gang.lone else f"{POD_GROUPS}/default/{name}"
         alike = (first.shape, first.label_key, pod_annotations(gang), group, "", first.phase, "", now, "", "")
-        rest, stem = (*alike, first.data), f"default/{name}-"
+        rest = (*alike, first.data)
         # No name is used twice, so a key serves as a uid.
-        pods: dict[str, Pod] = {(key := f"{stem}{index}"): _Copy(key, key, *rest) for index in indexes}
+        pods: dict[str, Pod] = {key: _Copy(key, key, *rest) for key in pod_keys(name, indexes)}
         if not self._pods.keys().isdisjoint(pods):  # The site has such a pod, and the server will say so.
             for manifest in pod_manifests(gang, name):
                 self._admit(PODS, manifest)
@@ -152,7 +155,7 @@ class Ledger:
             for key in keys:
                 self._write_object(ObjectWrite(resource, key, None))
         elif pods := {key: self._pods[key] for key in keys if key in self._pods}:
-            ran = not [pod for pod in pods.values() if not (pod.node and pod.group)]
+            ran = all(map(_NODE, pods.values())) and all(map(_GROUP, pods.values()))
             self._write_alike(LEFT if ran else DELETED, pods)
 
     def _evict(self, pod: Pod, cause: str, now: str) -> None:
@@ -186,7 +189,7 @@ class Ledger:
 
     def _write_alike(self, move: Move, pods: dict[str, Pod]) -> None:
         """As one cohort, if they are one."""
-        if len({pod.data for pod in pods.values()}) == 1:
+        if len(pods) == 1 or len(set(map(_DATA, pods.values()))) == 1:
             self._write(move, pods)
         else:
             for key, pod in pods.items():

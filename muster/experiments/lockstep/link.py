@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from muster.experiments.lockstep.ledger import Ledger, Write
-from muster.experiments.lockstep.turns import TO_ARRIVE, TO_BE_ANSWERED, TO_WAKE, Step, Turns, Waiter
+from muster.experiments.lockstep.turns import Step, Turns, Waiter
 
 Answer = Callable[[int], None]  # with the version that shows the write
 
@@ -24,36 +24,36 @@ class Link:
         self._deliver()
 
     def call(self, write: Step, answer: Answer) -> None:
-        self._turns.after(TO_ARRIVE, partial(self._arrive, write, answer))
+        self._turns.soon(partial(self._arrive, write, answer))
 
     def when_seen(self, version: int, step: Step) -> None:
         if self.seen >= version:
             step()
         else:
-            self._advanced.wait(partial(self.when_seen, version, step))
+            self._advanced.append(partial(self.when_seen, version, step))
 
     def _arrive(self, write: Step, answer: Answer) -> None:
         write()
         if self.ledger.version == self._durable:
-            self._turns.after(TO_BE_ANSWERED, partial(answer, self._durable))
+            self._turns.answer(partial(answer, self._durable))
             return
         if not self._answers:
-            self._turns.after(TO_WAKE, self._store)
+            self._turns.soon(self._store)
         self._answers.append(partial(answer, self.ledger.version))
 
     def _store(self) -> None:
         self._durable = self.ledger.version
         self._published.notify()
         for answer in self._answers:
-            self._turns.after(TO_WAKE + TO_BE_ANSWERED, answer)
+            self._turns.soon(partial(self._turns.answer, answer))
         self._answers = []
 
     def _watch(self) -> None:
         if self._read == self._durable:
-            self._published.wait(self._watch)
+            self._published.append(self._watch)
         else:
             self._read = self._durable
-            self._turns.after(TO_BE_ANSWERED, self._deliver)
+            self._turns.answer(self._deliver)
 
     def _deliver(self) -> None:
         self.seen = self._read
@@ -61,4 +61,4 @@ class Link:
         for watcher in self.watchers:
             watcher(writes)
         self._advanced.notify()
-        self._turns.after(TO_ARRIVE, self._watch)
+        self._turns.soon(self._watch)

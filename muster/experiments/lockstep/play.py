@@ -10,7 +10,7 @@ from muster.experiments.lockstep.ledger import Ledger, Write
 from muster.experiments.lockstep.link import Link
 from muster.experiments.lockstep.queue_side import QueueSide
 from muster.experiments.lockstep.scheduler_side import SchedulerSide
-from muster.experiments.lockstep.turns import TO_WAKE, Turns, Waiter
+from muster.experiments.lockstep.turns import Turns, Waiter
 from muster.experiments.results.collector import Collector
 from muster_core.config import ClusterConfig
 from muster_core.model.cohort import Cohort
@@ -55,7 +55,7 @@ class Lockstep:
             alarm_s, step_s = self._queue.set_alarm(), self._start_s + submitter.next_s()
             turns.now_s = max(min(alarm_s, step_s, give_up_s), turns.now_s + SHORTEST_WAIT_S)
             if alarm_s <= turns.now_s + CLOCK_STEP_S:
-                turns.after(TO_WAKE, self._queue.tick)
+                turns.soon(self._queue.tick)
             if step_s <= turns.now_s + CLOCK_STEP_S:
                 self._load_changed.notify()
 
@@ -73,7 +73,7 @@ class Lockstep:
         if self._unsent:
             self._link.call(partial(self._link.ledger.carry_out, self._unsent.pop(), now_s), self._submit)
         else:
-            self._load_changed.wait(self._submit)
+            self._load_changed.append(self._submit)
 
     def _observe(self, writes: list[Write]) -> None:
         time_s = self._turns.now_s - self._start_s

@@ -7,7 +7,7 @@ from functools import partial
 from muster.experiments.load.orders import Order
 from muster.experiments.lockstep.ledger import Write
 from muster.experiments.lockstep.link import Link
-from muster.experiments.lockstep.turns import TO_BE_ANSWERED, TO_WAKE, Turns, Waiter
+from muster.experiments.lockstep.turns import Turns, Waiter
 from muster_core.config import ClusterConfig
 from muster_core.model.cohort import Cohort
 from muster_core.model.pod import RELEASED
@@ -39,10 +39,10 @@ class QueueSide:
             reservers = tuple([entry.key for entry in queue.reserving.turns])
             terms = Terms(reservers, frozenset(queue.minimum_only()))
             self._check_alarm()
-            self._turns.after(TO_BE_ANSWERED, partial(granted, entries, terms))
+            self._turns.answer(partial(granted, entries, terms))
         else:
             self._check_alarm()
-            self._work.wait(partial(self.lease, granted))
+            self._work.append(partial(self.lease, granted))
 
     def report(self, scheduled: list[Entry], failures: list[tuple[Entry, Failure]]) -> None:
         queue, now_s = self._queue, self._turns.now_s
@@ -83,10 +83,10 @@ class QueueSide:
     def _write(self, orders: list[Order]) -> None:
         if orders:
             write = partial(self._link.ledger.carry_out, orders, self._turns.now_s)
-            self._turns.after(TO_WAKE, partial(self._link.call, write, lambda version: None))
+            self._turns.soon(partial(self._link.call, write, lambda version: None))
 
     def _changed(self) -> None:
-        if self._work.waiting and self._queue.has_work(self._turns.now_s):
+        if self._work and self._queue.has_work(self._turns.now_s):
             self._work.notify()
         self._check_alarm()
 
@@ -94,4 +94,4 @@ class QueueSide:
         now_s = self._turns.now_s
         if now_s < self._alarm_s and (self.watched.next_deadline_s() or math.inf) <= now_s:
             self._alarm_s = now_s
-            self._turns.after(TO_WAKE, self.tick)
+            self._turns.soon(self.tick)

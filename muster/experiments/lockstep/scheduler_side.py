@@ -5,7 +5,7 @@ from functools import partial
 from muster.experiments.lockstep.ledger import Write
 from muster.experiments.lockstep.link import Link
 from muster.experiments.lockstep.queue_side import QueueSide
-from muster.experiments.lockstep.turns import TO_ARRIVE, TO_BE_ANSWERED, TO_WAKE, Step, Turns, Waiter
+from muster.experiments.lockstep.turns import Step, Turns, Waiter
 from muster_core.config import ClusterConfig
 from muster_core.model.cohort import Cohort
 from muster_core.rpc.generated.queue_pb2 import Failure
@@ -49,7 +49,7 @@ class SchedulerSide:
 
     def ask_for_work(self) -> None:
         if self._committing_pods > self._parts.max_committing_pods:
-            self._drained.wait(self.ask_for_work)
+            self._drained.append(self.ask_for_work)
         else:
             self._report(self._lease)
 
@@ -83,7 +83,7 @@ class SchedulerSide:
                 self._nominating += 1
                 self._submit((entry, outcome, outcome.plan))
         if self._queue.strict and self._nominating:
-            self._nominated.wait(partial(self._turns.after, TO_WAKE, self.ask_for_work))
+            self._nominated.append(partial(self._turns.soon, self.ask_for_work))
         else:
             self.ask_for_work()
 
@@ -102,8 +102,8 @@ class SchedulerSide:
             batch, self._planned = planned[:count], planned[count:]
             self._in_flight += 1
             call = partial(self._link.call, partial(self._commit, batch), partial(self._committed, batch))
-            self._turns.after(TO_WAKE, call)
-        self._plans_changed.wait(self._send_plans)
+            self._turns.soon(call)
+        self._plans_changed.append(self._send_plans)
 
     def _commit(self, batch: list[_Planned]) -> None:
         for _, _, plan in batch:
@@ -117,7 +117,7 @@ class SchedulerSide:
                 self._end(entry, None, version)
             else:
                 seen = partial(self._nomination_seen, entry, outcome, version)
-                self._turns.after(TO_WAKE, partial(self._link.when_seen, version, seen))
+                self._turns.soon(partial(self._link.when_seen, version, seen))
         self._in_flight -= 1
         self._plans_changed.notify()
 
@@ -140,9 +140,9 @@ class SchedulerSide:
 
     def _send_report(self) -> None:
         if self._scheduled or self._failures:
-            self._report(partial(self._turns.after, TO_BE_ANSWERED, self._send_report))
+            self._report(partial(self._turns.answer, self._send_report))
         else:
-            self._news.wait(self._send_report)
+            self._news.append(self._send_report)
 
     def _report(self, then: Step) -> None:
         scheduled, failures = self._scheduled, self._failures
@@ -152,4 +152,4 @@ class SchedulerSide:
             self._queue.report(scheduled, failures)
             then()
 
-        self._turns.after(TO_ARRIVE, partial(self._link.when_seen, self._version, take))
+        self._turns.soon(partial(self._link.when_seen, self._version, take))

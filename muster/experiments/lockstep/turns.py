@@ -5,44 +5,36 @@ lockstep comes as many turns after its cause as it does on the services' event l
 """
 
 from collections.abc import Callable
+from functools import partial
 
 Step = Callable[[], None]
-
-# The turns that a call takes on a simulation's transport. Waking a task takes one.
-TO_ARRIVE, TO_BE_ANSWERED, TO_WAKE = 1, 2, 1
 
 
 class Turns:
     def __init__(self, now_s: float) -> None:
         self.now_s = now_s
-        self._next: list[tuple[int, Step]] = []
+        self._steps: list[Step] = []
+        # Waking a task takes one turn, and so does a call's way to its server.
+        self.soon: Callable[[Step], None] = self._steps.append
 
-    def after(self, turns: int, step: Step) -> None:
-        self._next.append((turns, step))
+    def answer(self, step: Step) -> None:
+        """The way back takes two."""
+        self.soon(partial(self.soon, step))
 
     def run(self) -> None:
-        """Until no step is left. Each moves on by one turn at a time, so that ties end as on the loop."""
-        while self._next:
-            turn, self._next = self._next, []
-            for turns, step in turn:
-                if turns == 1:
-                    step()
-                else:
-                    self._next.append((turns - 1, step))
+        """Until no step is left."""
+        for step in self._steps:
+            step()
+        self._steps.clear()
 
 
-class Waiter:
-    """A `Signal`, for steps."""
+class Waiter(list[Step]):
+    """A `Signal`, for steps. To wait, append one."""
 
     def __init__(self, turns: Turns, *waiting: Step) -> None:
-        self._turns = turns
-        self.waiting = list(waiting)
-
-    def wait(self, step: Step) -> None:
-        self.waiting.append(step)
+        super().__init__(waiting)
+        self._soon = turns.soon
 
     def notify(self) -> None:
-        if self.waiting:
-            for step in self.waiting:
-                self._turns.after(TO_WAKE, step)
-            self.waiting = []
+        while self:
+            self._soon(self.pop(0))

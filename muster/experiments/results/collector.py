@@ -58,7 +58,8 @@ class Collector:
         self._of_workloads: set[str] = set()  # the groups that were made for a JobSet or the like
         self._unclaimed_victims = 0
         self._down: set[str] = set()  # nodes
-        self._running_on: defaultdict[str, dict[Pods, Attempt]] = defaultdict(dict)
+        self._running_on: defaultdict[str, dict[Pods, Attempt]] | None = None  # until a node goes down
+        self._domains_of: dict[str, tuple[str | None, ...]] = {}  # by node: one of each level, then itself
 
     def expect(self, submission: Submission) -> None:
         """Call before its first pod is observed."""
@@ -99,6 +100,8 @@ class Collector:
         self.teams.review_quotas(self.usage.time_s)
         if resource == resources.NODES:
             node = self._state.nodes.get(key)
+            labels = node.labels if node else {}
+            self._domains_of[key] = (*map(labels.get, self.levels), key)
             self.cost.set_node(key, manifest, self.usage.time_s)
             self.usage.set_capacity(key, self._meter.of_node(node) if node else 0)
             self._set_down(key, node is None or node.down)
@@ -107,21 +110,35 @@ class Collector:
         self.usage.advance(time_s)
         first, keys, members = cohort.first, cohort.pods.keys(), cohort.pods.values()
         pods = self._pods.get(first.key) or self._add(keys, first)
-        if len(keys) == 1 or pods.keys != keys:
+        if len(pods.keys) != len(keys) or (len(keys) > 1 and pods.keys != keys):
             for key, pod in cohort.pods.items():
                 self._observe_pod(key, pod.data, cohort.deleted, pod)
             return
         pods.keys = keys  # Their order may be another now.
         nodes = (pods.nodes or [pod.node for pod in members]) if first.node else ()
         nominated = [pod.nominated_node for pod in members] if first.nominated_node else ()
-        self._follow(pods, nodes, nominated, first.phase, cohort.deleted, False, first.data)
+        self._follow(pods, nodes, nominated, first.phase, cohort.deleted, bool(first.deletion), first.data)
 
     def _set_down(self, node: str, down: bool) -> None:
         if down != (node in self._down):
             self._down ^= {node}
             self.usage.set_down(node, down)
+            if self._running_on is None:
+                self._running_on = defaultdict(dict)
+                for pods in dict.fromkeys(self._pods.values()):
+                    self._file(pods)
             for pods, attempt in self._running_on[node].items():
                 attempt.count_healthy(pods.nodes.count(node) * (-1 if down else 1), self.usage.time_s)
+
+    def _file(self, pods: Pods) -> None:
+        if self._running_on is not None and pods.attempt is not None and not pods.ended:
+            for node in pods.nodes:
+                self._running_on[node][pods] = pods.attempt
+
+    def _unfile(self, pods: Pods) -> None:
+        if self._running_on is not None:
+            for node in pods.nodes:
+                self._running_on[node].pop(pods, None)
 
     def close(self, time_s: float) -> None:
         self.usage.advance(time_s)
@@ -154,12 +171,10 @@ class Collector:
         self._follow(pods, node and (node,), nominated and (nominated,), phase, deleted, terminating, data)
 
     def _part(self, cohort: Pods) -> None:
-        for node in set(cohort.nodes):
-            self._running_on[node].pop(cohort, None)
+        self._unfile(cohort)
         for key, one in zip(cohort.keys, cohort.each(), strict=True):
             self._pods[key] = one
-            if one.nodes and one.attempt is not None:
-                self._running_on[one.nodes[0]][one] = one.attempt
+            self._file(one)
 
     def _follow(
         self,
@@ -265,8 +280,7 @@ class Collector:
         self.usage.waiting -= count
         self.last_bind_s = time_s
         self.pod_waits[record.job_class, record.size].fromlist([time_s - pods.due_s] * count)
-        for node in nodes:
-            self._running_on[node][pods] = attempt
+        self._file(pods)
         attempt.count_healthy(self._healthy(nodes), time_s)
         if attempt.started:
             return
@@ -274,7 +288,8 @@ class Collector:
         if len(attempt.nodes) >= (minimum := attempt.minimum or self._minimum(decode_pod(data))):
             attempt.minimum = minimum
             attempt.started, record.outcome, record.end_s = True, "running", None
-            record.runs.append([time_s])
+            attempt.run.append(time_s)
+            record.runs.append(attempt.run)
             if record.start_s is None:
                 record.start_s, record.domains = time_s, self._domains(attempt.nodes)
             attempt.nodes = []
@@ -293,9 +308,9 @@ class Collector:
         return group.min_count if group else 1
 
     def _domains(self, names: list[str]) -> tuple[int, ...]:
-        distinct = set(names)
-        labels = [node.labels for name in distinct if (node := self._state.nodes.get(name))]
-        return (*[len({one[key] for one in labels if key in one}) for key in self.levels], len(distinct))
+        nowhere = (None,) * len(self.levels)
+        places = [self._domains_of.get(name) or (*nowhere, name) for name in set(names)]
+        return tuple([len(level) - (None in level) for level in map(set, zip(*places, strict=True))])
 
     def _end(self, pods: Pods, phase: str, data: bytes, time_s: float) -> None:
         pods.ended, attempt, count = True, pods.attempt, len(pods.keys)
@@ -339,8 +354,7 @@ class Collector:
             attempt.outcome = "succeeded"
         if outcome == "deleted" and attempt.started and attempt.submission is None:
             attempt.minimum = self._minimum(decode_pod(data))  # Its owner may have scaled it down.
-        for node in pods.nodes:
-            self._running_on[node].pop(pods, None)
+        self._unfile(pods)
         attempt.count_healthy(count * (outcome == "succeeded") - self._healthy(pods.nodes), time_s)
         if not attempt.live:
             self._end_attempt(attempt, time_s)
@@ -349,7 +363,7 @@ class Collector:
         record, sent = attempt.record, attempt.submission
         del self._attempts[attempt.key]
         if attempt.started:
-            next(run for run in record.runs if len(run) == 1).append(time_s)
+            attempt.run.append(time_s)
         record.outcome, record.end_s = attempt.outcome, time_s
         needs_all = sent and not (sent.stint or sent.job.gang.lone or sent.job.gang.min_count == 0)
         if needs_all and attempt.outcome in ("evicted", "failed") and attempt.healthy < attempt.minimum:

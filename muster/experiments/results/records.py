@@ -56,6 +56,7 @@ class Attempt:
         "nodes",
         "outcome",
         "record",
+        "run",
         "short",
         "started",
         "submission",
@@ -72,6 +73,7 @@ class Attempt:
         self.useful = 0.0
         self.nodes: list[str] = []  # until it starts
         self.started = False
+        self.run: list[float] = []  # its element of the record's `runs`
         self.outcome = "succeeded"
         self.has_success = False
         self.healthy = 0  # pods that have succeeded, or are on ready nodes

@@ -3,8 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 _MAX_BUCKETS = 800
 _FIRST_WIDTH_S = 0.01
+_MAX_STEPS = 4096
+_UNKNOWN: list[float] = [0, 0, 0, 1]  # counts as down, which spares it the short cut
 
 
 class Levels(NamedTuple):
@@ -37,7 +41,8 @@ class Usage:
         self.waiting = 0
         self.time_s = 0.0
         self._width_s = _FIRST_WIDTH_S
-        self._buckets: list[list[float]] = []
+        self._buckets = np.zeros((_MAX_BUCKETS, len(Levels._fields)))
+        self._steps: list[tuple[float, ...]] = []  # not yet in the buckets: when each began, and its levels
         self.used_s = self.used_down_s = self.capacity_s = 0.0  # integrals so far
 
     def set_capacity(self, node: str, capacity: float) -> None:
@@ -59,15 +64,20 @@ class Usage:
 
     def use(self, nodes: Iterable[str], amount: float) -> None:
         """`change` in the use of each, with a short cut for a node that is up, unwanted and not overfull."""
+        taken = entered = 0.0  # the amount, and the capacity of the nodes that it is the first or the last on
         for node in nodes:
-            room = self._nodes.get(node)
-            if room is None or room[2] or room[3] or room[1] > room[0] or room[1] + amount > room[0]:
+            capacity, before, wanted, down = room = self._nodes.get(node, _UNKNOWN)
+            if wanted or down or before > capacity or (after := before + amount) > capacity:
                 self.change(node, amount)
-            else:
-                before = room[1]
-                room[1] = after = before + amount
-                self._used += amount
-                self._stranded += (after and room[0] - after) - (before and room[0] - before)
+                continue
+            room[1] = after
+            taken += amount
+            if not before:
+                entered += capacity
+            if not after:
+                entered -= capacity
+        self._used += taken
+        self._stranded += entered - taken
 
     def _count(self, room: list[float], sign: int) -> None:
         capacity, used, wanted, down = room
@@ -87,46 +97,42 @@ class Usage:
             self._held += sign * min(wanted, capacity - used)
 
     def advance(self, time_s: float) -> None:
-        if time_s <= self.time_s:
+        if (span_s := time_s - self.time_s) <= 0:
             return
-        while time_s > self._width_s * _MAX_BUCKETS:
-            self._widen()
-        levels = (
-            self._capacity,
-            self._used,
-            self._stranded,
-            self._held,
-            self.waiting,
-            self._down,
-            self._used_down,
+        capacity, used, used_down = self._capacity, self._used, self._used_down
+        self._steps.append(
+            (self.time_s, capacity, used, self._stranded, self._held, self.waiting, self._down, used_down)
         )
-        width_s, buckets = self._width_s, self._buckets
-        for index in range(int(self.time_s / width_s), int(time_s / width_s) + 1):
-            span_s = min(time_s, (index + 1) * width_s) - max(self.time_s, index * width_s)
-            if span_s > 0:
-                while len(buckets) <= index:
-                    buckets.append([0.0] * len(levels))
-                bucket = buckets[index]
-                for position, level in enumerate(levels):
-                    bucket[position] += level * span_s
-        self.used_s += self._used * (time_s - self.time_s)
-        self.used_down_s += self._used_down * (time_s - self.time_s)
-        self.capacity_s += self._capacity * (time_s - self.time_s)
+        self.used_s += used * span_s
+        self.used_down_s += used_down * span_s
+        self.capacity_s += capacity * span_s
         self.time_s = time_s
+        if len(self._steps) == _MAX_STEPS:
+            self._fold()
 
-    def _widen(self) -> None:
-        pairs = (self._buckets[index : index + 2] for index in range(0, len(self._buckets), 2))
-        self._buckets = [list(map(sum, zip(*pair, strict=True))) for pair in pairs]
-        self._width_s *= 2
+    def _fold(self) -> None:
+        """Adds the steps to the buckets."""
+        if not self._steps:
+            return
+        steps, self._steps = np.array(self._steps, float), []
+        while self.time_s > self._width_s * _MAX_BUCKETS:
+            joined = self._buckets[::2] + self._buckets[1::2]
+            self._buckets, self._width_s = np.concatenate((joined, np.zeros_like(joined))), 2 * self._width_s
+        starts_s, edges_s = steps[:, 0], np.arange(_MAX_BUCKETS) * self._width_s
+        cuts_s = np.sort(
+            np.concatenate((starts_s, edges_s[(edges_s > starts_s[0]) & (edges_s < self.time_s)]))
+        )
+        levels = steps[starts_s.searchsorted(cuts_s, "right") - 1, 1:]
+        areas = levels * np.diff(cuts_s, append=self.time_s)[:, None]
+        np.add.at(self._buckets, edges_s.searchsorted(cuts_s, "right") - 1, areas)
 
     def integrals(self) -> Levels:
-        return Levels(*map(sum, zip(*self._buckets, strict=True)))
+        self._fold()
+        return Levels(*self._buckets.sum(axis=0).tolist())
 
     def series(self) -> Series:
-        spans_s = (min(self._width_s, self.time_s - i * self._width_s) for i in range(len(self._buckets)))
-        means = (
-            Levels(*(area / span_s for area in bucket))
-            for bucket, span_s in zip(self._buckets, spans_s, strict=True)
-            if span_s > 1e-9
-        )
-        return Series(self._width_s, list(means))
+        self._fold()
+        spans_s = np.minimum(self.time_s - np.arange(_MAX_BUCKETS) * self._width_s, self._width_s)
+        begun = spans_s > 1e-9
+        means = self._buckets[begun] / spans_s[begun, None]
+        return Series(self._width_s, list(map(Levels._make, means.tolist())))

@@ -21,7 +21,7 @@ def is_gpu_driver(name: str) -> bool:
 
 
 def gpus_in(amounts: Mapping[str, int]) -> int:
-    return sum(amount for name, amount in amounts.items() if is_gpu(name))
+    return sum([amount for name, amount in amounts.items() if is_gpu(name)])
 
 
 class Gpus:
