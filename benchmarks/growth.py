@@ -16,7 +16,8 @@ from typing import Any
 from muster.experiments.load.gangs import Gangs, Requests, gang_manifests
 from muster.inputs.cluster_config import parse_config
 from muster.runtime.garbage import lazy_collection
-from muster.runtime.simulation import Simulation, without_heartbeats
+from muster.runtime.simulation import Simulation
+from muster_core.config import without_heartbeats
 from muster_core.model import resources
 from muster_core.model.dialects.volcano import VOLCANO_ANNOTATIONS
 from muster_core.model.node import HOSTNAME, ZONE

@@ -183,3 +183,13 @@ class ClusterConfig(Section, frozen=True, kw_only=True):
     def autoscaled_pools(self) -> list[NodePool]:
         pools = self.node_pools if self.controllers.runs("autoscaler") else None
         return [pool for pool in pools or () if pool.autoscale]
+
+
+def without_heartbeats(config: ClusterConfig) -> ClusterConfig:
+    """Settings under which idle time costs nothing. Lost nodes are still noticed, but a dead agent is not."""
+    replace = msgspec.structs.replace
+    return replace(
+        config,
+        node_lifecycle=replace(config.node_lifecycle, heartbeat_interval=Duration(0)),
+        queue=replace(config.queue, flush_when_idle=False),
+    )

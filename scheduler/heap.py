@@ -1,6 +1,6 @@
 """A priority queue whose items can also be removed or moved."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 from heapq import heapify, heappop, heappush
 from typing import Any, TypeVar
 
@@ -51,6 +51,6 @@ class Heap(dict[T, int]):
         return items
 
 
-def earliest(timers: Iterable[Heap[Any]]) -> float | None:
+def earliest(timers: Sequence[Heap[Any]]) -> float | None:
     """The first deadline of some heaps that are ordered by time."""
-    return min(map(Heap.first_order, filter(None, timers)), default=None)
+    return min(map(Heap.first_order, filter(None, timers))) if any(timers) else None

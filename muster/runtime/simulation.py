@@ -10,8 +10,6 @@ from random import Random
 from types import TracebackType
 from typing import Self
 
-from msgspec.structs import replace
-
 from apiserver_stub.service import ApiServer
 from apiserver_stub.storage.disk import MemoryDisk
 from muster.client.client import Client
@@ -19,7 +17,7 @@ from muster.faults.injector import Injector
 from muster.faults.table import MemoryFaultTable
 from muster.inputs.cluster_config import node_manifests
 from muster.runtime.host import ComponentHost, wait_while_held_down
-from muster_core.config import ClusterConfig, Duration
+from muster_core.config import ClusterConfig
 from muster_core.rpc.direct_transport import DirectTransport
 from muster_core.rpc.generated.apiserver_pb2 import WatchRequest
 from muster_core.rpc.memory_transport import MemoryTransport
@@ -52,15 +50,6 @@ def _parked_if_paused(context: Context) -> list[Callback] | None:
     """Every task and timer inherits the context of the process that made it, so none escapes a pause."""
     process = context.get(_PROCESS)
     return None if process is None else process.parked
-
-
-def without_heartbeats(config: ClusterConfig) -> ClusterConfig:
-    """Settings under which idle time costs nothing. Lost nodes are still noticed, but a dead agent is not."""
-    return replace(
-        config,
-        node_lifecycle=replace(config.node_lifecycle, heartbeat_interval=Duration(0)),
-        queue=replace(config.queue, flush_when_idle=False),
-    )
 
 
 class _SimulatedStalls(Stalls):

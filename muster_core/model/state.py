@@ -90,16 +90,15 @@ class ClusterState:
             for key, pod in pods.items():
                 self.set_pod(key, None if move is LEFT else pod)
         elif move is LEFT:
-            for key in pods:
-                del self.pods[key], members.bound[key]
+            _remove(self.pods, pods)
+            _remove(members.bound, pods)
             if not (members.waiting or members.bound or members.succeeded):
                 del self.members[group]
         else:
             self.pods.update(pods)
             (members.bound if move is BOUND else members.waiting).update(pods)
             if move is BOUND:
-                for key in pods:
-                    del members.waiting[key]
+                _remove(members.waiting, pods)
         alike = move is not LEFT and move is not BOUND and len(pods) == len(members.waiting)
         members.alike = Alike(members.waiting.values()) if alike else None
 
@@ -304,6 +303,14 @@ class ClusterState:
         return [
             pod for group in self.subtree(key) for pod in self.members.get(group, NO_MEMBERS).waiting.values()
         ]
+
+
+def _remove(table: dict[str, Pod], some: dict[str, Pod]) -> None:
+    if len(some) == len(table):
+        table.clear()
+    else:
+        for key in some:
+            del table[key]
 
 
 def _replace(table: dict[str, T], key: str, value: T | None) -> bool:

@@ -162,8 +162,11 @@ class Snapshot(NodeTable):
         self._undo.append((items, True))
         self._count(items, 1)
 
-    def add_all(self, pods: Iterable[Pod], rows: Iterable[int]) -> None:
-        self._try_all(map(PlacedPod, pods, rows), True)
+    def add_all(self, pods: list[Pod], rows: list[int]) -> None:
+        """As many as there are rows, of pods that agree in shape and labels."""
+        if items := list(map(PlacedPod, pods, rows)):
+            self._undo.append((items, True))
+            self._count(items, 1)
 
     def remove(self, key: str) -> PlacedPod:
         items = [self.placed[key]]
@@ -172,7 +175,9 @@ class Snapshot(NodeTable):
         return items[0]
 
     def remove_all(self, keys: Iterable[str]) -> None:
-        self._try_all([self.placed[key] for key in keys], False)
+        for items in _by_kind([self.placed[key] for key in keys]):
+            self._undo.append((items, False))
+            self._count(items, -1)
 
     def settle(self, key: str, pod: Pod | None, node: str, presence: Presence = RUNNING) -> None:
         """Outside any trial: puts `pod` on `node`, or takes it off given None."""
@@ -232,16 +237,15 @@ class Snapshot(NodeTable):
             self._count(items[::-1], -1 if added else 1)
 
     def added_since(self, mark: int) -> list[PlacedPod]:
-        return [item for items, added in self._undo[mark:] if added for item in items]
+        found: list[PlacedPod] = []
+        for items, added in self._undo[mark:]:
+            if added:
+                found += items
+        return found
 
     def keep(self) -> None:
         """Makes the trial permanent."""
         self._undo.clear()
-
-    def _try_all(self, items: Iterable[PlacedPod], added: bool) -> None:
-        for run in _by_kind(items):
-            self._undo.append((run, added))
-            self._count(run, 1 if added else -1)
 
     def _count(self, items: list[PlacedPod], sign: int) -> None:
         """Puts on or takes off pods of one kind."""
@@ -254,15 +258,16 @@ class Snapshot(NodeTable):
         if sign > 0 and kinds.label_keys:
             self._keys_on_pods.update(pod.labels)
         placed, on_node, of_kind, rows = self.placed, self.on_node, kind.rows, [item.row for item in items]
-        rooms, change = self.rooms, sign * kind.fingerprint
-        for item in items:
-            key, row = item.pod.key, item.row
-            rooms[row] += change
-            if sign > 0:
-                placed[key] = on_node[row][key] = item
+        rooms, fingerprint = self.rooms, kind.fingerprint
+        if sign > 0:
+            for item, row in zip(items, rows, strict=True):
+                placed[key := item.pod.key] = on_node[row][key] = item
                 of_kind[key] = row
-            else:
-                del placed[key], on_node[row][key], of_kind[key]
+                rooms[row] += fingerprint
+        else:
+            for item, row in zip(items, rows, strict=True):
+                del placed[key := item.pod.key], on_node[row][key], of_kind[key]
+                rooms[row] -= fingerprint
         if self._requested:
             self._note_requests(kind, rows, sign)
         for counter, weight in kind.counters.items():

@@ -6,7 +6,7 @@ from itertools import compress
 
 from muster_core.model.claims import Claim
 from muster_core.model.pod import NominationReason, Pod
-from muster_core.model.pod_lists import samples, some_of
+from muster_core.model.pod_lists import samples, shapes_of, some_of
 from muster_core.model.quota.accounts import Stage
 from muster_core.model.times import parse_time
 from muster_core.rpc.generated.apiserver_pb2 import Victim
@@ -31,10 +31,9 @@ class Planner:
 
     def bind(self, unit: Unit, note: str) -> Bind | Fail:
         """Assumes the trial that is in the snapshot, and runs the Reserve plugins."""
-        snapshot, pods, nodes = self._cache.snapshot, some_of(unit.pods, ()), []
-        for placed in snapshot.added_since(0):
-            pods.append(placed.pod)
-            nodes.append(snapshot.names[placed.row])
+        snapshot, names = self._cache.snapshot, self._cache.snapshot.names
+        placed = snapshot.added_since(0)
+        pods, nodes = some_of(unit.pods, [item.pod for item in placed]), [names[item.row] for item in placed]
         plan = self._plan(unit, pods, nodes)
         plan.note = note
         self._cache.assume(plan.pods, nodes)
@@ -149,11 +148,9 @@ class Planner:
         return pods, plan
 
     def _plan(self, unit: Unit, pods: list[Pod], nodes: list[str]) -> Plan:
-        keys, uids, dependent = [], [], False
-        for pod in pods:
-            keys.append(pod.key)
-            uids.append(pod.uid)
-            dependent |= pod.shape.has_pod_rules
+        keys, uids, dependent = [pod.key for pod in pods], [pod.uid for pod in pods], False
+        for shape in shapes_of(pods):
+            dependent |= shape.has_pod_rules
         return Plan(unit.key, self._cache.version, keys, uids, nodes, unit.group is not None, dependent)
 
 

@@ -28,6 +28,10 @@ class Offer:
 class Admit(Plugin):
     reason: ClassVar[str] = "Unschedulable"  # of the condition of a pod that gets no offer
 
+    def governs_any(self, state: ClusterState) -> bool:
+        """Asked in the queue's process. False says that `governs` is False for every unit."""
+        return True
+
     def governs(self, unit: Unit, snapshot: Snapshot) -> bool:
         """The other methods are asked only if this is True. The first plugin that says so decides alone."""
         raise NotImplementedError

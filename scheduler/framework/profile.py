@@ -39,6 +39,11 @@ class Profile:
         return None
 
     @cached_property
+    def evicts_only_lower_priorities(self) -> bool:
+        """And only for a unit that will then fit."""
+        return all(plugin.clears_lower_priorities for plugin in self.post_filters)
+
+    @cached_property
     def may_gate(self) -> Callable[[Shape], bool]:
         return lru_cache(256)(lambda shape: any(plugin.may_gate(shape) for plugin in self.pre_enqueue))
 

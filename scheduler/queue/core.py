@@ -32,9 +32,10 @@ from scheduler.queue.entry import (
     PastAttempt,
     State,
 )
+from scheduler.queue.free_room import FreeRoom
 from scheduler.queue.gating import Gate, Gating
 from scheduler.queue.hints import Hints, InFlightEvents, Waiter, WakeGuard
-from scheduler.queue.line import Line
+from scheduler.queue.line import OpenLine, StrictLine
 from scheduler.queue.metrics import QueueMetrics
 from scheduler.queue.reserving import Reserving
 from scheduler.queue.scouts import Scouts
@@ -57,8 +58,14 @@ _RESULT_NAMES = {number: name.lower() for name, number in Failure.Result.items()
 
 class SchedulingQueue:
     def __init__(
-        self, config: ClusterConfig, state: ClusterState, profiles: Mapping[str, Profile], grouping: Grouping
+        self,
+        config: ClusterConfig,
+        state: ClusterState,
+        profiles: Mapping[str, Profile],
+        grouping: Grouping,
+        explains: bool,
     ) -> None:
+        """Unless it `explains`, an attempt whose only result would be a message may be left out."""
         self._settings, self._state, self._profiles = config.queue, state, profiles
         self._grouping = grouping
         self._hints = Hints(profiles)
@@ -72,7 +79,8 @@ class SchedulingQueue:
         self.on_move: Callable[[Entry, str], None] | None = None  # told of the entry and the event
         self.entries: dict[str, Entry] = {}
         self.counts = dict.fromkeys(State, 0)
-        self._line = Line(strict=self.strict)
+        self.free_room = FreeRoom(state, profiles) if self.strict and not explains else None
+        self._line = StrictLine(self.free_room) if self.strict else OpenLine()
         self._timers: Heap[Entry] = Heap()
         self.unschedulables = Unschedulables(state, profiles, self._hints)
         self._scouts = Scouts(self.unschedulables)
@@ -251,7 +259,8 @@ class SchedulingQueue:
 
     def lease(self, max_pods: int, now_s: float) -> list[Entry]:
         self._sort_again(now_s)
-        self._call_turns(now_s)
+        if self.turns.in_use:
+            self._call_turns(now_s)
         leased: list[Entry] = []
         taken: dict[EquivalenceClass, int] = {}
         idle, beyond = not self.counts[ACTIVE], self._wake_after_shortages(now_s)
@@ -481,17 +490,14 @@ class SchedulingQueue:
         if entry.ticket:
             state = self.turns.redirect(entry, state)
         self.metrics.moved(entry, state, event, now_s)
-        if entry.state is not None:
-            self.counts[entry.state] -= 1
-            self._line.leave(entry)
-            if entry.state is LEASED:
-                self._probes.pop(entry, None)
-            elif entry.state is not ACTIVE:
-                self._timers.discard(entry)
-        entry.state = state
+        before, entry.state = entry.state, state
+        if before is not None:
+            self.counts[before] -= 1
+            if before is not ACTIVE:
+                (self._probes if before is LEASED else self._timers).discard(entry)
         if self.on_move is not None:
             self.on_move(entry, event)
-        self._line.enter(entry, now_s)
+        self._line.moved(entry, before, now_s)
         if state is not None:
             self.counts[state] += 1
         if state is BACKOFF:

@@ -2,59 +2,77 @@
 
 from muster_core.model.pod_lists import nominated_nodes
 from scheduler.heap import Heap
-from scheduler.queue.entry import ACTIVE, BACKOFF, GATED, LEASED, UNSCHEDULABLE, Entry, State
+from scheduler.queue.entry import ACTIVE, BACKOFF, LEASED, UNSCHEDULABLE, Entry, State
+from scheduler.queue.free_room import FreeRoom
 
 _EXTRAS_KEEP_THEIR_PLACE_S = 1.0
 _IN_LINE = (ACTIVE, BACKOFF, UNSCHEDULABLE)
 
 
 class Line:
-    """Call `leave` before an entry's state changes, and `enter` afterwards."""
+    """Gangs' minimums go before the extras of their rank. The two subclasses do the rest."""
 
-    def __init__(self, *, strict: bool) -> None:
-        """With `strict`, nothing passes an entry that waits."""
-        self._strict = strict
-        self._active: Heap[Entry] = Heap()
-        self._woken: Heap[Entry] = Heap()  # in backoff, but they may be taken early
-        self._costly: Heap[Entry] = Heap()  # likewise, but only by an idle scheduler
-        self._all: Heap[Entry] = Heap()  # in strict order: those that nothing may pass
+    def __init__(self) -> None:
         self._minimums: dict[Entry, int] = {}  # neither gated nor extras; with their rank
         self._minimums_by_rank: dict[int, int] = {}
         self.minimum_only: Heap[Entry] = Heap()  # leased to place no extras yet, with a time limit
 
-    def leave(self, entry: Entry) -> None:
-        if entry.state is ACTIVE:
+    def moved(self, entry: Entry, before: State | None, now_s: float) -> None:
+        """Call when an entry has been given a state."""
+        raise NotImplementedError
+
+    def reorder(self, entry: Entry) -> None:
+        raise NotImplementedError
+
+    def first(self, *, idle: bool) -> Entry | None:
+        """`idle`: the scheduler that asks had nothing else to do."""
+        raise NotImplementedError
+
+    def _count_minimum(self, entry: Entry, before: State | None, rank: int, now_s: float) -> None:
+        state, counts = entry.state, self._minimums_by_rank
+        if before is LEASED:
+            self.minimum_only.discard(entry)
+        if state is LEASED:
+            if entry.has_extras and counts[self._minimums[entry]] > 1:
+                self.minimum_only.push(entry, now_s + _EXTRAS_KEEP_THEIR_PLACE_S)
+            return
+        old, new = self._minimums.get(entry), rank if state in _IN_LINE and not entry.extra else None
+        if old is not None and old != new:
+            counts[self._minimums.pop(entry)] -= 1
+            if not counts[old]:
+                del counts[old]
+        if new is not None and old != new:
+            self._minimums[entry], counts[new] = new, counts.get(new, 0) + 1
+
+
+class OpenLine(Line):
+    """An entry that waits holds nobody up."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._active: Heap[Entry] = Heap()
+        self._woken: Heap[Entry] = Heap()  # in backoff, but they may be taken early
+        self._costly: Heap[Entry] = Heap()  # likewise, but only by an idle scheduler
+
+    def moved(self, entry: Entry, before: State | None, now_s: float) -> None:
+        if before is ACTIVE:
             self._active.discard(entry)
-        elif entry.state is BACKOFF:
+        elif before is BACKOFF:
             self._woken.discard(entry)
             self._costly.discard(entry)
-        elif entry.state is LEASED:
-            self.minimum_only.pop(entry, None)
-
-    def enter(self, entry: Entry, now_s: float) -> None:
-        state = entry.state
-        if state is ACTIVE:
+        if entry.state is ACTIVE:
             self._active.push(entry, entry.order)
-        elif state is BACKOFF and entry.may_skip_backoff:
+        elif entry.state is BACKOFF and entry.may_skip_backoff:
             (self._costly if entry.costly else self._woken).push(entry, entry.order)
-        if state is not LEASED:
-            self._count_minimum(entry, state)
-        elif entry.has_extras and self._minimums_by_rank[self._minimums[entry]] > 1:
-            self.minimum_only.push(entry, now_s + _EXTRAS_KEEP_THEIR_PLACE_S)
-        if self._strict:
-            self._keep_place(entry)
+        self._count_minimum(entry, before, entry.priority, now_s)
 
     def reorder(self, entry: Entry) -> None:
         for heap in (self._active, self._woken, self._costly):
             heap.move(entry, entry.order)
-        if self._strict:
-            self._keep_place(entry)
 
     def first(self, *, idle: bool) -> Entry | None:
-        """`idle`: the scheduler that asks had nothing else to do."""
-        if self._strict:
-            entry = self._all.first()
-            return entry if entry and self._is_ready(entry) else None
+        if not (self._active or self._woken or self._costly):
+            return None
         entry, woken = self._active.first(), self._woken.first()
         if entry is None:
             entry = (woken or self._costly.first()) if idle else None
@@ -65,26 +83,41 @@ class Line:
             return None
         return entry
 
-    def _is_ready(self, entry: Entry) -> bool:
-        return entry in self._active or entry in self._woken or entry in self._costly
 
-    def _keep_place(self, entry: Entry) -> None:
+class StrictLine(Line):
+    """Nothing passes an entry that waits."""
+
+    def __init__(self, free_room: FreeRoom | None) -> None:
+        """With `free_room`, the first is not tried while there is plainly too little."""
+        super().__init__()
+        self._free_room = free_room
+        self._all: Heap[Entry] = Heap()
+
+    def moved(self, entry: Entry, before: State | None, now_s: float) -> None:
+        self._count_minimum(entry, before, 0, now_s)
+        self.reorder(entry)
+        if self._free_room is not None and LEASED in (before, entry.state):
+            self._free_room.set_leased(entry, entry.state is LEASED)
+
+    def reorder(self, entry: Entry) -> None:
         if entry.state in _IN_LINE:
             # One that has evicted was first in line then. If it fell behind, it would evict for ever.
             nominated = bool(nominated_nodes(entry.pods))
-            if nominated or not entry.extra or self._is_ready(entry):  # Extras that wait hold nobody up.
+            if nominated or not entry.extra or _is_ready(entry):  # Extras that wait hold nobody up.
                 self._all.push(entry, (not nominated, entry.order))
                 return
         self._all.discard(entry)
 
-    def _count_minimum(self, entry: Entry, state: State | None) -> None:
-        if (rank := self._minimums.pop(entry, None)) is not None:
-            self._minimums_by_rank[rank] -= 1
-            if not self._minimums_by_rank[rank]:
-                del self._minimums_by_rank[rank]
-        if not (entry.extra or state is None or state is GATED):
-            rank = self._minimums[entry] = 0 if self._strict else entry.priority
-            self._minimums_by_rank[rank] = self._minimums_by_rank.get(rank, 0) + 1
+    def first(self, *, idle: bool) -> Entry | None:
+        entry = self._all.first()
+        if entry is None or not _is_ready(entry):
+            return None
+        # Extras must fail, to get out of the way.
+        return None if self._free_room and not entry.extra and self._free_room.rules_out(entry) else entry
+
+
+def _is_ready(entry: Entry) -> bool:
+    return entry.state is ACTIVE or (entry.state is BACKOFF and entry.may_skip_backoff)
 
 
 def _outranks(entry: Entry, other: Entry) -> bool:

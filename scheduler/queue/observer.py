@@ -14,7 +14,7 @@ from scheduler.cache.grouping import LONE_POD, Grouping
 from scheduler.framework import ClusterEvents
 from scheduler.framework.events import Revision
 from scheduler.queue.cleanup import Cleanup
-from scheduler.queue.unschedulable import Unschedulables
+from scheduler.queue.core import SchedulingQueue
 from scheduler.queue.watchdog import Watchdog
 
 
@@ -33,9 +33,9 @@ class Observer:
         grouping: Grouping,
         watchdog: Watchdog,
         cleanup: Cleanup,
-        unschedulables: Unschedulables,
+        queue: SchedulingQueue,
     ) -> None:
-        self._unschedulables = unschedulables
+        self._unschedulables, self._free_room = queue.unschedulables, queue.free_room
         self._state = state
         self._grouping = grouping
         self._watchdog = watchdog
@@ -55,11 +55,14 @@ class Observer:
             for key, pod in pods.items():
                 self._take_pod(key, None if cohort.deleted else pod, move is ADVANCED, seen)
             return
+        old = state.pods.get(cohort.first.key)
         state.move_members(cohort)
         if move is ARRIVED:
             self._member_arrived(group, seen, len(pods))
             return
         seen.touched[group] = True
+        if self._free_room is not None:
+            self._free_room.pods_changed(old, state.pods.get(cohort.first.key), len(pods))
         if move is BOUND:
             seen.events.arrived += pods.values()
         else:
@@ -84,6 +87,8 @@ class Observer:
         old = self._state.set_pod(key, pod)
         if (shortages := self._unschedulables.shortages) is not None:
             shortages.pod_changed(old, pod)
+        if self._free_room is not None:
+            self._free_room.pods_changed(old, pod)
         if pod is not None and not pod.nominated_node and self._as_expected(old, pod, moved, seen):
             return
         if (old is not None and old.deletion) or (pod is not None and pod.deletion):
@@ -182,13 +187,15 @@ class Observer:
     ) -> None:
         state, group = self._state, f"{resource}/{key}"
         root_before = state.root_of(group) if resource in GROUP_RESOURCES else ""
-        old = state.objects.get(resource, {}).get(key)
+        old, old_node = state.objects.get(resource, {}).get(key), state.nodes.get(key)
         if not state.set_object(resource, key, manifest):
             return
         if resource == resources.NODES:
             seen.events.nodes_changed.add(key)
             if self._unschedulables.shortages is not None:
                 self._unschedulables.shortages.node_changed(key)
+            if self._free_room is not None:
+                self._free_room.node_changed(old_node, state.nodes.get(key))
             if manifest is not None:
                 seen.events.room_on[key] = state.nodes[key]
         elif resource in (resources.NAMESPACES, resources.SERVICES) or resource in resources.QUOTA_KINDS:

@@ -43,7 +43,7 @@ class _Session:
 class QueueService:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._watched = watched = WatchedQueue(context.config)
+        self._watched = watched = WatchedQueue(context.config, context.explains)
         self._state, self._profiles = watched.state, watched.profiles
         self._queue, self._cleanup = watched.queue, watched.cleanup
         trace_entries(context.tracer, self._queue)

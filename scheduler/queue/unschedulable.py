@@ -171,7 +171,7 @@ class Unschedulables:
         profile = self._profiles.get(entry.pods[0].shape.scheduler_name)
         if profile is None or not failure.min_pods:
             return None
-        if not all(plugin.clears_lower_priorities for plugin in profile.post_filters):
+        if not profile.evicts_only_lower_priorities:
             return None  # It may evict although the unit will not fit.
         if failure.result == Failure.WAITING_ON_PREEMPTION:
             # Besides what happens on its own nodes, only room that is free right now could be of use.

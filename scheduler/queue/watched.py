@@ -17,14 +17,14 @@ from scheduler.queue.watchdog import Watchdog
 
 
 class WatchedQueue:
-    def __init__(self, config: ClusterConfig) -> None:
+    def __init__(self, config: ClusterConfig, explains: bool) -> None:
         self.state = state = ClusterState()
         self.profiles = profiles = load_profiles(config)
         self.grouping = grouping = choose_parts(config.feature_gates).grouping
-        self.queue = SchedulingQueue(config, state, profiles, grouping)
+        self.queue = SchedulingQueue(config, state, profiles, grouping, explains)
         watchdog = Watchdog(state, config.scheduling, grouping, profiles)
         self.cleanup = Cleanup(state, watchdog, profiles, config.scheduling.preemption_timeout)
-        self.observer = Observer(state, grouping, watchdog, self.cleanup, self.queue.unschedulables)
+        self.observer = Observer(state, grouping, watchdog, self.cleanup, self.queue)
         self._followers = Followers(profiles.values(), state)
         self._timers = (*self.queue.timers, *self.cleanup.timers)
 

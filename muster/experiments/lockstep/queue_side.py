@@ -26,7 +26,7 @@ Granted = Callable[[list[Entry], Terms], None]
 class QueueSide:
     def __init__(self, config: ClusterConfig, link: Link, turns: Turns) -> None:
         self._link, self._turns = link, turns
-        self.watched = WatchedQueue(config)
+        self.watched = WatchedQueue(config, explains=False)
         self._queue = self.watched.queue
         self.strict = self._queue.strict
         self._work = Waiter(turns)
@@ -38,10 +38,8 @@ class QueueSide:
         if entries := queue.lease(LEASE_PODS, self._turns.now_s):
             reservers = tuple([entry.key for entry in queue.reserving.turns])
             terms = Terms(reservers, frozenset(queue.minimum_only()))
-            self._check_alarm()
             self._turns.answer(partial(granted, entries, terms))
         else:
-            self._check_alarm()
             self._work.append(partial(self.lease, granted))
 
     def report(self, scheduled: list[Entry], failures: list[tuple[Entry, Failure]]) -> None:

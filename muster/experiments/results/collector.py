@@ -59,7 +59,7 @@ class Collector:
         self._unclaimed_victims = 0
         self._down: set[str] = set()  # nodes
         self._running_on: defaultdict[str, dict[Pods, Attempt]] | None = None  # until a node goes down
-        self._domains_of: dict[str, tuple[str | None, ...]] = {}  # by node: one of each level, then itself
+        self._domain_of: list[dict[str, str]] = [{} for _ in levels]  # for each level, by node
 
     def expect(self, submission: Submission) -> None:
         """Call before its first pod is observed."""
@@ -100,8 +100,10 @@ class Collector:
         self.teams.review_quotas(self.usage.time_s)
         if resource == resources.NODES:
             node = self._state.nodes.get(key)
-            labels = node.labels if node else {}
-            self._domains_of[key] = (*map(labels.get, self.levels), key)
+            for level, domain_of in zip(self.levels, self._domain_of, strict=True):
+                domain_of.pop(key, None)
+                if node is not None and level in node.labels:
+                    domain_of[key] = node.labels[level]
             self.cost.set_node(key, manifest, self.usage.time_s)
             self.usage.set_capacity(key, self._meter.of_node(node) if node else 0)
             self._set_down(key, node is None or node.down)
@@ -308,9 +310,9 @@ class Collector:
         return group.min_count if group else 1
 
     def _domains(self, names: list[str]) -> tuple[int, ...]:
-        nowhere = (None,) * len(self.levels)
-        places = [self._domains_of.get(name) or (*nowhere, name) for name in set(names)]
-        return tuple([len(level) - (None in level) for level in map(set, zip(*places, strict=True))])
+        nodes = set(names)
+        found = [len({*map(level.get, nodes), None}) - 1 if level else 0 for level in self._domain_of]
+        return *found, len(nodes)
 
     def _end(self, pods: Pods, phase: str, data: bytes, time_s: float) -> None:
         pods.ended, attempt, count = True, pods.attempt, len(pods.keys)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
@@ -14,9 +14,11 @@ from muster.experiments.results.goodput import held_time
 from muster.experiments.results.records import JobRecord
 from muster.experiments.results.teams import TeamSeries
 from muster.experiments.results.usage import Series
-from muster.tracing.spans import Trace
 from muster_core.model.preempted import PREEMPTION
 from muster_core.model.quantity import unit_of
+
+if TYPE_CHECKING:  # It would bring the checker with it.
+    from muster.tracing.spans import Trace
 
 FORMAT_VERSION = 1
 WAIT_FIGURES = ("mean", "p50", "p90", "p95", "p99", "max")
@@ -44,7 +46,7 @@ class Run:
     unmet: list[str] = field(default_factory=list)
     measured: bool = True  # False: there was a load, and none of its jobs started
     interrupted: bool = False
-    trace: Trace | None = None
+    trace: "Trace | None" = None
     traced_gangs: Sequence[str] = ()  # whose spans the report shows
 
     @property

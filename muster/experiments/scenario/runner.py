@@ -20,10 +20,10 @@ from muster.faults.table import FaultTable, FileFaultTable
 from muster.runtime import launcher
 from muster.runtime.errors import ClusterFailed
 from muster.runtime.garbage import lazy_collection
-from muster.runtime.simulation import Simulation, without_heartbeats
+from muster.runtime.simulation import Simulation
 from muster.tracing.recording import recording
 from muster.tracing.spans import Trace, assemble
-from muster_core.config import ClusterConfig
+from muster_core.config import ClusterConfig, without_heartbeats
 from muster_core.model.errors import BadInput
 from muster_core.rpc.faults import may_silence_agents, strikes_control_plane
 from muster_core.rpc.tracing import Mark

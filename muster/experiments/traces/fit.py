@@ -3,7 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property, reduce
+from operator import or_
 
+from msgspec.json import encode
 from msgspec.structs import replace
 
 from muster.experiments.load.gangs import MAX_SIZE, Gangs, Requests
@@ -24,11 +27,12 @@ class FreeCapacity:
         self._nodes = [node for node in nodes if not node.unschedulable]
         self._bound_pods = [pod for pod in bound_pods if pod.holds_room]
         self._kinds: dict[tuple[str, int], Counter[_Kind]] = {}
-        self._most: dict[str, int] = {}
+        self._most: dict[bytes, int] = {}
         self._splits: dict[str, tuple[int, Requests]] = {}
-        self._largest = Counter[str]()
-        for node in self._nodes:
-            self._largest |= Counter(node.allocatable)
+
+    @cached_property
+    def _largest(self) -> Counter[str]:
+        return reduce(or_, (Counter(node.allocatable) for node in self._nodes), Counter[str]())
 
     def split(self, whole: Gangs) -> Gangs:
         """The fewest equal pods that fit and hold exactly the job's GPUs. See `Trace.totals`."""
@@ -65,7 +69,7 @@ class FreeCapacity:
         ] or [whole]
 
     def holds(self, gang: Gangs) -> bool:
-        key = repr((gang.requests, gang.pod_spec, gang.required_topology, gang.priority))
+        key = encode((gang.requests, gang.pod_spec, gang.required_topology, gang.priority))
         if key not in self._most:
             self._most[key] = self._most_pods(gang)
         return gang.size <= self._most[key]

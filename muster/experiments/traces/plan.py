@@ -18,8 +18,7 @@ from muster.experiments.traces.loading import Site
 from muster.experiments.traces.trace import GPU, Notes, Trace
 from muster.inputs.cluster_config import parse_config
 from muster.inputs.documents import brief, to_plain
-from muster.runtime.simulation import without_heartbeats
-from muster_core.config import ClusterConfig, Duration
+from muster_core.config import ClusterConfig, Duration, without_heartbeats
 from muster_core.model.errors import BadInput
 from muster_core.model.times import MAX_DURATION_S
 

@@ -16,13 +16,14 @@ FORMAT = "swf"
 _FIELDS = 18
 _SUBMIT, _WAIT, _RUN, _USED, _ASKED, _ASKED_TIME, _STATUS, _QUEUE = 1, 2, 3, 4, 7, 8, 10, 14
 _PARTS_OF_A_JOB = (2, 3, 4)
+_TOO_LARGE = f"more than {MAX_SIZE:,} processors"
 _ONE_CPU: Requests = {"cpu": 1}
 
 
 def looks_like(text: str) -> bool:
     start = io.StringIO(text[: 2**20])  # It copies its text, at four bytes a character.
     lines = (line.split() for line in start if line.strip() and not line.lstrip().startswith(";"))
-    return any(len(cells) > 8 and all(map(_is_number, cells[:9])) for cells in islice(lines, 20))
+    return any(len(cells) > 8 and _numbers(cells[:9]) for cells in islice(lines, 20))
 
 
 def read(text: str, source: str) -> Trace:
@@ -44,23 +45,23 @@ def _read_job(trace: Trace, cells: list[str], place: str) -> None:
             f"{trace.source}: {place}: has {len(cells)} fields, where a job has {_FIELDS}"
             ' and a comment starts with ";"'
         )
-    for index, cell in enumerate(cells, 1):
-        if not _is_number(cell):
-            raise BadInput(
-                f"{trace.source}: {place}: field {index}: invalid value {brief(cell)}: expected a number"
-            )
-    fields = [*map(float, cells), *[-1.0] * (_FIELDS - len(cells))]
+    if (fields := _numbers(cells)) is None:
+        index, cell = next((index, cell) for index, cell in enumerate(cells, 1) if not _numbers([cell]))
+        raise BadInput(
+            f"{trace.source}: {place}: field {index}: invalid value {brief(cell)}: expected a number"
+        )
+    fields += [-1.0] * (_FIELDS - len(cells))
     processors = fields[_USED] if fields[_USED] > 0 else fields[_ASKED]
     reasons = {
         "the line is one part of a job that was checkpointed": fields[_STATUS] in _PARTS_OF_A_JOB,
         "no submit time": fields[_SUBMIT] < 0,
         "no run time": fields[_RUN] < 0,
         "no processors": processors <= 0,
-        f"more than {MAX_SIZE:,} processors": processors > MAX_SIZE,
+        _TOO_LARGE: processors > MAX_SIZE,
         "a time of more than 100 years": max(fields[_RUN], fields[_ASKED_TIME]) > MAX_DURATION_S,
     }
-    if why := next((reason for reason, applies in reasons.items() if applies), None):
-        trace.notes.add(f"skipped: {why}", place)
+    if any(reasons.values()):
+        trace.notes.add(f"skipped: {next(filter(reasons.get, reasons))}", place)
         return
     if processors % 1:
         trace.notes.add("rounded up to whole processors", place)
@@ -75,8 +76,9 @@ def _read_job(trace: Trace, cells: list[str], place: str) -> None:
     trace.add(cells[0], job_class, fields[_SUBMIT], gang, waited_s=fields[_WAIT])
 
 
-def _is_number(cell: str) -> bool:
+def _numbers(cells: list[str]) -> list[float] | None:
     try:
-        return math.isfinite(float(cell))
+        numbers = list(map(float, cells))
     except ValueError:
-        return False
+        return None
+    return numbers if all(map(math.isfinite, numbers)) else None

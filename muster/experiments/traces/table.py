@@ -80,10 +80,13 @@ class Row:
         return text.replace(",", ".") if re.fullmatch(r"[+-]?\d+,\d+([eE][+-]?\d+)?", text) else text
 
     def number(self, column: str, low: float = 0, high: float = 1e15, default: float | None = None) -> float:
-        if default is not None and not self.given(column):
+        if (text := self._cells.get(column, "")).isdecimal() and text.isascii():  # as most are
+            value = float(text)
+        elif default is not None and not self.given(column):
             return default
-        text = self.numeral(column)
-        if not low <= (value := float(text) if _NUMBER.fullmatch(text) else math.nan) <= high:
+        else:
+            value = float(text) if _NUMBER.fullmatch(text := self.numeral(column)) else math.nan
+        if not low <= value <= high:
             self.refuse(column, f"expected a number from {low:,.0f} to {high:,.0f}")
         return value
 
@@ -164,7 +167,7 @@ class Table:
         line = header.line + 1
         try:
             for raw in reader:
-                cells = [cell.strip() for cell in raw]
+                cells = list(map(str.strip, raw))
                 comment = 0 < len(cells) < least and cells[0].startswith("#")
                 if any(cells) and tuple(raw) != header.cells and not comment:
                     self._check_row(cells, least)
@@ -176,7 +179,7 @@ class Table:
     def _check_row(self, cells: list[str], least: int) -> None:
         if len(cells) < least or any(cells[len(self._keys) :]):
             raise csv.Error(f"has {len(cells)} cells, and the header has {len(self._keys)}")
-        if any("\n" in cell and cell.count(self._header.delimiter) >= least - 1 for cell in cells):
+        if [cell for cell in cells if "\n" in cell and cell.count(self._header.delimiter) >= least - 1]:
             raise csv.Error("opens a quote that takes in the rows below it")
         if next(filter(None, cells)).lower().rstrip(":") in _SUMS:
             raise csv.Error("looks like a row of totals: remove it, or rename what it stands for")

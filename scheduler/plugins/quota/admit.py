@@ -21,6 +21,7 @@ from muster_core.model.quota.record import ADMISSION, Admission
 from muster_core.model.quota.routes import Route
 from muster_core.model.quota.specs import Usage
 from muster_core.model.resources import PODS
+from muster_core.model.state import ClusterState
 from scheduler.cache.columns import RUNNING
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import Admit, Handle, Offer, Unit, Wake
@@ -47,6 +48,9 @@ class Quota(Admit):
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         self._args = read_args(args)
+
+    def governs_any(self, state: ClusterState) -> bool:
+        return state.quotas.enabled
 
     def governs(self, unit: Unit, snapshot: Snapshot) -> bool:
         quotas = snapshot.state.quotas

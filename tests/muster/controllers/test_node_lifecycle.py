@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from muster.runtime.simulation import Simulation, without_heartbeats
+from muster.runtime.simulation import Simulation
+from muster_core.config import without_heartbeats
 from muster_core.model.resources import NODES, PODS, shard_of
 from muster_core.rpc import operations
 from muster_core.rpc.faults import CutWatch, FlapNodes, FullDisk, Kill, LagWatch, LoseNodes, Partition, Pause

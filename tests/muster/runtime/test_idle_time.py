@@ -1,8 +1,8 @@
 import asyncio
 
 from muster.experiments.load.gangs import Gangs, gang_manifests
-from muster.runtime.simulation import Simulation, without_heartbeats
-from muster_core.config import ClusterConfig, SchedulingSettings
+from muster.runtime.simulation import Simulation
+from muster_core.config import ClusterConfig, SchedulingSettings, without_heartbeats
 from muster_core.rpc.virtual_loop import run_virtual
 
 HOUR_S = 3600

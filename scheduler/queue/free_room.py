@@ -1,0 +1,80 @@
+"""An upper bound on the free room of the whole cluster. A unit that needs more is not worth an attempt.
+
+Unlike shortages.py it knows nothing of single nodes, so a whole gang's coming or going costs one sum. To stay
+an upper bound, it takes off only what was checked to fit: no pod that came with its node, and no lost node.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+
+from muster_core.model.node import Node
+from muster_core.model.pod import Pod
+from muster_core.model.pod_lists import nominated_nodes, shapes_of
+from muster_core.model.shape import Shape
+from muster_core.model.state import ClusterState
+from scheduler.framework.profile import Profile
+from scheduler.queue.entry import Entry
+
+
+class FreeRoom:
+    def __init__(self, state: ClusterState, profiles: Mapping[str, Profile]) -> None:
+        self._state, self._profiles = state, profiles
+        self._free: defaultdict[str, int] = defaultdict(int)
+        self._lowest_priority = math.inf  # of the pods that have held room
+        self._leased: dict[Entry, tuple[Shape, int]] = {}
+
+    def node_changed(self, old: Node | None, node: Node | None) -> None:
+        if node is not None:
+            for resource, amount in node.allocatable.items():
+                self._free[resource] += max(amount - (old.allocatable.get(resource, 0) if old else 0), 0)
+
+    def pods_changed(self, old: Pod | None, pod: Pod | None, count: int = 1) -> None:
+        """`count` pods have changed in the same way."""
+        held = old.shape if old is not None and old.holds_room else None
+        holds = pod.shape if pod is not None and pod.holds_room else None
+        if held is not None and held is not holds:
+            self._add(held, count)
+        if holds is not None and holds is not held:
+            self._lowest_priority = min(self._lowest_priority, holds.priority)
+            if old is not None and old.waiting:
+                self._add(holds, -count)
+
+    def set_leased(self, entry: Entry, leased: bool) -> None:
+        """Its room counts as taken until its report comes. Those behind it are asked again then."""
+        if leased and (needed := _needed_by(entry)):
+            self._leased[entry] = shape, count = needed
+            self._add(shape, -count)
+        elif entry in self._leased:
+            self._add(*self._leased.pop(entry))
+
+    def rules_out(self, entry: Entry) -> bool:
+        """True if an attempt would be sure to fail, and to change nothing."""
+        if (needed := _needed_by(entry)) is None:
+            return False
+        shape, count = needed
+        for resource, amount in shape.requests.items():
+            if amount * count > self._free[resource]:
+                return not self._may_evict(shape)
+        return False
+
+    def _may_evict(self, shape: Shape) -> bool:
+        profile = self._profiles.get(shape.scheduler_name)
+        if profile is None or shape.priority > self._lowest_priority:
+            return True
+        for admit in profile.admit:
+            if admit.governs_any(self._state):
+                return True
+        return not profile.evicts_only_lower_priorities
+
+    def _add(self, shape: Shape, count: int) -> None:
+        for resource, amount in shape.requests.items():
+            self._free[resource] += amount * count
+
+
+def _needed_by(entry: Entry) -> tuple[Shape, int] | None:
+    """A shape, and how many such pods must fit. None if the pods differ, or may have room to give back."""
+    shape, *others = shapes_of(entry.pods)
+    if others or shape.has_claims or nominated_nodes(entry.pods):
+        return None
+    return shape, len(entry.pods) if entry.needs_gang and not entry.has_extras else 1
