@@ -39,7 +39,7 @@ _COMMANDS = {
 
 def main() -> None:
     # Looking for cycles among freshly imported modules, and again at exit, is a third of a short command.
-    gc.set_threshold(100_000)
+    gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     os.environ.setdefault(
         "OPENBLAS_NUM_THREADS", "1"

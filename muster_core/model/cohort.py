@@ -8,10 +8,11 @@ from muster_core.model.pod import Pod
 
 
 class Move(Enum):
-    """The first three are the whole life of most gangs, and readers take them in bulk."""
+    """The first four are the whole life of most gangs, and readers take them in bulk."""
 
     ARRIVED = auto()  # They are new members, and wait.
-    BOUND = auto()  # They are members that had no nominated nodes.
+    RESERVED = auto()  # They are the members of a new reservation, all of them.
+    BOUND = auto()  # They are members, and waited for no victims.
     LEFT = auto()  # They are members that ran, and are deleted.
     ADVANCED = auto()  # any other `Progress`
     WRITTEN = auto()  # Anything may have changed.
@@ -19,8 +20,8 @@ class Move(Enum):
 
 
 # Python 3.11 takes as long to find a member on its enum as to call a function.
-ARRIVED, BOUND, LEFT, ADVANCED, WRITTEN, DELETED = Move
-IN_BULK = (ARRIVED, BOUND, LEFT)
+ARRIVED, RESERVED, BOUND, LEFT, ADVANCED, WRITTEN, DELETED = Move
+IN_BULK = (ARRIVED, RESERVED, BOUND, LEFT)
 
 
 class Cohort(msgspec.Struct, frozen=True, gc=False):
@@ -29,7 +30,4 @@ class Cohort(msgspec.Struct, frozen=True, gc=False):
     move: Move
     pods: dict[str, Pod]  # by key; deleted ones as they last were
     first: Pod
-
-    @property
-    def deleted(self) -> bool:
-        return self.move is LEFT or self.move is DELETED
+    deleted: bool

@@ -83,7 +83,7 @@ class ClusterState:
         return old
 
     def move_members(self, cohort: Cohort) -> None:
-        """`set_pod` for each of a cohort that has ARRIVED, is NOMINATED, is BOUND or has LEFT."""
+        """`set_pod` for each of a cohort that has ARRIVED, has RESERVED, is BOUND or has LEFT."""
         move, pods, group = cohort.move, cohort.pods, cohort.first.group
         members = self.members.get(group) or self.members.setdefault(group, Members())
         if self.budgets.counting or self.quotas.enabled:

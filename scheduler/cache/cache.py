@@ -11,14 +11,14 @@ import msgspec
 
 from muster_core.model import resources
 from muster_core.model.amendment import NO_AMENDMENT, Amendment
-from muster_core.model.cohort import ADVANCED, BOUND, IN_BULK, LEFT, Cohort
+from muster_core.model.cohort import ADVANCED, BOUND, IN_BULK, LEFT, RESERVED, Cohort
 from muster_core.model.pod import NominationReason, Pod, Progress
 from muster_core.model.quota.accounts import Stage
 from muster_core.model.quota.record import admission_of
-from muster_core.model.state import SCHEDULING_RESOURCES, ClusterState
+from muster_core.model.state import NO_MEMBERS, SCHEDULING_RESOURCES, ClusterState
 from muster_core.rpc.informer import Change, with_progress
 from scheduler.cache.assumed_claims import AssumedClaims
-from scheduler.cache.columns import RUNNING, TERMINATING
+from scheduler.cache.columns import NOMINATED, RUNNING, TERMINATING
 from scheduler.cache.grouping import Grouping
 from scheduler.cache.lifetimes import Lifetimes
 from scheduler.cache.nominator import Nominator
@@ -64,6 +64,8 @@ class Cache:
                 del self.assumed[key]
             self.snapshot.renew_all(pods)
             self.placed_table.pods_changed(pods)
+        elif move is RESERVED:
+            self.nominator.replace(self.grouping.unit_key(cohort.first, self.state), pods.values())
         elif move is LEFT:
             if self._victims or self.nominator.counted_on:
                 for key in pods:
@@ -166,8 +168,19 @@ class Cache:
         self.nominator.assumed.pop(key, None)
 
     def _sync_all(self, keys: list[str]) -> None:
-        for key in keys:
-            self._sync(key, self.state.pods[key])
+        pods = list(map(self.state.pods.__getitem__, keys))
+        if pods and self._is_waiting_cohort(pods[0], keys):
+            self.nominator.replace(pods[0].group, pods)
+        else:
+            for pod in pods:
+                self._sync(pod.key, pod)
+
+    def _is_waiting_cohort(self, first: Pod, keys: list[str]) -> bool:
+        """And a whole unit."""
+        members, placed = self.state.members.get(first.group, NO_MEMBERS), self.snapshot.placed.get(first.key)
+        if members.alike is None or self.state.children or (placed and placed.presence is not NOMINATED):
+            return False
+        return members.waiting.keys() == set(keys)
 
     def _sync(self, key: str, pod: Pod | None) -> None:
         """Makes the snapshot and the nominator agree with a pod's state and overlays."""

@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
 from muster_core.model.pod import RUN_FOR, Pod
+from muster_core.model.pod_lists import samples
 from muster_core.model.times import parse_time
+
+_TIMES = attrgetter("annotations", "bound_at", "started", "deletion")
 
 
 class Lifetime(NamedTuple):
@@ -28,12 +32,15 @@ class Lifetime(NamedTuple):
 class Lifetimes:
     def __init__(self) -> None:
         self._known: dict[str, tuple[Pod, Lifetime]] = {}  # by pod key, for each costs a decoding
+        self._last: tuple[Pod, Lifetime] | None = None  # The next may be of the same cohort.
         self.longest_seen_s = 0.0  # of the pods that have ended, though nothing said that they would
 
     def of(self, pod: Pod) -> Lifetime:
         known = self._known.get(pod.key)
         if known is None or known[0] is not pod:
-            known = self._known[pod.key] = (pod, _lifetime(pod))
+            last = self._last
+            alike = last is not None and last[0].data is pod.data and _TIMES(last[0]) == _TIMES(pod)
+            known = self._known[pod.key] = self._last = (pod, last[1] if last and alike else _lifetime(pod))
         return known[1]
 
     def forget(self, key: str) -> None:
@@ -51,11 +58,8 @@ class Lifetimes:
 
 def ends_at_s(pods: list[Pod], now_s: float) -> float | None:
     """When these pods would all be done if they started now. None if any has no known run time."""
-    longest, last = 0.0, None
-    for pod in pods:
-        if last is not None and pod.annotations is last.annotations and pod.data is last.data:
-            continue  # A cohort's pods say the same.
-        last = pod
+    longest = 0.0
+    for pod in samples(pods):
         if (runtime_s := pod.expected_runtime_s()) is None:
             return None
         longest = max(longest, runtime_s)

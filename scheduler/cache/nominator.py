@@ -8,6 +8,7 @@ the changes that this scheduler has decided and not yet seen stored, and shows t
 import dataclasses
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from muster_core.model.pod import NominationReason, Pod
 from muster_core.model.quota.outlook import STUCK_AFTER_S as STUCK_AFTER_S
 from muster_core.model.shape import Shape
 from scheduler.cache.columns import NOMINATED
-from scheduler.cache.lifetimes import Lifetime, Lifetimes
+from scheduler.cache.lifetimes import Lifetimes
 from scheduler.cache.snapshot import Snapshot
 
 _Amounts = tuple[tuple[str, int], ...]  # by resource
@@ -30,12 +31,17 @@ def expires_at_s(reason: NominationReason, timeout_s: float, victims_gone_by_s: 
     return max(reason.since_s + timeout_s, victims_gone_by_s + STUCK_AFTER_S)
 
 
-def leaves_in_time(pod: Pod, lifetime: Lifetime, member: Pod, node: Node, reason: NominationReason) -> bool:
+def leaves_in_time(pod: Pod, lifetimes: Lifetimes, member: Pod, node: Node, reason: NominationReason) -> bool:
     """Whether a pod will have left the node by the time that a reserving member starts there."""
-    return lifetime.ends_by(reason.expected_start_s) or any(
-        amount + pod.shape.requests.get(name, 0) > node.allocatable.get(name, 0)
-        for name, amount in member.shape.requests.items()
-    )
+    return not can_share(pod, member, node) or lifetimes.of(pod).ends_by(reason.expected_start_s)
+
+
+def can_share(pod: Pod, other: Pod, node: Node) -> bool:
+    """Whether the node would have room for both, if it were empty."""
+    for name, amount in other.shape.requests.items():
+        if amount + pod.shape.requests.get(name, 0) > node.allocatable.get(name, 0):
+            return False
+    return True
 
 
 @dataclass
@@ -114,6 +120,20 @@ class Nominator:
         self.unit_of[pod.key] = unit_key
         self._to_review[unit_key] = None
         self._lowest_priority = min(self._lowest_priority, nomination.priority)
+
+    def replace(self, unit_key: str, pods: Collection[Pod]) -> None:
+        """`remove` and `add` for each pod of a cohort. No other pod of the unit may be nominated."""
+        if (old := self.nominations.get(unit_key)) is not None:
+            self._hide(old)
+            while len(old.pods) > 1:
+                del self.unit_of[old.pods.popitem()[0]]
+            self.remove(*old.pods)
+        assumed = self.assumed
+        nodes = [assumed[pod.key][0] if pod.key in assumed else pod.nominated_node for pod in pods]
+        if nominated := {pod.key: (pod, node) for pod, node in zip(pods, nodes, strict=True) if node}:
+            self.add(unit_key, next(iter(nominated.values()))[0])
+            self.nominations[unit_key].pods = nominated
+            self.unit_of |= dict.fromkeys(nominated, unit_key)
 
     def remove(self, pod_key: str) -> None:
         unit_key = self.unit_of.pop(pod_key)
@@ -198,7 +218,7 @@ class Nominator:
             shape = item.pod.shape
             if item.presence is NOMINATED or shape.priority < nomination.priority or key in self.counted_on:
                 continue
-            if leaves_in_time(item.pod, self._lifetimes.of(item.pod), member, found, nomination.reason):
+            if leaves_in_time(item.pod, self._lifetimes, member, found, nomination.reason):
                 leaving.append(shape)
                 nomination.counts_on.append(key)
                 self.counted_on[key] = nomination

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import count
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from scheduler.cache.snapshot import Snapshot
 _FIELDS = np.dtype(
     [
         ("row", np.intp),  # -1 in a slot that is not in use
+        ("serial", np.int64),  # another whenever the slot is written
         ("priority", np.int64),
         ("start_s", float),  # NaN until it is bound
         ("runtime_s", float),  # infinite if it does not say
@@ -25,8 +27,9 @@ _MAX_RESOURCES = 16
 
 class PlacedTable:
     def __init__(self, snapshot: Snapshot, lifetimes: Lifetimes) -> None:
-        self._snapshot, self._lifetimes = snapshot, lifetimes
+        self._snapshot, self.lifetimes = snapshot, lifetimes
         self.stale: dict[str, None] | None = None  # the keys of pods that changed; None while it is unused
+        self._serials = count(1)
         self._clear()
 
     def _clear(self) -> None:
@@ -54,7 +57,7 @@ class PlacedTable:
             if item is not None and item.presence is not NOMINATED:
                 self._store(key, item)
             elif (slot := self._slot_of.pop(key, None)) is not None:
-                self.fields["row"][slot], self.placed[slot] = -1, None
+                self.fields["row"][slot], self.fields["serial"][slot], self.placed[slot] = -1, 0, None
                 self._unused.append(slot)
 
     def requests(self, resource: str) -> Ints:
@@ -71,9 +74,12 @@ class PlacedTable:
                 self._grow()
             self._slot_of[key] = self._unused.pop()
         slot, shape = self._slot_of[key], item.pod.shape
-        start_s, runtime_s, *rest = self._lifetimes.of(item.pod)
+        start_s, runtime_s, *rest = self.lifetimes.of(item.pod)
         times_s = (math.nan if start_s is None else start_s, math.inf if runtime_s is None else runtime_s)
-        self.fields[slot], self.placed[slot] = (item.row, shape.priority, *times_s, *rest), item
+        self.fields[slot], self.placed[slot] = (
+            (item.row, next(self._serials), shape.priority, *times_s, *rest),
+            item,
+        )
         for resource, column in self._requests.items():
             column[slot] = shape.requests.get(resource, 0)
 

@@ -23,15 +23,14 @@ from scheduler.cache.columns import (
     PodKind,
     Presence,
     Tracker,
-    add_at,
     fingerprint,
     terms_of,
 )
 from scheduler.cache.kinds import EVERY_KIND, Kinds, requesting, sums
-from scheduler.cache.node_table import MAX_RESOURCE_COLUMNS, NodeTable
+from scheduler.cache.node_table import NodeTable
+from scheduler.cache.requested import Requested
 
 _MAX_LOGGED_TOUCHES = 100_000
-_MAX_UNSUMMED = 256
 _KIND = attrgetter("pod.shape", "pod.label_key", "presence")
 _Accounts = TypeVar("_Accounts", bound=Accounts)
 
@@ -49,8 +48,7 @@ class Snapshot(NodeTable):
         self._accounts: dict[object, Any] = {}  # by class
         self._rule_changes = 0
         self._keys_on_pods: set[str] = set()  # of labels; known only once some selector reads any
-        self._requested: dict[str, Ints] = {}
-        self._unsummed: list[tuple[PodKind, list[int], int]] = []  # rows and sign, not yet in those columns
+        self._requested = Requested(self._sum_up)
         self._undo: list[tuple[list[PlacedPod], bool]] = []  # pods of one kind; True: they were added
 
     @property
@@ -99,16 +97,7 @@ class Snapshot(NodeTable):
 
     def requested(self, resource: str) -> Ints:
         """Ask again after a change."""
-        if self._unsummed:
-            self._sum_up()
-        column = self._requested.get(resource)
-        if column is None:
-            if len(self._requested) >= MAX_RESOURCE_COLUMNS:
-                self._requested.popitem()  # the common resources came first
-            column = self._requested[resource] = sums(
-                {kind: kind.amounts[resource] for kind in self.kinds.tagged(requesting(resource))}, self.size
-            )
-        return column
+        return self._requested.column(resource)
 
     def label_view(self, pod: Pod) -> LabelView:
         return self.kinds.label_view(pod)
@@ -260,16 +249,17 @@ class Snapshot(NodeTable):
         placed, on_node, of_kind, rows = self.placed, self.on_node, kind.rows, [item.row for item in items]
         rooms, fingerprint = self.rooms, kind.fingerprint
         if sign > 0:
-            for item, row in zip(items, rows, strict=True):
-                placed[key := item.pod.key] = on_node[row][key] = item
+            for item in items:
+                key, row = item.pod.key, item.row
+                placed[key] = on_node[row][key] = item
                 of_kind[key] = row
                 rooms[row] += fingerprint
         else:
-            for item, row in zip(items, rows, strict=True):
-                del placed[key := item.pod.key], on_node[row][key], of_kind[key]
+            for item in items:
+                key, row = item.pod.key, item.row
+                del placed[key], on_node[row][key], of_kind[key]
                 rooms[row] -= fingerprint
-        if self._requested:
-            self._note_requests(kind, rows, sign)
+        self._requested.add(kind.amounts, rows, sign, len(placed))
         for counter, weight in kind.counters.items():
             counter.add(rows, sign * weight)
         if not of_kind:
@@ -282,19 +272,10 @@ class Snapshot(NodeTable):
             self.touched = array("q")
             self.epoch += 1
 
-    def _note_requests(self, kind: PodKind, rows: list[int], sign: int) -> None:
-        self._unsummed.append((kind, rows, sign))
-        if len(self._unsummed) > _MAX_UNSUMMED + len(self.placed):  # Summing afresh is quicker by now.
-            self._unsummed.clear()
-            self._requested.clear()
-
-    def _sum_up(self) -> None:
-        columns = self._requested
-        for kind, rows, sign in self._unsummed:
-            for resource, amount in kind.amounts.items():
-                if amount and resource in columns:
-                    columns[resource] = add_at(columns[resource], rows, sign * amount)
-        self._unsummed.clear()
+    def _sum_up(self, resource: str) -> Ints:
+        return sums(
+            {kind: kind.amounts[resource] for kind in self.kinds.tagged(requesting(resource))}, self.size
+        )
 
     def _release_if_unused(self, row: int) -> None:
         if self.nodes[row] is None and not self.on_node[row]:
@@ -304,8 +285,7 @@ class Snapshot(NodeTable):
         super()._grow(extra)
         self.on_node += [{} for _ in range(extra)]
         self.rooms += [0] * extra
-        self._requested.clear()
-        self._unsummed.clear()
+        self._requested = Requested(self._sum_up)
         self.forget_counters()
 
     def _start_epoch(self) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from muster_core.config import SchedulingSettings
 from muster_core.model.group import NARROWEST
 from muster_core.model.pod import Pod
+from muster_core.model.pod_lists import samples
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.cache import Cache
 from scheduler.cache.columns import TERMINATING, Ints
@@ -24,7 +25,8 @@ from scheduler.placement.diagnosis import until_victims_leave
 from scheduler.placement.placer import Placer
 from scheduler.preemption.reprieve import in_the_way
 from scheduler.reservation.blame import fits_without_reservations
-from scheduler.reservation.planning import NoReservation, Reserver
+from scheduler.reservation.planning import Reserver
+from scheduler.reservation.reservation import NoReservation
 
 _WAITING = "preemption: not eligible due to a terminating pod on the nominated node."
 
@@ -116,7 +118,7 @@ class Cycle:
         if unit.bound_rows and unit.need:  # A running gang's replacements come before any reservation.
             return Viewer(unit.key, unit.priority, only_behind=())
         budgets = self._snapshot.state.budgets
-        evictable = self._evicts and not any(map(budgets.covering, unit.pods))
+        evictable = self._evicts and not any(map(budgets.covering, samples(unit.pods)))
         ahead = _ahead_of(unit, terms) if unit.key in terms.reservers else None
         return Viewer(unit.key, unit.priority, ends_at_s(unit.pods, now_s), evictable, ahead)
 
@@ -161,7 +163,7 @@ class Cycle:
 
     def _reserve(self, unit: Unit, status: Status, now_s: float, terms: Terms) -> Reserve | None:
         found = self._reserver.plan(unit, _ahead_of(unit, terms), now_s)
-        status.message += found.message
+        status.message += found.message if self._explains else ""
         if isinstance(found, NoReservation):
             status.never_fits = found.never_fits
             return None

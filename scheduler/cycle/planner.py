@@ -17,7 +17,7 @@ from scheduler.cache.columns import RUNNING, PlacedPod
 from scheduler.cycle.outcome import Bind, Fail, Nominate, Outcome, Reserve, Status
 from scheduler.framework import Preemption, Unit
 from scheduler.framework.profile import Profile
-from scheduler.reservation.planning import Reservation
+from scheduler.reservation.reservation import Reservation
 
 _NO_REASON = NominationReason(False, 0.0, 0.0)
 _RETRY_AFTER_RELEASE_S = 1.0  # What it held may be all that tied it to nodes without room.
@@ -92,7 +92,7 @@ class Planner:
     def reserve(self, unit: Unit, status: Status, reservation: Reservation, now_s: float) -> Reserve:
         cache, start_s = self._cache, reservation.expected_start_s
         old = cache.nominator.nominations.get(unit.key)
-        nodes = sorted(cache.snapshot.names[item.row] for item in reservation.placement)
+        nodes = sorted([cache.snapshot.names[item.row] for item in reservation.placement])
         if (
             old
             and old.reason.reservation

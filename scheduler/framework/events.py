@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 from enum import IntFlag
-from functools import cached_property
-from typing import NamedTuple
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -22,6 +22,10 @@ class Wake(IntFlag):
     ADMISSION = 32  # something changed in its pool: see `GiveTurns`
     EVICTABLE = 64  # with ADMISSION: there are pods that it may evict by priority
     HELD = RESERVED  # its released name
+
+    # Python takes a microsecond for each of these, and a failed attempt needs a dozen.
+    if not TYPE_CHECKING:
+        __and__, __or__, __contains__ = map(cache, (IntFlag.__and__, IntFlag.__or__, IntFlag.__contains__))
 
 
 class Revision(NamedTuple):

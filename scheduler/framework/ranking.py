@@ -179,8 +179,10 @@ class Ranking:
         best, cells, rank_cells = among.argmax, among.data, rank.data
         chosen, spent = list[int](), 0
         for place in self._nominated_places(pods, row_at):
-            if (place is None or cells[place] == INFEASIBLE) and cells[place := int(best())] == INFEASIBLE:
-                break
+            if place is None or cells[place] == INFEASIBLE:
+                place = int(best())
+                if cells[place] == INFEASIBLE:
+                    break
             chosen.append(row := row_at[place])
             if next_cells[row] == _UNKNOWN:
                 break

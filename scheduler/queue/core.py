@@ -107,7 +107,8 @@ class SchedulingQueue:
         if self._idle_since_flush and (changed or events):
             self._idle_since_flush = False
             self._plan_flush(now_s)
-        self._sort_again(now_s)
+        if self._sort.sort_again(now_s):
+            self._sort_again(now_s)
         self._group_gates.clear()
         for key, retry in changed.items():
             entry = self.entries.get(key)
@@ -197,9 +198,7 @@ class SchedulingQueue:
         )
 
     def _sort_again(self, now_s: float) -> None:
-        """If the QueueSort plugin asks for it. Nobody is woken by this: no room has come free."""
-        if not self._sort.sort_again(now_s):
-            return
+        """Nobody is woken by this: no room has come free."""
         classes: dict[EquivalenceClass, None] = {}
         for entry in self.entries.values():
             if (entry.state is not GATED or entry.awaits_turn) and (
@@ -258,7 +257,8 @@ class SchedulingQueue:
         )
 
     def lease(self, max_pods: int, now_s: float) -> list[Entry]:
-        self._sort_again(now_s)
+        if self._sort.sort_again(now_s):
+            self._sort_again(now_s)
         if self.turns.in_use:
             self._call_turns(now_s)
         leased: list[Entry] = []

@@ -29,16 +29,16 @@ class FreeRoom:
             for resource, amount in node.allocatable.items():
                 self._free[resource] += max(amount - (old.allocatable.get(resource, 0) if old else 0), 0)
 
-    def pods_changed(self, old: Pod | None, pod: Pod | None, count: int = 1) -> None:
-        """`count` pods have changed in the same way."""
-        held = old.shape if old is not None and old.holds_room else None
-        holds = pod.shape if pod is not None and pod.holds_room else None
+    def pods_changed(self, old: list[Pod], pods: list[Pod]) -> None:
+        """Each list is empty, or has one pod or one cohort."""
+        held = old[0].shape if old and old[0].holds_room else None
+        holds = pods[0].shape if pods and pods[0].holds_room else None
         if held is not None and held is not holds:
-            self._add(held, count)
+            self._add(held, len(old))
         if holds is not None and holds is not held:
             self._lowest_priority = min(self._lowest_priority, holds.priority)
-            if old is not None and old.waiting:
-                self._add(holds, -count)
+            if old and old[0].waiting:
+                self._add(holds, -len(pods))
 
     def set_leased(self, entry: Entry, leased: bool) -> None:
         """Its room counts as taken until its report comes. Those behind it are asked again then."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from muster_core.model import resources
-from muster_core.model.cohort import ADVANCED, ARRIVED, BOUND, IN_BULK, Cohort
+from muster_core.model.cohort import ADVANCED, ARRIVED, BOUND, IN_BULK, LEFT, RESERVED, Cohort
 from muster_core.model.devices.references import references
 from muster_core.model.pod import Pod, Progress
 from muster_core.model.state import GROUP_RESOURCES, NO_MEMBERS, SCHEDULING_RESOURCES, ClusterState
@@ -55,24 +55,38 @@ class Observer:
             for key, pod in pods.items():
                 self._take_pod(key, None if cohort.deleted else pod, move is ADVANCED, seen)
             return
-        old = state.pods.get(cohort.first.key)
-        state.move_members(cohort)
         if move is ARRIVED:
+            state.move_members(cohort)
             self._member_arrived(group, seen, len(pods))
             return
-        seen.touched[group] = True
-        if self._free_room is not None:
-            self._free_room.pods_changed(old, state.pods.get(cohort.first.key), len(pods))
+        old, new = list(map(state.pods.__getitem__, pods)), [] if move is LEFT else list(pods.values())
+        state.move_members(cohort)
+        self._room_changed(old, new)
+        seen.touched[group] = move is not RESERVED or seen.touched.get(group, False)
         if move is BOUND:
-            seen.events.arrived += pods.values()
-        else:
-            seen.events.left += pods.values()
-            seen.events.room_on.update({pod.node: state.nodes[pod.node] for pod in pods.values()})
+            seen.events.arrived += new
+        if move is LEFT:
+            self._room_freed(old, seen)
             if group in state.members or state.children:  # Otherwise nothing is left to be short.
                 self._watchdog.member_lost(group)
+        elif old[0].nominated_node:
+            moved_on = _has_moved_on(old[0], new[0])
+            pairs = zip(old, new, strict=True)
+            self._room_freed([was for was, pod in pairs if moved_on or _has_left_its_node(was, pod)], seen)
+
+    def _room_changed(self, old: list[Pod], pods: list[Pod]) -> None:
         if (shortages := self._unschedulables.shortages) is not None:
-            for pod in pods.values():
-                shortages.pod_changed(*((None, pod) if move is BOUND else (pod, None)))
+            shortages.pods_changed(old, pods)
+        if self._free_room is not None:
+            self._free_room.pods_changed(old, pods)
+
+    def _room_freed(self, pods: list[Pod], seen: Observed) -> None:
+        """The pods are as they were when they had it."""
+        seen.events.left += pods
+        nodes, room_on = self._state.nodes, seen.events.room_on
+        for pod in pods:
+            if (name := pod.node or pod.nominated_node) in nodes:
+                room_on[name] = nodes[name]
 
     def conclude(self, seen: Observed, version: int) -> None:
         """Call once a batch has been taken."""
@@ -85,10 +99,7 @@ class Observer:
     def _take_pod(self, key: str, pod: Pod | None, moved: object, seen: Observed) -> None:
         """`moved` is true if the write was only `Progress`."""
         old = self._state.set_pod(key, pod)
-        if (shortages := self._unschedulables.shortages) is not None:
-            shortages.pod_changed(old, pod)
-        if self._free_room is not None:
-            self._free_room.pods_changed(old, pod)
+        self._room_changed([old] if old else [], [pod] if pod else [])
         if pod is not None and not pod.nominated_node and self._as_expected(old, pod, moved, seen):
             return
         if (old is not None and old.deletion) or (pod is not None and pod.deletion):
@@ -145,21 +156,13 @@ class Observer:
         if old is not None:
             released = old.nominated_node and (
                 pod is None
-                or old.nominated_node != (pod.node or pod.nominated_node)
+                or _has_left_its_node(old, pod)
+                or _has_moved_on(old, pod)
                 or not (placed or pod.waiting)
             )
-            # A reservation that expects a later start admits more backfill.
-            moved_on = (
-                old.nominated_node
-                and pod is not None
-                and pod.nominated_node
-                and old.nomination_reason() != pod.nomination_reason()
-            )
             resized = pod is not None and old.shape.requests != pod.shape.requests
-            if (was_placed and (not placed or relabelled or resized)) or released or moved_on:
-                events.left.append(old)
-                if (node := self._state.nodes.get(old.node or old.nominated_node)) is not None:
-                    events.room_on[node.name] = node
+            if (was_placed and (not placed or relabelled or resized)) or released:
+                self._room_freed([old], seen)
         if pod is not None and placed and (relabelled or not was_placed):
             events.arrived.append(pod)
         if self._grouping.is_lone(either):
@@ -193,7 +196,7 @@ class Observer:
         if resource == resources.NODES:
             seen.events.nodes_changed.add(key)
             if self._unschedulables.shortages is not None:
-                self._unschedulables.shortages.node_changed(key)
+                self._unschedulables.shortages.nodes_changed([key])
             if self._free_room is not None:
                 self._free_room.node_changed(old_node, state.nodes.get(key))
             if manifest is not None:
@@ -209,3 +212,12 @@ class Observer:
             seen.events.everything |= manifest is None and bool(state.bound_under(group))
         elif resource == resources.WORKLOADS:
             seen.touched.update((name, True) for name in state.members if name.startswith(f"{group}/"))
+
+
+def _has_left_its_node(nominated: Pod, pod: Pod) -> bool:
+    return nominated.nominated_node != (pod.node or pod.nominated_node)
+
+
+def _has_moved_on(nominated: Pod, pod: Pod) -> bool:
+    """A reservation that expects a later start admits more backfill."""
+    return bool(pod.nominated_node) and nominated.nomination_reason() != pod.nomination_reason()

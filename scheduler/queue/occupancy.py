@@ -2,19 +2,21 @@
 
 import math
 from collections import Counter
-from itertools import repeat
+from functools import lru_cache
 from operator import sub
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from muster_core.model.pod import NominationReason, Pod
+from muster_core.model.pod_lists import nominated_nodes
 from muster_core.model.selectors import Toleration, repels
+from muster_core.model.shape import Shape
 from muster_core.model.state import ClusterState
 from scheduler.cache.lifetimes import Lifetimes
 from scheduler.cache.nominator import leaves_in_time
 
 T = TypeVar("T")
 
-_NO_PODS: dict[str, Pod] = {}
+_NO_PODS: dict[str, Any] = {}
 
 
 class Standpoint(NamedTuple):
@@ -34,37 +36,40 @@ class Occupancy:
         self._nominated: dict[str, dict[str, tuple[Pod, NominationReason]]] = {}
         self._reservations: Counter[tuple[int, float]] = Counter()  # pods, by priority and expected start
         for pod in state.pods.values():
-            self.add(pod)
+            self.add([pod])
 
-    def add(self, pod: Pod) -> str:
-        """Returns the node on which that makes a difference, or ""."""
-        if pod.holds_room:
-            self._bound.setdefault(pod.node, {})[pod.key] = pod
-            return pod.node
-        if not (pod.waiting and pod.nominated_node):
-            return ""
-        reason = pod.nomination_reason()
-        self._nominated.setdefault(pod.nominated_node, {})[pod.key] = (pod, reason)
+    def add(self, pods: list[Pod]) -> list[str]:
+        """For one pod or one cohort. Returns the nodes on which that makes a difference."""
+        if pods and pods[0].holds_room:
+            for pod in pods:
+                self._bound.setdefault(pod.node, {})[pod.key] = pod
+            return [pod.node for pod in pods]
+        if not (pods and pods[0].nominated_node and pods[0].waiting):
+            return []
+        reason = pods[0].nomination_reason()
+        for pod in pods:
+            self._nominated.setdefault(pod.nominated_node, {})[pod.key] = (pod, reason)
         if reason.reservation:
-            self._reservations[pod.shape.priority, reason.expected_start_s] += 1
-        return pod.nominated_node
+            self._reservations[pods[0].shape.priority, reason.expected_start_s] += len(pods)
+        return nominated_nodes(pods)
 
-    def remove(self, pod: Pod) -> str:
+    def remove(self, pods: list[Pod]) -> list[str]:
         """Likewise."""
-        if pod.holds_room:
-            _pop(self._bound, pod.node, pod.key)
-            self._lifetimes.forget(pod.key)
-            return pod.node
-        if not (pod.waiting and pod.nominated_node):
-            return ""
-        _, reason = _pop(self._nominated, pod.nominated_node, pod.key)
+        if pods and pods[0].holds_room:
+            _remove(self._bound, nodes := [pod.node for pod in pods], pods)
+            self._lifetimes.forget_all([pod.key for pod in pods])
+            return nodes
+        if not (pods and pods[0].nominated_node and pods[0].waiting):
+            return []
+        _, reason = self._nominated[pods[0].nominated_node][pods[0].key]
+        _remove(self._nominated, nodes := nominated_nodes(pods), pods)
         if reason.reservation:
-            self._reservations[kind := (pod.shape.priority, reason.expected_start_s)] -= 1
+            self._reservations[kind := (pods[0].shape.priority, reason.expected_start_s)] -= len(pods)
             if not self._reservations[kind]:
                 del self._reservations[kind]
-        return pod.nominated_node
+        return nodes
 
-    def free(self, name: str, resources: list[str], standpoint: Standpoint) -> tuple[int, ...]:
+    def free(self, name: str, resources: tuple[str, ...], standpoint: Standpoint) -> tuple[int, ...]:
         """Upper bounds on a node's room: each resource's for work that may use reserved room, then for work
         that may not.
         """
@@ -73,42 +78,55 @@ class Occupancy:
             node.taints and standpoint.tolerations is not None and repels(node.taints, standpoint.tolerations)
         ):
             return (0, 0) * len(resources)
-        free, bound = list(map(node.allocatable.get, resources, repeat(0))), []
-        for pod in self._bound.get(name, _NO_PODS).values():
-            if pod.shape.priority >= standpoint.priority:
-                bound.append(pod)
-                _subtract(free, pod, resources)
-        if name not in self._nominated:
-            return (*free, *free)
-        kept, members = [0] * len(resources), {}
-        for pod, reason in self._nominated[name].values():
+        taken: list[Shape] = []
+        reserved: list[Shape] = []
+        freed: list[Shape] = []  # in time for a reservation
+        members = {}
+        for pod, reason in self._nominated.get(name, _NO_PODS).values():
             if reason.reservation:
                 members[pod.shape, reason.expected_start_s] = pod, reason
-                _subtract(kept, pod, resources, -1)
+                reserved.append(pod.shape)
             elif standpoint.has_evicted:
-                _subtract(free, pod, resources)
-        for pod in bound:
-            for member, reason in members.values():
-                if leaves_in_time(pod, self._lifetimes.of(pod), member, node, reason):
-                    _subtract(kept, pod, resources)
-                    break
-        return (*free, *map(sub, free, map(max, kept, repeat(0))))
+                taken.append(pod.shape)
+        for pod in self._bound.get(name, _NO_PODS).values():
+            if pod.shape.priority >= standpoint.priority:
+                taken.append(pod.shape)
+                for member, reason in members.values():
+                    if leaves_in_time(pod, self._lifetimes, member, node, reason):
+                        freed.append(pod.shape)
+                        break
+        allocatable = tuple(map(node.allocatable.get, resources))
+        return _room(resources, allocatable, tuple(taken), tuple(reserved), tuple(freed))
 
     def reservations(self) -> tuple[float, float]:
         """The priority that all reservations have, or NaN, and the latest of their expected starts."""
-        priorities = {priority for priority, _ in self._reservations}
-        latest_s = max((start_s for _, start_s in self._reservations), default=0.0)
-        return priorities.pop() if len(priorities) == 1 else math.nan, latest_s
+        if not self._reservations:
+            return math.nan, 0.0
+        priorities, starts_s = zip(*self._reservations, strict=True)
+        return priorities[0] if len(set(priorities)) == 1 else math.nan, max(starts_s)
 
 
-def _subtract(amounts: list[int], pod: Pod, resources: list[str], sign: int = 1) -> None:
-    requests = pod.shape.requests
-    for index, resource in enumerate(resources):
-        amounts[index] -= sign * requests.get(resource, 0)
+@lru_cache(maxsize=1024)
+def _room(
+    resources: tuple[str, ...],
+    allocatable: tuple[int | None, ...],
+    taken: tuple[Shape, ...],
+    reserved: tuple[Shape, ...],
+    freed: tuple[Shape, ...],
+) -> tuple[int, ...]:
+    free = [(amount or 0) - _total(taken, name) for name, amount in zip(resources, allocatable, strict=True)]
+    if not reserved:
+        return (*free, *free)
+    kept = [max(_total(reserved, name) - _total(freed, name), 0) for name in resources]
+    return (*free, *map(sub, free, kept))
 
 
-def _pop(by_node: dict[str, dict[str, T]], node: str, key: str) -> T:
-    item = by_node[node].pop(key)
-    if not by_node[node]:
-        del by_node[node]
-    return item
+def _total(shapes: tuple[Shape, ...], resource: str) -> int:
+    return sum([shape.requests.get(resource, 0) for shape in shapes])
+
+
+def _remove(by_node: dict[str, dict[str, T]], nodes: list[str], pods: list[Pod]) -> None:
+    for node, pod in zip(nodes, pods, strict=True):
+        del by_node[node][pod.key]
+        if not by_node[node]:
+            del by_node[node]

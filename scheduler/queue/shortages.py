@@ -10,7 +10,6 @@ from collections.abc import Callable, Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from muster_core.model.pod import Pod
 from muster_core.model.state import ClusterState
@@ -19,10 +18,9 @@ from scheduler.queue.rooms import Floats, Room, Rooms
 
 T = TypeVar("T", bound=Hashable)
 
-_WIDTH = 6  # Further resources are left out, which only makes the bounds looser.
+_MAX_RESOURCES = 6  # Further resources are left out, which only makes the bounds looser.
 _MAX_STANDPOINTS = 16
-# The columns of a table, after one for each resource.
-_NEEDED, _PRIORITY, _RUNTIME_S, _SLOTS, _UNRESERVED_SLOTS = range(_WIDTH, _WIDTH + 5)
+_MAX_UNUSED_KINDS = 32
 
 
 class Demand(NamedTuple):
@@ -41,11 +39,23 @@ class _Table(Generic[T]):
     def __init__(self, nodes: list[str]) -> None:
         self.items: list[T] = []
         self.orders: list[Any] = []
-        self.rows: Floats = np.zeros((0, _UNRESERVED_SLOTS + 1))
-        self.resources: list[str] = []
+        self.rows: Floats = np.zeros((0, 4))  # the kind in `rooms`, the pods, the priority and the run time
+        self.resources: tuple[str, ...] = ()
         self.free_on: dict[str, Room] = {}  # by node
         self.rooms = Rooms(0)
         self.stale = dict.fromkeys(nodes)
+
+    def widen(self, resources: list[str]) -> None:
+        kinds, self.resources = self.rooms.kinds, (*self.resources, *resources)
+        self.stale |= dict.fromkeys(self.free_on)
+        self.free_on, self.rooms = {}, Rooms(len(self.resources))
+        for requests in kinds:
+            self.rooms.kind_of(requests + (0,) * len(resources))
+
+    def drop_unused_kinds(self) -> None:
+        if len(self.rooms.kinds) > len(self.items) + _MAX_UNUSED_KINDS:
+            kinds, self.rows[:, 0] = np.unique(self.rows[:, 0].astype(int), return_inverse=True)
+            self.rooms.keep_only(kinds.tolist())
 
 
 class Shortages(Generic[T]):
@@ -56,20 +66,20 @@ class Shortages(Generic[T]):
         self._table_of: dict[T, _Table[T]] = {}
         self._may_have_ended = [False, False]  # by `with_tickets`
 
-    def pod_changed(self, old: Pod | None, pod: Pod | None) -> None:
-        left, taken = old and self._occupancy.remove(old), pod and self._occupancy.add(pod)
-        if old and pod and old.node and left == taken and _counts_alike(old, pod):
+    def pods_changed(self, old: list[Pod], pods: list[Pod]) -> None:
+        """Each list is empty, or has one pod or one cohort."""
+        left, taken = self._occupancy.remove(old), self._occupancy.add(pods)
+        if old and pods and old[0].node and left == taken and _counts_alike(old[0], pods[0]):
             return
-        if left:
-            self.node_changed(left)
-        if taken and pod:
-            self.node_changed(taken, gained=not pod.node)  # A new reservation may admit more backfill.
+        # A new reservation may admit more backfill.
+        if left or taken:
+            self.nodes_changed(left + taken, gained=bool(left) or not pods[0].node)
 
-    def node_changed(self, name: str, *, gained: bool = True) -> None:
+    def nodes_changed(self, names: list[str], *, gained: bool = True) -> None:
         if gained:
             self._may_have_ended = [True, True]
         for table in self._tables.values():
-            table.stale[name] = None
+            table.stale |= dict.fromkeys(names)
 
     def add(self, item: T, order: Any, demand: Demand, now_s: float) -> bool:
         """Takes the item in, unless there may be room for it already."""
@@ -79,19 +89,16 @@ class Shortages(Generic[T]):
         table = self._table_for(demand.standpoint)
         if table is None:
             return False
-        if fresh := [name for name in demand.requests if name not in table.resources][
-            : _WIDTH - len(table.resources)
-        ]:
-            table.resources += fresh
-            table.stale |= dict.fromkeys(table.free_on)
-            table.free_on, table.rooms, table.rows[:, _SLOTS:] = {}, Rooms(len(table.resources)), 0
+        fresh = [name for name in demand.requests if name not in table.resources]
+        if fresh := fresh[: _MAX_RESOURCES - len(table.resources)]:
+            table.widen(fresh)
+        table.drop_unused_kinds()
         self._refresh(demand.standpoint, table)
-        row = np.zeros((1, _UNRESERVED_SLOTS + 1))
-        row[0, : len(table.resources)] = [demand.requests.get(name, 0) for name in table.resources]
-        row[0, _NEEDED:_SLOTS] = demand.pods, demand.priority, demand.runtime_s
-        row[:, _SLOTS:] = table.rooms.slots(row[:, : len(table.resources)])
-        if self._have_room(row, now_s)[0]:
+        kind = table.rooms.kind_of(tuple([demand.requests.get(name, 0) for name in table.resources]))
+        kept_out = self._kept_out(demand.priority, demand.runtime_s, now_s)
+        if table.rooms.slots.item(kind, int(kept_out)) >= demand.pods:
             return False
+        row = [(kind, demand.pods, demand.priority, demand.runtime_s)]
         position = bisect_right(table.orders, order)
         table.items.insert(position, item)
         table.orders.insert(position, order)
@@ -121,7 +128,10 @@ class Shortages(Generic[T]):
         for standpoint, table in self._tables.items():
             if table.items and standpoint.with_tickets == with_tickets:
                 self._refresh(standpoint, table)
-                positions = np.flatnonzero(self._have_room(table.rows, now_s))[:limit].tolist()
+                kinds, pods, priorities, runtimes_s = table.rows.T
+                kept_out = self._kept_out(priorities, runtimes_s, now_s)
+                slots = table.rooms.slots[kinds.astype(int), kept_out.astype(int)]
+                positions = (slots >= pods).nonzero()[0][:limit].tolist()
                 found += [(table.orders[position], table.items[position]) for position in positions]
         self._may_have_ended[with_tickets] = bool(found)
         return [item for _, item in sorted(found, key=lambda pair: pair[0])[:limit]]
@@ -134,13 +144,10 @@ class Shortages(Generic[T]):
                 self._tables[standpoint] = _Table(list(self._state.nodes))
         return self._tables.get(standpoint)
 
-    def _have_room(self, rows: Floats, now_s: float) -> NDArray[np.bool_]:
-        priority, latest_start_s = self._occupancy.reservations()
-        kept_out = (rows[:, _PRIORITY] == priority) & (now_s + rows[:, _RUNTIME_S] > latest_start_s)
-        enough: NDArray[np.bool_] = (
-            np.where(kept_out, rows[:, _UNRESERVED_SLOTS], rows[:, _SLOTS]) >= rows[:, _NEEDED]
-        )
-        return enough
+    def _kept_out(self, priority: Any, runtime_s: Any, now_s: float) -> Any:
+        """Whether such work may not use reserved room. For one demand, or for columns."""
+        reserving_priority, latest_start_s = self._occupancy.reservations()
+        return (priority == reserving_priority) & (now_s + runtime_s > latest_start_s)
 
     def _refresh(self, standpoint: Standpoint, table: _Table[T]) -> None:
         change: dict[Room, int] = {}  # in the number of nodes that have it
@@ -152,7 +159,7 @@ class Shortages(Generic[T]):
                     change[old] = change.get(old, 0) - 1
         table.stale = {}
         if change:
-            table.rows[:, _SLOTS:] += table.rooms.change(change, table.rows[:, : len(table.resources)])
+            table.rooms.change(change)
 
 
 def _counts_alike(old: Pod, pod: Pod) -> bool:

@@ -90,8 +90,9 @@ class Unschedulables:
             self.reviews.discard(equals)
         if self.shortages is not None:
             self.shortages.discard(equals)
-        for node in equals.waiter.nominated_nodes:
-            if self._nominated_on.get(node, {}).pop(equals, True) is None and not self._nominated_on[node]:
+        for node in self._nominated_on.keys() & equals.waiter.nominated_nodes:
+            self._nominated_on[node].pop(equals, None)
+            if not self._nominated_on[node]:
                 del self._nominated_on[node]
 
     def remove(self, equals: EquivalenceClass) -> None:

@@ -4,14 +4,17 @@ Taking a large reservation out of the snapshot and putting it back costs far mor
 only its pods on nodes that the unit could use are taken out, and at first only as many as the unit has pods.
 """
 
+from functools import reduce
+
 import numpy as np
 
 from muster_core.model.shape import Shape
-from scheduler.cache.columns import NOMINATED, Ints, Mask
+from scheduler.cache.columns import NOMINATED, Ints
 from scheduler.cache.kinds import requesting
 from scheduler.cache.nominator import Nominator, Viewer
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import Handle, Unit
+from scheduler.framework.ranking import UNLIMITED
 
 
 def fits_without_reservations(unit: Unit, placer: Handle, snapshot: Snapshot, nominator: Nominator) -> bool:
@@ -24,13 +27,16 @@ def fits_without_reservations(unit: Unit, placer: Handle, snapshot: Snapshot, no
         # A pod on any node may be in the way.
         nominator.show_to(Viewer(unit.key, unit.priority, only_behind=()))
         return placer.try_out(unit) is not None
-    usable = np.logical_or.reduce([_has_room_but_for_nominated(pod.shape, snapshot) for pod in pods])
+    room = reduce(np.add, [_room_but_for_nominated(pod.shape, snapshot) for pod in pods])
+    if room.sum() < unit.min_pods:
+        return False
     nominees = snapshot.counter("nominated", lambda kind: kind.presence is NOMINATED).per_node
-    rows = np.flatnonzero(usable & (nominees > 0)).tolist()
+    rows = np.flatnonzero((room > 0) & (nominees > 0)).tolist()
     mark, fits = snapshot.mark(), False
     for part in (rows[: len(unit.pods)], rows[len(unit.pods) :]):
-        for key in [key for row in part for key in snapshot.on_node[row] if key in nominator.unit_of]:
-            snapshot.remove(key)
+        snapshot.remove_all(
+            [key for row in part for key in snapshot.on_node[row] if key in nominator.unit_of]
+        )
         if part and (fits := placer.try_out(unit) is not None):
             break
     snapshot.rollback(mark)
@@ -42,14 +48,14 @@ def _has_preemptors(nominator: Nominator) -> bool:
     return len(nominator.nominations) > nominator.reservations
 
 
-def _has_room_but_for_nominated(shape: Shape, snapshot: Snapshot) -> Mask:
-    fits = np.ones(snapshot.size, bool)
-    for name, amount in shape.requests.items():
-        if amount:
-            fits &= (
-                snapshot.requested(name) - _nominated(name, snapshot) <= snapshot.allocatable(name) - amount
-            )
-    return fits
+def _room_but_for_nominated(shape: Shape, snapshot: Snapshot) -> Ints:
+    """How many such pods each row takes."""
+    fits = [
+        (snapshot.allocatable(name) - snapshot.requested(name) + _nominated(name, snapshot)) // amount
+        for name, amount in shape.requests.items()
+    ]
+    room: Ints = np.maximum(reduce(np.minimum, fits, UNLIMITED), 0)
+    return room
 
 
 def _nominated(resource: str, snapshot: Snapshot) -> Ints:

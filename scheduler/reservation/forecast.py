@@ -29,7 +29,8 @@ class Forecast:
     ) -> None:
         """The unit can evict priorities under `evicts_below`, and waits `patience_s` for an unknown end."""
         table.refresh()
-        self.table, pods = table, table.fields
+        self.table, pods = table, table.fields.copy()
+        self._serials = pods["serial"]
         self.rows: Ints = pods["row"]
         start_s = np.where(np.isnan(pods["start_s"]), now_s, pods["start_s"])
         end_s = np.minimum(pods["deleted_by_s"], start_s + pods["runtime_s"])
@@ -46,6 +47,21 @@ class Forecast:
         self._review_at_s = np.where(
             evictable, math.inf, np.where(on_time, end_s + _LATE_AFTER_S, give_up_at_s)
         )
+
+    def newcomers(self, now_s: float) -> list[Departure] | None:
+        """The pods that were placed since, as they state their ends. None if another has left early."""
+        self.table.refresh()
+        pods = self.table.fields
+        if len(pods) != len(self._serials):
+            return None
+        changed = pods["serial"] != self._serials
+        if np.count_nonzero(changed & (self.rows >= 0) & (self.at_s > now_s)):
+            return None
+        found = []
+        for item in filter(None, map(self.table.placed.__getitem__, changed.nonzero()[0].tolist())):
+            end_s = self.table.lifetimes.of(item.pod).stated_end_s(now_s)
+            found.append(Departure(end_s, end_s < math.inf, end_s + _LATE_AFTER_S, item))
+        return found
 
     def with_lasting(self) -> "Forecast":
         """As if even the pods that cannot be counted on left, at NEVER_S. It shows which are in the way."""

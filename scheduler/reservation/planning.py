@@ -8,12 +8,13 @@
 
 import math
 from bisect import bisect_left
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
 from muster_core.model.pod import Pod
-from muster_core.model.times import format_time, parse_time
+from muster_core.model.pod_lists import samples
+from muster_core.model.times import parse_time
 from scheduler.cache.cache import Cache
 from scheduler.cache.columns import Ints, Mask, PlacedPod
 from scheduler.cache.nominator import Nomination
@@ -21,46 +22,13 @@ from scheduler.framework import Handle, Unit
 from scheduler.placement.departures import fewest_departures
 from scheduler.preemption.reprieve import in_the_way
 from scheduler.reservation.forecast import NEVER_S, Departure, Forecast
+from scheduler.reservation.last_plan import LastPlan
 from scheduler.reservation.openings import has_room, soonest_nodes
+from scheduler.reservation.reservation import NoReservation, Reservation, names_of
 
-_MAX_NAMED = 3
 _SHORTEST_STAY_S = 60.0
 # On a larger cluster, a reservation that still holds is compared with the alternatives less often.
 _PODS_PER_SECOND = 1000
-
-
-class Reservation(NamedTuple):
-    placement: list[PlacedPod]
-    awaited: list[Departure]  # of the pods in its way, the last to leave first
-    review_after_s: float = 0.0  # when to plan again, even if nothing happens; 0: never
-
-    @property
-    def known(self) -> bool:
-        return all(item.known for item in self.awaited)
-
-    @property
-    def likely_start_s(self) -> float:
-        return max(self.awaited[0].at_s, 0.0) if self.awaited else 0.0
-
-    @property
-    def expected_start_s(self) -> float:
-        """0 when it waits for a pod of unknown run time."""
-        return math.floor(self.likely_start_s) if self.known else 0.0
-
-    @property
-    def message(self) -> str:
-        ending = [item for item in self.awaited if item.at_s > -math.inf]
-        if not ending:
-            return " It reserves room as that frees up."
-        when = (
-            f"which should be by {format_time(self.expected_start_s)}" if self.known else "at an unknown time"
-        )
-        return f" It reserves room as that frees up, and waits for {_names(ending)} to end, {when}."
-
-
-class NoReservation(NamedTuple):
-    message: str
-    never_fits: bool  # otherwise it only waits for its turn
 
 
 class Reserver:
@@ -70,14 +38,17 @@ class Reserver:
         self._timeout_s = timeout_s
         self._evicts = evicts
         self._searched_at_s: dict[str, float] = {}  # by unit
+        self._last_plan = LastPlan(placer, cache)
 
     def plan(self, unit: Unit, ahead: tuple[str, ...], now_s: float) -> Reservation | NoReservation:
         """`ahead` has the keys of the units that come before it. Leaves the snapshot as it was."""
+        if (same := self._last_plan.recall(unit, now_s)) is not None:
+            return _with_review(same, now_s, 0.0)
         nominations = self._cache.nominator.nominations
         usable = self._usable_by(unit.pods)
         rivals = {key: found for key in ahead if (found := nominations.get(key)) and found.reason.reservation}
         allowed = self._uncontested(usable, list(rivals.values()))
-        since_s = parse_time(min(pod.created for pod in unit.pods))
+        since_s = parse_time(min([pod.created for pod in samples(unit.pods)]))
         evicts_below = unit.priority if self._evicts and unit.may_preempt and not unit.spared else -math.inf
         # Where jobs are seen to run for hours, a timeout of minutes would only let large gangs starve.
         patience_s = max(self._timeout_s, 2 * self._cache.lifetimes.longest_seen_s)
@@ -95,8 +66,10 @@ class Reserver:
         self._searched_at_s[unit.key] = now_s
         best = self._earliest(unit, allowed, forecast, current)
         if current is not None and (best is None or not _worth_moving(current, best, now_s, stay_until_s)):
+            self._last_plan.remember(unit, forecast, current)
             return _with_review(current, now_s, 0.0 if current.known else stay_until_s)
         if best is not None:
+            self._last_plan.remember(unit, forecast, best)
             return _with_review(
                 best, now_s, 0.0 if best.known else now_s + max(now_s - since_s, _SHORTEST_STAY_S)
             )
@@ -105,13 +78,13 @@ class Reserver:
             return NoReservation(f" It reserves no room while {owner}, which is ahead of it, does.", False)
         hopeless = self._earliest(unit, allowed, forecast.with_lasting())
         lasting = [item for item in hopeless.awaited if item.at_s >= NEVER_S] if hopeless else []
-        why = f" It reserves no room, because it would wait for {_names(lasting)}, which may never end."
+        why = f" It reserves no room, because it would wait for {names_of(lasting)}, which may never end."
         return NoReservation(why if lasting else "", True)
 
     def _usable_by(self, pods: list[Pod]) -> Mask:
         """The nodes that would take one of the pods if they were empty."""
         usable = np.zeros(self._snapshot.size, bool)
-        for pod in {pod.shape: pod for pod in pods}.values():
+        for pod in {pod.shape: pod for pod in samples(pods)}.values():
             large = [
                 self._snapshot.allocatable(name) >= amount for name, amount in pod.shape.requests.items()
             ]
@@ -228,9 +201,4 @@ def _with_review(reservation: Reservation, now_s: float, also_at_s: float) -> Re
     if also_at_s > now_s:
         times_s.append(also_at_s)
     soonest_s = min(times_s, default=math.inf)
-    return reservation._replace(review_after_s=0.0 if soonest_s == math.inf else max(soonest_s - now_s, 1.0))
-
-
-def _names(departures: list[Departure]) -> str:
-    names = ", ".join(item.placed.pod.key for item in departures[:_MAX_NAMED])
-    return names + (f" and {len(departures) - _MAX_NAMED} more" if len(departures) > _MAX_NAMED else "")
+    return replace(reservation, review_after_s=0.0 if soonest_s == math.inf else max(soonest_s - now_s, 1.0))

@@ -24,8 +24,8 @@ QUEUE = [
     Mutant(
         "a gang's extras do not wait for others' minimums",
         "scheduler/queue/line.py",
-        "elif entry.has_extras and",
-        "elif False and",
+        "if entry.has_extras and",
+        "if False and",
     ),
     Mutant(
         "under fifo a later job passes a waiting one",
@@ -42,8 +42,8 @@ QUEUE = [
     Mutant(
         "a shortage lasts until there is room to spare",
         "scheduler/queue/shortages.py",
-        ">= rows[:, _NEEDED]",
-        "> rows[:, _NEEDED]",
+        "(slots >= pods)",
+        "(slots > pods)",
     ),
     Mutant(
         "events during an attempt are lost",
@@ -219,7 +219,7 @@ RESERVATIONS = [
     Mutant(
         "reserved room is lent to pods that a budget covers",
         "scheduler/cycle/cycle.py",
-        " and not any(map(budgets.covering, unit.pods))",
+        " and not any(map(budgets.covering, samples(unit.pods)))",
         "",
     ),
 ]

@@ -43,7 +43,7 @@ class Submitter:
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._tickets = count()
         self.outbox: list[Order] = []  # Take them out once they are carried out.
-        self._attempts: dict[str, _Attempt] = {}  # by pod key
+        self._attempts: dict[str, _Attempt] = {}  # by what their pods' keys have before the index
         self._started: dict[_Attempt, list[str]] = {}  # these two: in the batch that is being taken
         self._changed = False
         self._arriving = True
@@ -93,7 +93,7 @@ class Submitter:
                 self.trainer.on_node(key, data)
             if resource != resources.PODS:
                 continue
-            if (attempt := self._attempts.get(key)) is None:
+            if (attempt := self._attempt_of(key)) is None:
                 self.trainer.on_pod(key, data, deleted, moved, now_s)
             else:
                 node, phase, _, terminating = pod_summary(data, moved)
@@ -102,7 +102,7 @@ class Submitter:
     def take_cohort(self, cohort: Cohort, now_s: float) -> None:
         """For jobs without `training`."""
         first = cohort.first
-        if (attempt := self._attempts.get(first.key)) is not None:
+        if (attempt := self._attempt_of(first.key)) is not None:
             self._take_pods(attempt, cohort.pods, first.node, first.phase, cohort.deleted, now_s)
 
     def conclude(self, now_s: float) -> bool:
@@ -114,6 +114,10 @@ class Submitter:
         changed, self._changed = self._changed, False
         self._started.clear()
         return self.trainer.review(now_s) or changed
+
+    def _attempt_of(self, key: str) -> _Attempt | None:
+        attempt = self._attempts.get(key.rpartition("-")[0])
+        return attempt if attempt is not None and key in attempt.pods else None
 
     def _take_pods(
         self, attempt: _Attempt, keys: Collection[str], node: str, phase: str, going: bool, now_s: float
@@ -153,7 +157,7 @@ class Submitter:
         self._on_submit(submission)
         job, gang, name = submission.job, submission.job.gang, submission.name
         attempt = _Attempt(submission, pod_keys(name, range(gang.size)))
-        self._attempts.update(dict.fromkeys(attempt.pods, attempt))
+        self._attempts[f"default/{name}"] = attempt
         self._wanting += gang.size
         group: list[Order] = [] if gang.lone else [CreateGroup(gang, name)]
         if not job.member_gap_s:
@@ -193,12 +197,11 @@ class Submitter:
         gang, pods = attempt.submission.job.gang, attempt.pods
         keys = list(filter(pods.__contains__, keys))
         bound = sum(map(pods.pop, keys))
-        for key in keys:
-            del self._attempts[key]
         self._wanting -= len(keys) - bound
         self._timed -= 0 if gang.run_for is None else bound
         over = bool(keys) and not pods
         if over:
+            self._attempts.pop(f"default/{attempt.submission.name}", None)
             keys += attempt.succeeded
         elif keep:
             attempt.succeeded += keys

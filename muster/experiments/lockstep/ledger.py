@@ -6,7 +6,6 @@ others are copies. No plan is rechecked, for no rival can have taken its room.
 
 from collections.abc import Callable
 from functools import lru_cache
-from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -17,10 +16,9 @@ from apiserver_stub.registry.status import merge_status, status_changes
 from muster.experiments.load.gangs import Gangs, group_manifest, pod_annotations, pod_keys, pod_manifests
 from muster.experiments.load.orders import CreateGroup, CreatePods, Delete, Order
 from muster_core.model.amendment import NO_AMENDMENT, Amendment
-from muster_core.model.cohort import ADVANCED, ARRIVED, BOUND, DELETED, LEFT, WRITTEN, Cohort, Move
+from muster_core.model.cohort import ADVANCED, ARRIVED, BOUND, DELETED, LEFT, RESERVED, WRITTEN, Cohort, Move
 from muster_core.model.patch import merge_patch
 from muster_core.model.pod import Pod, decode_pod
-from muster_core.model.pod_lists import nominated_nodes
 from muster_core.model.preempted import PREEMPTION
 from muster_core.model.resources import POD_GROUPS, PODS, Manifest
 from muster_core.model.times import format_time
@@ -31,7 +29,7 @@ from muster_core.rpc.plans import Plan
 Admit = Callable[[str, Manifest], Manifest]
 
 _MAX_TEMPLATES = 4096
-_NODE, _GROUP, _DATA = map(attrgetter, ("node", "group", "data"))
+_NO_PODS: dict[str, Pod] = {}
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 
@@ -63,13 +61,14 @@ class Ledger:
     def __init__(self, objects: list[ObjectWrite], pods: list[Pod], admit: Admit) -> None:
         """Its first writes are these."""
         self._admit = admit
-        self._pods: dict[str, Pod] = {}
+        self._cohorts: dict[str, dict[str, Pod]] = {}  # by group, while all its pods share their fate
+        self._pods: dict[str, Pod] = {}  # the others
         self._pod_templates: dict[bytes, Pod] = {}
         self._group_templates: dict[tuple[object, ...], Manifest] = {}
         self._writes: list[Write] = list(objects)  # that nobody has taken yet
         self.version = len(objects)
         for pod in pods:
-            self._write(WRITTEN, {pod.key: pod})
+            self._write_pod(WRITTEN, pod)
 
     def take_through(self, version: int) -> list[Write]:
         count = len(self._writes) - (self.version - version)
@@ -84,24 +83,51 @@ class Ledger:
                 self._create_pods(order.gang, order.name, order.indexes, format_time(now_s))
             elif isinstance(order, CreateGroup):
                 self._create_group(order.gang, order.name, format_time(now_s))
-            elif (pod := self._pods.get(order.key)) is not None:
+            elif (pod := self._single(order.key)) is not None:
                 self._clean_up(order, pod, format_time(now_s))
 
     def commit(self, plan: Plan, now_s: float) -> None:
-        now, pods = format_time(now_s), list(map(self._pods.__getitem__, plan.pods))
+        now = format_time(now_s)
         for victim in plan.victims:
-            if victim.pod in self._pods:
-                self._evict(self._pods[victim.pod], PREEMPTION, now)
-        if plan.amendments:
-            statuses = [BOUND_STATUS] * len(pods) if plan.places else plan.nominations(now)
-            for pod, node, status in zip(pods, plan.nodes, statuses, strict=True):
+            if (pod := self._single(victim.pod)) is not None:
+                self._evict(pod, PREEMPTION, now)
+        cohort = self._cohorts.get(plan.entry, _NO_PODS)
+        if len(cohort) == len(plan.pods) and not plan.amendments and (all(plan.nodes) or not any(plan.nodes)):
+            self._commit_cohort(list(map(cohort.__getitem__, plan.pods)), plan, now)
+            return
+        statuses = [BOUND_STATUS] * len(plan.pods) if plan.places else plan.nominations(now)
+        for key, node, status in zip(plan.pods, plan.nodes, statuses, strict=True):
+            pod = self._single(key)
+            assert pod is not None
+            if plan.amendments or not isinstance(pod, _Copy):
                 self._amend(
-                    pod, status, now, plan.amendments.get(pod.key, NO_AMENDMENT), node if plan.places else ""
+                    pod, status, now, plan.amendments.get(key, NO_AMENDMENT), node if plan.places else ""
                 )
-        elif plan.places:
-            self._bind(pods, plan.nodes, now)
+            elif plan.places:
+                self._write_pod(ADVANCED, replace(pod, node=node, nominated_node="", bound_at=now))
+            elif (data := _with_status(pod, status, now)) != pod.data or node != pod.nominated_node:
+                self._write_pod(ADVANCED, replace(pod, nominated_node=node, data=data))
+
+    def _commit_cohort(self, pods: list[Pod], plan: Plan, now: str) -> None:
+        first, pairs = pods[0], zip(pods, plan.nodes, strict=True)
+        has_evicted = first.nominated_node and not first.nomination_reason().reservation
+        if plan.places:
+            move = BOUND
+            changed = {
+                pod.key: replace(pod, node=node, nominated_node="", bound_at=now) for pod, node in pairs
+            }
         else:
-            self._nominate(pods, plan, now)
+            move = RESERVED if plan.action == Plan.RESERVE else ADVANCED
+            data = _with_status(first, plan.nominations(now)[0], now)
+            changed = {pod.key: replace(pod, nominated_node=node, data=data) for pod, node in pairs}
+        self._cohorts[first.group] = changed
+        self._write(ADVANCED if has_evicted else move, changed)
+
+    def _single(self, key: str) -> Pod | None:
+        """A pod that is about to go its own way."""
+        if key not in self._pods:
+            self._pods |= self._cohorts.pop(_group_of(key), _NO_PODS)
+        return self._pods.get(key)
 
     def _create_pods(self, gang: Gangs, name: str, indexes: range, now: str) -> None:
         kind = _encode((gang.team, gang.lone, gang.requests, gang.priority, gang.pod_spec))
@@ -115,9 +141,15 @@ class Ledger:
         rest = (*alike, first.data)
         # No name is used twice, so a key serves as a uid.
         pods: dict[str, Pod] = {key: _Copy(key, key, *rest) for key in pod_keys(name, indexes)}
-        if not self._pods.keys().isdisjoint(pods):  # The site has such a pod, and the server will say so.
+        if not self._pods.keys().isdisjoint(pods.keys()):  # The site has such a pod: the server will say so.
             for manifest in pod_manifests(gang, name):
                 self._admit(PODS, manifest)
+        if group and not indexes.start:
+            self._cohorts[group] = pods
+        elif group in self._cohorts:  # A large gang comes in several batches.
+            self._cohorts[group] = self._cohorts[group] | pods
+        else:
+            self._pods |= pods
         self._write(ARRIVED if group else WRITTEN, pods)
 
     def _create_group(self, gang: Gangs, name: str, now: str) -> None:
@@ -130,33 +162,17 @@ class Ledger:
         metadata = first["metadata"] | {"name": name, "uid": name, "creationTimestamp": now}
         self._write_object(ObjectWrite(POD_GROUPS, f"default/{name}", first | {"metadata": metadata}))
 
-    def _bind(self, pods: list[Pod], nodes: list[str], now: str) -> None:
-        bound = {
-            pod.key: replace(pod, node=node, nominated_node="", bound_at=now)
-            for pod, node in zip(pods, nodes, strict=True)
-        }
-        plain = pods[0].group and not nominated_nodes(pods)
-        self._write_alike(BOUND if plain else ADVANCED, bound)
-
-    def _nominate(self, pods: list[Pod], plan: Plan, now: str) -> None:
-        changed: dict[str, Pod] = {}
-        for pod, node, status in zip(pods, plan.nodes, plan.nominations(now), strict=True):
-            if not isinstance(pod, _Copy):
-                self._amend(pod, status, now)
-                continue
-            data = _with_conditions(pod.data, _encode(status["conditions"]), now)
-            if node != pod.nominated_node or data != pod.data:
-                changed[pod.key] = replace(pod, nominated_node=node, data=data)
-        if changed:
-            self._write_alike(ADVANCED, changed)
-
     def _delete(self, resource: str, keys: list[str]) -> None:
+        """The keys are of one job."""
         if resource != PODS:
             for key in keys:
                 self._write_object(ObjectWrite(resource, key, None))
-        elif pods := {key: self._pods[key] for key in keys if key in self._pods}:
-            ran = all(map(_NODE, pods.values())) and all(map(_GROUP, pods.values()))
-            self._write_alike(LEFT if ran else DELETED, pods)
+        elif len(cohort := self._cohorts.get(group := _group_of(keys[0]), _NO_PODS)) == len(keys):
+            del self._cohorts[group]
+            self._write(LEFT if cohort[keys[0]].node else DELETED, cohort)
+        else:
+            for pod in filter(None, map(self._single, keys)):
+                self._write_pod(DELETED, pod)
 
     def _evict(self, pod: Pod, cause: str, now: str) -> None:
         manifest = pod.manifest()
@@ -184,30 +200,31 @@ class Ledger:
         self._put(manifest)
 
     def _put(self, manifest: Manifest, move: Move = WRITTEN) -> None:
-        pod = decode_pod(_encode(manifest))
+        self._write_pod(move, decode_pod(_encode(manifest)))
+
+    def _write_pod(self, move: Move, pod: Pod) -> None:
+        if move is DELETED:
+            del self._pods[pod.key]
+        else:
+            self._pods[pod.key] = pod
         self._write(move, {pod.key: pod})
 
-    def _write_alike(self, move: Move, pods: dict[str, Pod]) -> None:
-        """As one cohort, if they are one."""
-        if len(pods) == 1 or len(set(map(_DATA, pods.values()))) == 1:
-            self._write(move, pods)
-        else:
-            for key, pod in pods.items():
-                self._write(move, {key: pod})
-
     def _write(self, move: Move, pods: dict[str, Pod]) -> None:
-        cohort = Cohort(move, pods, next(iter(pods.values())))
-        if cohort.deleted:
-            for key in pods:
-                del self._pods[key]
-        else:
-            self._pods.update(pods)
-        self._writes.append(cohort)
+        self._writes.append(Cohort(move, pods, next(iter(pods.values())), move is LEFT or move is DELETED))
         self.version += 1
 
     def _write_object(self, write: ObjectWrite) -> None:
         self._writes.append(write)
         self.version += 1
+
+
+def _group_of(key: str) -> str:
+    return f"{POD_GROUPS}/{key.rpartition('-')[0]}"
+
+
+def _with_status(pod: Pod, status: Manifest, now: str) -> bytes:
+    """A copy's `data`. Its nominated node stays out of that."""
+    return _with_conditions(pod.data, _encode(status["conditions"]), now)
 
 
 @lru_cache(maxsize=64)

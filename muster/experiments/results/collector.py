@@ -253,13 +253,11 @@ class Collector:
         return attempt
 
     def _nominate(self, pods: Pods, nodes: Sequence[str], data: bytes, time_s: float) -> None:
-        for node in pods.nominated:
-            self.usage.change(node, wanted=-pods.amount)
+        self.usage.use(pods.nominated, 0, -pods.amount)
         if pods.preempting_s is not None:
             self.preempting_s += (time_s - pods.preempting_s) * len(pods.keys)
         pods.nominated, pods.preempting_s = nodes, None
-        for node in nodes:
-            self.usage.change(node, wanted=pods.amount)
+        self.usage.use(nodes, 0, pods.amount)
         if nodes and not decode_pod(data).nomination_reason().reservation:
             pods.preempting_s = time_s
             # In the log, a plan's nominations follow its evictions directly.

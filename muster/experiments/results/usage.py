@@ -62,14 +62,17 @@ class Usage:
         room[2] += wanted
         self._count(room, 1)
 
-    def use(self, nodes: Iterable[str], amount: float) -> None:
-        """`change` in the use of each, with a short cut for a node that is up, unwanted and not overfull."""
+    def use(self, nodes: Iterable[str], amount: float, wanted: float = 0) -> None:
+        """`change` for each, with a short cut for a node that is up and not overfull."""
         taken = entered = 0.0  # the amount, and the capacity of the nodes that it is the first or the last on
         for node in nodes:
-            capacity, before, wanted, down = room = self._nodes.get(node, _UNKNOWN)
-            if wanted or down or before > capacity or (after := before + amount) > capacity:
-                self.change(node, amount)
+            capacity, before, wished, down = room = self._nodes.get(node, _UNKNOWN)
+            if down or before > capacity or (after := before + amount) > capacity:
+                self.change(node, amount, wanted)
                 continue
+            if wished or wanted:
+                room[2] += wanted
+                self._held += min(room[2], capacity - after) - min(wished, capacity - before)
             room[1] = after
             taken += amount
             if not before:

@@ -1,0 +1,40 @@
+"""What the pods on each row request: a column for each resource, which is brought up to date when read."""
+
+from collections.abc import Callable, Mapping
+
+from scheduler.cache.columns import Ints, add_at
+from scheduler.cache.node_table import MAX_RESOURCE_COLUMNS
+
+_MAX_CHANGES = 2048
+
+
+class Requested:
+    def __init__(self, sum_up: Callable[[str], Ints]) -> None:
+        """`sum_up` makes a resource's column afresh."""
+        self._sum_up = sum_up
+        self._columns: dict[str, Ints] = {}
+        self._changes: list[tuple[Mapping[str, int], list[int], int]] = []  # amounts, rows and sign
+        self._seen: dict[str, int] = {}  # how many of those each column has
+
+    def column(self, resource: str) -> Ints:
+        column = self._columns.get(resource)
+        if column is None:
+            if len(self._columns) >= MAX_RESOURCE_COLUMNS:
+                del self._seen[self._columns.popitem()[0]]  # the common resources came first
+            column = self._sum_up(resource)
+        elif (seen := self._seen[resource]) == len(self._changes):
+            return column
+        else:
+            for amounts, rows, sign in self._changes[seen:]:
+                if amount := amounts.get(resource):
+                    column = add_at(column, rows, sign * amount)
+        self._columns[resource], self._seen[resource] = column, len(self._changes)
+        return column
+
+    def add(self, amounts: Mapping[str, int], rows: list[int], sign: int, placed: int) -> None:
+        """`placed` is the number of pods, which is what a column costs to make afresh."""
+        self._changes.append((amounts, rows, sign))
+        if len(self._changes) == _MAX_CHANGES:
+            kept = [name for name, seen in self._seen.items() if _MAX_CHANGES - seen < placed]
+            self._columns = {name: self.column(name) for name in kept}
+            self._changes, self._seen = [], dict.fromkeys(kept, 0)
