@@ -210,7 +210,8 @@ class Nominator:
 
     def _freed_on(self, node: str, member: Pod, nomination: Nomination) -> _Amounts:
         """The requests of the pods that will have left the node when the reserving unit starts."""
-        snapshot, leaving = self._snapshot, list[Shape]()
+        snapshot = self._snapshot
+        leaving: list[Shape] = []
         found = snapshot.state.nodes.get(node)
         if found is None:
             return ()

@@ -177,7 +177,8 @@ class Ranking:
         if not len(among):
             return 0
         best, cells, rank_cells = among.argmax, among.data, rank.data
-        chosen, spent = list[int](), 0
+        chosen: list[int] = []
+        spent = 0
         for place in self._nominated_places(pods, row_at):
             if place is None or cells[place] == INFEASIBLE:
                 place = int(best())

@@ -4,7 +4,7 @@ It stores, and decides nothing. The real server admits the first of each kind of
 others are copies. No plan is rechecked, for no rival can have taken its room.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -41,6 +41,12 @@ class ObjectWrite(NamedTuple):
 
 
 Write = Cohort | ObjectWrite
+
+
+def written_pods(writes: list[Write]) -> Iterator[str]:
+    for write in writes:
+        if isinstance(write, Cohort):
+            yield from write.pods
 
 
 class _Copy(Pod, frozen=True, gc=False, eq=False):

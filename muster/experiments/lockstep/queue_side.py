@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from muster.experiments.load.orders import Order
-from muster.experiments.lockstep.ledger import Write
+from muster.experiments.lockstep.ledger import Write, written_pods
 from muster.experiments.lockstep.link import Link
 from muster.experiments.lockstep.turns import Turns, Waiter
 from muster_core.config import ClusterConfig
@@ -38,9 +38,9 @@ class QueueSide:
         if entries := queue.lease(LEASE_PODS, self._turns.now_s):
             reservers = tuple([entry.key for entry in queue.reserving.turns])
             terms = Terms(reservers, frozenset(queue.minimum_only()))
-            self._turns.answer(partial(granted, entries, terms))
+            self._turns.answer(lambda: granted(entries, terms))
         else:
-            self._work.append(partial(self.lease, granted))
+            self._work.append(lambda: self.lease(granted))
 
     def report(self, scheduled: list[Entry], failures: list[tuple[Entry, Failure]]) -> None:
         queue, now_s = self._queue, self._turns.now_s
@@ -66,15 +66,14 @@ class QueueSide:
         self.set_alarm()
 
     def _observe(self, writes: list[Write]) -> None:
-        observer, seen, keys = self.watched.observer, Observed(), list[str]()
+        observer, seen = self.watched.observer, Observed()
         for write in writes:
             if isinstance(write, Cohort):
                 observer.take_cohort(write, seen)
-                keys += write.pods
             else:
                 observer.take_object(*write, seen)
         observer.conclude(seen, self._link.seen)
-        if marks := self.watched.act_on(seen, keys, self._turns.now_s):
+        if marks := self.watched.act_on(seen, written_pods(writes), self._turns.now_s):
             self._write([operation for _, operation in marks])
         self._changed()
 

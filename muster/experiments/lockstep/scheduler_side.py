@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from muster.experiments.lockstep.ledger import Write
+from muster.experiments.lockstep.ledger import Write, written_pods
 from muster.experiments.lockstep.link import Link
 from muster.experiments.lockstep.queue_side import QueueSide
 from muster.experiments.lockstep.turns import Step, Turns, Waiter
@@ -54,15 +54,14 @@ class SchedulerSide:
             self._report(self._lease)
 
     def _observe(self, writes: list[Write]) -> None:
-        cache, now_s, keys = self._cache, self._turns.now_s, list[str]()
+        cache, now_s = self._cache, self._turns.now_s
         for write in writes:
             if isinstance(write, Cohort):
                 cache.take_cohort(write, now_s)
-                keys += write.pods
             else:
                 cache.claims.observe(*write)
         cache.advance(self._link.seen)
-        self._followers.follow(keys, now_s)
+        self._followers.follow(written_pods(writes), now_s)
 
     def _schedule(self, entries: list[Entry], terms: Terms) -> None:
         self._news.notify()

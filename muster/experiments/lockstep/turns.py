@@ -5,7 +5,6 @@ lockstep comes as many turns after its cause as it does on the services' event l
 """
 
 from collections.abc import Callable
-from functools import partial
 
 Step = Callable[[], None]
 
@@ -19,7 +18,7 @@ class Turns:
 
     def answer(self, step: Step) -> None:
         """The way back takes two."""
-        self.soon(partial(self.soon, step))
+        self.soon(lambda: self.soon(step))
 
     def run(self) -> None:
         """Until no step is left."""
@@ -36,5 +35,7 @@ class Waiter(list[Step]):
         self._soon = turns.soon
 
     def notify(self) -> None:
-        while self:
-            self._soon(self.pop(0))
+        if self:
+            for step in self:
+                self._soon(step)
+            self.clear()
