@@ -256,6 +256,10 @@ class SchedulingQueue:
             or (self.turns.in_use and self._scouts.any_due(now_s))
         )
 
+    def is_blocked(self) -> bool:
+        """Whether active entries stand behind one that waits."""
+        return self.strict and bool(self.counts[ACTIVE]) and self._line.first(idle=True) is None
+
     def lease(self, max_pods: int, now_s: float) -> list[Entry]:
         if self._sort.sort_again(now_s):
             self._sort_again(now_s)

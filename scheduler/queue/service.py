@@ -21,7 +21,7 @@ from scheduler.conditions import Conditions
 from scheduler.configuration import watched_resources
 from scheduler.queue import listing
 from scheduler.queue.cleanup import Write
-from scheduler.queue.entry import Entry
+from scheduler.queue.entry import ACTIVE, Entry
 from scheduler.queue.spans import trace_entries
 from scheduler.queue.watched import WatchedQueue
 
@@ -76,7 +76,8 @@ class QueueService:
         queue = self._queue
         match topic:
             case "status":
-                return {state.value: count for state, count in queue.counts.items()}
+                counts = {state.value: count for state, count in queue.counts.items()}
+                return counts | ({"blocked": queue.counts[ACTIVE]} if queue.is_blocked() else {})
             case "metrics":
                 return self._watched.render_metrics()
             case "waiting":

@@ -17,6 +17,7 @@ from muster.experiments.load.gangs import Gangs, group_manifest, pod_annotations
 from muster.experiments.load.orders import CreateGroup, CreatePods, Delete, Order
 from muster_core.model.amendment import NO_AMENDMENT, Amendment
 from muster_core.model.cohort import ADVANCED, ARRIVED, BOUND, DELETED, LEFT, RESERVED, WRITTEN, Cohort, Move
+from muster_core.model.errors import ApiError
 from muster_core.model.patch import merge_patch
 from muster_core.model.pod import Pod, decode_pod
 from muster_core.model.preempted import PREEMPTION
@@ -27,6 +28,7 @@ from muster_core.rpc.plans import Plan
 
 # Returns the object as it would be stored, and stores nothing. It raises if the object is refused.
 Admit = Callable[[str, Manifest], Manifest]
+OnRefusal = Callable[[ApiError], None]
 
 _MAX_TEMPLATES = 4096
 _NO_PODS: dict[str, Pod] = {}
@@ -64,9 +66,11 @@ class _Copy(Pod, frozen=True, gc=False, eq=False):
 
 
 class Ledger:
-    def __init__(self, objects: list[ObjectWrite], pods: list[Pod], admit: Admit) -> None:
+    def __init__(
+        self, objects: list[ObjectWrite], pods: list[Pod], admit: Admit, on_refusal: OnRefusal
+    ) -> None:
         """Its first writes are these."""
-        self._admit = admit
+        self._admit, self._on_refusal = admit, on_refusal
         self._cohorts: dict[str, dict[str, Pod]] = {}  # by group, while all its pods share their fate
         self._pods: dict[str, Pod] = {}  # the others
         self._pod_templates: dict[bytes, Pod] = {}
@@ -76,6 +80,9 @@ class Ledger:
         for pod in pods:
             self._write_pod(WRITTEN, pod)
 
+    def pods(self) -> list[Pod]:
+        return [pod for pods in (self._pods, *self._cohorts.values()) for pod in pods.values()]
+
     def take_through(self, version: int) -> list[Write]:
         count = len(self._writes) - (self.version - version)
         taken, self._writes = self._writes[:count], self._writes[count:]
@@ -83,14 +90,17 @@ class Ledger:
 
     def carry_out(self, orders: list[Order], now_s: float) -> None:
         for order in orders:
-            if isinstance(order, Delete):
-                self._delete(order.resource, order.keys)
-            elif isinstance(order, CreatePods):
-                self._create_pods(order.gang, order.name, order.indexes, format_time(now_s))
-            elif isinstance(order, CreateGroup):
-                self._create_group(order.gang, order.name, format_time(now_s))
-            elif (pod := self._single(order.key)) is not None:
-                self._clean_up(order, pod, format_time(now_s))
+            try:
+                if isinstance(order, Delete):
+                    self._delete(order.resource, order.keys)
+                elif isinstance(order, CreatePods):
+                    self._create_pods(order.gang, order.name, order.indexes, format_time(now_s))
+                elif isinstance(order, CreateGroup):
+                    self._create_group(order.gang, order.name, format_time(now_s))
+                elif (pod := self._single(order.key)) is not None:
+                    self._clean_up(order, pod, format_time(now_s))
+            except ApiError as error:
+                self._on_refusal(error)
 
     def commit(self, plan: Plan, now_s: float) -> None:
         now = format_time(now_s)
@@ -150,12 +160,14 @@ class Ledger:
         if not self._pods.keys().isdisjoint(pods.keys()):  # The site has such a pod: the server will say so.
             for manifest in pod_manifests(gang, name):
                 self._admit(PODS, manifest)
-        if group and not indexes.start:
-            self._cohorts[group] = pods
-        elif group in self._cohorts:  # A large gang comes in several batches.
-            self._cohorts[group] = self._cohorts[group] | pods
+        earlier = self._cohorts.pop(group, _NO_PODS)
+        first = next(iter(earlier.values()), None)
+        # A large gang comes in several batches.
+        goes_on = first is not None and first.created == now and not (first.node or first.nominated_node)
+        if group and (goes_on or not indexes.start):
+            self._cohorts[group] = earlier | pods if earlier else pods
         else:
-            self._pods |= pods
+            self._pods |= earlier | pods
         self._write(ARRIVED if group else WRITTEN, pods)
 
     def _create_group(self, gang: Gangs, name: str, now: str) -> None:

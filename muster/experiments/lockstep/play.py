@@ -16,6 +16,7 @@ from muster_core.config import ClusterConfig
 from muster_core.model.cohort import Cohort
 from muster_core.model.resources import POD_GROUPS
 from muster_core.rpc.clock import SHORTEST_WAIT_S
+from scheduler.queue.entry import BACKOFF
 
 
 class Lockstep:
@@ -35,29 +36,39 @@ class Lockstep:
         self._scheduler = SchedulerSide(config, self._queue, link, turns)
         self._load_changed = Waiter(turns, self._submit)
         self._unsent: list[list[Order]] = []  # the next batch last
+        self.changed_s = start_s  # the time of the last write
         link.watchers.append(self._observe)
 
-    def play(self, patience_s: float) -> None:
-        """Until every job has ended, or for `patience_s` none has run and none has been due."""
-        turns, submitter, give_up_s = self._turns, self._submitter, math.inf
+    @property
+    def now_s(self) -> float:
+        return self._turns.now_s
+
+    @property
+    def backing_off(self) -> bool:
+        return bool(self._queue.watched.queue.counts[BACKOFF])
+
+    def begin(self) -> None:
+        """Runs the first moment."""
         self._link.begin()
         self._scheduler.ask_for_work()
-        submitter.begin()
+        self._submitter.begin()
         self._load_changed.notify()
-        while True:
-            turns.run()
-            if submitter.busy:
-                give_up_s = math.inf
-            elif submitter.wanting and turns.now_s < give_up_s:
-                give_up_s = min(give_up_s, turns.now_s + patience_s)
-            else:
-                return
-            alarm_s, step_s = self._queue.set_alarm(), self._start_s + submitter.next_s()
-            turns.now_s = max(min(alarm_s, step_s, give_up_s), turns.now_s + SHORTEST_WAIT_S)
-            if alarm_s <= turns.now_s + CLOCK_STEP_S:
-                turns.soon(self._queue.tick)
-            if step_s <= turns.now_s + CLOCK_STEP_S:
-                self._load_changed.notify()
+        self._turns.run()
+
+    def advance(self, limit_s: float) -> bool:
+        """Runs the next moment. False if there is none up to the limit, which must be finite by then."""
+        turns = self._turns
+        alarm_s, step_s = self._queue.set_alarm(), self._start_s + self._submitter.next_s()
+        if (next_s := min(alarm_s, step_s)) > limit_s:
+            return False
+        assert next_s < math.inf
+        turns.now_s = max(next_s, turns.now_s + SHORTEST_WAIT_S)
+        if alarm_s <= turns.now_s + CLOCK_STEP_S:
+            turns.soon(self._queue.tick)
+        if step_s <= turns.now_s + CLOCK_STEP_S:
+            self._load_changed.notify()
+        turns.run()
+        return True
 
     def metrics(self) -> str:
         """The queue's. A scheduler's would time its cycles and binds, which take no virtual time."""
@@ -76,7 +87,8 @@ class Lockstep:
             self._load_changed.append(self._submit)
 
     def _observe(self, writes: list[Write]) -> None:
-        time_s = self._turns.now_s - self._start_s
+        self.changed_s = self._turns.now_s
+        time_s = self.changed_s - self._start_s
         for write in writes:
             if isinstance(write, Cohort):
                 self._collector.take_cohort(time_s, write)

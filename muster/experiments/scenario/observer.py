@@ -34,20 +34,6 @@ class Observer:
     def counts(self, pattern: str = "*") -> dict[str, int]:
         return count_states(self.pods(pattern))
 
-    def why_waiting(self, *, explained: bool = True) -> str:
-        """Of the commonest kind of pod that waits. Empty if none does."""
-        kinds: dict[str, list[Pod]] = {}
-        for pod in self.pods():
-            if pod.waiting:
-                kinds.setdefault(f"{pod.shape.scheduler_name} {pod.shape.requests}", []).append(pod)
-        if not kinds:
-            return ""
-        pod = max(kinds.values(), key=len)[0]
-        untried = f'the scheduler "{pod.shape.scheduler_name}" has not tried it'
-        why = (pod.condition("PodScheduled") or {}).get("message") or untried
-        waiting = f"pods still waiting: {sum(map(len, kinds.values())):,}, such as {pod.key}"
-        return f"{waiting}: {why}" if explained else f"{waiting}; a run with check: true says why"
-
     def has_stopping_pods(self) -> bool:
         found = self.informer.objects[resources.PODS].values()
         return any(pod.deletion and pod.holds_room for pod in map(decode_pod, found))
@@ -77,6 +63,21 @@ class Observer:
         if changes:
             self.changed_s = now_s()
             self.changed.notify()
+
+
+def why_waiting(pods: list[Pod], *, explained: bool) -> str:
+    """Of the commonest kind of pod that waits. Empty if none does."""
+    kinds: dict[str, list[Pod]] = {}
+    for pod in sorted(pods, key=lambda pod: (pod.created, pod.key)):
+        if pod.waiting:
+            kinds.setdefault(f"{pod.shape.scheduler_name} {pod.shape.requests}", []).append(pod)
+    if not kinds:
+        return ""
+    pod = max(kinds.values(), key=len)[0]
+    untried = f'the scheduler "{pod.shape.scheduler_name}" has not tried it'
+    why = (pod.condition("PodScheduled") or {}).get("message") or untried
+    waiting = f"pods still waiting: {sum(map(len, kinds.values())):,}, such as {pod.key}"
+    return f"{waiting}: {why}" if explained else f"{waiting}; a run with check: true says why"
 
 
 def count_states(pods: list[Pod]) -> dict[str, int]:

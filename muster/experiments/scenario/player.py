@@ -11,6 +11,7 @@ from typing import Any
 from muster.checker.history import Ending
 from muster.client.client import Client
 from muster.client.manifests import apply_items, read_items
+from muster.client.metrics import scrape
 from muster.experiments.failures.crasher import Crasher
 from muster.experiments.load.driver import Driver
 from muster.experiments.load.job import Submission
@@ -25,7 +26,8 @@ from muster.faults.network import FaultyTransport
 from muster.faults.table import Faults, FaultTable
 from muster.runtime.host import role_of
 from muster_core.model import resources
-from muster_core.model.errors import BadInput
+from muster_core.model.errors import ApiError, BadInput
+from muster_core.model.pod import Pod
 from muster_core.rpc.clock import Signal, now_s
 from muster_core.rpc.faults import CLIENT, ActiveFault, NodeFault, ProcessFault, crashed_nodes
 from muster_core.rpc.informer import Change, Informer
@@ -60,7 +62,7 @@ class Player:
             draw_jobs(scenario.jobs, seed, scenario.rate_scale),
             kubelets=cluster.config.node_agents > 0,
             on_submit=self._on_submit,
-            on_refusal=lambda error: self._refused("jobs", error.message),
+            on_refusal=self._job_refused,
         )
         self.crasher = None
         if scenario.failures is not None:
@@ -95,6 +97,13 @@ class Player:
             return playing.result()
         await self.injector.heal()
         return await self._ending(settled=False)
+
+    def pods(self) -> list[Pod]:
+        return self.observer.pods()
+
+    async def metrics(self) -> str:
+        """The Prometheus page."""
+        return (await scrape(self._cluster.client, component_names(self._cluster.config))).decode()
 
     async def _play(self) -> Ending:
         await self.observer.informer.reach(0)
@@ -215,6 +224,9 @@ class Player:
             except BadInput as error:
                 self._refused(action.field, str(error))
 
+    def _job_refused(self, error: ApiError) -> None:
+        self._refused("jobs", error.message)
+
     def _refused(self, field: str, message: str) -> None:
         if len(self.refusals) < _MAX_REFUSALS:
             self.refusals.append(f"{field}: {message}")
@@ -301,9 +313,9 @@ class Player:
     def _at_rest(self, ending: Ending, quiet_s: float) -> bool:
         config = self._cluster.config
         for status in ending.components.values():
-            if not (status and status["ready"]) or any(
-                map(status.get, ("active", "leased", "assumed", "unsent"))
-            ):
+            if not (status and status["ready"]) or any(map(status.get, ("leased", "assumed", "unsent"))):
+                return False
+            if status.get("active") and not status.get("blocked"):
                 return False
             if status.get("backoff") and quiet_s < 2 * config.queue.max_backoff:
                 return False

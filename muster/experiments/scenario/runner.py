@@ -10,11 +10,12 @@ from typing import Any
 from apiserver_stub.storage.disk import read_history
 from muster.checker import Verdict, check
 from muster.checker.history import Ending, FaultMark, Header, history_lines, parse_history
-from muster.client import metrics
 from muster.experiments.load.job import Submission
 from muster.experiments.results.collector import Collector
 from muster.experiments.scenario import outside_scheduler, study
 from muster.experiments.scenario.format import Scenario
+from muster.experiments.scenario.in_lockstep import LockstepPlayer, may_play_in_lockstep
+from muster.experiments.scenario.observer import count_states, why_waiting
 from muster.experiments.scenario.player import Player
 from muster.faults.table import FaultTable, FileFaultTable
 from muster.runtime import launcher
@@ -93,13 +94,15 @@ async def run_simulated(
         config = without_heartbeats(config)
     direct = direct and not expect_faults and not any(map(strikes_control_plane, faults))
     lean = study.is_lean(scenario) and not expect_faults
+    if lean and direct and play is Player and not controls.trace and may_play_in_lockstep(scenario, config):
+        play = LockstepPlayer
     async with Simulation(config, seed, direct=direct, explains=not lean, traced=controls.trace) as sim:
         if lean and not config.node_agents:
             study.rest_controllers(sim)
         controls.player = player = play(sim, sim.fault_table, scenario, seed)
         with lazy_collection():
             ending = await player.play(controls.interrupt)
-        page = await metrics.scrape(sim.client, component_names(config)) if controls.measure else b""
+        page = await player.metrics() if controls.measure else ""
     header = header_of(config, scenario.name, seed)
     return _judge(header, player, ending, sim.disk.history, page, sim.marks, controls)
 
@@ -133,7 +136,7 @@ async def run_real(
                 raise ClusterFailed(
                     f"the scheduler command ended early, with status {outsider.returncode}: {last_words}"
                 )
-        page = await metrics.scrape(cluster.client, component_names(config)) if controls.measure else b""
+        page = await player.metrics() if controls.measure else ""
         writes = list(read_history(cluster.state.database))
     return _judge(header_of(config, scenario.name), player, ending, writes, page, spans, controls)
 
@@ -152,7 +155,7 @@ def _judge(
     player: Player,
     ending: Ending,
     writes: list[bytes],
-    page: bytes,
+    page: str,
     spans: list[Mark],
     controls: Controls,
 ) -> Result:
@@ -162,7 +165,7 @@ def _judge(
     lines = [] if player.live else list(history_lines(header, marks, player.recorder.acks, writes, ending))
     if player.live is not None:
         player.live.collector.close(ending.time - player.start_s)
-    names = component_names(header.config)
+    names, pods = component_names(header.config), player.pods()
     return Result(
         header=header,
         start_s=player.start_s,
@@ -170,15 +173,15 @@ def _judge(
         history=lines,
         verdict=Verdict() if player.live else check(parse_history(lines)),
         marks=marks,
-        pods=player.observer.counts(),
-        why_waiting=player.observer.why_waiting(explained=player.live is None),
+        pods=count_states(pods),
+        why_waiting=why_waiting(pods, explained=player.live is None),
         unmet=player.unmet,
         refusals=player.refusals,
         notes=player.notes,
         interrupted=controls.interrupt.is_set(),
         seed=player.seed,
         submissions=player.submissions,
-        metrics=page.decode(),
+        metrics=page,
         collector=player.live.collector if player.live else None,
         failures=player.crasher.results() if player.crasher else None,
         trace=assemble(spans, marks, names, player.start_s, ending.time) if controls.trace else None,

@@ -6,18 +6,16 @@ from random import Random
 
 import pytest
 
-from apiserver_stub.storage.store import Store
 from muster.cli.replay import load_replay
-from muster.experiments.lockstep.ledger import Ledger
 from muster.experiments.traces.in_lockstep import may_play_in_lockstep
 from muster.experiments.traces.plan import settings_of
 from muster.experiments.traces.replay import replay
 from muster.inputs.cluster_config import parse_config
 from muster.plugins import PostFilter
 from muster_core.model.errors import BadInput
-from muster_core.rpc.plans import Plan
 from scheduler.cycle.scheduler import Scheduler
 from scheduler.queue.core import SchedulingQueue
+from tests.muster.experiments.lockstep.binds import recorded_binds
 from tests.queues import flavor, queued, team
 from tests.scheduler.framework.test_plugins import enabling
 from tests.support import node, pod
@@ -75,29 +73,15 @@ def plan_of(folder, trace, site, **changes):
     return replace(load_replay(folder / "jobs.csv", str(folder / "site.json"), None, 1.0, False), **changes)
 
 
-def binds_both_ways(plan, monkeypatch):
-    """For the services and for the lockstep: the time, pod and node of each bind, and the results."""
-    by_services, by_ledger, append, commit = [], [], Store.append, Ledger.commit
-
-    def spy_on_store(self, resource, key, old, stored, verb, node, *more, **options):
-        if verb == "bind":
-            by_services.append((round(self.origin.time_s, 4), key, node))
-        append(self, resource, key, old, stored, verb, node, *more, **options)
-
-    def spy_on_ledger(self, plan, now_s):
-        if plan.action == Plan.BIND:
-            by_ledger.extend((round(now_s, 4), *pair) for pair in zip(plan.pods, plan.nodes, strict=True))
-        commit(self, plan, now_s)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Store, "append", spy_on_store)
-        patch.setattr(Ledger, "commit", spy_on_ledger)
+def binds_both_ways(plan):
+    """For the services and for the lockstep: the binds, the jobs and the results."""
+    with recorded_binds() as (by_services, by_ledger):
         full, quick = replay(replace(plan, direct=False)), replay(plan)
     return (by_services, full.jobs, full.to_plain()), (by_ledger, quick.jobs, quick.to_plain())
 
 
-def hold_to_the_services(seed, policy, site, folder, monkeypatch):
-    full, quick = binds_both_ways(plan_of(folder, trace_of(seed), SITES[site], policy=policy), monkeypatch)
+def hold_to_the_services(seed, policy, site, folder):
+    full, quick = binds_both_ways(plan_of(folder, trace_of(seed), SITES[site], policy=policy))
     assert len(full[0]) >= 40
     assert quick[0] == full[0]
     assert quick[2] == full[2]
@@ -105,16 +89,16 @@ def hold_to_the_services(seed, policy, site, folder, monkeypatch):
 
 @pytest.mark.parametrize("site", SITES)
 @pytest.mark.parametrize("policy", POLICIES)
-def test_it_binds_the_same_pods_to_the_same_nodes_at_the_same_times(policy, site, tmp_path, monkeypatch):
-    hold_to_the_services(POLICIES.index(policy), policy, site, tmp_path, monkeypatch)
+def test_it_binds_the_same_pods_to_the_same_nodes_at_the_same_times(policy, site, tmp_path):
+    hold_to_the_services(POLICIES.index(policy), policy, site, tmp_path)
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("site", SITES)
 @pytest.mark.parametrize("policy", POLICIES)
-def test_so_it_does_for_many_seeds(policy, site, tmp_path, monkeypatch):
+def test_so_it_does_for_many_seeds(policy, site, tmp_path):
     for seed in range(4, 24):
-        hold_to_the_services(seed, policy, site, tmp_path, monkeypatch)
+        hold_to_the_services(seed, policy, site, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -122,10 +106,10 @@ def test_so_it_does_for_many_seeds(policy, site, tmp_path, monkeypatch):
     [["0,100,1,8,0"] * 260 + ["0,100,1,8,10"], ["0,10,520,0,0", "0,10,2,4,0", "0,10,300,0,5", "10,10,1,8,0"]],
     ids=["an array of jobs", "large gangs"],
 )
-def test_so_it_does_when_a_moments_writes_need_several_batches(rows, tmp_path, monkeypatch):
+def test_so_it_does_when_a_moments_writes_need_several_batches(rows, tmp_path):
     trace = "\n".join(["submit,runtime,pods,gpus,priority", *rows])
     site = [node(f"n{index}", 0 if index else 8, cpu=128) for index in range(6)]
-    full, quick = binds_both_ways(plan_of(tmp_path, trace, site), monkeypatch)
+    full, quick = binds_both_ways(plan_of(tmp_path, trace, site))
     assert quick == full
 
 
@@ -161,11 +145,9 @@ def test_cycles_and_reports_take_their_turns_in_the_same_order(policy, tmp_path,
     assert calls == expected
 
 
-def test_it_gives_up_on_a_job_that_never_starts_as_the_services_do(tmp_path, monkeypatch):
+def test_it_gives_up_on_a_job_that_never_starts_as_the_services_do(tmp_path):
     trace = "submit,runtime,pods,gpus,team\n0,10,2,1,a\n5,10,1,1,b\n9,10,3,8,a"
-    full, quick = binds_both_ways(
-        plan_of(tmp_path, trace, [*NODES, flavor(), *team("a", 20), *team("b", 1)]), monkeypatch
-    )
+    full, quick = binds_both_ways(plan_of(tmp_path, trace, [*NODES, flavor(), *team("a", 20), *team("b", 1)]))
     assert [job.start_s for job in quick[1]] == [0, 5, None]
     assert quick == full
 

@@ -1,0 +1,47 @@
+"""Whether a cluster can run in lockstep, and the ledger that takes over from its API server."""
+
+from apiserver_stub.service import ApiServer
+from apiserver_stub.storage.store import Origin
+from muster.experiments.lockstep.ledger import Ledger, ObjectWrite, OnRefusal
+from muster_core.config import ClusterConfig
+from muster_core.model import resources
+from muster_core.model.resources import Manifest
+from scheduler.configuration import load_profiles, watched_resources
+from scheduler.registry import default_plugins
+
+
+def suits_lockstep(config: ClusterConfig) -> bool:
+    """False if it needs kubelets, a history, the autoscaler, a second scheduler, a wait or a recheck."""
+    if config.node_agents or config.api_server.history or config.autoscaled_pools or config.schedulers != 1:
+        return False
+    gates = config.feature_gates
+    if not (gates.generic_workload and gates.gang_scheduling and gates.workload_scheduling_cycle):
+        return False
+    built_in = default_plugins(config)
+    for profile in load_profiles(config).values():
+        # The ledger writes no claims, and only the recheck can vouch for the victims of a user's plugin.
+        planners = (*profile.claimers, *profile.admit, *profile.post_filters)
+        if profile.permit or not profile.binder.only_commits:
+            return False
+        if any(type(one) not in built_in for one in planners):
+            return False
+    return True
+
+
+def ledger_of(server: ApiServer, config: ClusterConfig, now_s: float, on_refusal: OnRefusal) -> Ledger:
+    """With what the server has now."""
+
+    def admit(resource: str, manifest: Manifest) -> Manifest:
+        server.store.begin(Origin("client", now_s))
+        try:
+            return server.registry.create(resource, manifest).manifest
+        finally:
+            server.store.rollback()
+
+    objects = [
+        ObjectWrite(resource, key, stored.manifest)
+        for resource in watched_resources(load_profiles(config))
+        for key, stored in server.store.objects.get(resource, {}).items()
+        if resource != resources.PODS
+    ]
+    return Ledger(objects, list(server.index.state.pods.values()), admit, on_refusal)
