@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from muster.plugins import Filter, Reads, Rejection
 from muster_core.model import resources
 from muster_core.model.node import ZONE
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from tests.scheduler.bench import Workbench, placed
 from tests.scheduler.framework.test_plugins import enabling
 from tests.scheduler.placement.test_topology import HOSTNAME, near
@@ -170,3 +171,37 @@ def test_a_plugin_that_may_read_rules_about_pods_is_asked_for_each_shape():
     bench.add(pod("loner", affinity=near("x", HOSTNAME, "podAntiAffinity")))
     assert placed(bench.attempt_pod("plain")) == {"plain": "n0"}
     assert placed(bench.attempt_pod("loner")) == {}
+
+
+class NotOnNode1(Filter):
+    name = "NotOnNode1"
+    reads = Reads.ROOM
+
+    def filter(self, pod, nodes):
+        named = nodes.map_label(HOSTNAME, lambda name: name == "n1")
+        yield Rejection(named & (nodes.requested("pods") > 0), "n1 takes one pod")
+
+
+def test_nodes_with_equal_room_share_no_answer_of_a_plugin_that_reads_more_than_amounts():
+    nodes = [node(f"n{index}", 4) for index in range(2)]
+    bench = Workbench(*nodes, scheduling=enabling(f"{__name__}:NotOnNode1"))
+    found = []
+    for index in range(5):
+        bench.add(pod(f"p{index}", cpu=8))
+        found += placed(bench.attempt_pod(f"p{index}")).values()
+    assert found == ["n0", "n1", "n0", "n0", "n0"]
+
+
+def test_a_room_that_has_been_seen_is_not_scored_again(monkeypatch):
+    bench, scored, score = (
+        Workbench(*(node(f"n{index}", 4) for index in range(9))),
+        [],
+        NodeResourcesFit.score,
+    )
+    monkeypatch.setattr(NodeResourcesFit, "score", lambda *given: scored.append(1) or score(*given))
+    for index in range(30):
+        bench.add(pod(f"p{index}", cpu=8))
+        assert placed(bench.attempt_pod(f"p{index}")) == {f"p{index}": f"n{index % 2}"}
+        if index:
+            bench.remove(resources.PODS, f"default/p{index - 1}")
+    assert len(scored) <= 4

@@ -170,6 +170,17 @@ def test_series_stays_small_and_keeps_its_area():
     assert len(usage.series().levels) <= 800 and usage.integrals().used == pytest.approx(8 * 7e6)
 
 
+def test_series_has_the_mean_of_each_step_however_many_changes_there_were():
+    usage = Usage()
+    usage.set_capacity("n", 8)
+    for step in range(1, 10_001):  # Three GPUs are wanted throughout, and six used for one step in four.
+        usage.use(["n"], 6 * (step % 4 == 1) - 6 * (step % 4 == 2), 3 * (step == 1))
+        usage.advance(step * 0.32)
+    step_s, levels = usage.series()
+    assert (step_s, len(levels)) == (5.12, 625)
+    assert all(one[:4] == pytest.approx((8, 1.5, 0.5, 2.75)) for one in levels)
+
+
 def test_results_give_the_hours_held_and_the_p95_wait():
     text = """
 jobs: [{name: j, arrivals: {kind: once, count: 40}, requests: {nvidia.com/gpu: 8}, runFor: 1h}]
