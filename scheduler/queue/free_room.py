@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
-from muster_core.model.pod_lists import nominated_nodes, shapes_of
+from muster_core.model.pod_lists import samples
 from muster_core.model.shape import Shape
 from muster_core.model.state import ClusterState
 from scheduler.framework.profile import Profile
@@ -74,7 +74,8 @@ class FreeRoom:
 
 def _needed_by(entry: Entry) -> tuple[Shape, int] | None:
     """A shape, and how many such pods must fit. None if the pods differ, or may have room to give back."""
-    shape, *others = shapes_of(entry.pods)
-    if others or shape.has_claims or nominated_nodes(entry.pods):
-        return None
+    shape = entry.pods[0].shape
+    for pod in samples(entry.pods):
+        if pod.shape is not shape or pod.nominated_node or shape.has_claims:
+            return None
     return shape, len(entry.pods) if entry.needs_gang and not entry.has_extras else 1
