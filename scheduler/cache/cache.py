@@ -54,7 +54,7 @@ class Cache:
 
     def take_cohort(self, cohort: Cohort, now_s: float) -> None:
         move, pods = cohort.move, cohort.pods
-        if move not in IN_BULK or (move is BOUND and not self.snapshot.renew(cohort.first)):
+        if move not in IN_BULK or (move is BOUND and not self.snapshot.has_as_is(cohort.first)):
             for key, pod in pods.items():
                 self._take_pod(key, None if cohort.deleted else pod, move is ADVANCED, now_s)
             return
@@ -62,7 +62,7 @@ class Cache:
         if move is BOUND:
             for key in pods:
                 del self.assumed[key]
-            self.snapshot.renew_all(pods)
+            self.snapshot.renew(pods)
             self.placed_table.pods_changed(pods)
         elif move is RESERVED:
             self.nominator.replace(self.grouping.unit_key(cohort.first, self.state), pods.values())
@@ -92,7 +92,8 @@ class Cache:
             self._drop_placement(key)
         elif pod.node or not pod.waiting:
             self._drop_placement(key)
-            if moved and pod.holds_room and self.snapshot.renew(pod):
+            if moved and pod.holds_room and self.snapshot.has_as_is(pod):
+                self.snapshot.renew({key: pod})
                 self.placed_table.pod_changed(key)
                 return  # It was bound as assumed, or has started.
             if pod.finished and not old.finished:
@@ -186,10 +187,11 @@ class Cache:
         """Makes the snapshot and the nominator agree with a pod's state and overlays."""
         if key in self.nominator.unit_of:
             self.nominator.remove(key)
-        self.placed_table.pod_changed(key)
         if key in self.nominator.counted_on:
             self.nominator.recount(key)
         node = "" if pod is None or pod.finished else pod.node or self.assumed.get(key, "")
+        if node or key in self.snapshot.placed:
+            self.placed_table.pod_changed(key)
         if pod is not None and node:
             leaving = pod.deletion or key in self._victims
             self.snapshot.settle(key, pod, node, TERMINATING if leaving else RUNNING)

@@ -198,18 +198,15 @@ class Snapshot(NodeTable):
             for row in {item.row: None for item in placed}:
                 self._release_if_unused(row)
 
-    def renew(self, pod: Pod) -> bool:
-        """Swaps in a pod's next version, which has the same labels. False if its node or shape differs."""
+    def has_as_is(self, pod: Pod) -> bool:
+        """Whether it has an earlier version on the same node. An Admit plugin may have narrowed its shape."""
         old = self.placed.get(pod.key)
-        if old is None or old.presence is NOMINATED or self.names[old.row] != pod.node:
+        if old is None or old.presence is NOMINATED:
             return False
-        if old.pod.shape is not pod.shape:  # It was assumed as an Admit plugin had narrowed it.
-            return False
-        self.placed[pod.key] = self.on_node[old.row][pod.key] = PlacedPod(pod, old.row, old.presence)
-        return True
+        return self.names[old.row] == pod.node and old.pod.shape is pod.shape
 
-    def renew_all(self, pods: Mapping[str, Pod]) -> None:
-        """For pods that are placed already, on their nodes and with their shapes."""
+    def renew(self, pods: Mapping[str, Pod]) -> None:
+        """Swaps in the next versions, with the same labels, of pods that it `has_as_is`."""
         placed, on_node = self.placed, self.on_node
         for key, pod in pods.items():
             old = placed[key]

@@ -111,7 +111,7 @@ class VictimFinder:
                 else:
                     victims.append(self._victim([item], self._standing(pod)))
         victims += filter(None, map(self._whole, whole_groups))
-        victims.sort(key=lambda victim: (-victim.priority, -victim.standing, -victim.pods, victim.started))
+        victims.sort(key=_most_important_first)
         return victims
 
     def protect(self, victims: Iterable[Victim]) -> None:
@@ -203,6 +203,13 @@ class VictimFinder:
         if not pod.group:
             return Standing.LONE_POD
         return Standing.SPARE_MEMBER if self.gang(pod.group).spare else Standing.NEEDED_MEMBER
+
+
+def _most_important_first(victim: Victim) -> tuple[int, int, int, str, str, str]:
+    """It leaves no tie, for trials shuffle the pods of a row. Without kubelets, no pod has started."""
+    pod = victim.placed[0].pod
+    bound_at = pod.started or pod.scheduled_at() or _NOT_STARTED
+    return -victim.priority, -victim.standing, -victim.pods, victim.started, bound_at, pod.key
 
 
 def take_out(snapshot: Snapshot, victims: Iterable[Victim]) -> None:

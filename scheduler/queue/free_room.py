@@ -49,7 +49,7 @@ class FreeRoom:
             self._add(*self._leased.pop(entry))
 
     def rules_out(self, entry: Entry) -> bool:
-        """True if an attempt would be sure to fail, and to change nothing."""
+        """True if an attempt would be sure to fail, and to write nothing."""
         if (needed := _needed_by(entry)) is None:
             return False
         shape, count = needed

@@ -32,7 +32,11 @@ class LastPlan:
     def remember(self, unit: Unit, forecast: Forecast, reservation: Reservation) -> None:
         situation, names = self._situation(unit), self._cache.snapshot.names
         nomination = reservation.expected_start_s, sorted([names[item.row] for item in reservation.placement])
-        self._last = _Planned(situation, forecast, reservation, nomination) if situation else None
+        # Where members share a node, a new plan may find other nodes that stand idle less.
+        spread_out = len(reservation.rows) == len(reservation.placement)
+        self._last = (
+            _Planned(situation, forecast, reservation, nomination) if situation and spread_out else None
+        )
 
     def recall(self, unit: Unit, now_s: float) -> Reservation | None:
         """What a new plan would come to, if that is sure to be the last one with other pods to wait for."""

@@ -185,3 +185,18 @@ def test_lower_priorities_that_free_nothing_of_use_are_spared_however_many():
     large = [pod(f"large-{index}", nodeName="n", priority=1) for index in range(30)]
     bench = Workbench(node("n", 30), *helpers, *large, *gang("g", 30, priority=9))
     assert apps_of(evicted(bench.attempt_group("g"))) == {"large": 30}
+
+
+@pytest.mark.parametrize("order", ["abc", "cab", "bca"])
+def test_of_equal_pods_that_no_kubelet_has_started_the_one_that_was_bound_last_goes(order):
+    def bound_at(name, minute):
+        since = {
+            "type": "PodScheduled",
+            "status": "True",
+            "lastTransitionTime": f"2026-01-01T00:0{minute}:00Z",
+        }
+        return pod(name, nodeName="n") | {"status": {"phase": "Pending", "conditions": [since]}}
+
+    running = [bound_at(name, {"a": 1, "b": 3, "c": 2}[name]) for name in order]
+    bench = Workbench(node("n", 3), *running, pod("urgent", priority=10))
+    assert evicted(bench.attempt_pod("urgent")) == ["b"]
