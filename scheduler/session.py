@@ -82,7 +82,9 @@ class Session:
         hooks, stop_at_failure = self._context.cycle_hooks, grant.stop_at_failure
         now, started_s, assumed = now_s(), clock(), False
         yield_at_s = started_s + _YIELD_AFTER_S
-        for lease, unit_key in enumerate(grant.entries, grant.first_lease):
+        entries, equals = list(grant.entries), list[Bind]()  # those: assumed already, the next one last
+        for position, unit_key in enumerate(entries):
+            lease = grant.first_lease + position
             if skipping:
                 skipped = Fail(unit_key, 0, [], None, None, Status(Failure.SKIPPED))
                 self._finish(Attempt(skipped, (lease,), started_s), skipped.status, 0)
@@ -92,7 +94,13 @@ class Session:
             for hook in hooks:
                 await hook(unit_key)
                 now = now_s()
-            outcome = self._scheduler.schedule(unit_key, now, terms)
+            if equals:
+                outcome: Outcome = equals.pop()
+            else:
+                outcome = self._scheduler.schedule(unit_key, now, terms)
+                if isinstance(outcome, Bind) and not (outcome.pods[0].group or hooks or self._tracer.on):
+                    following = map(entries.__getitem__, range(position + 1, len(entries)))
+                    equals = self._scheduler.bind_equals(outcome, following)[::-1]
             ended_s = clock()
             if ended_s - started_s > _SLOW_AFTER_S:
                 outcome.slow_s = ended_s - started_s
@@ -104,7 +112,7 @@ class Session:
             started_s = ended_s
             assumed |= outcome.plan is not None
             skipping = stop_at_failure and not isinstance(outcome, Bind)
-            if ended_s > yield_at_s:  # Let commits and the watch move during a slow batch.
+            if ended_s > yield_at_s and not equals:  # Let commits and the watch move during a slow batch.
                 overdue_s = ended_s - yield_at_s
                 await asyncio.sleep(overdue_s * _REST_PER_S if overdue_s > 10 * _YIELD_AFTER_S else 0)
                 now, started_s = now_s(), clock()

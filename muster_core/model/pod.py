@@ -192,7 +192,7 @@ def decode_pod(data: bytes) -> Pod:
         shape,
         label_key,
         annotations,
-        group or marked_group(namespace, label_key, annotations, data),
+        group or (marked_group(namespace, label_key, annotations, data) if label_key or annotations else ""),
         node,
         status.phase or "Pending",
         status.nominatedNodeName or "",

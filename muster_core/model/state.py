@@ -105,12 +105,15 @@ class ClusterState:
     def _set_member(self, key: str, old: Pod | None, pod: Pod | None) -> None:
         if old is not None and old.group and (members := self.members.get(old.group)) is not None:
             members.alike = None
-            if (place := members.place_of(old)) is not None:
-                del place[key]
+            was = (
+                members.waiting.pop(key, None)
+                or members.bound.pop(key, None)
+                or members.succeeded.pop(key, None)
+            )
             if pod is not None and pod.group == old.group and (place := members.place_of(pod)) is not None:
                 place[key] = pod
                 if pod.annotations or members.wishes or pod.group.startswith(DEFINED_BY_LABELS):
-                    members.reread(key, old if members.place_of(old) is not None else None, pod)
+                    members.reread(key, was, pod)
                 return
             if members.wishes:
                 members.reread(key, old, None)

@@ -176,12 +176,12 @@ def add_at(column: Ints, rows: list[int], amount: int) -> Ints:
     return column
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def amounts_of(shape: Shape) -> Mapping[str, int]:
     return {**shape.requests, SCORING_CPU: shape.scoring_cpu, SCORING_MEMORY: shape.scoring_memory}
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def fingerprint_of(shape: Shape) -> int:
     return fingerprint("requested", amounts_of(shape))
 

@@ -1,8 +1,9 @@
 """A scheduler's synchronous core: the cache, and a cycle for each profile."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from muster_core.config import ClusterConfig
+from muster_core.model.pod import Pod
 from muster_core.model.pod_lists import shapes_of
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.cache import Cache
@@ -11,7 +12,8 @@ from scheduler.cache.topology import Topology
 from scheduler.cycle.admitting import AdmittingCycle
 from scheduler.cycle.cycle import NO_TERMS, Terms
 from scheduler.cycle.metrics import SchedulerMetrics
-from scheduler.cycle.outcome import Fail, Outcome, Status
+from scheduler.cycle.outcome import Bind, Fail, Outcome, Status
+from scheduler.cycle.plain_pods import PlainPods
 from scheduler.framework import TrackPods, Unit
 from scheduler.framework.evaluator import Evaluator
 from scheduler.framework.profile import Profile
@@ -36,15 +38,20 @@ class Scheduler:
         self.metrics = metrics
         snapshot = self.cache.snapshot
         self._topology = Topology(snapshot, config.topology.levels)
-        cycles = {}
+        cycles, plain = {}, {}
         for profile in dict.fromkeys(profiles.values()):
             snapshot.trackers += [plugin for plugin in profile.plugins if isinstance(plugin, TrackPods)]
             evaluator = Evaluator(profile.node_plugins, snapshot, parts.max_cached_shapes)
             placer = Placer(profile, evaluator, self._topology)
             cycles[profile] = AdmittingCycle(config.scheduling, self.cache, placer, metrics, explains)
+            plain[profile] = PlainPods(self.cache, profile, evaluator)
+        self._plain = {name: plain[profile] for name, profile in profiles.items()}
         self.cycles = {name: cycles[profile] for name, profile in profiles.items()}  # by scheduler name
 
     def schedule(self, unit_key: str, now_s: float, terms: Terms = NO_TERMS) -> Outcome:
+        pod = self._lone_pod(unit_key)
+        if pod and (plain := self._plain.get(pod.shape.scheduler_name)) and (bind := plain.bind(pod)):
+            return bind
         found = self.find(unit_key)
         if found is None or not found[0].viable:
             return Fail(unit_key, self.cache.version, [], None, None, Status(Failure.CONFLICT))
@@ -55,6 +62,14 @@ class Scheduler:
             self.cache.snapshot.rollback(0)
             status = Status(Failure.ERROR, f"running Score plugins: {error}")
             return Fail(unit_key, self.cache.version, unit.pods, cycle.profile, None, status)
+
+    def bind_equals(self, bind: Bind, unit_keys: Iterable[str]) -> list[Bind]:
+        """What `schedule` would give for the first few of the units that follow, if they are like it."""
+        first = bind.pods[0]
+        return self._plain[first.shape.scheduler_name].bind_equals(first, map(self._lone_pod, unit_keys))
+
+    def _lone_pod(self, unit_key: str) -> Pod | None:
+        return self.cache.state.pods.get(unit_key[len(LONE_POD) :]) if unit_key.startswith(LONE_POD) else None
 
     def find(self, unit_key: str) -> tuple[Unit, AdmittingCycle] | None:
         """The unit as this cache has it, and its profile's cycle. None if the queue's picture differs."""

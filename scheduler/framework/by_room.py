@@ -30,6 +30,8 @@ class ByRoom:
         return True
 
     def learn(self, column: Ints, rows: Collection[int], plus: int = 0) -> None:
+        if not rows:
+            return
         if len(self._known) + len(rows) > _MAX_ROOMS:
             self._known.clear()
         cells, rooms = column.data, self._rooms

@@ -117,21 +117,26 @@ class Evaluator:
         if (ranking := self._rankings.get(self._key(pod.shape))) is not None:
             ranking.placed(row)
 
+    def goes_by_ranking(self, pod: Pod) -> bool:
+        """Whether a cached ranking alone says where such pods go, also after some have been placed."""
+        if terms_of(pod.shape) or not self._max_shapes or (ranking := self.ranking(pod)).node_scores:
+            return False
+        return not any(self._cluster_plugins(pod, ranking))
+
     def place_equals(self, pods: list[Pod], rows: Ints | None) -> int | None:
         """Places interchangeable pods, as `choose_row` would, until one does not fit. Returns how many did.
 
         None, with none placed, if more than the ranking has a say.
         """
-        if len(pods) <= RUN_FOR_LOOKAHEAD:
-            return None
-        first, ranking = pods[0], self.ranking(pods[0])
-        if ranking.node_scores or terms_of(first.shape):
+        first = pods[0]
+        ranking = self._rankings.get(self._key(first.shape))
+        if len(pods) <= (1 if ranking and ranking.looks_ahead else RUN_FOR_LOOKAHEAD):
             return None
         if [pod for pod in samples(pods) if pod.shape is not first.shape or pod.label_key != first.label_key]:
             return None
-        if any(self._cluster_plugins(first, ranking)) or not self._max_shapes:
+        if not self.goes_by_ranking(first):
             return None
-        done = ranking.place_nominated(pods, rows)
+        done = self.ranking(first).place_nominated(pods, rows) if first.nominated_node else 0
         while done < len(pods) and (placed := self.ranking(first).place_run(pods[done:], rows)):
             done += placed
         self.reused += done

@@ -111,7 +111,7 @@ class PreFilter(Plugin):
         return None
 
     def may_reject(self, shape: Shape) -> bool:
-        """False spares pods of this shape `pre_filter`."""
+        """False spares pods of this shape `pre_filter` and, outside any group, `pre_filter_unit`."""
         return True
 
     def pre_filter(self, pod: Pod, snapshot: Snapshot) -> str | None:

@@ -36,7 +36,7 @@ class NodePlugins:
     @cached_property
     def pod_pre_filters(self) -> Callable[[Shape], list[PreFilter]]:
         """Those that may reject a pod of a shape."""
-        return lru_cache(256)(lambda shape: [item for item in self.pre_filters if item.may_reject(shape)])
+        return lru_cache(4096)(lambda shape: [item for item in self.pre_filters if item.may_reject(shape)])
 
     def signature(self, pod: Pod, snapshot: Snapshot) -> Hashable:
         """Pods of one shape are interchangeable only if their claims are too."""

@@ -15,7 +15,7 @@ ALL_ROWS = slice(None)
 class Nodes:
     """The nodes that a plugin is asked about. Every array in or out has one element for each."""
 
-    __slots__ = ("_allocatable", "_amounts", "_extra", "rows", "snapshot")
+    __slots__ = ("_allocatable", "_amounts", "_extra", "_requested", "rows", "snapshot")
 
     def __init__(
         self, snapshot: Snapshot, rows: Ints | slice = ALL_ROWS, plus: tuple[Shape, Ints | int] | None = None
@@ -24,6 +24,7 @@ class Nodes:
         self.snapshot = snapshot
         self.rows = rows
         self._allocatable: dict[str, Ints] = {}  # Several plugins ask for the same few columns.
+        self._requested: dict[str, Ints] = {}
         self._amounts, self._extra = (amounts_of(plus[0]), plus[1]) if plus else ({}, 0)
 
     def __len__(self) -> int:
@@ -36,11 +37,15 @@ class Nodes:
         return column
 
     def requested(self, resource: str) -> Ints:
-        column = self.snapshot.requested(resource)[self.rows]
-        if column.dtype.hasobject:  # Plugins get int64. Such a node is far beyond full either way.
-            column = np.minimum(column, MAX_INT64_SUM).astype(np.int64)
-        amount = self._amounts.get(resource)
-        return column + amount * self._extra if amount else column
+        column = self._requested.get(resource)
+        if column is None:
+            column = self.snapshot.requested(resource)[self.rows]
+            if column.dtype.hasobject:  # Plugins get int64. Such a node is far beyond full either way.
+                column = np.minimum(column, MAX_INT64_SUM).astype(np.int64)
+            if amount := self._amounts.get(resource):
+                column = column + amount * self._extra
+            self._requested[resource] = column
+        return column
 
     def map_label(self, key: str, judge: Callable[[str | None], Any]) -> Ints:
         """Asks `judge` once for each value of a node label, and with None for nodes that lack it."""

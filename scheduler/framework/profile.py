@@ -45,7 +45,7 @@ class Profile:
 
     @cached_property
     def may_gate(self) -> Callable[[Shape], bool]:
-        return lru_cache(256)(lambda shape: any(plugin.may_gate(shape) for plugin in self.pre_enqueue))
+        return lru_cache(4096)(lambda shape: any(plugin.may_gate(shape) for plugin in self.pre_enqueue))
 
     def ungated(self, pods: list[Pod]) -> list[Pod]:
         if any(map(self.may_gate, shapes_of(pods))):

@@ -98,7 +98,9 @@ class Ranking:
     def _few_rows(self, since: int, more: Sequence[int] = ()) -> Collection[int]:
         """The rows that have been touched, if they are to be looked up by their room. Otherwise none."""
         touched = self._snapshot.touched
-        if not self._by_room or len(touched) - since + len(more) > 20 * MAX_ROWS:
+        # With few pods, the same rows are touched again and again.
+        most = MAX_ROWS * (20 if len(self._snapshot.placed) <= MAX_ROWS else 1)
+        if not self._by_room or len(touched) - since + len(more) > most:
             return ()
         rows = {*touched[since:], *more}
         return rows if len(rows) <= MAX_ROWS else ()
@@ -123,6 +125,10 @@ class Ranking:
             both = self._compute(np.concatenate((rows, rows)), np.arange(2 * size) >= size)
             rank[rows], self._next[rows] = both[:size], both[size:]
         return rank
+
+    @property
+    def looks_ahead(self) -> bool:
+        return self._next is not None
 
     def look_ahead(self) -> Ints:
         """Call right after `ranks`."""
@@ -152,7 +158,7 @@ class Ranking:
 
         Returns how many that were. It needs no ranks, and places none unless the capacity is exact.
         """
-        if not (pods[0].nominated_node and all(plugin.checks_only_room for plugin in self._filters)):
+        if not all(plugin.checks_only_room for plugin in self._filters):
             return 0
         capacity, row_of = self.capacity(), self._snapshot.row_of
         allowed = range(len(capacity)) if rows is None else set(rows.tolist())
@@ -253,7 +259,7 @@ class Ranking:
         rank = np.zeros(len(rejected), np.int32)
         for scorer, weight in self._scorers:
             scores = scorer.score(self._pod, nodes)
-            if len(rank) and scores.min() < 0:  # That is harmless on a node that was rejected.
+            if np.count_nonzero(scores < 0):  # That is harmless on a node that was rejected.
                 checked(scorer, scores[~rejected])
             np.add(rank, scores if weight == 1 else scores * weight, out=rank, casting="unsafe")
         rank[rejected] = INFEASIBLE

@@ -7,7 +7,7 @@ from muster_core.model.pod import Pod
 from scheduler.cache.columns import Ints
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import MAX_SCORE, Nodes, Reads, Score
-from scheduler.plugins.node_resources_fit import DEFAULT_RESOURCES, counts_in_scores
+from scheduler.plugins.node_resources_fit import DEFAULT_RESOURCES, as_divisor, counts_in_scores
 
 
 class BalancedAllocation(Score):
@@ -30,12 +30,14 @@ class BalancedAllocation(Score):
             if counts_in_scores(resource, pod):
                 allocatable = nodes.allocatable(resource)
                 requested = nodes.requested(resource) + pod.shape.requests.get(resource, 0)
-                shares.append(np.minimum(requested, allocatable) / np.maximum(allocatable, 1))
-                counted.append(allocatable > 0)
+                divisor, present = as_divisor(allocatable)
+                shares.append(np.minimum(requested, allocatable) / divisor)
+                counted.append(present)
         if len(shares) == 2:
-            deviation = np.abs(shares[0] - shares[1]) / 2 * (counted[0] & counted[1])
+            deviation = np.abs(shares[0] - shares[1]) * ((counted[0] & counted[1]) / 2)
         else:
-            table, present = np.array(shares), np.array(counted)
+            table = np.array(shares)
+            present = np.array([np.broadcast_to(one, table.shape[1:]) for one in counted])
             count = np.maximum(present.sum(axis=0), 1)
             deviation = np.sqrt((present * (table - table.sum(axis=0) / count) ** 2).sum(axis=0) / count)
         scores: Ints = ((1 - deviation) * MAX_SCORE).astype(np.int32)

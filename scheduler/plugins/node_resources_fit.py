@@ -72,8 +72,7 @@ class NodeResourcesFit(Filter, Score):
             else:
                 continue
             allocatable = nodes.allocatable(resource)
-            used, divisor = np.minimum(requested, allocatable), np.maximum(allocatable, 1)
-            counted = allocatable > 0
+            used, (divisor, counted) = np.minimum(requested, allocatable), as_divisor(allocatable)
             if self._strategy == "LeastAllocated":
                 scores = (allocatable - used) * MAX_SCORE // divisor
             else:
@@ -88,6 +87,13 @@ class NodeResourcesFit(Filter, Score):
             (2 * total + divisor) // (2 * divisor) if self._strategy == _STRATEGIES[2] else total // divisor
         )
         return mean
+
+
+def as_divisor(allocatable: Ints) -> tuple[Ints, Any]:
+    """Without zeros, and which nodes have the resource: a mask or, which is quicker, just True."""
+    if np.count_nonzero(allocatable) == len(allocatable):
+        return allocatable, True
+    return np.maximum(allocatable, 1), allocatable > 0
 
 
 def counts_in_scores(resource: str, pod: Pod) -> bool:

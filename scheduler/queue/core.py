@@ -184,7 +184,7 @@ class SchedulingQueue:
             retry |= self.turns.join(entry, self._queued(entry))
         if retry:
             self._move(entry, ACTIVE, event, now_s)
-            if fresh and nominated_nodes(pods) and any(map(_has_reservation, pods)):
+            if fresh and any(map(_has_reservation, samples(pods))):
                 self.reserving.resume(entry)
         return entry
 
@@ -498,7 +498,7 @@ class SchedulingQueue:
         if before is not None:
             self.counts[before] -= 1
             if before is not ACTIVE:
-                (self._probes if before is LEASED else self._timers).discard(entry)
+                (self._probes if before is LEASED else self._timers).pop(entry, None)
         if self.on_move is not None:
             self.on_move(entry, event)
         self._line.moved(entry, before, now_s)

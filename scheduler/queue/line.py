@@ -30,7 +30,7 @@ class Line:
 
     def _count_minimum(self, entry: Entry, before: State | None, rank: int, now_s: float) -> None:
         state, counts = entry.state, self._minimums_by_rank
-        if before is LEASED:
+        if before is LEASED and self.minimum_only:
             self.minimum_only.discard(entry)
         if state is LEASED:
             if entry.has_extras and counts[self._minimums[entry]] > 1:
@@ -56,7 +56,7 @@ class OpenLine(Line):
 
     def moved(self, entry: Entry, before: State | None, now_s: float) -> None:
         if before is ACTIVE:
-            self._active.discard(entry)
+            del self._active[entry]
         elif before is BACKOFF:
             self._woken.discard(entry)
             self._costly.discard(entry)
@@ -73,7 +73,7 @@ class OpenLine(Line):
     def first(self, *, idle: bool) -> Entry | None:
         if not (self._active or self._woken or self._costly):
             return None
-        entry, woken = self._active.first(), self._woken.first()
+        entry, woken = self._active.first(), self._woken.first() if self._woken else None
         if entry is None:
             entry = (woken or self._costly.first()) if idle else None
         elif woken is not None and woken.order < entry.order and _outranks(woken, entry):

@@ -99,7 +99,8 @@ class Observer:
     def _take_pod(self, key: str, pod: Pod | None, moved: object, seen: Observed) -> None:
         """`moved` is true if the write was only `Progress`."""
         old = self._state.set_pod(key, pod)
-        self._room_changed([old] if old else [], [pod] if pod else [])
+        if self._unschedulables.shortages or self._free_room:
+            self._room_changed([old] if old else [], [pod] if pod else [])
         if pod is not None and not pod.nominated_node and self._as_expected(old, pod, moved, seen):
             return
         if (old is not None and old.deletion) or (pod is not None and pod.deletion):

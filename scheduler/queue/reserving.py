@@ -60,6 +60,8 @@ class Reserving:
             line.holder = entry
 
     def unblock(self, entry: Entry) -> None:
+        if entry.may_reserve_at_s is None:  # It has never been blocked.
+            return
         self._barred.discard(entry)
         if (line := self._line_of.pop(entry, None)) is not None:
             line.blocked.discard(entry)

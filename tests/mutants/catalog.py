@@ -22,6 +22,12 @@ QUEUE = [
         "False",
     ),
     Mutant(
+        "a node that a pod has left is looked up by its old room",
+        "scheduler/cache/snapshot.py",
+        "rooms[row] -= fingerprint",
+        "pass",
+    ),
+    Mutant(
         "a gang's extras do not wait for others' minimums",
         "scheduler/queue/line.py",
         "if entry.has_extras and",
@@ -168,8 +174,8 @@ PREEMPTION = [
     Mutant(
         "the highest priorities are evicted first",
         "scheduler/preemption/victims.py",
-        "(-victim.priority, -victim.standing",
-        "(victim.priority, -victim.standing",
+        "return -victim.priority, -victim.standing",
+        "return victim.priority, -victim.standing",
     ),
     Mutant(
         "preemptionPolicy Never is ignored for a lone pod",
@@ -204,6 +210,12 @@ PREEMPTION = [
 ]
 
 RESERVATIONS = [
+    Mutant(
+        "a reservation's plan is kept although a pod has left early",
+        "scheduler/reservation/forecast.py",
+        "np.count_nonzero(changed & (self.rows >= 0) & (self.at_s > now_s))",
+        "False",
+    ),
     Mutant(
         "backfill may end after the holder's expected start",
         "scheduler/cache/nominator.py",

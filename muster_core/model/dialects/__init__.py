@@ -78,9 +78,9 @@ _mentions_group_label = mentioning("pod-group", whole=False)  # as does every la
 
 def is_marked(label_json: bytes, annotations: Strings) -> bool:
     """The quick test that spares most pods the readers."""
-    return bool(
-        (annotations and not _ANNOTATIONS.isdisjoint(annotations)) or _mentions_group_label(label_json)
-    )
+    if annotations and not _ANNOTATIONS.isdisjoint(annotations):
+        return True
+    return bool(label_json) and _mentions_group_label(label_json)
 
 
 def named_group(labels: Strings, annotations: Strings) -> tuple[str, str] | None:

@@ -14,6 +14,7 @@ from tests.muster.experiments.lockstep.binds import recorded_binds
 GPU, RACK = "nvidia.com/gpu", "cortex/topology-rack"
 POOL = {"name": "gpu", "count": 6, "resources": {"cpu": 32, GPU: 8}, "nodesPerRack": 2, "pricePerHour": 3}
 ONE_JOB = {"name": "one", "arrivals": {"kind": "once", "count": 1}, "requests": {GPU: 1}, "runFor": 10}
+IN_ONE_RACK = {"nodeSelector": {RACK: "gpu-rack-0"}}
 TRAITS = [
     {},
     {"lone": True},
@@ -26,7 +27,7 @@ TRAITS = [
     {"estimate": 1, "requiredTopology": RACK, "team": "a"},
     {"runFor": None, "size": 1},
     {"requests": {GPU: 9}, "size": 1, "arrivals": {"kind": "once", "count": 2, "at": 60}},
-    {"podSpec": {"nodeSelector": {RACK: "gpu-rack-0"}, "preemptionPolicy": "Never"}, "priority": 20, "size": 2},
+    {"podSpec": IN_ONE_RACK | {"preemptionPolicy": "Never"}, "priority": 20, "size": 2},
 ]
 
 
