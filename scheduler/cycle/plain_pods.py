@@ -35,7 +35,7 @@ class PlainPods:
 
     def bind_equals(self, first: Pod, following: Iterable[Pod | None]) -> list[Bind]:
         """For those that follow a pod which has just been bound, for as long as they are like it and fit."""
-        pods = []
+        pods: list[Pod] = []
         for pod in following:
             if pod is None or pod.shape is not first.shape or pod.label_key != first.label_key:
                 break
