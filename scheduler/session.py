@@ -82,7 +82,8 @@ class Session:
         hooks, stop_at_failure = self._context.cycle_hooks, grant.stop_at_failure
         now, started_s, assumed = now_s(), clock(), False
         yield_at_s = started_s + _YIELD_AFTER_S
-        entries, equals = list(grant.entries), list[Bind]()  # those: assumed already, the next one last
+        entries = list(grant.entries)
+        equals: list[Bind] = []  # of the next few entries, which are assumed already; the first comes last
         for position, unit_key in enumerate(entries):
             lease = grant.first_lease + position
             if skipping:

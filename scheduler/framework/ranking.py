@@ -40,7 +40,8 @@ class Ranking:
         self.node_scores = self._node_scores()
         self._filters = plugins.filters_reading([Reads.ROOM], pod, snapshot)
         self._scorers = plugins.scorers_reading([Reads.ROOM], pod, snapshot)
-        self._by_room = all(item.reads_only_amounts for item in (*self._filters, *dict(self._scorers)))
+        asked = [*self._filters, *(scorer for scorer, _ in self._scorers)]
+        self._by_room = all(plugin.reads_only_amounts for plugin in asked)
         self._known_ranks = ByRoom(snapshot, self.usable, INFEASIBLE)
         self._known_capacities = ByRoom(snapshot, self.usable, 0)
         self._rank: Ints | None = None

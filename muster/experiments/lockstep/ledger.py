@@ -161,9 +161,9 @@ class Ledger:
             for manifest in pod_manifests(gang, name):
                 self._admit(PODS, manifest)
         earlier = self._cohorts.pop(group, _NO_PODS)
-        first = next(iter(earlier.values()), None)
         # A large gang comes in several batches.
-        goes_on = first is not None and first.created == now and not (first.node or first.nominated_node)
+        other = next(iter(earlier.values()), None)
+        goes_on = other is not None and other.created == now and not (other.node or other.nominated_node)
         if group and (goes_on or not indexes.start):
             self._cohorts[group] = earlier | pods if earlier else pods
         else:
