@@ -37,7 +37,7 @@ def scenario_of(jobs, cluster=None, **more):
 
 
 def drawn(seed):
-    random, jobs = Random(seed), []
+    random, jobs = Random(seed), [ONE_JOB]  # Under fifo, the first of the others may block them all.
     for index, traits in enumerate([{"estimate": 1}, *random.sample(TRAITS, 3)]):
         job = {
             "name": f"class-{index}",
