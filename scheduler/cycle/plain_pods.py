@@ -62,9 +62,8 @@ class PlainPods:
         profile, cache = self._profile, self._cache
         if cache.nominator.nominations or profile.reserve or profile.may_gate(pod.shape):
             return False
-        for admit in profile.admit:
-            if admit.governs_any(cache.state):
-                return False
+        if profile.governs_any(cache.state):
+            return False
         return not (cache.state.quotas.enabled or profile.node_plugins.pod_pre_filters(pod.shape))
 
     def _assume(self, pods: list[Pod], nodes: list[str]) -> list[Bind]:

@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from muster_core.model.pod import Pod
 from muster_core.model.pod_lists import shapes_of
 from muster_core.model.shape import Shape
+from muster_core.model.state import ClusterState
 from scheduler.framework.admission import Admit, GiveTurns
 from scheduler.framework.interface import Bind, ClaimObjects, Permit, Plugin, PreEnqueue, QueueSort, Reserve
 from scheduler.framework.node_plugins import NodePlugins
@@ -46,6 +47,10 @@ class Profile:
     @cached_property
     def may_gate(self) -> Callable[[Shape], bool]:
         return lru_cache(4096)(lambda shape: any(plugin.may_gate(shape) for plugin in self.pre_enqueue))
+
+    def governs_any(self, state: ClusterState) -> bool:
+        """Whether an Admit plugin has a say over any pod just now."""
+        return any(admit.governs_any(state) for admit in self.admit)
 
     def ungated(self, pods: list[Pod]) -> list[Pod]:
         if any(map(self.may_gate, shapes_of(pods))):

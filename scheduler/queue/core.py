@@ -263,8 +263,7 @@ class SchedulingQueue:
     def lease(self, max_pods: int, now_s: float) -> list[Entry]:
         if self._sort.sort_again(now_s):
             self._sort_again(now_s)
-        if self.turns.in_use:
-            self._call_turns(now_s)
+        self._call_turns(now_s)
         leased: list[Entry] = []
         taken: dict[EquivalenceClass, int] = {}
         idle, beyond = not self.counts[ACTIVE], self._wake_after_shortages(now_s)

@@ -62,10 +62,7 @@ class FreeRoom:
         profile = self._profiles.get(shape.scheduler_name)
         if profile is None or shape.priority > self._lowest_priority:
             return True
-        for admit in profile.admit:
-            if admit.governs_any(self._state):
-                return True
-        return not profile.evicts_only_lower_priorities
+        return profile.governs_any(self._state) or not profile.evicts_only_lower_priorities
 
     def _add(self, shape: Shape, count: int) -> None:
         for resource, amount in shape.requests.items():
