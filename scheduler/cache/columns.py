@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import compress
 from random import Random
 from typing import Any, ClassVar, Protocol
@@ -109,6 +109,12 @@ class Domains:
         kept = np.bincount(codes, minlength=len(names)) > 0
         kept[0] = True
         return Domains((np.cumsum(kept) - 1)[codes], list(compress(names, kept.tolist())))
+
+    @cached_property
+    def outside(self) -> Mask:
+        """The rows that are in no domain. It is shared: never change it."""
+        rows: Mask = self.codes == 0
+        return rows
 
     def code_of(self, name: Hashable) -> int | None:
         if self._code_of is None:

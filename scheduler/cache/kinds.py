@@ -31,12 +31,14 @@ T = TypeVar("T")
 EVERY_KIND: Sequence[Hashable] = (None,)
 HOST_PORTS = "host ports"  # a tag; others are (resource,), a label's (key, value), and a Term
 _MAX_COUNTERS = 256
+_MAX_VIEWS = 2048
 
 
 class Kinds:
     def __init__(self) -> None:
         self.by_key: dict[PodKindKey, PodKind] = {}
-        self.label_keys: set[str] = set()  # that some selector reads
+        self.label_keys: set[str] = set()  # that some selector reads; they grow by `read`
+        self._views: dict[bytes, LabelView] = {}  # by `Pod.label_key`
         self.priorities: dict[int, int] = {}  # of bound and assumed pods, with how many kinds have each
         self.terms: SelectorIndex[Term] = SelectorIndex()  # of placed pods
         self.repelling_keys: dict[str, int] = {}  # the label keys that their anti-affinity reads
@@ -47,8 +49,20 @@ class Kinds:
 
     def label_view(self, pod: Pod) -> LabelView:
         """The pod's labels, as far as any selector reads them. An index label thus costs nothing."""
-        keys = self.label_keys
-        return tuple([label for label in pod.labels.items() if label[0] in keys]) if keys else ()
+        if not (keys := self.label_keys):
+            return ()
+        if (view := self._views.get(pod.label_key)) is None:
+            if len(self._views) >= _MAX_VIEWS:
+                self._views.clear()
+            view = self._views[pod.label_key] = tuple(
+                [item for item in pod.labels.items() if item[0] in keys]
+            )
+        return view
+
+    def read(self, keys: Iterable[str]) -> None:
+        """No kind may have a pod with one of these labels."""
+        self.label_keys.update(keys)
+        self._views.clear()
 
     def tagged(self, tags: Iterable[Hashable]) -> Iterable[PodKind]:
         return {kind: None for tag in tags for kind in self._tagged.get(tag, ())}

@@ -6,6 +6,7 @@ from scheduler.cache.columns import Ints, add_at
 from scheduler.cache.node_table import MAX_RESOURCE_COLUMNS
 
 _MAX_CHANGES = 2048
+_Change = tuple[Mapping[str, int], list[int], int]  # amounts, rows and sign
 
 
 class Requested:
@@ -13,8 +14,9 @@ class Requested:
         """`sum_up` makes a resource's column afresh."""
         self._sum_up = sum_up
         self._columns: dict[str, Ints] = {}
-        self._changes: list[tuple[Mapping[str, int], list[int], int]] = []  # amounts, rows and sign
+        self._changes: list[_Change] = []
         self._seen: dict[str, int] = {}  # how many of those each column has
+        self._unread: _Change | None = None  # the last, while no column has it: more such pods may join it
 
     def column(self, resource: str) -> Ints:
         column = self._columns.get(resource)
@@ -28,13 +30,17 @@ class Requested:
             for amounts, rows, sign in self._changes[seen:]:
                 if amount := amounts.get(resource):
                     column = add_at(column, rows, sign * amount)
-        self._columns[resource], self._seen[resource] = column, len(self._changes)
+        self._columns[resource], self._seen[resource], self._unread = column, len(self._changes), None
         return column
 
     def add(self, amounts: Mapping[str, int], rows: list[int], sign: int, placed: int) -> None:
-        """`placed` is the number of pods, which is what a column costs to make afresh."""
-        self._changes.append((amounts, rows, sign))
+        """Takes `rows` over. `placed` is the number of pods, which is what a column costs to make afresh."""
+        if (last := self._unread) is not None and last[0] is amounts and last[2] == sign:
+            last[1].extend(rows)
+            return
+        self._unread = (amounts, rows, sign)
+        self._changes.append(self._unread)
         if len(self._changes) == _MAX_CHANGES:
             kept = [name for name, seen in self._seen.items() if _MAX_CHANGES - seen < placed]
             self._columns = {name: self.column(name) for name in kept}
-            self._changes, self._seen = [], dict.fromkeys(kept, 0)
+            self._changes, self._seen, self._unread = [], dict.fromkeys(kept, 0), None

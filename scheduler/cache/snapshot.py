@@ -109,11 +109,11 @@ class Snapshot(NodeTable):
         if not fresh:
             return
         if read and self._keys_on_pods.isdisjoint(fresh):
-            read.update(fresh)  # No kind has to be split.
+            self.kinds.read(fresh)  # No kind has to be split.
             return
         self._rule_changes = self.rules_epoch + 1
         self.kinds = kinds = Kinds()
-        kinds.label_keys = {*read, *fresh}
+        kinds.read([*read, *fresh])
         self._keys_on_pods = {key for item in self.placed.values() for key in item.pod.labels}
         for item in self.placed.values():
             pod, row, presence = item.pod, item.row, item.presence
@@ -152,7 +152,7 @@ class Snapshot(NodeTable):
         self._count(items, 1)
 
     def add_all(self, pods: list[Pod], rows: list[int]) -> None:
-        """As many as there are rows, of pods that agree in shape and labels."""
+        """As many as there are rows, of pods that agree in shape and in `label_view`."""
         if items := list(map(PlacedPod, pods, rows)):
             self._undo.append((items, True))
             self._count(items, 1)
@@ -242,7 +242,8 @@ class Snapshot(NodeTable):
             kinds = self.kinds
             kind = kinds.create(pod, presence)
         if sign > 0 and kinds.label_keys:
-            self._keys_on_pods.update(pod.labels)
+            for item in items:
+                self._keys_on_pods.update(item.pod.labels)
         placed, on_node, of_kind, rows = self.placed, self.on_node, kind.rows, [item.row for item in items]
         rooms, fingerprint = self.rooms, kind.fingerprint
         if sign > 0:

@@ -5,6 +5,7 @@ It is steps 1 to 3 of `Cycle.run` without a unit. In SchedulingBasic it saves ab
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import takewhile
 
 from muster_core.model.pod import Pod
 from muster_core.rpc.plans import Plan
@@ -35,19 +36,14 @@ class PlainPods:
 
     def bind_equals(self, first: Pod, following: Iterable[Pod | None]) -> list[Bind]:
         """For those that follow a pod which has just been bound, for as long as they are like it and fit."""
-        pods: list[Pod] = []
-        for pod in following:
-            if pod is None or pod.shape is not first.shape or pod.label_key != first.label_key:
-                break
-            if not pods and not (self._is_plain_shape(pod) and self._evaluator.goes_by_ranking(pod)):
-                break
-            if not self._is_plain(pod):
-                break
-            pods.append(pod)
-        if not pods:
+        evaluator = self._evaluator
+        equals = takewhile(self._is_plain, evaluator.equals_of(first, following))
+        second = next(equals, None)
+        if second is None or not (evaluator.goes_by_ranking(first) and self._is_plain_shape(first)):
             return []
-        with suppress(InvalidScore):
-            self._evaluator.place_equals(pods, None)
+        if evaluator.is_worth_a_run(pods := [second, *equals]):
+            with suppress(InvalidScore):
+                evaluator.place_run(pods, None)
         snapshot = self._cache.snapshot
         nodes = [snapshot.names[item.row] for item in snapshot.added_since(0)]
         return self._assume(pods[: len(nodes)], nodes) if nodes else []

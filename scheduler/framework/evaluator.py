@@ -1,18 +1,17 @@
 """Filter and Score for one pod: the cached ranking of its shape, plus the plugins that read the cluster."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import numpy as np
 
 from muster_core.model.pod import Pod
-from muster_core.model.pod_lists import samples
 from muster_core.model.shape import Shape, without_pod_rules
-from scheduler.cache.columns import Ints, Mask, terms_of
+from scheduler.cache.columns import Ints, Mask
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework.interface import Filter, Reads, Score
 from scheduler.framework.node_plugins import NodePlugins
 from scheduler.framework.nodes import ALL_ROWS, Nodes
-from scheduler.framework.ranking import INFEASIBLE, RUN_FOR_LOOKAHEAD, Ranking
+from scheduler.framework.ranking import INFEASIBLE, RUN_FOR_LOOKAHEAD, Ranking, ruled_out
 from scheduler.framework.scores import checked
 
 _MAX_CACHED_CELLS = 12_000_000  # shapes times rows
@@ -73,7 +72,7 @@ class Evaluator:
             feasible, totals = self._totals(pod, ranking, rows, filters, scorers)
             return int(feasible[totals.argmax()]) if len(feasible) else None
         if filters:
-            rank = np.where(self._rejected(pod, rows, filters), INFEASIBLE, rank)
+            rank = ruled_out(rank, self._rejected(pod, rows, filters))
         index = int(rank.argmax())
         if rank.item(index) == INFEASIBLE:
             return None
@@ -117,25 +116,35 @@ class Evaluator:
         if (ranking := self._rankings.get(self._key(pod.shape))) is not None:
             ranking.placed(row)
 
+    def labels_read(self, pod: Pod) -> Hashable:
+        """Equal for pods whose labels no plugin can tell apart, such as those of an indexed Job."""
+        return pod.label_key if self.plugins.read_anything else self.snapshot.label_view(pod)
+
+    def equals_of(self, first: Pod, pods: Iterable[Pod | None]) -> Iterator[Pod]:
+        """The first few of the pods, for as long as they are interchangeable with `first`."""
+        for pod in pods:
+            if pod is None or pod.shape is not first.shape:
+                return
+            if pod.label_key != first.label_key and self.labels_read(pod) != self.labels_read(first):
+                return
+            yield pod
+
     def goes_by_ranking(self, pod: Pod) -> bool:
         """Whether a cached ranking alone says where such pods go, also after some have been placed."""
-        if terms_of(pod.shape) or not self._max_shapes or (ranking := self.ranking(pod)).node_scores:
+        shape = pod.shape
+        if shape.has_pod_rules or shape.preferred_terms or not self._max_shapes:
             return False
-        return not any(self._cluster_plugins(pod, ranking))
+        ranking = self.ranking(pod)
+        return not (ranking.node_scores or any(self._cluster_plugins(pod, ranking)))
 
-    def place_equals(self, pods: list[Pod], rows: Ints | None) -> int | None:
-        """Places interchangeable pods, as `choose_row` would, until one does not fit. Returns how many did.
+    def is_worth_a_run(self, pods: list[Pod]) -> bool:
+        """The first run of a shape costs a pass over all nodes."""
+        ranking = self._rankings.get(self._key(pods[0].shape))
+        return len(pods) > (1 if ranking and ranking.looks_ahead else RUN_FOR_LOOKAHEAD)
 
-        None, with none placed, if more than the ranking has a say.
-        """
+    def place_run(self, pods: list[Pod], rows: Ints | None) -> int:
+        """Places equals that go by ranking, as `choose_row` would, until one does not fit. Says how many."""
         first = pods[0]
-        ranking = self._rankings.get(self._key(first.shape))
-        if len(pods) <= (1 if ranking and ranking.looks_ahead else RUN_FOR_LOOKAHEAD):
-            return None
-        if [pod for pod in samples(pods) if pod.shape is not first.shape or pod.label_key != first.label_key]:
-            return None
-        if not self.goes_by_ranking(first):
-            return None
         done = self.ranking(first).place_nominated(pods, rows) if first.nominated_node else 0
         while done < len(pods) and (placed := self.ranking(first).place_run(pods[done:], rows)):
             done += placed
@@ -157,9 +166,7 @@ class Evaluator:
         return True
 
     def _cluster_plugins(self, pod: Pod, ranking: Ranking) -> tuple[list[Filter], list[tuple[Score, int]]]:
-        snapshot = self.snapshot
-        labels = pod.label_key if self.plugins.read_anything else snapshot.label_view(pod)
-        by_labels = ranking.cluster_plugins[pod.shape]
+        snapshot, labels, by_labels = self.snapshot, self.labels_read(pod), ranking.cluster_plugins[pod.shape]
         found = by_labels.get(labels)
         if found is None or found[0] != snapshot.rules_epoch:
             if len(by_labels) >= _MAX_LABEL_SETS:

@@ -267,6 +267,12 @@ class Ranking:
         return rank
 
 
+def ruled_out(rank: Ints, rejected: Mask) -> Ints:
+    """A copy with the rejected rows INFEASIBLE, which has all bits set. 3 µs for 5,000; `where` takes 9."""
+    ranks: Ints = rank | -rejected.view(np.int8)
+    return ranks
+
+
 def _varies(scores: Ints, usable: Mask) -> bool:
     scores = scores[usable]
     return bool(len(scores) and scores.min() != scores.max())

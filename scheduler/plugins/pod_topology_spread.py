@@ -49,11 +49,13 @@ class PodTopologySpread(Filter, Score):
         for constraint in constraints:
             domains, populated = _eligible(pod.shape, constraint, keys, snapshot)
             counts = _matching(pod.shape, constraint, snapshot).per_domain(domains)
-            fewest = counts[populated].min() if len(populated) >= constraint.min_domains else 0
+            fewest = (
+                int(np.minimum.reduce(counts[populated])) if len(populated) >= constraint.min_domains else 0
+            )
             crowded = counts > fewest + constraint.max_skew - matches(constraint.selector, pod.labels)
             crowded[0] = False
-            codes = snapshot.label(constraint.topology_key).codes[nodes.rows]
-            missing, skewed = codes == 0, crowded[codes]
+            label = snapshot.label(constraint.topology_key)
+            missing, skewed = label.outside[nodes.rows], crowded[label.codes[nodes.rows]]
             if len(constraints) > 1:
                 missing, skewed = missing & passed, skewed & passed
                 passed = passed & ~(missing | skewed)
