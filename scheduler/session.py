@@ -26,6 +26,7 @@ from scheduler.queue_client import QueueClient
 OnDecision = Callable[[Outcome, Status | None], None]
 
 _YIELD_AFTER_S = 0.02
+_QUICKEST_CYCLE_S = 2e-5
 _SLOW_AFTER_S = 1.0
 _REST_PER_S = 0.02  # of a second's work. A call needs several turns of the loop, and a bare yield gives one.
 
@@ -82,10 +83,10 @@ class Session:
         hooks, stop_at_failure = self._context.cycle_hooks, grant.stop_at_failure
         now, started_s, assumed = now_s(), clock(), False
         yield_at_s = started_s + _YIELD_AFTER_S
-        entries = list(grant.entries)
-        equals: list[Bind] = []  # of the next few entries, which are assumed already; the first comes last
-        for position, unit_key in enumerate(entries):
-            lease = grant.first_lease + position
+        entries, position = list(grant.entries), 0
+        while position < len(entries):
+            unit_key, lease = entries[position], grant.first_lease + position
+            position += 1
             if skipping:
                 skipped = Fail(unit_key, 0, [], None, None, Status(Failure.SKIPPED))
                 self._finish(Attempt(skipped, (lease,), started_s), skipped.status, 0)
@@ -95,25 +96,25 @@ class Session:
             for hook in hooks:
                 await hook(unit_key)
                 now = now_s()
-            if equals:
-                outcome: Outcome = equals.pop()
-            else:
-                outcome = self._scheduler.schedule(unit_key, now, terms)
-                if isinstance(outcome, Bind) and not (outcome.pods[0].group or hooks or self._tracer.on):
-                    following = map(entries.__getitem__, range(position + 1, len(entries)))
-                    equals = self._scheduler.bind_equals(outcome, following)[::-1]
+            outcome, following = self._scheduler.schedule(unit_key, now, terms), []
+            if isinstance(outcome, Bind) and not (outcome.pods[0].group or hooks or self._tracer.on):
+                most = int(_YIELD_AFTER_S / max(clock() - started_s, _QUICKEST_CYCLE_S))
+                following = self._scheduler.bind_following(outcome, entries[position : position + most])
             ended_s = clock()
             if ended_s - started_s > _SLOW_AFTER_S:
                 outcome.slow_s = ended_s - started_s
-            self._metrics.cycle_ended(unit_key, ended_s - started_s)
+            self._metrics.cycles_ended(unit_key, ended_s - started_s, 1 + len(following))
             if self._tracer.on:
                 why = "" if isinstance(outcome, Bind) else outcome.status.message
                 self._tracer.end(lease, result=type(outcome).__name__, message=why)
             self._carry_out(outcome, lease, started_s)
+            for bind in following:
+                self.binding.start(Attempt(bind, (grant.first_lease + position,), started_s))
+                position += 1
             started_s = ended_s
             assumed |= outcome.plan is not None
             skipping = stop_at_failure and not isinstance(outcome, Bind)
-            if ended_s > yield_at_s and not equals:  # Let commits and the watch move during a slow batch.
+            if ended_s > yield_at_s:  # Let commits and the watch move during a slow batch.
                 overdue_s = ended_s - yield_at_s
                 await asyncio.sleep(overdue_s * _REST_PER_S if overdue_s > 10 * _YIELD_AFTER_S else 0)
                 now, started_s = now_s(), clock()

@@ -13,6 +13,7 @@ import msgspec
 
 from apiserver_stub.storage.stored import Stored
 from muster_core.model import resources
+from muster_core.model.dialects import is_marked
 from muster_core.model.pod import Pod, decode_pod, marked_group
 from muster_core.model.resources import Manifest
 
@@ -131,7 +132,7 @@ class PodTemplate:
             reference,
             self._status,
         )
-        if not group and (labels or first.annotations):
+        if not group and is_marked(labels, first.annotations):
             group = marked_group(namespace, labels, first.annotations, data)
         key, shape, marks, node = f"{namespace}/{name}", first.shape, first.annotations, first.node
         pod = Pod(key, uid, shape, labels, marks, group, node, first.phase, "", created, "", "", data)

@@ -1,5 +1,7 @@
 """Answers to the Watch RPC. A watcher brings its own version, so nothing is kept for it."""
 
+from operator import attrgetter
+
 from apiserver_stub.storage.store import Store
 from apiserver_stub.storage.stored import Change
 from muster_core.model import errors
@@ -66,7 +68,7 @@ class Watches:
 
 def _latest(changes: list[Change]) -> list[Change]:
     last = {(change.resource, change.key): change for change in changes}
-    return sorted(last.values(), key=lambda change: change.version)
+    return sorted(last.values(), key=attrgetter("version"))
 
 
 def _page(changes: list[Change], version: int, omit_bound_pods: bool, with_progress: bool) -> Changes:

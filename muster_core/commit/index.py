@@ -80,6 +80,9 @@ class ClusterIndex:
         """Stores or, given None, removes a pod. Only a known writer's placement is remembered."""
         old = self.state.set_pod(key, pod)
         if old is not None and old.node and old.holds_room:
+            if pod is not None and _differs_only_in_status(old, pod) and writer:
+                self.occupancy[pod.node].pods[key] = pod
+                return None
             self._count(old, -1)
         if not writer and self._placements and self._placements[-1][2] is old:
             self._placements.pop()  # The write that placed it is being undone.
@@ -128,6 +131,12 @@ class ClusterIndex:
             del occupancy.pods[pod.key]
             if not occupancy.pods:
                 del self.occupancy[pod.node]
+
+
+def _differs_only_in_status(running: Pod, pod: Pod) -> bool:
+    """And still holds its room."""
+    same = running.shape is pod.shape and running.label_key == pod.label_key and running.node == pod.node
+    return same and running.nominated_node == pod.nominated_node and pod.holds_room
 
 
 def _undo_all(*undos: Undo) -> None:

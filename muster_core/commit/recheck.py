@@ -2,10 +2,10 @@
 
 A scheduler plans on a snapshot, and the cluster moves on meanwhile. Each `check_` function below looks
 for one way in which that can spoil the plan, and raises `Refused` with the name of its guard. To guard
-something new, write another such function and list it at the end of this file.
+something new, write another such function and call it from `recheck`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -62,16 +62,33 @@ class Proposal(msgspec.Struct, gc=False):
     claimed: dict[ObjectKey, Manifest] = {}  # as they would be after the plan; `check_claims` fills it
 
 
-Check = Callable[[Proposal, Cluster], None]
-
-
 def recheck(plan: Plan, cluster: Cluster, rivals: Rivals, after_refusal: bool = False) -> Proposal:
     """Raises Refused unless all of the plan holds. `after_refusal`: an earlier plan of its batch fell."""
     if after_refusal and plan.dependent:
         raise stale(Guard.DEPENDENCY, "an earlier plan that it counted on was refused")
     proposal = _look_up(plan, cluster, rivals)
-    for check in BIND_CHECKS if plan.places else NOMINATION_CHECKS:
-        check(proposal, cluster)
+    check_unchanged(proposal, cluster)
+    if cluster.index.regrouped_at:
+        check_regrouped(proposal, cluster)
+    if rivals.nodes:
+        check_rivals(proposal, cluster)
+    if proposal.groups:
+        check_groups(proposal, cluster)
+    if plan.places:
+        check_room(proposal, cluster)
+        check_ports(proposal, cluster)
+        if rivals.volume_nodes:
+            check_volumes(proposal, cluster)
+    else:
+        check_nodes_not_taken(proposal, cluster)
+        check_victim_priorities(proposal, cluster)
+        check_whole_disruption(proposal, cluster)
+    if cluster.state.quotas.enabled:
+        check_quota(proposal, cluster)
+    if plan.claims:
+        check_claims(proposal, cluster)
+        if plan.places:
+            check_devices(proposal, cluster)
     return proposal
 
 
@@ -174,8 +191,6 @@ def check_regrouped(proposal: Proposal, cluster: Cluster) -> None:
 def check_rivals(proposal: Proposal, cluster: Cluster) -> None:
     """No other writer has nominated one of the nodes, or bound a pod that bears on one of the pods."""
     rivals = proposal.rivals
-    if not rivals.nodes:
-        return
     for pod, node in zip(proposal.pods, proposal.plan.nodes, strict=True):
         if not node:
             continue
@@ -219,7 +234,7 @@ def check_claims(proposal: Proposal, cluster: Cluster) -> None:
 def check_quota(proposal: Proposal, cluster: Cluster) -> None:
     """The queues are as the snapshot showed them, and their quota allows the plan."""
     plan, quotas = proposal.plan, cluster.state.quotas
-    if not quotas.enabled or not any(plan.nodes):
+    if not any(plan.nodes):
         return
     if cluster.index.changed_at.get(QUEUES, 0) > plan.snapshot_version and any(
         map(quotas.route, proposal.pods)
@@ -255,8 +270,6 @@ def check_room(proposal: Proposal, cluster: Cluster) -> None:
 
 def check_devices(proposal: Proposal, cluster: Cluster) -> None:
     """Each device that the plan allocates is still published, and has room beside what other claims hold."""
-    if not proposal.claimed:
-        return
     claims = {
         key: after for (resource, key), after in proposal.claimed.items() if resource == RESOURCE_CLAIMS
     }
@@ -285,8 +298,6 @@ def check_ports(proposal: Proposal, cluster: Cluster) -> None:
 def check_volumes(proposal: Proposal, cluster: Cluster) -> None:
     """No other writer has bound a pod with one of the same volumes, or used a node's attachments."""
     rivals = proposal.rivals
-    if not rivals.volume_nodes:
-        return
     limited = cluster.state.objects.get(CSI_NODES, ())
     for pod, node in zip(proposal.pods, proposal.plan.nodes, strict=True):
         if not pod.shape.has_volumes:
@@ -331,28 +342,3 @@ def check_whole_disruption(proposal: Proposal, cluster: Cluster) -> None:
         if any(pod.key not in victims for pod in cluster.state.bound_under(unit)):
             why = f"group {unit} must be disrupted whole, and has gained members"
             raise stale(Guard.WHOLE_DISRUPTION, why)
-
-
-BIND_CHECKS: list[Check] = [
-    check_unchanged,
-    check_regrouped,
-    check_rivals,
-    check_groups,
-    check_room,
-    check_ports,
-    check_volumes,
-    check_quota,
-    check_claims,
-    check_devices,
-]
-NOMINATION_CHECKS: list[Check] = [
-    check_unchanged,
-    check_regrouped,
-    check_rivals,
-    check_groups,
-    check_nodes_not_taken,
-    check_victim_priorities,
-    check_whole_disruption,
-    check_quota,
-    check_claims,
-]

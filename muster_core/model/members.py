@@ -1,7 +1,7 @@
 """The pods of one group, and what they ask of it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from muster_core.model import dialects
@@ -14,9 +14,10 @@ from muster_core.model.waves import Need, need_of
 class Members:
     """A group's pods, by key. Failed and terminating ones are in none of the three."""
 
-    __slots__ = ("_counts", "_granted", "alike", "bound", "succeeded", "waiting", "wishes")
+    __slots__ = ("_by_labels", "_counts", "_granted", "alike", "bound", "succeeded", "waiting", "wishes")
 
-    def __init__(self) -> None:
+    def __init__(self, group: str) -> None:
+        self._by_labels = group.startswith(dialects.DEFINED_BY_LABELS)
         self.waiting: dict[str, Pod] = {}
         self.alike: Alike | None = None  # those that wait, for as long as they are one cohort
         self.bound: dict[str, Pod] = {}
@@ -38,15 +39,20 @@ class Members:
     def live(self) -> list[Pod]:
         return [*self.waiting.values(), *self.bound.values()]
 
-    def place_of(self, pod: Pod) -> dict[str, Pod] | None:
-        if pod.deletion or pod.phase == "Failed":
-            return None
-        if pod.phase == "Succeeded":
-            return self.succeeded
-        return self.bound if pod.node else self.waiting
+    def set_pod(self, key: str, pod: Pod | None) -> bool:
+        """Returns whether any member is left."""
+        self.alike = None
+        old = self.waiting.pop(key, None) or self.bound.pop(key, None) or self.succeeded.pop(key, None)
+        if pod is None or pod.deletion or pod.phase == "Failed":
+            if self.wishes:
+                self._reread(key, old, None)
+            return bool(self.waiting or self.bound or self.succeeded)
+        (self.succeeded if pod.phase == "Succeeded" else self.bound if pod.node else self.waiting)[key] = pod
+        if pod.annotations or self.wishes or self._by_labels:
+            self._reread(key, old, pod)
+        return True
 
-    def reread(self, key: str, old: Pod | None, pod: Pod | None) -> None:
-        """Call when a member has come, changed or gone."""
+    def _reread(self, key: str, old: Pod | None, pod: Pod | None) -> None:
         self._granted = None
         if old and pod and old.annotations is pod.annotations and old.label_key == pod.label_key:
             return
@@ -73,20 +79,16 @@ class Members:
             self._granted = given, group and dialects.with_wishes(group, wishes)
         return self._granted[1]
 
-    def need(self, group: Group) -> Need:
-        """What is missing for the group to be whole."""
+    def need(self, group: Group, pods: Sequence[Pod] = ()) -> Need:
+        """What is missing for the group to be whole, or would still be with these waiting members placed."""
         if not (self.succeeded or self.wishes or group.roles):
-            return Need(max(0, max(group.min_count, 1) - len(self.bound)), {})
+            return Need(max(0, max(group.min_count, 1) - len(self.bound) - len(pods)), {})
         waiting, bound, succeeded = self.waiting.values(), self.bound.values(), self.succeeded.values()
-        return need_of(group, waiting, bound, succeeded, lambda pod: self.wishes_of(pod).role)
-
-    def lacking(self, group: Group, pods: list[Pod]) -> Need:
-        """What would still be missing with these waiting members placed."""
-        need = self.need(group)
-        if not need.roles:
-            return Need(max(0, need.pods - len(pods)), {})
-        roles = Counter(need.roles) - Counter(self.wishes_of(pod).role for pod in pods)
+        need = need_of(group, waiting, bound, succeeded, lambda pod: self.wishes_of(pod).role)
+        if not pods:
+            return need
+        roles = Counter(need.roles) - Counter(self.wishes_of(pod).role for pod in pods if need.roles)
         return Need(max(need.pods - len(pods), roles.total()), roles)
 
 
-NO_MEMBERS = Members()
+NO_MEMBERS = Members("")

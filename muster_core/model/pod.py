@@ -24,7 +24,7 @@ RELEASED: Manifest = {"nominatedNodeName": None, "conditions": [{"type": ROOM_HE
 JOB_UID_LABEL = "batch.kubernetes.io/controller-uid"
 
 # What a watch says of a write that only bound a pod or changed a status, so that watchers need not decode
-# the object. Empty if anything may have changed. Only `progress_of` and `progress_fields` know the format.
+# the object. Empty if anything may have changed. Only this file knows the format.
 # Within one process it is the Pod itself, also for a creation and, as it last was, for a deletion.
 Progress: TypeAlias = "str | Pod"
 GROUP_STATUS = "status"  # of a write to a group's status alone
@@ -186,13 +186,15 @@ def decode_pod(data: bytes) -> Pod:
     annotations = _strings(bytes(metadata.annotations)) if metadata.annotations else _NONE
     owner = _owner(namespace, bytes(metadata.ownerReferences)) if metadata.ownerReferences else ""
     shape, group, node = _read_spec(namespace, bytes(parsed.spec), owner)
+    if not group and dialects.is_marked(label_key, annotations):
+        group = marked_group(namespace, label_key, annotations, data)
     return Pod(
         f"{namespace}/{metadata.name}",
         metadata.uid,
         shape,
         label_key,
         annotations,
-        group or (marked_group(namespace, label_key, annotations, data) if label_key or annotations else ""),
+        group,
         node,
         status.phase or "Pending",
         status.nominatedNodeName or "",
@@ -207,10 +209,8 @@ def progress_of(pod: Pod, bound_at: str = "") -> str:
     return f"{pod.node}\n{pod.phase}\n{pod.nominated_node}\n{pod.started}\n{bound_at}"
 
 
-def progress_fields(progress: Progress) -> list[str]:
+def progress_fields(progress: str) -> list[str]:
     """The node, the phase, the nominated node, the start time and, for a binding, its time."""
-    if isinstance(progress, Pod):
-        return [progress.node, progress.phase, progress.nominated_node, progress.started, progress.bound_at]
     return progress.split("\n")
 
 
@@ -219,11 +219,11 @@ def next_pod(old: Pod | None, data: bytes, progress: Progress) -> Pod:
 
     For a pod of 700 bytes that takes 0.9 µs of CPU time, against 4.0 to decode it.
     """
-    if isinstance(progress, Pod):
+    if not isinstance(progress, str):
         return progress
     if old is None or not progress:
         return decode_pod(data)
-    node, phase, nominated_node, started, bound_at = progress_fields(progress)
+    node, phase, nominated_node, started, bound_at = progress.split("\n")
     return _replace(
         old,
         node=node,
@@ -236,9 +236,7 @@ def next_pod(old: Pod | None, data: bytes, progress: Progress) -> Pod:
 
 
 def marked_group(namespace: str, label_key: bytes, annotations: dict[str, str], data: bytes) -> str:
-    """The group that a pod joins by a label or an annotation."""
-    if not dialects.is_marked(label_key, annotations):
-        return ""
+    """The group that a pod joins by a label or an annotation, if it `is_marked`."""
     return dialects.group_key(namespace, _strings(label_key), annotations, data)
 
 

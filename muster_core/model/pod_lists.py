@@ -1,9 +1,12 @@
 """Questions about many pods. For a cohort's pods they cost as much as for one."""
 
 from collections.abc import Collection, Iterable
+from operator import attrgetter
 
 from muster_core.model.pod import Pod
 from muster_core.model.shape import Shape
+
+_SHAPE = attrgetter("shape")
 
 
 class Alike(list[Pod]):
@@ -23,7 +26,7 @@ def some_of(pods: list[Pod], chosen: Iterable[Pod]) -> list[Pod]:
 def shapes_of(pods: list[Pod]) -> Collection[Shape]:
     if type(pods) is Alike or len(pods) == 1:
         return (pods[0].shape,)
-    return {pod.shape: None for pod in pods}
+    return dict.fromkeys(map(_SHAPE, pods))
 
 
 def nominated_nodes(pods: list[Pod]) -> list[str]:

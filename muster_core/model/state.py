@@ -7,7 +7,7 @@ import msgspec
 from muster_core.model import resources, waves
 from muster_core.model.budget import Budget, Budgets
 from muster_core.model.cohort import BOUND, LEFT, Cohort
-from muster_core.model.dialects import DEFINED_BY_LABELS, parse_group, parse_workload
+from muster_core.model.dialects import parse_group, parse_workload
 from muster_core.model.group import MAX_TREE_DEPTH, Group, group_name
 from muster_core.model.members import NO_MEMBERS as NO_MEMBERS
 from muster_core.model.members import Members as Members
@@ -76,8 +76,11 @@ class ClusterState:
             self.pods[key] = pod
         if self.budgets.counting:
             self.budgets.pod_changed(old, pod)
-        if (old is not None and old.group) or (pod is not None and pod.group):
-            self._set_member(key, old, pod)
+        group = "" if pod is None else pod.group
+        if old is not None and old.group and old.group != group:
+            self._set_member(old.group, key, None)
+        if group:
+            self._set_member(group, key, pod)
         if self.quotas.enabled:
             self.quotas.pod_changed(key, old, pod)
         return old
@@ -85,7 +88,7 @@ class ClusterState:
     def move_members(self, cohort: Cohort) -> None:
         """`set_pod` for each of a cohort that has ARRIVED, has RESERVED, is BOUND or has LEFT."""
         move, pods, group = cohort.move, cohort.pods, cohort.first.group
-        members = self.members.get(group) or self.members.setdefault(group, Members())
+        members = self.members.get(group) or self.members.setdefault(group, Members(group))
         if self.budgets.counting or self.quotas.enabled:
             for key, pod in pods.items():
                 self.set_pod(key, None if move is LEFT else pod)
@@ -102,30 +105,10 @@ class ClusterState:
         alike = move is not LEFT and move is not BOUND and len(pods) == len(members.waiting)
         members.alike = Alike(members.waiting.values()) if alike else None
 
-    def _set_member(self, key: str, old: Pod | None, pod: Pod | None) -> None:
-        if old is not None and old.group and (members := self.members.get(old.group)) is not None:
-            members.alike = None
-            was = (
-                members.waiting.pop(key, None)
-                or members.bound.pop(key, None)
-                or members.succeeded.pop(key, None)
-            )
-            if pod is not None and pod.group == old.group and (place := members.place_of(pod)) is not None:
-                place[key] = pod
-                if pod.annotations or members.wishes or pod.group.startswith(DEFINED_BY_LABELS):
-                    members.reread(key, was, pod)
-                return
-            if members.wishes:
-                members.reread(key, old, None)
-            if not (members.waiting or members.bound or members.succeeded):
-                del self.members[old.group]
-        if pod is not None and pod.group:
-            members = self.members.get(pod.group) or Members()
-            if (place := members.place_of(pod)) is not None:
-                place[key], members.alike = pod, None
-                self.members[pod.group] = members
-                if pod.annotations or members.wishes or pod.group.startswith(DEFINED_BY_LABELS):
-                    members.reread(key, None, pod)
+    def _set_member(self, group: str, key: str, pod: Pod | None) -> None:
+        members = self.members.get(group) or self.members.setdefault(group, Members(group))
+        if not members.set_pod(key, pod):
+            del self.members[group]
 
     def set_object(self, resource: str, key: str, manifest: Manifest | None) -> bool:
         """Stores or removes anything but a pod. Returns whether scheduling could tell the difference."""
@@ -249,8 +232,7 @@ class ClusterState:
             return False
         if group.composite:
             return len(self.whole_children(key, extra)) >= max(group.min_count, 1)
-        members = self.members.get(key, NO_MEMBERS)
-        return not (members.lacking(group, extra.get(key, [])) if extra else members.need(group)).pods
+        return not self.members.get(key, NO_MEMBERS).need(group, extra.get(key, ()) if extra else ()).pods
 
     def whole_children(self, key: str, extra: dict[str, list[Pod]] | None = None) -> list[str]:
         """Those that count toward a composite's minimum. One that has finished sits out no new wave."""

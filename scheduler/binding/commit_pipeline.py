@@ -1,7 +1,7 @@
 """Plans on their way to the API server, in batches that grow with load and add no delay when idle."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from muster_core.rpc import methods
 from muster_core.rpc.clock import Signal
@@ -13,12 +13,15 @@ from muster_core.rpc.transport import APISERVER, Context
 # Called with the plan's refusal, if any, and the version that shows the outcome.
 Done = Callable[[Refusal | None, int], None]
 
-MAX_IN_FLIGHT = 4
+_MAX_IN_FLIGHT = 4
 _MAX_PODS_PER_BATCH = 2000
 
 
-def batch_size(plans: Iterable[Plan]) -> int:
-    """How many of these go in the next batch."""
+def batch_size(plans: list[Plan], in_flight: int) -> int:
+    """How many of the plans that wait may go now, with that many batches on their way."""
+    # A dependent plan falls with any earlier one, so it must not overtake it.
+    if in_flight >= _MAX_IN_FLIGHT or (in_flight and [plan for plan in plans if plan.dependent]):
+        return 0
     count = pods = 0
     for plan in plans:
         count, pods = count + 1, pods + len(plan.pods)
@@ -52,15 +55,12 @@ class CommitPipeline:
         """Raises Unavailable or ApiError when the API server stays away, or has fenced the session."""
         async with asyncio.TaskGroup() as tasks:
             while True:
-                # A dependent plan falls with any earlier one, so it must not overtake it.
-                while not self._waiting or self._in_flight >= (
-                    1 if any(plan.dependent for plan, _ in self._waiting) else MAX_IN_FLIGHT
-                ):
+                if count := batch_size([plan for plan, _ in self._waiting], self._in_flight):
+                    batch, self._waiting = self._waiting[:count], self._waiting[count:]
+                    self._in_flight += 1
+                    tasks.create_task(self._send(batch))
+                else:
                     await self._changed.wait()
-                count = batch_size(plan for plan, _ in self._waiting)
-                batch, self._waiting = self._waiting[:count], self._waiting[count:]
-                self._in_flight += 1
-                tasks.create_task(self._send(batch))
 
     async def _send(self, batch: list[tuple[Plan, Done]]) -> None:
         request = to_request(self._session, [plan for plan, _ in batch])

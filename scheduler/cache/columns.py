@@ -60,8 +60,8 @@ PodKindKey = tuple[Shape, LabelView, Presence]
 Term = tuple[str, int, PodTerm]  # the relation, the weight and the term
 
 
-class PlacedPod(msgspec.Struct, frozen=True, gc=False):
-    pod: Pod
+class PlacedPod(msgspec.Struct, gc=False):
+    pod: Pod  # Only `Snapshot.renew` changes it, to a later version that counts the same.
     row: int
     presence: Presence = RUNNING
 
@@ -115,6 +115,11 @@ class Domains:
         """The rows that are in no domain. It is shared: never change it."""
         rows: Mask = self.codes == 0
         return rows
+
+    @cached_property
+    def are_single_rows(self) -> bool:
+        """As those of the hostname are."""
+        return bool(np.bincount(self.codes)[1:].max(initial=0) <= 1)
 
     def code_of(self, name: Hashable) -> int | None:
         if self._code_of is None:

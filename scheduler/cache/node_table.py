@@ -81,7 +81,7 @@ class NodeTable:
         if domains is None or len(self.changed_nodes) - seen > self.size // 4:
             if len(self._partitions) >= _MAX_MEMOS:
                 self._partitions.popitem()
-            domains = Domains.of(node and value_of(node) for node in nodes)
+            domains = Domains.of([node and value_of(node) for node in nodes])
         else:
             changed = {row: nodes[row] for row in self.changed_nodes[seen:]}
             domains = domains.changed({row: node and value_of(node) for row, node in changed.items()})

@@ -138,6 +138,12 @@ class Snapshot(NodeTable):
         """
         return self.kinds.counter(key) or self.kinds.new_counter(key, weigh, tags, self.size)
 
+    def selector_counter(
+        self, key: Hashable, weigh: Callable[[PodKind], int], selector: Selector | None
+    ) -> Counter:
+        """`counter`, if only the kinds that the selector selects weigh anything."""
+        return self.kinds.counter(key) or self.counter(key, weigh, self.kinds.tags_for(selector))
+
     def rules_changed(self) -> None:
         self._rule_changes += 1
 
@@ -207,10 +213,9 @@ class Snapshot(NodeTable):
 
     def renew(self, pods: Mapping[str, Pod]) -> None:
         """Swaps in the next versions, with the same labels, of pods that it `has_as_is`."""
-        placed, on_node = self.placed, self.on_node
+        placed = self.placed
         for key, pod in pods.items():
-            old = placed[key]
-            placed[key] = on_node[old.row][key] = PlacedPod(pod, old.row, old.presence)
+            placed[key].pod = pod
 
     # Trials
 

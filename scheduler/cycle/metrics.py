@@ -81,8 +81,10 @@ class SchedulerMetrics:
         )
         self.conflicts = Count("muster_commit_conflicts_total", "Plans refused as out of date.")
 
-    def cycle_ended(self, unit_key: str, seconds: float) -> None:
-        (self.cycle_seconds if unit_key.startswith(LONE_POD) else self.group_cycle_seconds).observe(seconds)
+    def cycles_ended(self, unit_key: str, seconds: float, count: int) -> None:
+        """Of a unit, and of the plain pods that were placed with it."""
+        histogram = self.cycle_seconds if unit_key.startswith(LONE_POD) else self.group_cycle_seconds
+        histogram.observe(seconds / count, (), count)
 
     def attempt_ended(self, outcome: Outcome, status: Status | None, started_s: float) -> None:
         if outcome.profile is None:

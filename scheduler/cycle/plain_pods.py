@@ -5,48 +5,46 @@ It is steps 1 to 3 of `Cycle.run` without a unit. In SchedulingBasic it saves ab
 
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import takewhile
+from itertools import groupby, takewhile
+from operator import attrgetter
 
 from muster_core.model.pod import Pod
+from muster_core.model.shape import Shape
 from muster_core.rpc.plans import Plan
 from scheduler.cache.cache import Cache
 from scheduler.cache.grouping import LONE_POD
 from scheduler.cycle.outcome import Bind
-from scheduler.framework.evaluator import Evaluator
-from scheduler.framework.profile import Profile
 from scheduler.framework.scores import InvalidScore
+from scheduler.placement.placer import Placer
 
 
 class PlainPods:
-    def __init__(self, cache: Cache, profile: Profile, evaluator: Evaluator) -> None:
-        self._cache, self._profile, self._evaluator = cache, profile, evaluator
+    """A pod that it does not bind is left to the whole cycle."""
+
+    def __init__(self, cache: Cache, placer: Placer) -> None:
+        self._cache, self._placer, self._profile = cache, placer, placer.profile
 
     def bind(self, pod: Pod) -> Bind | None:
-        """None leaves the pod to the whole cycle."""
-        if not (self._is_plain(pod) and self._is_plain_shape(pod)):
+        if not (self._is_plain(pod) and self._is_plain_shape(pod.shape)):
             return None
         try:
-            row = self._evaluator.best_row(pod)
+            row = self._placer.evaluator.best_row(pod)
         except InvalidScore:
             return None
         if row is None:
             return None
-        self._evaluator.place(pod, row)
-        return self._assume([pod], [self._cache.snapshot.names[row]])[0]
+        self._placer.evaluator.place(pod, row)
+        return self._assume()[0]
 
-    def bind_equals(self, first: Pod, following: Iterable[Pod | None]) -> list[Bind]:
-        """For those that follow a pod which has just been bound, for as long as they are like it and fit."""
-        evaluator = self._evaluator
-        equals = takewhile(self._is_plain, evaluator.equals_of(first, following))
-        second = next(equals, None)
-        if second is None or not (evaluator.goes_by_ranking(first) and self._is_plain_shape(first)):
-            return []
-        if evaluator.is_worth_a_run(pods := [second, *equals]):
-            with suppress(InvalidScore):
-                evaluator.place_run(pods, None)
-        snapshot = self._cache.snapshot
-        nodes = [snapshot.names[item.row] for item in snapshot.added_since(0)]
-        return self._assume(pods[: len(nodes)], nodes) if nodes else []
+    def bind_following(self, pods: Iterable[Pod], scheduler_name: str) -> list[Bind]:
+        """The first few, for as long as they are plain and fit."""
+        with suppress(InvalidScore):
+            for shape, alike in groupby(takewhile(self._is_plain, pods), attrgetter("shape")):
+                if shape.scheduler_name != scheduler_name or not self._is_plain_shape(shape):
+                    break
+                if self._placer.place_greedily([run := list(alike)], None, len(run)):
+                    break
+        return self._assume()
 
     def _is_plain(self, pod: Pod) -> bool:
         for claimer in self._profile.claimers:
@@ -54,19 +52,24 @@ class PlainPods:
                 return False
         return not pod.group and pod.waiting and pod.key not in self._cache.assumed
 
-    def _is_plain_shape(self, pod: Pod) -> bool:
+    def _is_plain_shape(self, shape: Shape) -> bool:
         profile, cache = self._profile, self._cache
-        if cache.nominator.nominations or profile.reserve or profile.may_gate(pod.shape):
+        if cache.nominator.nominations or profile.reserve or profile.may_gate(shape):
             return False
-        if profile.governs_any(cache.state):
+        if cache.state.quotas.enabled or profile.governs_any(cache.state):
             return False
-        return not (cache.state.quotas.enabled or profile.node_plugins.pod_pre_filters(pod.shape))
+        return not profile.node_plugins.pod_pre_filters(shape)
 
-    def _assume(self, pods: list[Pod], nodes: list[str]) -> list[Bind]:
-        version, dependent, keys, binds = self._cache.version, pods[0].shape.has_pod_rules, [], []
-        for index, pod in enumerate(pods):
+    def _assume(self) -> list[Bind]:
+        """Keeps the trial, with a plan for each of its pods."""
+        version, names, keys, nodes, binds = self._cache.version, self._cache.snapshot.names, [], [], []
+        for item in self._cache.snapshot.added_since(0):
+            pod, node = item.pod, names[item.row]
             keys.append(pod.key)
-            plan = Plan(LONE_POD + pod.key, version, [pod.key], [pod.uid], [nodes[index]], False, dependent)
+            nodes.append(node)
+            plan = Plan(
+                LONE_POD + pod.key, version, [pod.key], [pod.uid], [node], False, pod.shape.has_pod_rules
+            )
             binds.append(Bind(plan.entry, version, [pod], self._profile, plan))
         self._cache.assume(keys, nodes)
         return binds

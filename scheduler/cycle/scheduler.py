@@ -1,6 +1,6 @@
 """A scheduler's synchronous core: the cache, and a cycle for each profile."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from muster_core.config import ClusterConfig
 from muster_core.model.pod import Pod
@@ -44,12 +44,12 @@ class Scheduler:
             evaluator = Evaluator(profile.node_plugins, snapshot, parts.max_cached_shapes)
             placer = Placer(profile, evaluator, self._topology)
             cycles[profile] = AdmittingCycle(config.scheduling, self.cache, placer, metrics, explains)
-            plain[profile] = PlainPods(self.cache, profile, evaluator)
+            plain[profile] = PlainPods(self.cache, placer)
         self._plain = {name: plain[profile] for name, profile in profiles.items()}
         self.cycles = {name: cycles[profile] for name, profile in profiles.items()}  # by scheduler name
 
     def schedule(self, unit_key: str, now_s: float, terms: Terms = NO_TERMS) -> Outcome:
-        pod = self._lone_pod(unit_key)
+        pod = self.cache.state.pods.get(unit_key[len(LONE_POD) :]) if unit_key.startswith(LONE_POD) else None
         if pod and (plain := self._plain.get(pod.shape.scheduler_name)) and (bind := plain.bind(pod)):
             return bind
         found = self.find(unit_key)
@@ -63,19 +63,24 @@ class Scheduler:
             status = Status(Failure.ERROR, f"running Score plugins: {error}")
             return Fail(unit_key, self.cache.version, unit.pods, cycle.profile, None, status)
 
-    def bind_equals(self, bind: Bind, unit_keys: Iterable[str]) -> list[Bind]:
-        """What `schedule` would give for the first few of the units that follow, if they are like it."""
-        first = bind.pods[0]
-        return self._plain[first.shape.scheduler_name].bind_equals(first, map(self._lone_pod, unit_keys))
+    def bind_following(self, bind: Bind, unit_keys: Iterable[str]) -> list[Bind]:
+        """What `schedule` would give for the first few of the units that follow, if they are plain pods."""
+        name = bind.pods[0].shape.scheduler_name
+        return self._plain[name].bind_following(self._lone_pods(unit_keys), name)
 
-    def _lone_pod(self, unit_key: str) -> Pod | None:
-        return self.cache.state.pods.get(unit_key[len(LONE_POD) :]) if unit_key.startswith(LONE_POD) else None
+    def _lone_pods(self, unit_keys: Iterable[str]) -> Iterator[Pod]:
+        """Up to the first unit that is none."""
+        pods, start = self.cache.state.pods, len(LONE_POD)
+        for key in unit_keys:
+            if not key.startswith(LONE_POD) or (pod := pods.get(key[start:])) is None:
+                return
+            yield pod
 
     def find(self, unit_key: str) -> tuple[Unit, AdmittingCycle] | None:
         """The unit as this cache has it, and its profile's cycle. None if the queue's picture differs."""
         cache, cycle = self.cache, None
         pods = waiting_pods(unit_key, cache.state)
-        if cache.assumed and any(pod.key in cache.assumed for pod in pods):
+        if cache.assumed and [pod for pod in pods if pod.key in cache.assumed]:
             return None  # The queue has restarted while a plan is on its way.
         for shape in shapes_of(pods):
             cycle = cycle or self.cycles.get(shape.scheduler_name)

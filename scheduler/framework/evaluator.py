@@ -1,10 +1,11 @@
 """Filter and Score for one pod: the cached ranking of its shape, plus the plugins that read the cluster."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from muster_core.model.pod import Pod
+from muster_core.model.pod_lists import samples
 from muster_core.model.shape import Shape, without_pod_rules
 from scheduler.cache.columns import Ints, Mask
 from scheduler.cache.snapshot import Snapshot
@@ -116,34 +117,22 @@ class Evaluator:
         if (ranking := self._rankings.get(self._key(pod.shape))) is not None:
             ranking.placed(row)
 
-    def labels_read(self, pod: Pod) -> Hashable:
-        """Equal for pods whose labels no plugin can tell apart, such as those of an indexed Job."""
-        return pod.label_key if self.plugins.read_anything else self.snapshot.label_view(pod)
-
-    def equals_of(self, first: Pod, pods: Iterable[Pod | None]) -> Iterator[Pod]:
-        """The first few of the pods, for as long as they are interchangeable with `first`."""
-        for pod in pods:
-            if pod is None or pod.shape is not first.shape:
-                return
-            if pod.label_key != first.label_key and self.labels_read(pod) != self.labels_read(first):
-                return
-            yield pod
-
-    def goes_by_ranking(self, pod: Pod) -> bool:
-        """Whether a cached ranking alone says where such pods go, also after some have been placed."""
-        shape = pod.shape
-        if shape.has_pod_rules or shape.preferred_terms or not self._max_shapes:
+    def is_run(self, pods: list[Pod]) -> bool:
+        """Whether a cached ranking alone says where these pods of one shape go, and they are enough."""
+        first, shape = pods[0], pods[0].shape
+        if len(pods) == 1 or shape.has_pod_rules or shape.preferred_terms or not self._max_shapes:
             return False
-        ranking = self.ranking(pod)
-        return not (ranking.node_scores or any(self._cluster_plugins(pod, ranking)))
-
-    def is_worth_a_run(self, pods: list[Pod]) -> bool:
-        """The first run of a shape costs a pass over all nodes."""
-        ranking = self._rankings.get(self._key(pods[0].shape))
-        return len(pods) > (1 if ranking and ranking.looks_ahead else RUN_FOR_LOOKAHEAD)
+        ranking = self.ranking(first)
+        if len(pods) <= RUN_FOR_LOOKAHEAD and not ranking.looks_ahead:
+            return False
+        if ranking.node_scores or any(self._cluster_plugins(first, ranking)):
+            return False
+        if not (self.plugins.read_anything or self.snapshot.kinds.label_keys):
+            return True
+        return len(set(map(self._labels_read, samples(pods)))) == 1
 
     def place_run(self, pods: list[Pod], rows: Ints | None) -> int:
-        """Places equals that go by ranking, as `choose_row` would, until one does not fit. Says how many."""
+        """Places the pods of a run as `choose_row` would, until one does not fit. Says how many did."""
         first = pods[0]
         done = self.ranking(first).place_nominated(pods, rows) if first.nominated_node else 0
         while done < len(pods) and (placed := self.ranking(first).place_run(pods[done:], rows)):
@@ -165,8 +154,16 @@ class Evaluator:
             assigned = refused
         return True
 
+    def _labels_read(self, pod: Pod) -> Hashable:
+        """Equal for pods whose labels no plugin can tell apart, such as those of an indexed Job."""
+        return pod.label_key if self.plugins.read_anything else self.snapshot.kinds.label_view(pod)
+
     def _cluster_plugins(self, pod: Pod, ranking: Ranking) -> tuple[list[Filter], list[tuple[Score, int]]]:
-        snapshot, labels, by_labels = self.snapshot, self.labels_read(pod), ranking.cluster_plugins[pod.shape]
+        snapshot, labels, by_labels = (
+            self.snapshot,
+            self._labels_read(pod),
+            ranking.cluster_plugins[pod.shape],
+        )
         found = by_labels.get(labels)
         if found is None or found[0] != snapshot.rules_epoch:
             if len(by_labels) >= _MAX_LABEL_SETS:

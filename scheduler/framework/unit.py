@@ -131,7 +131,7 @@ class _Parts:
             key: row for key, pod in bound if snapshot.nodes[row := snapshot.row_of[pod.node]] is not None
         }
         role = Role("", 0, group.required_topology, group.preferred_topology)
-        if not group.has_roles or self._members.lacking(group, waiting).pods:
+        if not group.has_roles or self._members.need(group, waiting).pods:
             need = len(waiting) + 1 if group.has_roles else self._need.pods  # With roles, it is not viable.
             return self._leaf(role, waiting, need, list(rows.values()), group.slices)
         top = _Share(role)

@@ -103,7 +103,7 @@ class Placer:
         """Each pod on its best node, until `limit` are placed. Returns those that were not."""
         evaluator = self.evaluator
         if len(kinds) == 1:
-            if limit and self._is_run(run := some_of(kinds[0], kinds[0][:limit])):
+            if limit and evaluator.is_run(run := some_of(kinds[0], kinds[0][:limit])):
                 return kinds[0][evaluator.place_run(run, rows) :]
             for index, pod in enumerate(kinds[0]):
                 if index == limit or (row := self.choose_row(pod, rows)) is None:
@@ -126,12 +126,6 @@ class Placer:
             # A member that waited for another's affinity or spreading gets another turn.
             if limit in (0, before):
                 return [pod for kind, count in zip(kinds, done, strict=True) for pod in kind[count:]]
-
-    def _is_run(self, pods: list[Pod]) -> bool:
-        evaluator, others = self.evaluator, samples(pods)[1:]
-        if not (evaluator.is_worth_a_run(pods) and evaluator.goes_by_ranking(pods[0])):
-            return False
-        return not others or list(evaluator.equals_of(pods[0], others)) == others
 
     def choose_row(self, pod: Pod, rows: Ints | None = None) -> int | None:
         if pod.nominated_node:

@@ -141,13 +141,13 @@ def _selects(term: PodTerm, shape: Shape, labels: Mapping[str, str], snapshot: S
 
 def _selected(terms: tuple[PodTerm, ...], snapshot: Snapshot, *, nominated: bool) -> Counter:
     """The placed pods that all of the terms select."""
-    return snapshot.counter(
+    return snapshot.selector_counter(
         ("selected", terms, nominated),
         lambda kind: (
             (nominated or kind.presence != NOMINATED)
             and all(_selects(term, kind.shape, kind.labels, snapshot) for term in terms)
         ),
-        snapshot.kinds.tags_for(terms[0].selector),
+        terms[0].selector,
     )
 
 
@@ -163,9 +163,13 @@ def _owners(term: Term, snapshot: Snapshot) -> Counter:
 def _occupied(term: PodTerm, counter: Counter, nodes: Nodes) -> Mask:
     """The nodes whose domain holds a counted pod."""
     label = nodes.snapshot.label(term.topology_key)
-    occupied = counter.per_domain(label) > 0
-    occupied[0] = False
-    mask: Mask = occupied[label.codes[nodes.rows]]
+    mask: Mask
+    if label.are_single_rows:
+        mask = (counter.per_node[nodes.rows] > 0) & ~label.outside[nodes.rows]
+    else:
+        occupied = counter.per_domain(label) > 0
+        occupied[0] = False
+        mask = occupied[label.codes[nodes.rows]]
     return mask
 
 

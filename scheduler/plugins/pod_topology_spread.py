@@ -139,12 +139,12 @@ def _owner_selector(owner: str, snapshot: Snapshot) -> Selector:
 
 def _matching(shape: Shape, constraint: Spread, snapshot: Snapshot) -> Counter:
     namespace, selector = shape.namespace, constraint.selector or None  # An empty selector counts no pod.
-    return snapshot.counter(
+    return snapshot.selector_counter(
         ("spread", namespace, selector),
         lambda kind: (
             kind.presence == RUNNING and kind.shape.namespace == namespace and matches(selector, kind.labels)
         ),
-        snapshot.kinds.tags_for(selector),
+        selector,
     )
 
 

@@ -179,7 +179,7 @@ class SchedulingQueue:
             entry.running = False
             if first.group:
                 self._weigh_gang(entry)
-            entry.order = self._sort_key(entry)
+            entry.order = self._sort.sort_key(self._queued(entry))
         if self.turns.in_use or entry.ticket:
             retry |= self.turns.join(entry, self._queued(entry))
         if retry:
@@ -187,9 +187,6 @@ class SchedulingQueue:
             if fresh and any(map(_has_reservation, samples(pods))):
                 self.reserving.resume(entry)
         return entry
-
-    def _sort_key(self, entry: Entry) -> tuple[Any, ...]:
-        return self._sort.sort_key(self._queued(entry))
 
     def _queued(self, entry: Entry) -> QueuedEntry:
         pods, team = entry.pods, team_of(entry.pods[0], self._state)
@@ -202,7 +199,7 @@ class SchedulingQueue:
         classes: dict[EquivalenceClass, None] = {}
         for entry in self.entries.values():
             if (entry.state is not GATED or entry.awaits_turn) and (
-                order := self._sort_key(entry)
+                order := self._sort.sort_key(self._queued(entry))
             ) != entry.order:
                 entry.order = order
                 self._line.reorder(entry)

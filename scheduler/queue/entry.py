@@ -46,6 +46,7 @@ class Entry(msgspec.Struct, eq=False):
     extra: bool = False  # a gang that is whole already
     has_extras: bool = False  # a gang below its minimum that may have more pods than it needs
     priority: int = 0
+    minimum_rank: int | None = None  # while the line counts it as a minimum
     attempts: int = 0
     errors: int = 0  # in a row
     backoff_until_s: float = 0.0

@@ -55,17 +55,16 @@ class Gating:
 
     def _for_members(self, group: Group) -> Gate | None:
         members = self._state.members.get(group.key, NO_MEMBERS)
-        need = members.need(group)
-        if _MAX_COUNTED_ONE_BY_ONE < len(members.waiting) < need.pods and not need.roles:
-            return Gate(
-                f"{_TOO_FEW} ({group.min_count - need.pods + len(members.waiting)} of {group.min_count})"
-            )
+        if (count := len(members.waiting)) > _MAX_COUNTED_ONE_BY_ONE:
+            need = members.need(group)
+            if count < need.pods and not need.roles:
+                return Gate(f"{_TOO_FEW} ({group.min_count - need.pods + count} of {group.min_count})")
         ready = members.waiting_pods()
         if any(map(self._may_gate, shapes_of(ready))):
             ready = [pod for pod in ready if not self.for_pod(pod)]
         if members.waiting and not ready:
             return self.for_pod(next(iter(members.waiting.values())))
-        lacking = members.lacking(group, ready)
+        lacking = members.need(group, ready)
         if ready and not lacking.pods:
             return None
         message = f"{_TOO_FEW} ({max(0, group.min_count - lacking.pods)} of {group.min_count})"

@@ -13,8 +13,7 @@ class Line:
     """Gangs' minimums go before the extras of their rank. The two subclasses do the rest."""
 
     def __init__(self) -> None:
-        self._minimums: dict[Entry, int] = {}  # neither gated nor extras; with their rank
-        self._minimums_by_rank: dict[int, int] = {}
+        self._minimums: dict[int, int] = {}  # how many entries of each rank are neither gated nor extras
         self.minimum_only: Heap[Entry] = Heap()  # leased to place no extras yet, with a time limit
 
     def moved(self, entry: Entry, before: State | None, now_s: float) -> None:
@@ -29,20 +28,21 @@ class Line:
         raise NotImplementedError
 
     def _count_minimum(self, entry: Entry, before: State | None, rank: int, now_s: float) -> None:
-        state, counts = entry.state, self._minimums_by_rank
-        if before is LEASED and self.minimum_only:
-            self.minimum_only.discard(entry)
+        state, counts, old = entry.state, self._minimums, entry.minimum_rank
         if state is LEASED:
-            if entry.has_extras and counts[self._minimums[entry]] > 1:
+            if entry.has_extras and old is not None and counts[old] > 1:
                 self.minimum_only.push(entry, now_s + _EXTRAS_KEEP_THEIR_PLACE_S)
             return
-        old, new = self._minimums.get(entry), rank if state in _IN_LINE and not entry.extra else None
-        if old is not None and old != new:
-            counts[self._minimums.pop(entry)] -= 1
+        if before is LEASED and self.minimum_only:
+            self.minimum_only.discard(entry)
+        if old is not None:
+            counts[old] -= 1
             if not counts[old]:
                 del counts[old]
-        if new is not None and old != new:
-            self._minimums[entry], counts[new] = new, counts.get(new, 0) + 1
+        if state in _IN_LINE and not entry.extra:
+            entry.minimum_rank, counts[rank] = rank, counts.get(rank, 0) + 1
+        else:
+            entry.minimum_rank = None
 
 
 class OpenLine(Line):

@@ -91,10 +91,8 @@ class Observer:
     def conclude(self, seen: Observed, version: int) -> None:
         """Call once a batch has been taken."""
         state, seen.events.version = self._state, version
-        seen.entries = self._grouping.units_of(seen.touched, state)
-        for key in seen.touched:
-            if not key.startswith(LONE_POD):
-                seen.roots[state.root_of(key)] = None
+        seen.roots = {state.root_of(key): None for key in seen.touched if not key.startswith(LONE_POD)}
+        seen.entries = self._grouping.units_of(seen.touched, state) if seen.roots else seen.touched
 
     def _take_pod(self, key: str, pod: Pod | None, moved: object, seen: Observed) -> None:
         """`moved` is true if the write was only `Progress`."""

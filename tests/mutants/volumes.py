@@ -68,8 +68,8 @@ VOLUMES = [
     Mutant(
         "volumes are not rechecked against other writers",
         "muster_core/commit/recheck.py",
-        "if not rivals.volume_nodes:",
-        "if True:",
+        "if rivals.volume_nodes:",
+        "if False:",
     ),
     Mutant(
         "a provisioned volume outlives its claim",

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from muster_core.model.pod import Pod, Progress, progress_fields
+from muster_core.model.pod import Progress, progress_fields
 
 
 class _Metadata(msgspec.Struct, gc=False):
@@ -32,7 +32,7 @@ def pod_summary(data: bytes, progress: Progress = "") -> tuple[str, str, str, bo
 
     With a watch's `progress` the last is False: such a write is never the one that says so first.
     """
-    if isinstance(progress, Pod):
+    if not isinstance(progress, str):
         return progress.node, progress.phase, progress.nominated_node, bool(progress.deletion)
     if progress:
         node, phase, nominated_node, _, _ = progress_fields(progress)

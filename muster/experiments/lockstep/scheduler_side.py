@@ -10,7 +10,7 @@ from muster_core.config import ClusterConfig
 from muster_core.model.cohort import Cohort
 from muster_core.rpc.generated.queue_pb2 import Failure
 from muster_core.rpc.plans import Plan
-from scheduler.binding.commit_pipeline import MAX_IN_FLIGHT, batch_size
+from scheduler.binding.commit_pipeline import batch_size
 from scheduler.configuration import load_profiles
 from scheduler.cycle.cycle import Terms
 from scheduler.cycle.metrics import SchedulerMetrics
@@ -94,10 +94,9 @@ class SchedulerSide:
         self._planned.append(planned)
 
     def _send_plans(self) -> None:
-        while (planned := self._planned) and self._in_flight < MAX_IN_FLIGHT:
-            if self._in_flight and any(plan.dependent for _, _, plan in planned):
-                break
-            count = 1 if len(planned) == 1 else batch_size(plan for _, _, plan in planned)
+        while (planned := self._planned) and (
+            count := batch_size([one[2] for one in planned], self._in_flight)
+        ):
             batch, self._planned = planned[:count], planned[count:]
             self._in_flight += 1
             call = partial(self._link.call, partial(self._commit, batch), partial(self._committed, batch))

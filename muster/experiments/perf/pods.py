@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from muster.experiments.load.pod_summary import pod_summary
+from muster_core.model.json_search import mentioning
 from muster_core.rpc.clock import Signal, now_s
 from muster_core.rpc.informer import Change
 
@@ -28,6 +29,7 @@ class _Details(msgspec.Struct):
     status: _Conditions = msgspec.field(default_factory=_Conditions)
 
 
+_mentions_node = mentioning("nodeName")
 _details = msgspec.json.Decoder(_Details).decode
 
 
@@ -76,7 +78,7 @@ class PodTracker:
             bound, started = not data, False
             if data:
                 namespace.pods[key] = data
-                if key in namespace.unstarted:
+                if key in namespace.unstarted and _mentions_node(data):
                     node, phase, _, _ = pod_summary(data)
                     bound, started = bool(node), bool(node) and phase not in ("", "Pending")
             if bound and key in namespace.unbound:

@@ -1,6 +1,7 @@
 """How much of one resource is in use, held and stranded, and how many pods wait, over time."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,6 @@ import numpy as np
 _MAX_BUCKETS = 800
 _FIRST_WIDTH_S = 0.01
 _MAX_STEPS = 4096
-_UNKNOWN: list[float] = [0, 0, 0, 1]  # counts as down, which spares it the short cut
 
 
 class Levels(NamedTuple):
@@ -36,7 +36,8 @@ class Usage:
     """Memory does not grow with time: when the buckets run out, neighbours are joined."""
 
     def __init__(self) -> None:
-        self._nodes: dict[str, list[float]] = {}  # capacity, used, wanted by nominated pods, and 1 if down
+        # For each: its capacity, what is used, what nominated pods want, and 1 if it is down.
+        self._nodes: defaultdict[str, list[float]] = defaultdict(lambda: [0, 0, 0, 0])
         self._capacity = self._used = self._stranded = self._held = self._down = self._used_down = 0.0
         self.waiting = 0
         self.time_s = 0.0
@@ -46,7 +47,7 @@ class Usage:
         self.used_s = self.used_down_s = self.capacity_s = 0.0  # integrals so far
 
     def set_capacity(self, node: str, capacity: float) -> None:
-        self.change(node, capacity=capacity - self._nodes.get(node, (0,))[0])
+        self.change(node, capacity=capacity - self._nodes[node][0])
 
     def set_down(self, node: str, down: bool) -> None:
         room = self._nodes[node]
@@ -55,32 +56,35 @@ class Usage:
         self._count(room, 1)
 
     def change(self, node: str, used: float = 0, wanted: float = 0, capacity: float = 0) -> None:
-        room = self._nodes.get(node) or self._nodes.setdefault(node, [0, 0, 0, 0])
+        self._change(self._nodes[node], used, wanted, capacity)
+
+    def _change(self, room: list[float], used: float, wanted: float, capacity: float = 0) -> None:
         self._count(room, -1)
         room[0] += capacity
         room[1] += used
         room[2] += wanted
         self._count(room, 1)
 
-    def use(self, nodes: Iterable[str], amount: float, wanted: float = 0) -> None:
+    def use(self, nodes: Collection[str], amount: float, wanted: float = 0) -> None:
         """`change` for each, with a short cut for a node that is up and not overfull."""
-        taken = entered = 0.0  # the amount, and the capacity of the nodes that it is the first or the last on
-        for node in nodes:
-            capacity, before, wished, down = room = self._nodes.get(node, _UNKNOWN)
+        count = len(nodes)  # that take the short cut
+        entered: float = 0  # the capacity of the nodes that it is the first or the last on
+        for room in map(self._nodes.__getitem__, nodes):
+            capacity, before, wished, down = room
             if down or before > capacity or (after := before + amount) > capacity:
-                self.change(node, amount, wanted)
+                self._change(room, amount, wanted)
+                count -= 1
                 continue
             if wished or wanted:
                 room[2] += wanted
                 self._held += min(room[2], capacity - after) - min(wished, capacity - before)
             room[1] = after
-            taken += amount
             if not before:
                 entered += capacity
             if not after:
                 entered -= capacity
-        self._used += taken
-        self._stranded += entered - taken
+        self._used += amount * count
+        self._stranded += entered - amount * count
 
     def _count(self, room: list[float], sign: int) -> None:
         capacity, used, wanted, down = room

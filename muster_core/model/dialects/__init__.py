@@ -5,6 +5,7 @@ and annotations name, `read_wishes` what they ask, and `read_group` what a group
 raise `NotHonoured` for a request that Muster cannot keep.
 """
 
+import re
 from collections.abc import Collection
 
 from msgspec.structs import replace
@@ -22,7 +23,6 @@ from muster_core.model.dialects import (
 )
 from muster_core.model.dialects.values import Fields, NotHonoured, Strings
 from muster_core.model.group import JOB_SIZE, NO_WISHES, Group, Role, Wishes, group_name
-from muster_core.model.json_search import mentioning
 from muster_core.model.resources import Manifest, key_of
 
 # The first that names a group wins.
@@ -73,14 +73,14 @@ _ANNOTATIONS = frozenset(
 # Those that their schedulers read from a Job itself. The Job controller hands them on to its pods.
 OWNER_ANNOTATIONS = kai.REQUESTS + volcano.REQUESTS
 
-_mentions_group_label = mentioning("pod-group", whole=False)  # as does every label that names a group
+_mentions_group = re.compile(b"pod-group").search  # as does every label that names a group
 
 
 def is_marked(label_json: bytes, annotations: Strings) -> bool:
     """The quick test that spares most pods the readers."""
     if annotations and not _ANNOTATIONS.isdisjoint(annotations):
         return True
-    return bool(label_json) and _mentions_group_label(label_json)
+    return _mentions_group(label_json) is not None
 
 
 def named_group(labels: Strings, annotations: Strings) -> tuple[str, str] | None:

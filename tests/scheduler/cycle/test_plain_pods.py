@@ -14,13 +14,15 @@ from tests.support import gang, node, pod
 
 
 def cluster_of(seed):
-    """More pods than fit, in runs of equal ones, with a gated one and a gang between them."""
+    """More pods than fit, in runs that differ in their labels, with a gated one and a gang between them."""
     random, pods = Random(seed), []
     nodes = [make_node(index, (random.randrange(9), 16, index % 3, "")) for index in range(8)]
     for run in range(8):
         options = {"cpu": random.choice((0.5, 2)), "labels": {"app": random.choice("xy")}}
         options |= random.choice([{}, {}, {}, {"schedulingGates": [{"name": "wait"}]}, *RULES])
-        pods += [pod(f"p{run}-{index}", run % 2, **options) for index in range(random.randrange(1, 20))]
+        for index in range(random.randrange(1, 20)):
+            own = {"index": str(index)} | ({"app": random.choice("xy")} if run % 3 == 2 else {})
+            pods.append(pod(f"p{run}-{index}", run % 2, **options | {"labels": options["labels"] | own}))
     keys = [f"pods/default/{one['metadata']['name']}" for one in pods]
     keys.insert(len(keys) // 2, "podgroups.scheduling.k8s.io/default/g")
     return Workbench(*nodes, *pods, *gang("g", 2, gpus=0)).scheduler, keys
@@ -35,14 +37,16 @@ def test_the_plans_are_the_same(seed):
     while len(outcomes) < len(keys):
         outcomes.append(outcome := scheduler.schedule(keys[len(outcomes)], 0.0))
         if isinstance(outcome, Bind) and not outcome.pods[0].group:
-            outcomes += scheduler.bind_equals(outcome, keys[len(outcomes) :])
+            outcomes += scheduler.bind_following(outcome, keys[len(outcomes) :])
     assert [outcome.plan for outcome in outcomes] == expected
 
 
 def test_a_run_goes_as_far_as_there_is_room():
     bench = Workbench(node("n", 6), *(pod(f"p{index}") for index in range(9)))
     keys = [f"pods/default/p{index}" for index in range(1, 9)]
-    assert [bind.unit_key for bind in bench.scheduler.bind_equals(bench.attempt_pod("p0"), keys)] == keys[:5]
+    assert [bind.unit_key for bind in bench.scheduler.bind_following(bench.attempt_pod("p0"), keys)] == keys[
+        :5
+    ]
 
 
 class AtMostTwo(PreFilter):
@@ -56,5 +60,5 @@ def test_a_plugin_that_has_a_say_is_asked_for_each_pod():
     pods = [pod(f"p{index}") for index in range(6)]
     bench = Workbench(node("n", 6), *pods, scheduling=enabling(f"{__name__}:AtMostTwo"))
     keys = [f"pods/default/p{index}" for index in range(1, 6)]
-    assert bench.scheduler.bind_equals(bench.attempt_pod("p0"), keys) == []
+    assert bench.scheduler.bind_following(bench.attempt_pod("p0"), keys) == []
     assert [placed(bench.attempt_pod(name)) for name in ("p1", "p2")] == [{"p1": "n"}, {}]

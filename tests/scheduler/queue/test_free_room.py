@@ -17,13 +17,19 @@ def unexplained():
 
 @pytest.fixture
 def attempts(monkeypatch):
-    keys, schedule = [], Scheduler.schedule
+    keys, schedule, bind_following = [], Scheduler.schedule, Scheduler.bind_following
 
     def spy(self, key, *more):
         keys.append(key.rpartition("/")[2])
         return schedule(self, key, *more)
 
+    def spy_on_following(self, *given):
+        binds = bind_following(self, *given)
+        keys.extend(bind.pods[0].name for bind in binds)
+        return binds
+
     monkeypatch.setattr(Scheduler, "schedule", spy)
+    monkeypatch.setattr(Scheduler, "bind_following", spy_on_following)
     return keys
 
 
