@@ -44,7 +44,6 @@ _NAME_ATTEMPTS = 8
 _TERMINATING = {
     "conditions": [{"type": "Terminating", "status": "True", "reason": "InstanceDeletionInProgress"}]
 }
-_mentions_claims = mentioning("resourceClaimStatuses")
 _mentions_finalizers = mentioning("finalizers")
 
 # Given the old object, if any, and the admitted one, whose metadata it may change. It may raise ApiError.
@@ -265,9 +264,7 @@ class Registry:
         stored = with_status(old, store.version + 1, status, node)
         assert stored.pod is not None
         # Watchers need the names of a pod's claims, which progress does not carry.
-        progress = (
-            "" if _mentions_claims(changes) else progress_of(stored.pod, status.scheduled_at if node else "")
-        )
+        progress = "" if status.names_claims else progress_of(stored.pod, status.scheduled_at if node else "")
         store.append(PODS, pod.key, old, stored, verb, stored.pod.node, progress)
         return stored
 

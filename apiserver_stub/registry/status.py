@@ -74,7 +74,8 @@ def _merge_pod_status(pod: Pod, old: bytes, changes: Manifest, now: str) -> tupl
         if item["type"] == "PodScheduled"
     )
     nominated_node, started = status.get("nominatedNodeName", ""), status.get("startTime", "")
-    merged = PodStatus(data, status["phase"], nominated_node, started, next(times, None) or now)
+    names_claims = "resourceClaimStatuses" in changes
+    merged = PodStatus(data, status["phase"], nominated_node, started, next(times, None) or now, names_claims)
     return merged, next(failures, None)
 
 

@@ -39,6 +39,7 @@ class PodStatus(msgspec.Struct, frozen=True, gc=False):
     nominated_node: str
     started: str
     scheduled_at: str
+    names_claims: bool = False  # the write that led to it did
 
 
 def stored_pod(row_id: int, version: int, manifest: Manifest, *, deleted: bool = False) -> Stored:

@@ -67,6 +67,10 @@ class GarbageCollector(Controller):
         self._custom: dict[tuple[str, str], Resource] = {}
 
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
+        if resource == resources.PODS and not (self._links or self._dependents):
+            pods = self.view.changed_pods
+            if not (_mentions_owners(pods) or _mentions_finalizers(pods)):
+                return
         for actual, key, data, deleted in changes:  # `resource` may be ANY_CUSTOM.
             name = f"{actual}/{key}"
             if actual == DEFINITIONS:

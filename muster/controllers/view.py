@@ -38,6 +38,7 @@ class View:
     def __init__(self) -> None:
         self.objects: Mapping[str, Mapping[str, bytes]] = {}  # JSON by resource, then key
         self.faults: Sequence[ActiveFault] = ()  # for the controllers that stand in for hardware
+        self.changed_pods = b""  # the JSON of the batch's pods, joined: one search may rule them all out
         self._stale: dict[str, None] = {}
         self._filed: dict[str, list[tuple[str, str]]] = {}  # by pod key: where `_index` has it
         self._index: dict[tuple[str, str], dict[str, Pod]] = {}
@@ -72,6 +73,7 @@ class View:
         return len(self._index.get(("owner", uid), ())) - len(self._index.get(("unsettled", uid), ()))
 
     def on_pod_changes(self, changes: list[Change]) -> None:
+        self.changed_pods = b"".join([data for _, _, data, _ in changes])
         for _, key, _, deleted in changes:
             if not deleted:
                 self._stale[key] = None

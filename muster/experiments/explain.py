@@ -65,7 +65,7 @@ def explain_history(
     if pod.node:
         scores = moment.binding and _scores(path, config, moment.binding, pod)
         return found | {"scores": scores} if scores else found
-    if choose_parts(config.feature_gates).grouping.needs_single_scheduler:
+    if choose_parts(config.feature_gates).grouping.members_are_lone:
         return found  # Members then wait at Permit, of which a history knows nothing.
     what_if = WhatIf(config)
     what_if.apply(_for_scheduler(moment.objects, config), moment.time_s)

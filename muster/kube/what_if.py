@@ -59,7 +59,7 @@ class WhatIf:
     def __init__(self, config: ClusterConfig) -> None:
         """Raises BadInput."""
         parts = choose_parts(config.feature_gates)
-        if parts.grouping.needs_single_scheduler:
+        if parts.grouping.members_are_lone:
             raise BadInput(
                 "featureGates.WorkloadSchedulingCycle: --dry-run and explain --kubeconfig need it on"
             )

@@ -175,6 +175,8 @@ def compile_shape(namespace: str, spec: Manifest, owner: str = "") -> Shape:
 @lru_cache(maxsize=4096)
 def without_pod_rules(shape: Shape) -> Shape:
     """The same without an owner, affinity to pods or spreading. Many apps differ in nothing else."""
+    if not (shape.owner or shape.affinity or shape.anti_affinity or shape.preferred_terms or shape.spread):
+        return shape
     fields = {name: getattr(shape, name) for name in Shape.__match_args__}
     fields |= dict.fromkeys(("affinity", "anti_affinity", "preferred_terms", "spread"), ())
     return _interned(fields.pop("requests"), fields | {"has_pod_rules": False, "owner": ""})

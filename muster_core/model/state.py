@@ -76,11 +76,12 @@ class ClusterState:
             self.pods[key] = pod
         if self.budgets.counting:
             self.budgets.pod_changed(old, pod)
-        group = "" if pod is None else pod.group
-        if old is not None and old.group and old.group != group:
-            self._set_member(old.group, key, None)
-        if group:
-            self._set_member(group, key, pod)
+        if old is not None and old.group and (pod is None or pod.group != old.group):
+            self._remove_member(old)
+        if pod is not None and (group := pod.group):
+            members = self.members.get(group) or self.members.setdefault(group, Members(group))
+            if not members.set_pod(key, pod):
+                del self.members[group]
         if self.quotas.enabled:
             self.quotas.pod_changed(key, old, pod)
         return old
@@ -105,10 +106,9 @@ class ClusterState:
         alike = move is not LEFT and move is not BOUND and len(pods) == len(members.waiting)
         members.alike = Alike(members.waiting.values()) if alike else None
 
-    def _set_member(self, group: str, key: str, pod: Pod | None) -> None:
-        members = self.members.get(group) or self.members.setdefault(group, Members(group))
-        if not members.set_pod(key, pod):
-            del self.members[group]
+    def _remove_member(self, pod: Pod) -> None:
+        if pod.group in self.members and not self.members[pod.group].set_pod(pod.key, None):
+            del self.members[pod.group]
 
     def set_object(self, resource: str, key: str, manifest: Manifest | None) -> bool:
         """Stores or removes anything but a pod. Returns whether scheduling could tell the difference."""

@@ -16,12 +16,12 @@ LONE_POD = "pods/"
 class Grouping:
     """A group, or a tree of groups, is one unit."""
 
-    needs_single_scheduler = False
+    members_are_lone = False  # If they are, they must meet in one scheduler's process.
     reserves = True  # The others stand for Kubernetes, which has no reservations.
     next_pod = staticmethod(next_pod)
 
     def is_lone(self, pod: Pod) -> bool:
-        return not pod.group
+        return not pod.group or self.members_are_lone
 
     def unit_key(self, pod: Pod, state: ClusterState) -> str:
         return state.root_of(pod.group) if pod.group else LONE_POD + pod.key
@@ -49,11 +49,8 @@ class Grouping:
 class MembersOneByOne(Grouping):
     """Kubernetes 1.35: each member is a unit, and waits at Permit for the others."""
 
-    needs_single_scheduler = True  # for the members must meet in one process
+    members_are_lone = True
     reserves = False
-
-    def is_lone(self, pod: Pod) -> bool:
-        return True
 
     def unit_key(self, pod: Pod, state: ClusterState) -> str:
         return LONE_POD + pod.key

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
+import msgspec
+
 from scheduler.cache.columns import Ints, add_at
 from scheduler.cache.node_table import MAX_RESOURCE_COLUMNS
 
@@ -9,29 +11,32 @@ _MAX_CHANGES = 2048
 _Change = tuple[Mapping[str, int], list[int], int]  # amounts, rows and sign
 
 
+class _Column(msgspec.Struct, gc=False):
+    sums: Ints
+    seen: int  # how many of the changes it has
+
+
 class Requested:
     def __init__(self, sum_up: Callable[[str], Ints]) -> None:
         """`sum_up` makes a resource's column afresh."""
         self._sum_up = sum_up
-        self._columns: dict[str, Ints] = {}
+        self._columns: dict[str, _Column] = {}
         self._changes: list[_Change] = []
-        self._seen: dict[str, int] = {}  # how many of those each column has
         self._unread: _Change | None = None  # the last, while no column has it: more such pods may join it
 
     def column(self, resource: str) -> Ints:
-        column = self._columns.get(resource)
+        column, count = self._columns.get(resource), len(self._changes)
         if column is None:
             if len(self._columns) >= MAX_RESOURCE_COLUMNS:
-                del self._seen[self._columns.popitem()[0]]  # the common resources came first
-            column = self._sum_up(resource)
-        elif (seen := self._seen[resource]) == len(self._changes):
-            return column
-        else:
-            for amounts, rows, sign in self._changes[seen:]:
-                if amount := amounts.get(resource):
-                    column = add_at(column, rows, sign * amount)
-        self._columns[resource], self._seen[resource], self._unread = column, len(self._changes), None
-        return column
+                self._columns.popitem()  # the newest: the common resources came first
+            column = self._columns[resource] = _Column(self._sum_up(resource), count)
+        elif column.seen < count:
+            for amounts, rows, sign in self._changes[column.seen :]:
+                if resource in amounts:
+                    column.sums = add_at(column.sums, rows, sign * amounts[resource])
+            column.seen = count
+        self._unread = None
+        return column.sums
 
     def add(self, amounts: Mapping[str, int], rows: list[int], sign: int, placed: int) -> None:
         """Takes `rows` over. `placed` is the number of pods, which is what a column costs to make afresh."""
@@ -41,6 +46,6 @@ class Requested:
         self._unread = (amounts, rows, sign)
         self._changes.append(self._unread)
         if len(self._changes) == _MAX_CHANGES:
-            kept = [name for name, seen in self._seen.items() if _MAX_CHANGES - seen < placed]
-            self._columns = {name: self.column(name) for name in kept}
-            self._changes, self._seen, self._unread = [], dict.fromkeys(kept, 0), None
+            kept = [name for name, column in self._columns.items() if _MAX_CHANGES - column.seen < placed]
+            self._columns = {name: _Column(self.column(name), 0) for name in kept}
+            self._changes, self._unread = [], None

@@ -1,7 +1,7 @@
 """The nodes, and the pods on them. Updated in place; trials are reverted through an undo log."""
 
 from array import array
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -181,7 +181,7 @@ class Snapshot(NodeTable):
         if old is not None and new is not None and old.row == new.row and old.presence is presence:
             was, now = old.pod, new.pod
             if was.shape is now.shape and was.label_key == now.label_key and not self.trackers:
-                self.placed[key] = self.on_node[new.row][key] = new  # Nothing that is counted changed.
+                old.pod = now  # Nothing that is counted changed.
                 return
         if old is not None:
             self._count([old], -1)
@@ -204,18 +204,12 @@ class Snapshot(NodeTable):
             for row in {item.row: None for item in placed}:
                 self._release_if_unused(row)
 
-    def has_as_is(self, pod: Pod) -> bool:
-        """Whether it has an earlier version on the same node. An Admit plugin may have narrowed its shape."""
+    def as_is(self, pod: Pod) -> PlacedPod | None:
+        """Its earlier version, if that is on the same node. An Admit plugin may have narrowed its shape."""
         old = self.placed.get(pod.key)
         if old is None or old.presence is NOMINATED:
-            return False
-        return self.names[old.row] == pod.node and old.pod.shape is pod.shape
-
-    def renew(self, pods: Mapping[str, Pod]) -> None:
-        """Swaps in the next versions, with the same labels, of pods that it `has_as_is`."""
-        placed = self.placed
-        for key, pod in pods.items():
-            placed[key].pod = pod
+            return None
+        return old if self.names[old.row] == pod.node and old.pod.shape is pod.shape else None
 
     # Trials
 

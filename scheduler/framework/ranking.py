@@ -8,7 +8,7 @@ import numpy as np
 
 from muster_core.model.pod import Pod
 from muster_core.model.shape import Shape
-from scheduler.cache.columns import Ints, Mask, fingerprint_of
+from scheduler.cache.columns import Ints, Mask, fingerprint_of, least
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework.by_room import MAX_ROWS, ByRoom
 from scheduler.framework.interface import Filter, Reads, Score
@@ -260,7 +260,7 @@ class Ranking:
         rank = np.zeros(len(rejected), np.int32)
         for scorer, weight in self._scorers:
             scores = scorer.score(self._pod, nodes)
-            if np.count_nonzero(scores < 0):  # That is harmless on a node that was rejected.
+            if least(scores) < 0:  # That is harmless on a node that was rejected.
                 checked(scorer, scores[~rejected])
             np.add(rank, scores if weight == 1 else scores * weight, out=rank, casting="unsafe")
         rank[rejected] = INFEASIBLE

@@ -97,7 +97,11 @@ def group_unit(
     members = state.members.get(key, NO_MEMBERS)
     waiting = [] if group.problem else ungated(members.waiting_pods())
     waiting = some_of(waiting, sorted(waiting, key=_KEY))
-    unit = _Parts(group, members, snapshot, topology).whole(waiting)
+    if group.roles or group.member_roles or group.slices or members.bound:
+        unit = _Parts(group, members, snapshot, topology).whole(waiting)
+    else:
+        need = members.need(group).pods
+        unit = Unit(key, group, need, waiting, [], [], group.required_topology, group.preferred_topology)
     if group.mixed_priorities and waiting:
         unit.lowest_priority = state.priority_of(waiting[0])
     return unit

@@ -68,11 +68,11 @@ class Placer:
 
         Labels set pods apart only where a rule reads them: an index label does not split a Job.
         """
-        first, repelling = pods[0].shape, self._snapshot.kinds.repelling_keys
         if len(pods) == 1:
             return [pods]
-        shapes = shapes_of(pods)
-        if 0 < len(nominated := [pod for pod in samples(pods) if pod.nominated_node]) < len(samples(pods)):
+        first, repelling = pods[0].shape, self._snapshot.kinds.repelling_keys
+        shapes, sampled = shapes_of(pods), samples(pods)
+        if 0 < len(nominated := [pod for pod in sampled if pod.nominated_node]) < len(sampled):
             pods = nominated + [pod for pod in pods if not pod.nominated_node]
         if len(shapes) == 1 and not (first.has_pod_rules or first.has_claims or repelling):
             return [pods]

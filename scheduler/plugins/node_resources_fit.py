@@ -6,7 +6,7 @@ import numpy as np
 
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
-from scheduler.cache.columns import SCORING_CPU, SCORING_MEMORY, Ints
+from scheduler.cache.columns import SCORING_CPU, SCORING_MEMORY, Ints, least
 from scheduler.framework import MAX_SCORE, Filter, Nodes, Reads, Rejection, Score, Wake
 
 DEFAULT_RESOURCES = ({"name": "cpu"}, {"name": "memory"})
@@ -52,8 +52,8 @@ class NodeResourcesFit(Filter, Score):
             (nodes.allocatable(resource) - nodes.requested(resource)) // amount
             for resource, amount in pod.shape.requests.items()
         ]
-        least: Ints = np.maximum(reduce(np.minimum, fits), 0)
-        return least
+        room: Ints = np.maximum(reduce(np.minimum, fits), 0)
+        return room
 
     def could_use(self, pod: Pod, node: Node) -> bool:
         return all(node.allocatable.get(name, 0) >= amount for name, amount in pod.shape.requests.items())
@@ -91,7 +91,7 @@ class NodeResourcesFit(Filter, Score):
 
 def as_divisor(allocatable: Ints) -> tuple[Ints, Any]:
     """Without zeros, and which nodes have the resource: a mask or, which is quicker, just True."""
-    if np.count_nonzero(allocatable) == len(allocatable):
+    if least(allocatable) > 0:
         return allocatable, True
     return np.maximum(allocatable, 1), allocatable > 0
 

@@ -9,7 +9,7 @@ from muster_core.model.pod import Pod
 from muster_core.model.resources import POD_OWNERS, REPLICATION_CONTROLLERS
 from muster_core.model.selectors import Selector, equality_selector, label_selector, matches
 from muster_core.model.shape import Shape, Spread
-from scheduler.cache.columns import RUNNING, Counter, Domains, Ints
+from scheduler.cache.columns import RUNNING, Counter, Domains, Ints, least
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import MAX_SCORE, ClusterEvents, Filter, Nodes, Reads, Rejection, Score, Wake
 from scheduler.plugins.node_affinity import selected
@@ -49,9 +49,7 @@ class PodTopologySpread(Filter, Score):
         for constraint in constraints:
             domains, populated = _eligible(pod.shape, constraint, keys, snapshot)
             counts = _matching(pod.shape, constraint, snapshot).per_domain(domains)
-            fewest = (
-                int(np.minimum.reduce(counts[populated])) if len(populated) >= constraint.min_domains else 0
-            )
+            fewest = least(counts[populated]) if len(populated) >= constraint.min_domains else 0
             crowded = counts > fewest + constraint.max_skew - matches(constraint.selector, pod.labels)
             crowded[0] = False
             label = snapshot.label(constraint.topology_key)
@@ -106,13 +104,13 @@ class PodTopologySpread(Filter, Score):
         return scores if scored is None else np.where(scored, scores, _IGNORED)
 
     def normalize(self, scores: Ints) -> Ints:
-        most, least = int(scores.max()), int(scores.min())
+        most, lowest = int(scores.max()), least(scores)
         if most <= 0:
             return np.where(scores != _IGNORED, MAX_SCORE, 0)
-        if least == _IGNORED:
+        if lowest == _IGNORED:
             scored = scores != _IGNORED
             return np.where(scored, self.normalize(np.where(scored, scores, most)), 0)
-        normalized: Ints = (MAX_SCORE * (most + least) - MAX_SCORE * scores) // most
+        normalized: Ints = (MAX_SCORE * (most + lowest) - MAX_SCORE * scores) // most
         return normalized
 
     def _constraints(self, pod: Pod, snapshot: Snapshot, *, required: bool) -> list[Spread]:

@@ -112,7 +112,7 @@ class Observer:
 
     def _as_expected(self, old: Pod | None, pod: Pod, moved: object, seen: Observed) -> bool:
         """`_pod_changed` in short, for the two changes that most pods have: they arrive, and are bound."""
-        if pod.group and self._grouping.is_lone(pod):
+        if pod.group and self._grouping.members_are_lone:
             return False
         if old is None and pod.waiting and not pod.group:
             seen.touched[LONE_POD + pod.key] = True

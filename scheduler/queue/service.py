@@ -54,7 +54,7 @@ class QueueService:
         self._writer = Writer(context, self._on_refusal)
         self._conditions = Conditions(self._informer, self._writer, self._profiles)
         # Strict order, and members that must meet at one scheduler's Permit, allow one session at a time.
-        self._exclusive = self._queue.strict or watched.grouping.needs_single_scheduler
+        self._exclusive = self._queue.strict or watched.grouping.members_are_lone
         self._sessions: dict[str, _Session] = {}  # by scheduler name
         self._expired: dict[str, None] = {}
         self._to_fence: list[_Session] = []

@@ -36,6 +36,8 @@ class ResourceClaims(Controller):
         self._unused_since: dict[str, float] = {}  # by claim, while it is reserved for a pod without a node
 
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
+        if resource == PODS and not (self._pods or _mentions_claims(self.view.changed_pods)):
+            return
         for _, key, data, deleted in changes:
             if resource == PODS:
                 if key in self._pods or _mentions_claims(data):

@@ -23,6 +23,8 @@ class EphemeralVolumes(Controller):
         self._refusals: dict[str, str] = {}  # by pod
 
     def observe(self, resource: str, changes: list[Change], now_s: float) -> None:
+        if resource == PODS and not (self._wanted or _mentions_template(self.view.changed_pods)):
+            return
         for _, key, data, _ in changes:
             if resource == PODS and (key in self._wanted or _mentions_template(data)):
                 self.mark(key)

@@ -8,6 +8,7 @@ import pytest
 from scheduler.cache.requested import Requested
 
 ROWS = 50
+AMOUNTS = {1: {"often": 3, "seldom": 2**30, "huge": 2**55}, -1: {"often": 3, "seldom": 2**30}}
 
 
 @pytest.mark.parametrize("placed", [10, 10**6])
@@ -19,8 +20,8 @@ def test_a_column_is_right_however_seldom_it_is_read(placed):
             if not step % every:
                 assert requested.column(name).tolist() == sums[name]
         rows, sign = random.choices(range(ROWS), k=random.choice((1, 2, 40))), random.choice((1, 1, -1))
-        amounts = {"often": 3, "seldom": 2**30, "huge": 2**55 * (sign > 0)}
-        requested.add(amounts, rows, sign, placed)
+        amounts = AMOUNTS[sign]
+        requested.add(amounts, rows.copy(), sign, placed)
         for name, amount in amounts.items():
             for row in rows:
                 sums[name][row] += sign * amount
