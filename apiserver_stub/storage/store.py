@@ -82,7 +82,7 @@ class Store:
 
     def begin(self, origin: Origin) -> None:
         """Starts a transaction, which lasts until the next."""
-        if origin.time_s != self.origin.time_s:
+        if origin.time_s != self.origin.time_s and int(origin.time_s) != int(self.origin.time_s):
             self.timestamp = format_time(origin.time_s)
         self.origin = origin
         self._transaction = self.version + 1

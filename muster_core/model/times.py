@@ -28,20 +28,16 @@ def parse_duration(value: object) -> float:
     return seconds
 
 
-@lru_cache(maxsize=256)
-def _format_second(second: int) -> str:
-    day, second = divmod(second, 86400)
-    return f"{_format_day(day)}T{_SIXTY[second // 3600]}:{_SIXTY[second // 60 % 60]}:{_SIXTY[second % 60]}Z"
-
-
 @lru_cache(maxsize=16)
 def _format_day(day: int) -> str:
     return (_EPOCH + timedelta(days=day)).date().isoformat()
 
 
+@lru_cache(maxsize=256)
 def format_time(unix_s: float) -> str:
     """A time that four digits of a year cannot hold, as a user's time plus a duration may be, is clamped."""
-    return _format_second(int(min(max(_FIRST_S, unix_s), _LAST_S)))
+    day, second = divmod(int(min(max(_FIRST_S, unix_s), _LAST_S)), 86400)
+    return f"{_format_day(day)}T{_SIXTY[second // 3600]}:{_SIXTY[second // 60 % 60]}:{_SIXTY[second % 60]}Z"
 
 
 @lru_cache(maxsize=4096)

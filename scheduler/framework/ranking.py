@@ -20,6 +20,7 @@ INFEASIBLE = -1
 UNLIMITED = 2**30
 _UNKNOWN = -2
 RUN_FOR_LOOKAHEAD = 3  # equal pods
+_WORTH_A_SEARCH = 12  # pods that are placed one by one in the time that finding all the top rows takes
 _WORTH_A_LOOKAHEAD = 200  # rows that can be scored in the time that one pass takes to start
 
 
@@ -179,6 +180,8 @@ class Ranking:
 
         Returns how many that were: 0 if none fits. It goes by the ranks alone. Nominated pods come first.
         """
+        if len(pods) >= _WORTH_A_SEARCH and rows is None and (placed := self._place_on_top(pods)):
+            return placed
         rank, next_cells = self.ranks(), self.look_ahead().data
         among, row_at = (rank, range(len(rank))) if rows is None else (rank[rows], rows.tolist())
         if not len(among):
@@ -199,6 +202,21 @@ class Ranking:
             spent += 1
         self._spent.fromlist(chosen[:spent])
         self._rank_at += spent
+        self._snapshot.add_all(pods, chosen)
+        return len(chosen)
+
+    def _place_on_top(self, pods: list[Pod]) -> int:
+        """One pod on each of the rows that share the top rank, if each is then outranked by the others."""
+        rank, next_rank = self.ranks(), self.look_ahead()
+        if pods[0].nominated_node or not len(rank) or (top := rank.item(rank.argmax())) == INFEASIBLE:
+            return 0
+        rows = (rank == top).nonzero()[0][: len(pods)]
+        after = next_rank[rows]
+        if len(rows) < _WORTH_A_SEARCH or least(after) == _UNKNOWN or after.item(after.argmax()) >= top:
+            return 0
+        rank[rows], next_rank[rows], chosen = after, _UNKNOWN, rows.tolist()
+        self._spent.fromlist(chosen)
+        self._rank_at += len(chosen)
         self._snapshot.add_all(pods, chosen)
         return len(chosen)
 

@@ -222,15 +222,16 @@ class SchedulingQueue:
 
     def _weigh_gang(self, entry: Entry) -> None:
         state, root = self._state, entry.pods[0].group if entry.lone else entry.key
-        short = not state.reaches_minimum(root)
-        entry.running = short and bool(state.bound_under(root))
         group = None if entry.lone else state.group(root)
+        if group is None or group.composite or group.roles:
+            short, may_have_extras = not state.reaches_minimum(root), True
+        else:
+            need = state.members[root].need(group).pods
+            short, may_have_extras = need > 0, len(entry.pods) > need
+        entry.running = short and bool(state.bound_under(root))
         is_gang = bool(group and group.min_count)
         entry.needs_gang, entry.extra = is_gang and short, is_gang and not short
-        all_but_one = {root: entry.pods[1:]}
-        entry.has_extras = entry.needs_gang and (
-            root in state.children or bool(group and group.roles) or state.reaches_minimum(root, all_but_one)
-        )
+        entry.has_extras = entry.needs_gang and may_have_extras
 
     def _gate(self, entry: Entry) -> Gate | None:
         if not entry.lone:
