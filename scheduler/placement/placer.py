@@ -173,7 +173,9 @@ class Placer:
 
     def _fill(self, unit: Unit, rows: Ints | None, wanted: int, minimal: bool) -> bool:
         if wanted > _COUNT_FIRST_ABOVE:
-            room = sum(min(count, int(capacity.sum())) for count, capacity in self.capacities(unit, rows))
+            room = 0
+            for kind in self.kinds_of(unit.pods):
+                room += min(len(kind), int(np.add.reduce(self.evaluator.capacity(kind[0], rows))))
             if room < wanted:
                 return False
         if unit.children:

@@ -42,20 +42,18 @@ class FreeRoom:
 
     def set_leased(self, entry: Entry, leased: bool) -> None:
         """Its room counts as taken until its report comes. Those behind it are asked again then."""
-        if leased and (needed := _needed_by(entry)):
-            self._leased[entry] = shape, count = needed
+        if leased and _are_plain_equals(entry.pods):
+            self._leased[entry] = shape, count = entry.pods[0].shape, _fewest_pods(entry)
             self._add(shape, -count)
         elif entry in self._leased:
             self._add(*self._leased.pop(entry))
 
     def rules_out(self, entry: Entry) -> bool:
         """True if an attempt would be sure to fail, and to write nothing."""
-        if (needed := _needed_by(entry)) is None:
-            return False
-        shape, count = needed
+        shape, count = entry.pods[0].shape, _fewest_pods(entry)
         for resource, amount in shape.requests.items():
             if amount * count > self._free[resource]:
-                return not self._may_evict(shape)
+                return _are_plain_equals(entry.pods) and not self._may_evict(shape)
         return False
 
     def _may_evict(self, shape: Shape) -> bool:
@@ -69,10 +67,14 @@ class FreeRoom:
             self._free[resource] += amount * count
 
 
-def _needed_by(entry: Entry) -> tuple[Shape, int] | None:
-    """A shape, and how many such pods must fit. None if the pods differ, or may have room to give back."""
-    shape = entry.pods[0].shape
-    for pod in samples(entry.pods):
-        if pod.shape is not shape or pod.nominated_node or shape.has_claims:
-            return None
-    return shape, len(entry.pods) if entry.needs_gang and not entry.has_extras else 1
+def _fewest_pods(entry: Entry) -> int:
+    return len(entry.pods) if entry.needs_gang and not entry.has_extras else 1
+
+
+def _are_plain_equals(pods: list[Pod]) -> bool:
+    """False if they differ, or may have room to give back."""
+    shape = pods[0].shape
+    for pod in samples(pods):
+        if pod.shape is not shape or pod.nominated_node:
+            return False
+    return not shape.has_claims

@@ -59,7 +59,8 @@ class Observer:
             state.move_members(cohort)
             self._member_arrived(group, seen, len(pods))
             return
-        old, new = list(map(state.pods.__getitem__, pods)), [] if move is LEFT else list(pods.values())
+        given = list(pods.values())
+        old, new = (given, []) if move is LEFT else (list(map(state.pods.__getitem__, pods)), given)
         state.move_members(cohort)
         self._room_changed(old, new)
         seen.touched[group] = move is not RESERVED or seen.touched.get(group, False)

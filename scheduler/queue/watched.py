@@ -26,7 +26,7 @@ class WatchedQueue:
         self.cleanup = Cleanup(state, watchdog, profiles, config.scheduling.preemption_timeout)
         self.observer = Observer(state, grouping, watchdog, self.cleanup, self.queue)
         self._followers = Followers(profiles.values(), state)
-        self._timers = (*self.queue.timers, *self.cleanup.timers)
+        self.timers = (*self.queue.timers, *self.cleanup.timers)
 
     def observe(
         self, changes: list[Change], version: int, progress: Sequence[Progress], now_s: float, relisted: bool
@@ -47,7 +47,7 @@ class WatchedQueue:
         return self.cleanup.groups_changed(seen.roots, now_s, relisted=relisted) if seen.roots else []
 
     def next_deadline_s(self) -> float | None:
-        return earliest(self._timers)
+        return earliest(self.timers)
 
     def render_metrics(self) -> str:
         names = {name: profile.name for name, profile in self.profiles.items()}

@@ -24,7 +24,7 @@ class Link:
         self._deliver()
 
     def call(self, write: Step, answer: Answer) -> None:
-        self._turns.soon(lambda: self._arrive(write, answer))
+        self._turns.soon(partial(self._arrive, write, answer))
 
     def when_seen(self, version: int, step: Step) -> None:
         if self.seen >= version:
@@ -35,17 +35,16 @@ class Link:
     def _arrive(self, write: Step, answer: Answer) -> None:
         write()
         if (version := self.ledger.version) == self._durable:
-            self._turns.answer(lambda: answer(version))
+            self._turns.answer(partial(answer, version))
             return
         if not self._answers:
             self._turns.soon(self._store)
-        self._answers.append(lambda: self._turns.answer(lambda: answer(version)))
+        self._answers.append(partial(self._turns.answer, partial(answer, version)))
 
     def _store(self) -> None:
         self._durable = self.ledger.version
         self._published.notify()
-        for answer in self._answers:
-            self._turns.soon(answer)
+        self._turns.all_soon(self._answers)
         self._answers = []
 
     def _watch(self) -> None:

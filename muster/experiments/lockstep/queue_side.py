@@ -38,9 +38,9 @@ class QueueSide:
         if entries := queue.lease(LEASE_PODS, self._turns.now_s):
             reservers = tuple([entry.key for entry in queue.reserving.turns])
             terms = Terms(reservers, frozenset(queue.minimum_only()))
-            self._turns.answer(lambda: granted(entries, terms))
+            self._turns.answer(partial(granted, entries, terms))
         else:
-            self._work.append(lambda: self.lease(granted))
+            self._work.append(partial(self.lease, granted))
 
     def report(self, scheduled: list[Entry], failures: list[tuple[Entry, Failure]]) -> None:
         queue, now_s = self._queue, self._turns.now_s
@@ -83,12 +83,9 @@ class QueueSide:
             self._turns.soon(partial(self._link.call, write, lambda version: None))
 
     def _changed(self) -> None:
-        if self._work and self._queue.has_work(self._turns.now_s):
-            self._work.notify()
-        self._check_alarm()
-
-    def _check_alarm(self) -> None:
         now_s = self._turns.now_s
-        if now_s < self._alarm_s and (self.watched.next_deadline_s() or math.inf) <= now_s:
+        if self._work and self._queue.has_work(now_s):
+            self._work.notify()
+        if any(self.watched.timers) and (self.watched.next_deadline_s() or math.inf) <= now_s < self._alarm_s:
             self._alarm_s = now_s
             self._turns.soon(self.tick)

@@ -5,6 +5,7 @@ lockstep comes as many turns after its cause as it does on the services' event l
 """
 
 from collections.abc import Callable
+from functools import partial
 
 Step = Callable[[], None]
 
@@ -15,10 +16,11 @@ class Turns:
         self._steps: list[Step] = []
         # Waking a task takes one turn, and so does a call's way to its server.
         self.soon: Callable[[Step], None] = self._steps.append
+        self.all_soon: Callable[[list[Step]], None] = self._steps.extend
 
     def answer(self, step: Step) -> None:
         """The way back takes two."""
-        self.soon(lambda: self.soon(step))
+        self.soon(partial(self.soon, step))
 
     def run(self) -> None:
         """Until no step is left."""
@@ -32,10 +34,9 @@ class Waiter(list[Step]):
 
     def __init__(self, turns: Turns, *waiting: Step) -> None:
         super().__init__(waiting)
-        self._soon = turns.soon
+        self._all_soon = turns.all_soon
 
     def notify(self) -> None:
         if self:
-            for step in self:
-                self._soon(step)
+            self._all_soon(self)
             self.clear()
