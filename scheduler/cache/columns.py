@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import IntEnum
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from itertools import compress
 from random import Random
 from typing import Any, ClassVar, Protocol
@@ -176,6 +176,13 @@ class Counter:
 def least(column: Ints) -> Any:
     """0 if it is empty. For 1,000 rows it takes 0.4 µs, and `min` 2.5."""
     return column.item(column.argmin()) if len(column) else 0
+
+
+def how_many_fit(shape: Shape, free: Callable[[str], Ints]) -> Ints:
+    """For each row, given what it has free of a resource."""
+    fits = [free(resource) // amount for resource, amount in shape.requests.items()]
+    room: Ints = np.maximum(reduce(np.minimum, fits), 0)
+    return room
 
 
 def add_at(column: Ints, rows: list[int], amount: int) -> Ints:

@@ -1,12 +1,11 @@
 from collections.abc import Iterator, Mapping
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
-from scheduler.cache.columns import SCORING_CPU, SCORING_MEMORY, Ints, least
+from scheduler.cache.columns import SCORING_CPU, SCORING_MEMORY, Ints, how_many_fit, least
 from scheduler.framework import MAX_SCORE, Filter, Nodes, Reads, Rejection, Score, Wake
 
 DEFAULT_RESOURCES = ({"name": "cpu"}, {"name": "memory"})
@@ -48,12 +47,7 @@ class NodeResourcesFit(Filter, Score):
             )
 
     def capacity(self, pod: Pod, nodes: Nodes) -> Ints:
-        fits = [
-            (nodes.allocatable(resource) - nodes.requested(resource)) // amount
-            for resource, amount in pod.shape.requests.items()
-        ]
-        room: Ints = np.maximum(reduce(np.minimum, fits), 0)
-        return room
+        return how_many_fit(pod.shape, lambda name: nodes.allocatable(name) - nodes.requested(name))
 
     def could_use(self, pod: Pod, node: Node) -> bool:
         return all(node.allocatable.get(name, 0) >= amount for name, amount in pod.shape.requests.items())

@@ -1,13 +1,7 @@
-"""The queue's decisions. It is told what happened and what time it is, and touches nothing outside itself.
-
-gated --> active --lease--> leased --scheduled--> gone
-            ^                 |--error, conflict, or an event that its snapshot missed--> backoff
-            |                 '--unschedulable--> unschedulable --a helpful event--> active or backoff
-            '---------------------------- backoff, when its time is up or the schedulers are idle
-"""
+"""The queue's decisions. It is told what happened and what time it is, and touches nothing outside itself."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from muster_core import guard_hits
@@ -30,7 +24,6 @@ from scheduler.queue.entry import (
     Entry,
     EquivalenceClass,
     PastAttempt,
-    State,
 )
 from scheduler.queue.free_room import FreeRoom
 from scheduler.queue.gating import Gate, Gating
@@ -39,17 +32,14 @@ from scheduler.queue.line import OpenLine, StrictLine
 from scheduler.queue.metrics import QueueMetrics
 from scheduler.queue.reserving import Reserving
 from scheduler.queue.scouts import Scouts
+from scheduler.queue.states import MAX_BACKOFFS_CUT_SHORT, States
 from scheduler.queue.turns import Turns
 from scheduler.queue.unschedulable import Unschedulables
 
-# A gang is usually gated only while its pods are being created, which is not worth a write to each.
-GATED_NOTICE_AFTER_S = 0.5
-_GATED_NOTICE_PER_POD_S = 0.005  # Each notice reads every member, so a large gang gets fewer.
 _TURN_NOTICE_AGAIN_S = 2.0  # for an entry that had nothing to wait for but the schedulers
 _FIRST_CONFLICT_DELAY_S = 0.005
 _HISTORY = 5
 _MAX_PROBE_S = 0.2
-_MAX_BACKOFFS_CUT_SHORT = 32
 # After these, each costs a whole backoff. Or a victim that is replaced at once is evicted without pause.
 _PREEMPTIONS_IN_VAIN_BEFORE_BACKOFF = 2
 _WAITS = (Failure.UNSCHEDULABLE, Failure.WAITING_ON_PREEMPTION)
@@ -76,16 +66,14 @@ class SchedulingQueue:
         reserves = grouping.reserves and not self.strict
         self.reserving = Reserving(config.scheduling.reserve_after if reserves else None)
         self.metrics = QueueMetrics()
-        self.on_move: Callable[[Entry, str], None] | None = None  # told of the entry and the event
         self.entries: dict[str, Entry] = {}
-        self.counts = dict.fromkeys(State, 0)
         self.free_room = FreeRoom(state, profiles) if self.strict and not explains else None
         self._line = StrictLine(self.free_room) if self.strict else OpenLine()
-        self._timers: Heap[Entry] = Heap()
         self.unschedulables = Unschedulables(state, profiles, self._hints)
+        self.states = States(self._line, self.turns, self.reserving, self.unschedulables, self.metrics)
+        self.counts, self._timers, self._probes = self.states.counts, self.states.timers, self.states.probes
         self._scouts = Scouts(self.unschedulables)
         self._shortage_window = 1  # how many of the classes whose shortage has ended are tried at a time
-        self._probes: Heap[Entry] = Heap()  # those that are being tried, with a time limit
         self._in_flight = InFlightEvents(self._hints)
         self._flush: Heap[str] = Heap()  # the next one, if it is planned
         self._idle_since_flush = False  # nothing has changed since the last flush
@@ -129,9 +117,9 @@ class SchedulingQueue:
         if events.room_on:
             self.reserving.room_changed(now_s)
         for equals in helped:
-            self._wake(equals, "NodeUpdate" if events.nodes_changed else "AssignedPodUpdate", now_s)
+            self.states.wake(equals, "NodeUpdate" if events.nodes_changed else "AssignedPodUpdate", now_s)
         if len(helped) > 1:
-            self._keep_order([equals.released for equals in helped if equals.released], now_s)
+            self.states.keep_order([equals.released for equals in helped if equals.released], now_s)
 
     def room_freed(self, now_s: float) -> None:
         """A scheduler forgot pods that it had assumed. No watch event says where."""
@@ -141,7 +129,7 @@ class SchedulingQueue:
         for equals in self.unschedulables.woken_by_hints():
             if equals.waiter.wake_on:
                 guard_hits.hit(WakeGuard.FORGOTTEN_ASSUMPTION)
-                self._wake(equals, "AssumedPodDelete", now_s)
+                self.states.wake(equals, "AssumedPodDelete", now_s)
 
     def _reconsider(
         self, key: str, entry: Entry | None, retry: bool, event: str, now_s: float
@@ -150,7 +138,7 @@ class SchedulingQueue:
         pods = waiting_pods(key, self._state)
         if not (pods and self._is_ours(key, pods)):
             if entry is not None:
-                self._move(entry, None, event, now_s)
+                self.states.move(entry, None, event, now_s)
                 self.reserving.unblock(entry)
                 del self.entries[key]
             return None
@@ -167,11 +155,11 @@ class SchedulingQueue:
             entry.pods = pods
         if (gate := self._gate(entry)) is not None:
             if entry.state is not GATED or entry.awaits_turn:
-                self._move(entry, GATED, event, now_s)
+                self.states.move(entry, GATED, event, now_s)
                 self.reserving.unblock(entry)
             entry.message, entry.invalid = gate
             if entry not in self._timers:
-                self._timers.push(entry, now_s + GATED_NOTICE_AFTER_S + len(pods) * _GATED_NOTICE_PER_POD_S)
+                self.states.plan_notice(entry, now_s)
             return None
         fresh = entry.state is None
         if retry := retry or fresh or entry.state is GATED:
@@ -183,7 +171,7 @@ class SchedulingQueue:
         if self.turns.in_use or entry.ticket:
             retry |= self.turns.join(entry, self._queued(entry))
         if retry:
-            self._move(entry, ACTIVE, event, now_s)
+            self.states.move(entry, ACTIVE, event, now_s)
             if fresh and any(map(_has_reservation, samples(pods))):
                 self.reserving.resume(entry)
         return entry
@@ -211,8 +199,8 @@ class SchedulingQueue:
             self.unschedulables.shortages.reorder(lambda equals: equals.members.first_order())
         for equals in classes:
             if equals.released and equals.members and equals.members.first_order() < equals.released.order:
-                self._take_back(equals, "QueueSorted", now_s)
-                self._wake(equals, "QueueSorted", now_s)
+                self.states.take_back(equals, "QueueSorted", now_s)
+                self.states.wake(equals, "QueueSorted", now_s)
 
     def _is_ours(self, key: str, pods: list[Pod]) -> bool:
         for pod in pods:
@@ -277,7 +265,7 @@ class SchedulingQueue:
                 if taken[equals] > equals.window:
                     equals.window *= 2
                     break  # Not skipped: those behind it must not overtake.
-            self._move(entry, LEASED, "", now_s)
+            self.states.move(entry, LEASED, "", now_s)
             entry.changed, entry.had_turn = False, entry in self.reserving.turns
             entry.attempts += 1
             max_pods -= len(entry.pods)
@@ -289,10 +277,10 @@ class SchedulingQueue:
     def _call_turns(self, now_s: float) -> None:
         while self.turns.in_use:
             for equals in self._scouts.due(now_s):
-                self._wake(equals, "AssignedPodUpdate", now_s)
+                self.states.wake(equals, "AssignedPodUpdate", now_s)
             busy = self._scouts.busy_pools(now_s) | self.turns.called_pools
             for entry in self.turns.call(self.entries, busy, now_s):
-                self._activate(entry, "TurnGiven", now_s)
+                self.states.activate(entry, "TurnGiven", now_s)
                 self._scouts.called(entry, now_s)
             if not self._scouts.passed_over(busy | self.turns.called_pools):
                 return
@@ -302,7 +290,7 @@ class SchedulingQueue:
         entry = equals.members.first()
         assert entry is not None
         if Wake.EVICTABLE in equals.waiter.wake_on or self.turns.could_evict(entry, now_s):
-            self._wake(equals, "AssignedPodUpdate", now_s)
+            self.states.wake(equals, "AssignedPodUpdate", now_s)
         else:
             entry.backoff_until_s = now_s + self._settings.initial_backoff
             self.unschedulables.review_after_an_event(equals)
@@ -318,11 +306,11 @@ class SchedulingQueue:
         count = 0 if self._probes else self._shortage_window
         ended = self._shortages_ended(count + 1, now_s)
         for equals in ended[:count]:
-            self._wake(equals, "AssignedPodUpdate", now_s)
+            self.states.wake(equals, "AssignedPodUpdate", now_s)
             if (entry := equals.released) is not None and not entry.costly:
                 self._probes.push(entry, now_s + _MAX_PROBE_S)
                 if entry.state is BACKOFF:
-                    self._end_backoff(entry, now_s)
+                    self.states.end_backoff(entry, now_s)
         if len(ended) <= count:
             return None
         order: tuple[Any, ...] = ended[-1].members.first_order()
@@ -341,7 +329,7 @@ class SchedulingQueue:
         self.metrics.scheduled(entry, max(before - left, 0), now_s)
         self.reserving.unblock(entry)
         if entry in self._probes:
-            self._shortage_window = min(self._shortage_window + 1, _MAX_BACKOFFS_CUT_SHORT)
+            self._shortage_window = min(self._shortage_window + 1, MAX_BACKOFFS_CUT_SHORT)
         entry.errors, entry.preemptions_in_vain, entry.has_evicted = 0, 0, False
         self._group_gates.clear()
         self._reconsider(entry.key, entry, True, "PodUpdate", now_s)
@@ -377,7 +365,7 @@ class SchedulingQueue:
         entry.backoff_until_s = now_s + self._backoff_s(entry, result)
         entry.may_skip_backoff, entry.costly = waits, failure.costly
         if not waits:
-            self._move(entry, BACKOFF, "ScheduleAttemptFailure", now_s)
+            self.states.move(entry, BACKOFF, "ScheduleAttemptFailure", now_s)
             return
         if result == Failure.UNSCHEDULABLE and (entry.needs_gang or entry.lone):
             self.reserving.block(entry, now_s)
@@ -398,14 +386,14 @@ class SchedulingQueue:
             # A shortage is judged on the cluster as it is now, so the event matters only if there is none.
             self._park(entry, waiter, failure, now_s)
             if entry.equals and not self.unschedulables.review_soon(entry.equals, now_s):
-                self._wake(entry.equals, "ScheduleAttemptFailure", now_s)
+                self.states.wake(entry.equals, "ScheduleAttemptFailure", now_s)
         elif missed:
             if not (entry.raced or entry.costly):
                 entry.backoff_until_s = now_s  # It keeps its place in line, but not twice in a row.
             entry.raced = True
             if failure.never_fits:
                 self.reserving.bar(entry, (), now_s)
-            self._release(entry, "ScheduleAttemptFailure", now_s)
+            self.states.release(entry, "ScheduleAttemptFailure", now_s)
         else:
             entry.raced = False
             self._park(entry, waiter, failure, now_s)
@@ -424,14 +412,16 @@ class SchedulingQueue:
     # Waiting
 
     def _park(self, entry: Entry, waiter: Waiter, failure: Failure, now_s: float) -> None:
-        self._move(entry, UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
+        self.states.move(entry, UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
         retry_after_s = failure.retry_after_s
         has_turn = entry in self.reserving.turns and not failure.never_fits
         equals = self.unschedulables.join(entry, waiter, failure, has_turn=has_turn, strict=self.strict)
         entry.equals = equals
         equals.members.push(entry, entry.order)
         equals.window = 1
-        self._take_back(equals, "ScheduleAttemptFailure", now_s)  # Its released member would fail alike.
+        self.states.take_back(
+            equals, "ScheduleAttemptFailure", now_s
+        )  # Its released member would fail alike.
         self.unschedulables.sleep(equals, now_s)
         if failure.never_fits:
             self.reserving.bar(entry, equals.members, now_s)
@@ -440,86 +430,16 @@ class SchedulingQueue:
         if not self._idle_since_flush or Wake.ANYTHING in waiter.wake_on:
             self._plan_flush(now_s)
 
-    def _take_back(self, equals: EquivalenceClass, event: str, now_s: float) -> None:
-        if (released := equals.released) is not None:
-            equals.released = released.equals = None
-            self._move(released, UNSCHEDULABLE, event, now_s)
-            released.equals = equals
-            equals.members.push(released, released.order)
-
     def _plan_flush(self, now_s: float) -> None:
         if self._settings.flush_after and not self._flush:
             self._flush.push("flush", now_s + self._settings.flush_after)
-
-    def _wake(self, equals: EquivalenceClass, event: str, now_s: float) -> None:
-        if equals.released is None and (entry := equals.members.first()) is not None:
-            self.unschedulables.stir(equals)
-            equals.members.discard(entry)
-            entry.equals = None
-            self._release(entry, event, now_s)
-            entry.equals, equals.released = equals, entry
-
-    def _keep_order(self, woken: list[Entry], now_s: float) -> None:
-        """Room goes to the first in line among those that waited for it, even one that is backing off."""
-        last = max((entry.order for entry in woken if entry.state is ACTIVE), default=None)
-        if last is not None:
-            passed = [
-                entry for entry in woken if entry.state is BACKOFF and entry.order < last and not entry.costly
-            ]
-            for entry in sorted(passed, key=lambda entry: entry.order)[:_MAX_BACKOFFS_CUT_SHORT]:
-                self._end_backoff(entry, now_s)
-
-    def _end_backoff(self, entry: Entry, now_s: float) -> None:
-        self._activate(entry, "BackoffComplete", now_s)
-
-    def _activate(self, entry: Entry, event: str, now_s: float) -> None:
-        # It stays its class's one released member.
-        equals, entry.equals = entry.equals, None
-        self._move(entry, ACTIVE, event, now_s)
-        entry.equals = equals
-
-    def _release(self, entry: Entry, event: str, now_s: float) -> None:
-        # Room that was freed or nominated for an entry must not go to others while it sits out a backoff.
-        urgent = entry in self.reserving.turns or entry.pods[0].nominated_node or entry.running
-        ready = urgent or entry.backoff_until_s <= now_s
-        self._move(entry, ACTIVE if ready else BACKOFF, event, now_s)
-
-    def _move(self, entry: Entry, state: State | None, event: str, now_s: float) -> None:
-        if entry.not_before_s > now_s and (state is ACTIVE or state is BACKOFF):
-            state, entry.may_skip_backoff = BACKOFF, False
-            entry.backoff_until_s = max(entry.backoff_until_s, entry.not_before_s)
-        if entry.ticket:
-            state = self.turns.redirect(entry, state)
-        self.metrics.moved(entry, state, event, now_s)
-        before, entry.state = entry.state, state
-        if before is not None:
-            self.counts[before] -= 1
-            if before is not ACTIVE:
-                (self._probes if before is LEASED else self._timers).pop(entry, None)
-        if self.on_move is not None:
-            self.on_move(entry, event)
-        self._line.moved(entry, before, now_s)
-        if state is not None:
-            self.counts[state] += 1
-        if state is BACKOFF:
-            self._timers.push(entry, entry.backoff_until_s)
-        elif entry.awaits_turn:
-            self._timers.push(entry, now_s + GATED_NOTICE_AFTER_S + len(entry.pods) * _GATED_NOTICE_PER_POD_S)
-        if (equals := entry.equals) is not None:
-            entry.equals = None
-            equals.members.discard(entry)
-            if equals.released is entry:
-                equals.released = None
-                self._wake(equals, "EquivalentEntryLeft", now_s)
-            if equals.released is None and not equals.members:
-                self.unschedulables.remove(equals)
 
     def _choose_reservers(self, now_s: float) -> None:
         for entry in self.reserving.choose(now_s):
             if entry.state is LEASED:
                 entry.changed = True
             elif entry.state is UNSCHEDULABLE:
-                self._move(entry, ACTIVE, "ReservationChanged", now_s)
+                self.states.move(entry, ACTIVE, "ReservationChanged", now_s)
 
     # Time
 
@@ -539,13 +459,13 @@ class SchedulingQueue:
                 self.reserving.unblock(entry)
                 gated.append(entry)
             elif entry.state is BACKOFF:
-                self._end_backoff(entry, now_s)
+                self.states.end_backoff(entry, now_s)
             else:
-                self._move(entry, ACTIVE, "RetryTimeout", now_s)
+                self.states.move(entry, ACTIVE, "RetryTimeout", now_s)
         if self._flush.pop_through(now_s):
             self._idle_since_flush = not self._settings.flush_when_idle
             for equals in self.unschedulables.to_flush():
-                self._wake(equals, "UnschedulableTimeout", now_s)
+                self.states.wake(equals, "UnschedulableTimeout", now_s)
         self._choose_reservers(now_s)
         return gated
 

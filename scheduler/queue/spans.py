@@ -12,10 +12,10 @@ def trace_entries(tracer: Tracer, queue: SchedulingQueue) -> None:
         if tracer.on:
             _mark_state(tracer, entry, event)
         else:
-            queue.on_move = None
+            queue.states.on_move = None
 
     def start() -> None:
-        queue.on_move = moved
+        queue.states.on_move = moved
         for entry in queue.entries.values():
             _mark_state(tracer, entry, "TraceStarted")
 

@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from muster_core.model.shape import Shape
-from scheduler.cache.columns import NOMINATED, Ints
+from scheduler.cache.columns import NOMINATED, Ints, how_many_fit
 from scheduler.cache.kinds import requesting
 from scheduler.cache.nominator import Nominator, Viewer
 from scheduler.cache.snapshot import Snapshot
@@ -50,11 +50,12 @@ def _has_preemptors(nominator: Nominator) -> bool:
 
 def _room_but_for_nominated(shape: Shape, snapshot: Snapshot) -> Ints:
     """How many such pods each row takes."""
-    fits = [
-        (snapshot.allocatable(name) - snapshot.requested(name) + _nominated(name, snapshot)) // amount
-        for name, amount in shape.requests.items()
-    ]
-    room: Ints = np.maximum(reduce(np.minimum, fits, UNLIMITED), 0)
+
+    def free(name: str) -> Ints:
+        amounts: Ints = snapshot.allocatable(name) - snapshot.requested(name) + _nominated(name, snapshot)
+        return amounts
+
+    room: Ints = np.minimum(how_many_fit(shape, free), UNLIMITED)
     return room
 
 

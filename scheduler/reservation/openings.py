@@ -4,12 +4,11 @@ It spares the planner a search by trial placements, which can take out thousands
 """
 
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 
 from muster_core.model.pod import Pod
-from scheduler.cache.columns import Domains, Ints, Mask
+from scheduler.cache.columns import Domains, Ints, Mask, how_many_fit
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import Nodes
 from scheduler.reservation.forecast import Forecast
@@ -58,27 +57,23 @@ def _free(resource: str, snapshot: Snapshot) -> Ints:
 
 def _room_now(pod: Pod, most: int, snapshot: Snapshot) -> Ints:
     """How many such pods each row takes."""
-    fits = [_free(resource, snapshot) // amount for resource, amount in pod.shape.requests.items()]
-    room: Ints = _least(fits, most)
+    room: Ints = np.minimum(how_many_fit(pod.shape, lambda resource: _free(resource, snapshot)), most)
     return room
 
 
 def _opened(pod: Pod, most: int, slots: Ints, forecast: Forecast, snapshot: Snapshot) -> Ints:
     """How many more its row takes after each departure."""
-    rows, fits = forecast.rows[slots], []
+    rows = forecast.rows[slots]
     running_sums = _running_sums(rows)
-    for resource, amount in pod.shape.requests.items():
+
+    def free_before_and_after(resource: str) -> Ints:
         freed = forecast.table.requests(resource)[slots]
         free = _free(resource, snapshot)[rows] + running_sums(freed)
-        fits.append(np.array([free - freed, free]) // amount)
-    before, after = _least(fits, most)
+        return np.array([free - freed, free])
+
+    before, after = np.minimum(how_many_fit(pod.shape, free_before_and_after), most)
     opened: Ints = after - before
     return opened
-
-
-def _least(fits: list[Ints], most: int) -> Ints:
-    least: Ints = np.maximum(np.minimum(reduce(np.minimum, fits), most), 0)
-    return least
 
 
 def _running_sums(keys: Ints) -> Callable[[Ints], Ints]:

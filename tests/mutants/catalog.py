@@ -65,8 +65,8 @@ QUEUE = [
     ),
     Mutant(
         "an event wakes only the first of equal entries",
-        "scheduler/queue/core.py",
-        'self._wake(equals, "EquivalentEntryLeft", now_s)',
+        "scheduler/queue/states.py",
+        'self.wake(equals, "EquivalentEntryLeft", now_s)',
         "pass",
     ),
     Mutant(

@@ -31,6 +31,7 @@ Admit = Callable[[str, Manifest], Manifest]
 OnRefusal = Callable[[ApiError], None]
 
 _MAX_TEMPLATES = 4096
+_MOVES = {Plan.BIND: BOUND, Plan.RESERVE: RESERVED}
 _NO_PODS: dict[str, Pod] = {}
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
@@ -119,25 +120,17 @@ class Ledger:
                 self._amend(
                     pod, status, now, plan.amendments.get(key, NO_AMENDMENT), node if plan.places else ""
                 )
-            elif plan.places:
-                self._write_pod(ADVANCED, replace(pod, node=node, nominated_node="", bound_at=now))
-            elif (data := _with_status(pod, status, now)) != pod.data or node != pod.nominated_node:
-                self._write_pod(ADVANCED, replace(pod, nominated_node=node, data=data))
+            else:
+                (new,) = _advanced([pod], [node], status, now).values()
+                if new.node or (new.data, node) != (pod.data, pod.nominated_node):
+                    self._write_pod(ADVANCED, new)
 
     def _commit_cohort(self, pods: list[Pod], plan: Plan, now: str) -> None:
-        first, pairs = pods[0], zip(pods, plan.nodes, strict=True)
+        first = pods[0]
+        status = BOUND_STATUS if plan.places else plan.nominations(now)[0]
+        changed = self._cohorts[first.group] = _advanced(pods, plan.nodes, status, now)
         has_evicted = first.nominated_node and not first.nomination_reason().reservation
-        if plan.places:
-            move = BOUND
-            changed = {
-                pod.key: replace(pod, node=node, nominated_node="", bound_at=now) for pod, node in pairs
-            }
-        else:
-            move = RESERVED if plan.action == Plan.RESERVE else ADVANCED
-            data = _with_status(first, plan.nominations(now)[0], now)
-            changed = {pod.key: replace(pod, nominated_node=node, data=data) for pod, node in pairs}
-        self._cohorts[first.group] = changed
-        self._write(ADVANCED if has_evicted else move, changed)
+        self._write(ADVANCED if has_evicted else _MOVES.get(plan.action, ADVANCED), changed)
 
     def _single(self, key: str) -> Pod | None:
         """A pod that is about to go its own way."""
@@ -240,9 +233,13 @@ def _group_of(key: str) -> str:
     return f"{POD_GROUPS}/{key.rpartition('-')[0]}"
 
 
-def _with_status(pod: Pod, status: Manifest, now: str) -> bytes:
-    """A copy's `data`. Its nominated node stays out of that."""
-    return _with_conditions(pod.data, _encode(status["conditions"]), now)
+def _advanced(copies: list[Pod], nodes: list[str], status: Manifest, now: str) -> dict[str, Pod]:
+    """Bound or nominated, by key. Their nodes stay out of their `data`."""
+    pairs = zip(copies, nodes, strict=True)
+    if status is BOUND_STATUS:
+        return {pod.key: replace(pod, node=node, nominated_node="", bound_at=now) for pod, node in pairs}
+    data = _with_conditions(copies[0].data, _encode(status["conditions"]), now)
+    return {pod.key: replace(pod, nominated_node=node, data=data) for pod, node in pairs}
 
 
 @lru_cache(maxsize=64)
