@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from muster.plugins import Filter, Reads, Rejection
 from muster_core.model import resources
 from muster_core.model.node import ZONE
+from scheduler.framework.evaluator import Evaluator
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from tests.scheduler.bench import Workbench, placed
 from tests.scheduler.framework.test_plugins import enabling
 from tests.scheduler.placement.test_topology import HOSTNAME, near
-from tests.support import gang, node, pod
+from tests.support import gang, node, pod, pod_group
 
 APP_X = {"matchLabels": {"app": "x"}}
 
@@ -60,18 +61,20 @@ def make_node(index, spec):
     return node(f"n{index}", gpus, cpu=cpu, labels={ZONE: f"z{zone}"}, **taints)
 
 
-def decisions(batching, strategy, node_specs, shape_specs, script):
+def scoring_by(strategy, nodes, batching):
     args = [{"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": strategy}}}]
     document = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
         "profiles": [{"pluginConfig": args}],
     }
-    bench = Workbench(
-        *(make_node(*item) for item in enumerate(node_specs)),
-        featureGates={"OpportunisticBatching": batching},
-        scheduling={"configuration": document},
+    return Workbench(
+        *nodes, featureGates={"OpportunisticBatching": batching}, scheduling={"configuration": document}
     )
+
+
+def decisions(batching, strategy, node_specs, shape_specs, script):
+    bench = scoring_by(strategy, [make_node(*item) for item in enumerate(node_specs)], batching)
     found = []
     for number, (action, pick, count) in enumerate(script):
         gpus, cpu, rules, app = shape_specs[pick % len(shape_specs)]
@@ -131,6 +134,86 @@ def test_a_gang_placed_in_bulk_lands_as_it_does_pod_by_pod(seed):
         return [(item.pod.name, item.row) for item in bench.cache.snapshot.added_since(0)]
 
     assert placement(True) == placement(False) != []
+
+
+def indexed(name, size, apps="y", **options):
+    """A gang whose members have a label of their own, as those of an indexed Job do."""
+    labels = [{"index": str(index), "app": apps[index % len(apps)]} for index in range(size)]
+    members = [pod(f"{name}-{one['index']}", group=name, labels=one, **options) for one in labels]
+    return [pod_group(name, 1), *members]
+
+
+@pytest.mark.parametrize("strategy", ["LeastAllocated", "MostAllocated"])
+@pytest.mark.parametrize("seed", range(10))
+def test_large_gangs_on_many_equal_nodes_land_as_they_do_pod_by_pod(seed, strategy):
+    def placements(batching):
+        random, found = Random(seed), []
+        nodes = [node(f"n{index}", random.choice((1, 4, 4)), cpu=16) for index in range(60)]
+        bench = scoring_by(strategy, nodes, batching)
+        for name in "abcde":
+            bench.add(*indexed(name, random.randrange(12, 70), cpu=random.choice((0.01, 2))))
+            found.append(placed(bench.attempt_group(name)))
+            for key in list(bench.cache.assumed)[:: random.choice((1, 2, 99))]:
+                bench.remove(resources.PODS, key)
+        return found
+
+    assert placements(True) == placements(False)
+
+
+def test_a_gang_goes_round_equal_nodes_evenly():
+    bench = Workbench(*(node(f"n{index}", 8, cpu=16) for index in range(20)), *indexed("g", 100, cpu=2))
+    assert list(placed(bench.attempt_group("g")).values()) == [f"n{index}" for index in range(20)] * 5
+
+
+def service(app):
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": app},
+        "spec": {"selector": {"app": app}},
+    }
+
+
+@pytest.mark.parametrize(("apps", "asked"), [("y", 0), ("yx", 40)])
+def test_labels_keep_pods_from_a_run_only_if_a_rule_reads_them(monkeypatch, apps, asked):
+    bench = Workbench(*(node(f"n{index}", 8) for index in range(20)), service("x"), *indexed("g", 40, apps))
+    calls, best_row = [], Evaluator.best_row
+    monkeypatch.setattr(Evaluator, "best_row", lambda *given: calls.append(1) or best_row(*given))
+    assert len(placed(bench.attempt_group("g"))) == 40
+    assert len(calls) == asked
+
+
+def test_a_rule_finds_the_label_that_only_a_later_pod_of_a_run_has():
+    group, *members = gang("g", 8)
+    members[-1]["metadata"]["labels"] = {"role": "leader"}
+    bench = Workbench(*(node(f"n{index}", 2) for index in range(8)), service("x"), group, *members)
+    leaders_node = placed(bench.attempt_group("g"))["g-7"]
+    term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"role": "leader"}}}
+    bench.add(
+        pod("p", 0, affinity={"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}})
+    )
+    assert placed(bench.attempt_pod("p")) == {"p": leaders_node}
+
+
+def test_a_rule_finds_the_label_of_a_pod_that_was_tried_before_any_rule_read_it():
+    bench = Workbench(node("small", 0), service("x"), pod("first", labels={"role": "leader"}))
+    assert placed(bench.attempt_pod("first")) == {}
+    term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"role": "leader"}}}
+    bench.add(
+        pod("p", 0, affinity={"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}})
+    )
+    assert placed(bench.attempt_pod("p")) == {}
+    bench.add(node("large", 2), pod("other"))
+    for name in ("other", "first", "p"):
+        assert placed(bench.attempt_pod(name)) == {name: "large"}
+
+
+def test_pods_that_repel_each_other_may_share_a_node_that_lacks_the_label():
+    nodes = [node("racked", 8, labels={"rack": "a"}), node("loose", 8)]
+    bench = Workbench(
+        *nodes, *gang("g", 4, labels={"app": "x"}, affinity=near("x", "rack", "podAntiAffinity"))
+    )
+    assert sorted(placed(bench.attempt_group("g")).values()) == ["loose", "loose", "loose", "racked"]
 
 
 def test_on_a_full_cluster_the_emptiest_of_the_few_nodes_with_room_is_chosen():
