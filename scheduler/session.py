@@ -26,7 +26,6 @@ from scheduler.queue_client import QueueClient
 OnDecision = Callable[[Outcome, Status | None], None]
 
 _YIELD_AFTER_S = 0.02
-_QUICKEST_CYCLE_S = 2e-5
 _SLOW_AFTER_S = 1.0
 _REST_PER_S = 0.02  # of a second's work. A call needs several turns of the loop, and a bare yield gives one.
 
@@ -84,6 +83,10 @@ class Session:
         now, started_s, assumed = now_s(), clock(), False
         yield_at_s = started_s + _YIELD_AFTER_S
         entries, position = list(grant.entries), 0
+
+        def has_time() -> bool:
+            return clock() <= yield_at_s
+
         while position < len(entries):
             unit_key, lease = entries[position], grant.first_lease + position
             position += 1
@@ -98,11 +101,11 @@ class Session:
                 now = now_s()
             outcome, following = self._scheduler.schedule(unit_key, now, terms), []
             if isinstance(outcome, Bind) and not (outcome.pods[0].group or hooks or self._tracer.on):
-                most = int(_YIELD_AFTER_S / max(clock() - started_s, _QUICKEST_CYCLE_S))
-                following = self._scheduler.bind_following(outcome, entries[position : position + most])
+                keys = map(entries.__getitem__, range(position, len(entries)))
+                following = self._scheduler.bind_following(outcome, keys, has_time)
             ended_s = clock()
             if ended_s - started_s > _SLOW_AFTER_S:
-                outcome.slow_s = ended_s - started_s
+                (following[-1] if following else outcome).slow_s = ended_s - started_s
             self._metrics.cycles_ended(unit_key, ended_s - started_s, 1 + len(following))
             if self._tracer.on:
                 why = "" if isinstance(outcome, Bind) else outcome.status.message

@@ -85,9 +85,9 @@ class Members:
             return Need(max(0, max(group.min_count, 1) - len(self.bound) - len(pods)), {})
         waiting, bound, succeeded = self.waiting.values(), self.bound.values(), self.succeeded.values()
         need = need_of(group, waiting, bound, succeeded, lambda pod: self.wishes_of(pod).role)
-        if not pods:
-            return need
-        roles = Counter(need.roles) - Counter(self.wishes_of(pod).role for pod in pods if need.roles)
+        if not (pods and need.roles):
+            return Need(max(0, need.pods - len(pods)), need.roles)
+        roles = Counter(need.roles) - Counter(self.wishes_of(pod).role for pod in pods)
         return Need(max(need.pods - len(pods), roles.total()), roles)
 
 

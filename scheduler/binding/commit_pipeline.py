@@ -20,7 +20,7 @@ _MAX_PODS_PER_BATCH = 2000
 def batch_size(plans: list[Plan], in_flight: int) -> int:
     """How many of the plans that wait may go now, with that many batches on their way."""
     # A dependent plan falls with any earlier one, so it must not overtake it.
-    if in_flight >= _MAX_IN_FLIGHT or (in_flight and [plan for plan in plans if plan.dependent]):
+    if in_flight >= _MAX_IN_FLIGHT or (in_flight and any(plan.dependent for plan in plans)):
         return 0
     count = pods = 0
     for plan in plans:

@@ -54,16 +54,15 @@ class Cache:
 
     def take_cohort(self, cohort: Cohort, now_s: float) -> None:
         move, pods = cohort.move, cohort.pods
-        if move not in IN_BULK or (move is BOUND and not self.snapshot.as_is(cohort.first)):
+        if move not in IN_BULK or (move is BOUND and not self.snapshot.renew(cohort.first)):
             for key, pod in pods.items():
                 self._take_pod(key, None if cohort.deleted else pod, move is ADVANCED, now_s)
             return
         self.state.move_members(cohort)
         if move is BOUND:
-            assumed, placed = self.assumed, self.snapshot.placed
-            for key, pod in pods.items():
-                del assumed[key]
-                placed[key].pod = pod
+            for key in pods:
+                del self.assumed[key]
+            self.snapshot.renew_cohort(pods)
             self.placed_table.pods_changed(pods)
         elif move is RESERVED:
             self.nominator.replace(self.grouping.unit_key(cohort.first, self.state), pods.values())
@@ -93,8 +92,7 @@ class Cache:
             self._drop_placement(key)
         elif pod.node or not pod.waiting:
             self._drop_placement(key)
-            if moved and pod.holds_room and (placed := self.snapshot.as_is(pod)):
-                placed.pod = pod
+            if moved and pod.holds_room and self.snapshot.renew(pod):
                 self.placed_table.pod_changed(key)
                 return  # It was bound as assumed, or has started.
             if pod.finished and not old.finished:

@@ -60,8 +60,8 @@ PodKindKey = tuple[Shape, LabelView, Presence]
 Term = tuple[str, int, PodTerm]  # the relation, the weight and the term
 
 
-class PlacedPod(msgspec.Struct, gc=False):
-    pod: Pod  # The cache swaps in its later versions, for as long as they count the same.
+class PlacedPod(msgspec.Struct, frozen=True, gc=False):
+    pod: Pod
     row: int
     presence: Presence = RUNNING
 
@@ -175,7 +175,7 @@ class Counter:
 
 def least(column: Ints) -> Any:
     """0 if it is empty. For 1,000 rows it takes 0.4 µs, and `min` 2.5."""
-    return column.item(column.argmin()) if len(column) else 0
+    return column.item(column.argmin()) if column.size else 0
 
 
 def how_many_fit(shape: Shape, free: Callable[[str], Ints]) -> Ints:

@@ -1,7 +1,7 @@
 """The nodes, and the pods on them. Updated in place; trials are reverted through an undo log."""
 
 from array import array
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -181,7 +181,7 @@ class Snapshot(NodeTable):
         if old is not None and new is not None and old.row == new.row and old.presence is presence:
             was, now = old.pod, new.pod
             if was.shape is now.shape and was.label_key == now.label_key and not self.trackers:
-                old.pod = now  # Nothing that is counted changed.
+                self.placed[key] = self.on_node[new.row][key] = new  # Nothing that is counted changed.
                 return
         if old is not None:
             self._count([old], -1)
@@ -204,12 +204,25 @@ class Snapshot(NodeTable):
             for row in {item.row: None for item in placed}:
                 self._release_if_unused(row)
 
-    def as_is(self, pod: Pod) -> PlacedPod | None:
-        """Its earlier version, if that is on the same node. An Admit plugin may have narrowed its shape."""
-        old = self.placed.get(pod.key)
+    def renew(self, pod: Pod) -> bool:
+        """Swaps in a pod's next version, which has the same labels, if the last is on the same node.
+
+        False if it is not, or if an Admit plugin has narrowed its shape.
+        """
+        key, old = pod.key, self.placed.get(pod.key)
         if old is None or old.presence is NOMINATED:
-            return None
-        return old if self.names[old.row] == pod.node and old.pod.shape is pod.shape else None
+            return False
+        if self.names[old.row] != pod.node or old.pod.shape is not pod.shape:
+            return False
+        self.placed[key] = self.on_node[old.row][key] = PlacedPod(pod, old.row, old.presence)
+        return True
+
+    def renew_cohort(self, pods: Mapping[str, Pod]) -> None:
+        """Once its first pod has been renewed."""
+        placed, on_node = self.placed, self.on_node
+        for key, pod in pods.items():
+            old = placed[key]
+            placed[key] = on_node[old.row][key] = PlacedPod(pod, old.row, old.presence)
 
     # Trials
 

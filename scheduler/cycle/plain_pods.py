@@ -3,8 +3,7 @@
 It is steps 1 to 3 of `Cycle.run` without a unit. In SchedulingBasic it saves about 12 µs a pod.
 """
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from itertools import groupby, takewhile
 from operator import attrgetter
 
@@ -14,37 +13,50 @@ from muster_core.rpc.plans import Plan
 from scheduler.cache.cache import Cache
 from scheduler.cache.grouping import LONE_POD
 from scheduler.cycle.outcome import Bind
+from scheduler.framework.evaluator import Evaluator
+from scheduler.framework.profile import Profile
 from scheduler.framework.scores import InvalidScore
-from scheduler.placement.placer import Placer
+
+HasTime = Callable[[], bool]
 
 
 class PlainPods:
     """A pod that it does not bind is left to the whole cycle."""
 
-    def __init__(self, cache: Cache, placer: Placer) -> None:
-        self._cache, self._placer, self._profile = cache, placer, placer.profile
+    def __init__(self, cache: Cache, profile: Profile, evaluator: Evaluator) -> None:
+        self._cache, self._profile, self._evaluator = cache, profile, evaluator
 
     def bind(self, pod: Pod) -> Bind | None:
-        if not (self._is_plain(pod) and self._is_plain_shape(pod.shape)):
-            return None
-        try:
-            row = self._placer.evaluator.best_row(pod)
-        except InvalidScore:
-            return None
-        if row is None:
-            return None
-        self._placer.evaluator.place(pod, row)
-        return self._assume()[0]
+        if self._is_plain(pod) and self._is_plain_shape(pod.shape) and self._place(pod):
+            return self._assume()[0]
+        return None
 
-    def bind_following(self, pods: Iterable[Pod], scheduler_name: str) -> list[Bind]:
+    def bind_following(self, pods: Iterable[Pod], scheduler_name: str, has_time: HasTime) -> list[Bind]:
         """The first few, for as long as they are plain and fit."""
-        with suppress(InvalidScore):
-            for shape, alike in groupby(takewhile(self._is_plain, pods), attrgetter("shape")):
-                if shape.scheduler_name != scheduler_name or not self._is_plain_shape(shape):
-                    break
-                if self._placer.place_greedily([run := list(alike)], None, len(run)):
-                    break
+        for shape, alike in groupby(takewhile(self._is_plain, pods), attrgetter("shape")):
+            ours = shape.scheduler_name == scheduler_name
+            if not (ours and self._is_plain_shape(shape) and self._place_all(list(alike), has_time)):
+                break
         return self._assume()
+
+    def _place_all(self, pods: list[Pod], has_time: HasTime) -> bool:
+        """False if some are left."""
+        try:
+            if len(pods) > 1 and has_time() and self._evaluator.is_run(pods):
+                return self._evaluator.place_run(pods, None) == len(pods)
+        except InvalidScore:
+            return False
+        return all(has_time() and self._place(pod) for pod in pods)
+
+    def _place(self, pod: Pod) -> bool:
+        mark = self._cache.snapshot.mark()
+        try:
+            if (row := self._evaluator.best_row(pod)) is not None:
+                self._evaluator.place(pod, row)
+        except InvalidScore:
+            self._cache.snapshot.rollback(mark)
+            return False
+        return row is not None
 
     def _is_plain(self, pod: Pod) -> bool:
         for claimer in self._profile.claimers:

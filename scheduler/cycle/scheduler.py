@@ -13,7 +13,7 @@ from scheduler.cycle.admitting import AdmittingCycle
 from scheduler.cycle.cycle import NO_TERMS, Terms
 from scheduler.cycle.metrics import SchedulerMetrics
 from scheduler.cycle.outcome import Bind, Fail, Outcome, Status
-from scheduler.cycle.plain_pods import PlainPods
+from scheduler.cycle.plain_pods import HasTime, PlainPods
 from scheduler.framework import TrackPods, Unit
 from scheduler.framework.evaluator import Evaluator
 from scheduler.framework.profile import Profile
@@ -44,7 +44,7 @@ class Scheduler:
             evaluator = Evaluator(profile.node_plugins, snapshot, parts.max_cached_shapes)
             placer = Placer(profile, evaluator, self._topology)
             cycles[profile] = AdmittingCycle(config.scheduling, self.cache, placer, metrics, explains)
-            plain[profile] = PlainPods(self.cache, placer)
+            plain[profile] = PlainPods(self.cache, profile, evaluator)
         self._plain = {name: plain[profile] for name, profile in profiles.items()}
         self.cycles = {name: cycles[profile] for name, profile in profiles.items()}  # by scheduler name
 
@@ -63,10 +63,10 @@ class Scheduler:
             status = Status(Failure.ERROR, f"running Score plugins: {error}")
             return Fail(unit_key, self.cache.version, unit.pods, cycle.profile, None, status)
 
-    def bind_following(self, bind: Bind, unit_keys: Iterable[str]) -> list[Bind]:
+    def bind_following(self, bind: Bind, unit_keys: Iterable[str], has_time: HasTime) -> list[Bind]:
         """What `schedule` would give for the first few of the units that follow, if they are plain pods."""
         name = bind.pods[0].shape.scheduler_name
-        return self._plain[name].bind_following(self._lone_pods(unit_keys), name)
+        return self._plain[name].bind_following(self._lone_pods(unit_keys), name, has_time)
 
     def _lone_pods(self, unit_keys: Iterable[str]) -> Iterator[Pod]:
         """Up to the first unit that is none."""
@@ -80,7 +80,7 @@ class Scheduler:
         """The unit as this cache has it, and its profile's cycle. None if the queue's picture differs."""
         cache, cycle = self.cache, None
         pods = waiting_pods(unit_key, cache.state)
-        if cache.assumed and [pod for pod in pods if pod.key in cache.assumed]:
+        if cache.assumed and any(pod.key in cache.assumed for pod in pods):
             return None  # The queue has restarted while a plan is on its way.
         for shape in shapes_of(pods):
             cycle = cycle or self.cycles.get(shape.scheduler_name)

@@ -32,17 +32,20 @@ class Evaluator:
         self._key: Callable[[Shape], Shape] = (
             without_pod_rules if plugins.rank_without_pod_rules else lambda shape: shape
         )
-        self.reused = 0
-        self.computed = 0
+        self._choices = 0  # of a node for a pod
+        self.computed = 0  # rankings
+
+    @property
+    def reused(self) -> int:
+        """How many choices needed no new ranking."""
+        return max(self._choices - self.computed, 0)
 
     def ranking(self, pod: Pod) -> Ranking:
         ranking = self._rankings.get(self._key(pod.shape))
         if ranking is None or ranking.epoch != self.snapshot.epoch:
             ranking = self._new_ranking(pod)
-        else:
-            if ranking.nodes_seen != len(self.snapshot.changed_nodes):
-                ranking.take_node_changes()
-            self.reused += 1
+        elif ranking.nodes_seen != len(self.snapshot.changed_nodes):
+            ranking.take_node_changes()
         if pod.shape not in ranking.cluster_plugins:
             if len(ranking.cluster_plugins) >= _MAX_SHAPES_SHARING:
                 ranking.cluster_plugins.clear()
@@ -64,6 +67,7 @@ class Evaluator:
 
     def best_row(self, pod: Pod, rows: Ints | None = None) -> int | None:
         """The feasible node with the top score; among equals, the first."""
+        self._choices += 1
         ranking = self.ranking(pod)
         filters, scorers = self._cluster_plugins(pod, ranking)
         rank = ranking.ranks() if rows is None else ranking.ranks()[rows]
@@ -137,7 +141,7 @@ class Evaluator:
         done = self.ranking(first).place_nominated(pods, rows) if first.nominated_node else 0
         while done < len(pods) and (placed := self.ranking(first).place_run(pods[done:], rows)):
             done += placed
-        self.reused += done
+        self._choices += done
         return done
 
     def place_as_given(self, assigned: list[tuple[Pod, int]]) -> bool:
@@ -159,11 +163,8 @@ class Evaluator:
         return pod.label_key if self.plugins.read_anything else self.snapshot.kinds.label_view(pod)
 
     def _cluster_plugins(self, pod: Pod, ranking: Ranking) -> tuple[list[Filter], list[tuple[Score, int]]]:
-        snapshot, labels, by_labels = (
-            self.snapshot,
-            self._labels_read(pod),
-            ranking.cluster_plugins[pod.shape],
-        )
+        snapshot, labels = self.snapshot, self._labels_read(pod)
+        by_labels = ranking.cluster_plugins[pod.shape]
         found = by_labels.get(labels)
         if found is None or found[0] != snapshot.rules_epoch:
             if len(by_labels) >= _MAX_LABEL_SETS:

@@ -50,10 +50,7 @@ class Profile:
 
     def governs_any(self, state: ClusterState) -> bool:
         """Whether an Admit plugin has a say over any pod just now."""
-        governs = False
-        for admit in self.admit:
-            governs = governs or admit.governs_any(state)
-        return governs
+        return any(admit.governs_any(state) for admit in self.admit)
 
     def ungated(self, pods: list[Pod]) -> list[Pod]:
         if any(map(self.may_gate, shapes_of(pods))):

@@ -278,7 +278,7 @@ class Ranking:
         rank = np.zeros(len(rejected), np.int32)
         for scorer, weight in self._scorers:
             scores = scorer.score(self._pod, nodes)
-            if least(scores) < 0:  # That is harmless on a node that was rejected.
+            if least(np.asarray(scores)) < 0:  # That is harmless on a node that was rejected.
                 checked(scorer, scores[~rejected])
             np.add(rank, scores if weight == 1 else scores * weight, out=rank, casting="unsafe")
         rank[rejected] = INFEASIBLE

@@ -419,9 +419,8 @@ class SchedulingQueue:
         entry.equals = equals
         equals.members.push(entry, entry.order)
         equals.window = 1
-        self.states.take_back(
-            equals, "ScheduleAttemptFailure", now_s
-        )  # Its released member would fail alike.
+        # Its released member would fail alike.
+        self.states.take_back(equals, "ScheduleAttemptFailure", now_s)
         self.unschedulables.sleep(equals, now_s)
         if failure.never_fits:
             self.reserving.bar(entry, equals.members, now_s)

@@ -104,7 +104,7 @@ class StrictLine(Line):
             # One that has evicted was first in line then. If it fell behind, it would evict for ever.
             nominated = bool(nominated_nodes(entry.pods))
             if nominated or not entry.extra or _is_ready(entry):  # Extras that wait hold nobody up.
-                self._all.push(entry, (not nominated, *entry.order))
+                self._all.push(entry, (not nominated, entry.order))
                 return
         self._all.discard(entry)
 

@@ -121,14 +121,14 @@ class Ledger:
                     pod, status, now, plan.amendments.get(key, NO_AMENDMENT), node if plan.places else ""
                 )
             else:
-                (new,) = _advanced([pod], [node], status, now).values()
+                (new,) = _advanced([pod], [node], plan.places, status, now).values()
                 if new.node or (new.data, node) != (pod.data, pod.nominated_node):
                     self._write_pod(ADVANCED, new)
 
     def _commit_cohort(self, pods: list[Pod], plan: Plan, now: str) -> None:
         first = pods[0]
         status = BOUND_STATUS if plan.places else plan.nominations(now)[0]
-        changed = self._cohorts[first.group] = _advanced(pods, plan.nodes, status, now)
+        changed = self._cohorts[first.group] = _advanced(pods, plan.nodes, plan.places, status, now)
         has_evicted = first.nominated_node and not first.nomination_reason().reservation
         self._write(ADVANCED if has_evicted else _MOVES.get(plan.action, ADVANCED), changed)
 
@@ -233,10 +233,10 @@ def _group_of(key: str) -> str:
     return f"{POD_GROUPS}/{key.rpartition('-')[0]}"
 
 
-def _advanced(copies: list[Pod], nodes: list[str], status: Manifest, now: str) -> dict[str, Pod]:
+def _advanced(copies: list[Pod], nodes: list[str], binds: bool, status: Manifest, now: str) -> dict[str, Pod]:
     """Bound or nominated, by key. Their nodes stay out of their `data`."""
     pairs = zip(copies, nodes, strict=True)
-    if status is BOUND_STATUS:
+    if binds:
         return {pod.key: replace(pod, node=node, nominated_node="", bound_at=now) for pod, node in pairs}
     data = _with_conditions(copies[0].data, _encode(status["conditions"]), now)
     return {pod.key: replace(pod, nominated_node=node, data=data) for pod, node in pairs}

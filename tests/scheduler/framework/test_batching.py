@@ -13,9 +13,9 @@ from muster_core.model.node import ZONE
 from scheduler.framework.evaluator import Evaluator
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from tests.scheduler.bench import Workbench, placed
-from tests.scheduler.framework.test_plugins import enabling
+from tests.scheduler.framework.test_plugins import enabling, profiles
 from tests.scheduler.placement.test_topology import HOSTNAME, near
-from tests.support import gang, node, pod, pod_group
+from tests.support import GPU, gang, node, pod, pod_group
 
 APP_X = {"matchLabels": {"app": "x"}}
 
@@ -228,7 +228,16 @@ def test_on_a_full_cluster_the_emptiest_of_the_few_nodes_with_room_is_chosen():
 def test_equal_pods_reuse_one_ranking():
     bench = Workbench(*(node(f"n{index}", 8) for index in range(20)), *gang("g", 100))
     assert len(placed(bench.attempt_group("g"))) == 100
-    assert bench.placer.evaluator.computed == 1
+    assert (bench.placer.evaluator.computed, bench.placer.evaluator.reused) == (1, 99)
+
+
+def test_a_scorer_that_counts_none_of_a_pods_resources_has_no_say():
+    strategy = {"type": "MostAllocated", "resources": [{"name": GPU}]}
+    scheduling = profiles(
+        {"pluginConfig": [{"name": "NodeResourcesFit", "args": {"scoringStrategy": strategy}}]}
+    )
+    bench = Workbench(node("a", 8), node("b", 8), pod("p", 0, cpu=1), scheduling=scheduling)
+    assert placed(bench.attempt_pod("p")) == {"p": "a"}
 
 
 def test_apps_that_differ_only_in_their_rules_about_pods_share_a_ranking():

@@ -200,3 +200,17 @@ def test_of_equal_pods_that_no_kubelet_has_started_the_one_that_was_bound_last_g
     running = [bound_at(name, {"a": 1, "b": 3, "c": 2}[name]) for name in order]
     bench = Workbench(node("n", 3), *running, pod("urgent", priority=10))
     assert evicted(bench.attempt_pod("urgent")) == ["b"]
+
+
+def test_a_later_preemptor_sees_that_pods_have_started_since_the_last():
+    def low(name, status):
+        manifest = pod(f"low-{name}", nodeName=name, priority=0) | {"status": status}
+        manifest["metadata"]["uid"] = name
+        return manifest
+
+    preemptors = [pod("first", priority=9), pod("second", priority=9)]
+    bench = Workbench(*map(node, "abc"), *(low(name, {"phase": "Pending"}) for name in "abc"), *preemptors)
+    assert evicted(bench.attempt_pod("first")) == ["low-a"]
+    for name, second in (("b", 10), ("c", 50)):
+        bench.add(low(name, {"phase": "Running", "startTime": f"2026-01-01T00:00:{second}Z"}))
+    assert evicted(bench.attempt_pod("second")) == ["low-c"]
