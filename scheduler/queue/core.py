@@ -257,6 +257,9 @@ class SchedulingQueue:
             passes = beyond is not None and beyond < entry.order and entry not in self._probes
             if passes and (leased or self._probes):
                 break
+            has_turn, was_blocked = entry in self.reserving.turns, entry.may_reserve_at_s is not None
+            if was_blocked and not has_turn and self._reserver_goes_before(entry.order):
+                break
             if self.strict and len(leased) >= self._strict_window:
                 self._strict_window *= 2
                 break
@@ -266,13 +269,25 @@ class SchedulingQueue:
                     equals.window *= 2
                     break  # Not skipped: those behind it must not overtake.
             self.states.move(entry, LEASED, "", now_s)
-            entry.changed, entry.had_turn = False, entry in self.reserving.turns
+            entry.changed, entry.had_turn = False, has_turn
+            if has_turn and not entry.raced:
+                self._probes.push(entry, now_s + _MAX_PROBE_S)
             entry.attempts += 1
             max_pods -= len(entry.pods)
             leased.append(entry)
             if entry.ticket and max_pods > 0:
                 self._call_turns(now_s)
         return leased
+
+    def _reserver_goes_before(self, order: tuple[Any, ...]) -> bool:
+        """Whether one is due or being tried. If it binds, the next must reserve before any waiter passes.
+
+        One that is woken during its attempts does not count, or steady churn would hold up all behind it.
+        """
+        return any(
+            entry.order < order and not entry.raced and (entry.state is ACTIVE or entry in self._probes)
+            for entry in self.reserving.turns
+        )
 
     def _call_turns(self, now_s: float) -> None:
         while self.turns.in_use:
@@ -301,20 +316,17 @@ class SchedulingQueue:
 
     def _wake_after_shortages(self, now_s: float) -> tuple[Any, ...] | None:
         """Wakes only the first few, for they may take all the room. Returns the order of the next, if any."""
-        if self.unschedulables.shortages is None:
-            return None
         count = 0 if self._probes else self._shortage_window
-        ended = self._shortages_ended(count + 1, now_s)
-        for equals in ended[:count]:
+        for place, equals in enumerate(self._shortages_ended(count + 1, now_s)):
+            order: tuple[Any, ...] = equals.members.first_order()
+            if place == count or self._reserver_goes_before(order):
+                return order
             self.states.wake(equals, "AssignedPodUpdate", now_s)
             if (entry := equals.released) is not None and not entry.costly:
                 self._probes.push(entry, now_s + _MAX_PROBE_S)
                 if entry.state is BACKOFF:
                     self.states.end_backoff(entry, now_s)
-        if len(ended) <= count:
-            return None
-        order: tuple[Any, ...] = ended[-1].members.first_order()
-        return order
+        return None
 
     def minimum_only(self) -> list[str]:
         """The leased gangs that are to place no extras yet."""
@@ -328,7 +340,7 @@ class SchedulingQueue:
         left = len(waiting_pods(entry.key, self._state)) if before > 1 else 0
         self.metrics.scheduled(entry, max(before - left, 0), now_s)
         self.reserving.unblock(entry)
-        if entry in self._probes:
+        if entry in self._probes and not entry.had_turn:
             self._shortage_window = min(self._shortage_window + 1, MAX_BACKOFFS_CUT_SHORT)
         entry.errors, entry.preemptions_in_vain, entry.has_evicted = 0, 0, False
         self._group_gates.clear()
@@ -343,7 +355,7 @@ class SchedulingQueue:
             return
         self._strict_window = 1
         self._scouts.reported(entry, fitted=False)
-        if entry in self._probes:
+        if entry in self._probes and not entry.had_turn:
             self._shortage_window = 1
         if result == Failure.UNSCHEDULABLE and entry.has_evicted:
             entry.preemptions_in_vain += 1

@@ -35,7 +35,8 @@ class States:
         self._unschedulables, self._metrics = unschedulables, metrics
         self.counts = dict.fromkeys(State, 0)
         self.timers: Heap[Entry] = Heap()  # for backoffs, retries and notices
-        self.probes: Heap[Entry] = Heap()  # being tried because their shortage has ended; with a time limit
+        # Those behind wait for their attempts, up to a time limit: they reserve, or their shortage has ended.
+        self.probes: Heap[Entry] = Heap()
         self.on_move: Callable[[Entry, str], None] | None = None  # told of the entry and the event
 
     def move(self, entry: Entry, state: State | None, event: str, now_s: float) -> None:
