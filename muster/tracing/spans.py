@@ -13,6 +13,8 @@ from muster_core.rpc.tracing import MAX_MARKS, Begin, End, Full, Kind, Mark, Sta
 _WAITS = (Kind.GATED, Kind.QUEUED, Kind.BACKOFF, Kind.UNSCHEDULABLE, Kind.VICTIM_WAIT)
 _IN_SCHEDULER = (Kind.CYCLE, Kind.PERMIT_WAIT, Kind.CLAIM_WAIT, Kind.COMMIT)
 _FROM_A_PLAN = (Kind.VICTIM_EXIT, Kind.KUBELET_START)
+# The queue and a node agent each learn from a watch of their own that a victim is gone.
+_MAX_WATCHES_APART_US = 500_000
 # A span follows from the gang's latest span of one of these kinds.
 _FOLLOWS: dict[Kind, tuple[Kind, ...]] = {
     **dict.fromkeys(_WAITS, (*_WAITS, Kind.LEASE, *_IN_SCHEDULER)),
@@ -119,6 +121,7 @@ class _Reader:
         self._latest: dict[tuple[str, Kind], Span] = {}  # by the key of a unit or a group
         self._written_by: dict[str, Span] = {}  # by pod: the disk span of the last plan that touched it
         self._last_exit: dict[str, Span] = {}  # by preemptor
+        self._woken: dict[str, Span] = {}  # by preemptor: its wake-up, until it waits for victims again
 
     def take(self, mark: Mark) -> None:
         self.now_us = max(self._trace.microseconds(mark.time_s), self.now_us + 1)
@@ -147,7 +150,7 @@ class _Reader:
             if isinstance(mark, End):
                 span.details |= _given(mark.details)
             if span.kind is Kind.VICTIM_EXIT:
-                self._last_exit[span.gang] = span
+                self._victim_left(span)
         if isinstance(mark, Begin):
             life.open[mark.track] = span = self._begin(mark, previous)
             self._trace.spans.append(span)
@@ -165,6 +168,14 @@ class _Reader:
             self._cut(life, life.last_us + 1, "the process died")
         else:
             self._cut(life, trace_end_us, "the trace ended")
+
+    def _victim_left(self, span: Span) -> None:
+        """It led to its preemptor's next wake-up, or to the one just before, if the queue knew first."""
+        woken = self._woken.get(span.gang)
+        if woken and woken.start_us > max(span.start_us, span.end_us - _MAX_WATCHES_APART_US):
+            woken.cause = span
+        else:
+            self._last_exit[span.gang] = span
 
     def _cut(self, life: _Life, end_us: int, why: str) -> None:
         for span in life.open.values():
@@ -193,7 +204,10 @@ class _Reader:
     def _cause(self, span: Span, key: str) -> Span | None:
         earlier = (self._latest.get((key, kind)) for kind in _FOLLOWS.get(span.kind, ()))
         cause = max(filter(None, earlier), key=lambda other: other.start_us, default=None)
-        if span.kind is Kind.QUEUED and cause is not None and cause.kind is Kind.VICTIM_WAIT:
+        if span.kind is Kind.VICTIM_WAIT:
+            self._woken.pop(span.gang, None)
+        elif span.kind is Kind.QUEUED and cause is not None and cause.kind is Kind.VICTIM_WAIT:
+            self._woken[span.gang] = span
             return self._last_exit.pop(span.gang, cause)
         return cause
 

@@ -24,6 +24,8 @@ WALKTHROUGH = ROOT / "examples/preemption/walkthrough/scenario.yaml"
 PLACED = ["lease", "cycle", "commit", "recheck", "disk"]
 TWO_SLOTS = {"nodePools": [{"name": "n", "count": 2, "resources": {GPU: 1}}]}
 PAIR = {"name": "pair", "size": 2, "requests": {GPU: 1}, "at": 1}
+VICTIM = {"name": "low", "size": 2, "lone": True, "requests": {GPU: 1}, "stopTakes": 5}
+STARTED = {"at": 10, "expect": [{"pods": "pair-*", "running": 2}]}
 CRASH = {"at": 0, "fault": {"kind": "kill", "target": "scheduler", "point": "after-assume", "for": "4s"}}
 
 
@@ -60,6 +62,24 @@ def test_arrows_lead_from_a_preemptors_arrival_through_its_victims_to_its_start(
         *product(("victim exit", "kubelet start"), ["nodeagent"]),
     }
     assert not any("unfinished" in one.args for one in spans)
+
+
+def test_a_victims_exit_leads_to_the_wake_up_although_its_agent_sees_it_after_the_queue(traced):
+    late = {"at": 0.5, "fault": {"kind": "lag-watch", "target": "nodeagent", "delay": "50ms"}}
+    gangs = [VICTIM, PAIR | {"priority": 9}]
+    spans = traced({"cluster": TWO_SLOTS, "gangs": gangs, "timeline": [late, STARTED]}, "--sim")
+    story = pick(spans, "kubelet start", "pair")[0].story()
+    assert story == ["queued", *PLACED, "victim exit", "queued", *PLACED, "kubelet start"]
+
+
+def test_a_victims_exit_does_not_lead_to_a_wake_up_for_other_room(traced):
+    cluster = {"nodePools": [{"name": "n", "count": 4, "resources": {GPU: 1}}]}
+    ending = {"name": "ending", "size": 2, "requests": {GPU: 1}, "priority": 9, "runFor": 3}
+    gangs = [VICTIM, ending, PAIR | {"priority": 9}]
+    spans = traced({"cluster": cluster, "gangs": gangs, "timeline": [STARTED]}, "--sim")
+    assert [seconds(one) for one in pick(spans, "victim exit", "pair")] == [5, 5]
+    story = pick(spans, "kubelet start", "pair")[0].story()
+    assert story[-8:] == ["wait for victims", "queued", *PLACED, "kubelet start"]
 
 
 def test_members_that_are_placed_one_by_one_wait_at_permit_under_their_gangs_name(traced):
