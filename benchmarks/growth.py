@@ -11,6 +11,7 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from random import Random
+from statistics import fmean
 from typing import Any
 
 from muster.experiments.load.gangs import Gangs, Requests, gang_manifests
@@ -322,6 +323,18 @@ def cpu_s(run: Case, size: int) -> float:
         return run_virtual(measure())
 
 
+def mean_cpu_s(run: Case, size: int, repeats: int) -> tuple[float, float]:
+    """At the size and at ten times that.
+
+    Five small runs stand on each side of a large one, so both sizes see the machine's slow and fast spells
+    alike. The best of a few short runs would catch a fast spell that no long run fits into.
+    """
+    spent: dict[int, list[float]] = {1: [], 10: []}
+    for times in [1, 1, 1, 1, 1, 10, 1, 1, 1, 1, 1] * repeats:
+        spent[times].append(cpu_s(run, size * times))
+    return fmean(spent[1]), fmean(spent[10])
+
+
 def _empty_caches() -> None:
     """Otherwise a small run finds every object parsed by the run before it, and a large one does not."""
     for item in gc.get_objects():
@@ -332,16 +345,14 @@ def _empty_caches() -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.growth", description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES), metavar="CASE")
-    parser.add_argument(
-        "--repeats", type=int, default=3, help="runs at each size; the least counts (default: 3)"
-    )
+    parser.add_argument("--repeats", type=int, default=2, help="runs at the large size (default: 2)")
     options = parser.parse_args()
     print("| Case | Input | CPU | At ten times the input | Ratio |\n| --- | --- | --- | --- | --- |")
     worst = 0.0
     for name in options.cases:
         run, size = CASES[name]
         cpu_s(run, max(size // 4, 2) * 2)  # Imports are not the cost in question.
-        small, large = (min(cpu_s(run, size * times) for _ in range(options.repeats)) for times in (1, 10))
+        small, large = mean_cpu_s(run, size, options.repeats)
         worst = max(worst, large / small)
         print(f"| `{name}` | {size:,} | {small:.2f} s | {large:.2f} s | {large / small:.1f} |", flush=True)
     return int(worst > MOST)

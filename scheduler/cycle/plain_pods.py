@@ -1,6 +1,6 @@
 """The commonest cycle in short: a pod outside any group fits, and only Filter and Score have a say.
 
-It is steps 1 to 3 of `Cycle.run` without a unit. In SchedulingBasic it saves about 12 µs a pod.
+It is steps 1 to 3 of `Cycle.run` without a unit.
 """
 
 from collections.abc import Callable, Iterable
