@@ -1,16 +1,21 @@
 """Questions about many pods. For a cohort's pods they cost as much as for one."""
 
 from collections.abc import Collection, Iterable
+from functools import cached_property
 from operator import attrgetter
 
 from muster_core.model.pod import Pod
 from muster_core.model.shape import Shape
 
-_SHAPE = attrgetter("shape")
+_KEY = attrgetter("key")
 
 
 class Alike(list[Pod]):
     """Pods of one `Cohort`, so all or none have a nominated node. The list is shared: never change it."""
+
+    @cached_property
+    def by_key(self) -> "Alike":
+        return Alike(sorted(self, key=_KEY))
 
 
 def samples(pods: list[Pod]) -> list[Pod]:
@@ -23,10 +28,14 @@ def some_of(pods: list[Pod], chosen: Iterable[Pod]) -> list[Pod]:
     return type(pods)(chosen)
 
 
+def in_key_order(pods: list[Pod]) -> list[Pod]:
+    return pods.by_key if type(pods) is Alike else sorted(pods, key=_KEY)
+
+
 def shapes_of(pods: list[Pod]) -> Collection[Shape]:
     if type(pods) is Alike or len(pods) == 1:
         return (pods[0].shape,)
-    return dict.fromkeys(map(_SHAPE, pods))
+    return {pod.shape: None for pod in pods}
 
 
 def nominated_nodes(pods: list[Pod]) -> list[str]:

@@ -35,14 +35,13 @@ class Grouping:
 
         The value says whether the change deserves a new attempt.
         """
+        if not state.children:
+            return changed
         units: dict[str, bool] = {}
         for key, retry in changed.items():
-            if key.startswith(LONE_POD):
-                units[key] = retry
-            else:
-                # A group that has just found its parent is no longer a unit itself.
-                for unit_key in (key, state.root_of(key)):
-                    units[unit_key] = retry or units.get(unit_key, False)
+            # A group that has just found its parent is no longer a unit itself.
+            for unit_key in (key, state.root_of(key)):
+                units[unit_key] = retry or units.get(unit_key, False)
         return units
 
 

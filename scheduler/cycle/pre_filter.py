@@ -13,10 +13,8 @@ def run_pre_filters(unit: Unit, evaluator: Evaluator) -> Status | None:
     snapshot = evaluator.snapshot
     if unit.group is not None and (message := _disagreement(unit, snapshot.state)):
         return Status(Failure.ERROR, message)
-    plugins = evaluator.plugins
-    asked = plugins.pod_pre_filters(unit.pods[0].shape)
-    if unit.group is not None and len(shapes_of(unit.pods)) > 1:
-        asked = plugins.pre_filters
+    plugins, (shape, *others) = evaluator.plugins, shapes_of(unit.pods)
+    asked = plugins.pre_filters if others else plugins.pod_pre_filters(shape)
     for plugin in plugins.pre_filters:
         if verdict := plugin.pre_filter_unit(unit, snapshot):
             return Status(Failure.UNSCHEDULABLE, verdict, plugin.wake_on, [plugin.name])

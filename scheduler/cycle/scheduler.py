@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from muster_core.config import ClusterConfig
 from muster_core.model.pod import Pod
-from muster_core.model.pod_lists import shapes_of
+from muster_core.model.pod_lists import samples
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.cache import Cache
 from scheduler.cache.grouping import LONE_POD, waiting_pods
@@ -80,10 +80,10 @@ class Scheduler:
         """The unit as this cache has it, and its profile's cycle. None if the queue's picture differs."""
         cache, cycle = self.cache, None
         pods = waiting_pods(unit_key, cache.state)
-        if cache.assumed and any(pod.key in cache.assumed for pod in pods):
+        if cache.assumed and not cache.assumed.keys().isdisjoint([pod.key for pod in pods]):
             return None  # The queue has restarted while a plan is on its way.
-        for shape in shapes_of(pods):
-            cycle = cycle or self.cycles.get(shape.scheduler_name)
+        for pod in samples(pods):
+            cycle = cycle or self.cycles.get(pod.shape.scheduler_name)
         if cycle is None:
             return None
         if not unit_key.startswith(LONE_POD):

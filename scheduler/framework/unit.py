@@ -3,17 +3,14 @@
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
 
 from muster_core.model.amendment import Amendment
 from muster_core.model.group import Group, Role, Slice
 from muster_core.model.pod import Pod
-from muster_core.model.pod_lists import some_of
+from muster_core.model.pod_lists import in_key_order
 from muster_core.model.state import NO_MEMBERS, Members
 from scheduler.cache.snapshot import Snapshot
 from scheduler.cache.topology import Topology
-
-_KEY = attrgetter("key")
 
 
 @dataclass(slots=True)
@@ -95,8 +92,7 @@ def group_unit(
         rows = [row for child in below for row in child.bound_rows]
         return Unit(key, group, need, [], children, rows, group.required_topology, group.preferred_topology)
     members = state.members.get(key, NO_MEMBERS)
-    waiting = [] if group.problem else ungated(members.waiting_pods())
-    waiting = some_of(waiting, sorted(waiting, key=_KEY))
+    waiting = [] if group.problem else in_key_order(ungated(members.waiting_pods()))
     if group.roles or group.member_roles or group.slices or members.bound:
         unit = _Parts(group, members, snapshot, topology).whole(waiting)
     else:

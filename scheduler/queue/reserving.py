@@ -7,8 +7,10 @@ has shown that a reservation would help it. Between lines, the scheduler sees to
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from muster_core.model.pod_lists import shapes_of
+from muster_core.model.shape import Shape
 from scheduler.heap import Heap
 from scheduler.queue.entry import Entry
 
@@ -130,12 +132,10 @@ class Reserving:
 
 def _selection(entry: Entry) -> Hashable:
     """Equal for units that can use much the same nodes."""
-    return frozenset(
-        (
-            shape.node_selector,
-            shape.node_terms,
-            shape.tolerations,
-            frozenset(name for name in shape.requests if "/" in name),
-        )
-        for shape in shapes_of(entry.pods)
-    )
+    return frozenset(map(_selection_of, shapes_of(entry.pods)))
+
+
+@lru_cache(maxsize=1024)
+def _selection_of(shape: Shape) -> Hashable:
+    extended = frozenset(name for name in shape.requests if "/" in name)
+    return shape.node_selector, shape.node_terms, shape.tolerations, extended

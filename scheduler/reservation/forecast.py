@@ -2,8 +2,8 @@
 
 import copy
 import math
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from scheduler.cache.columns import Ints, Mask, PlacedPod
@@ -14,7 +14,7 @@ _SHORTEST_GUESS_S = 60.0
 NEVER_S = 1e18
 
 
-class Departure(NamedTuple):
+class Departure(msgspec.Struct, frozen=True, gc=False):
     at_s: float  # infinite if it cannot be counted on; negative if it can be evicted
     known: bool  # otherwise `at_s` is a guess
     review_at_s: float  # when this forecast stops holding, if the pod is still there
@@ -30,7 +30,7 @@ class Forecast:
         """The unit can evict priorities under `evicts_below`, and waits `patience_s` for an unknown end."""
         table.refresh()
         self.table, pods = table, table.fields.copy()
-        self._serials = pods["serial"]
+        self._serials = self._told_of = pods["serial"]
         self.rows: Ints = pods["row"]
         start_s = np.where(np.isnan(pods["start_s"]), now_s, pods["start_s"])
         end_s = np.minimum(pods["deleted_by_s"], start_s + pods["runtime_s"])
@@ -49,7 +49,10 @@ class Forecast:
         )
 
     def newcomers(self, now_s: float) -> list[Departure] | None:
-        """The pods that were placed since, as they state their ends. None if another has left early."""
+        """The pods that were placed since it was last asked, as they state their ends.
+
+        None if one of the forecast's own has left early.
+        """
         self.table.refresh()
         pods = self.table.fields
         if len(pods) != len(self._serials):
@@ -57,8 +60,9 @@ class Forecast:
         changed = pods["serial"] != self._serials
         if np.count_nonzero(changed & (self.rows >= 0) & (self.at_s > now_s)):
             return None
+        fresh, self._told_of = (pods["serial"] != self._told_of).nonzero()[0], pods["serial"].copy()
         found = []
-        for item in filter(None, map(self.table.placed.__getitem__, changed.nonzero()[0].tolist())):
+        for item in filter(None, map(self.table.placed.__getitem__, fresh.tolist())):
             end_s = self.table.lifetimes.of(item.pod).stated_end_s(now_s)
             found.append(Departure(end_s, end_s < math.inf, end_s + _LATE_AFTER_S, item))
         return found

@@ -1,25 +1,27 @@
 """A reservation with a known start needs no new plan for as long as all goes as its forecast said."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 from operator import attrgetter
-from typing import NamedTuple
 
 from muster_core.model.pod_lists import shapes_of
 from scheduler.cache.cache import Cache
 from scheduler.cache.columns import PlacedPod
 from scheduler.cache.nominator import can_share
 from scheduler.framework import Handle, Unit
-from scheduler.reservation.forecast import Forecast
+from scheduler.reservation.forecast import Departure, Forecast
 from scheduler.reservation.reservation import Reservation
 
 _DEPARTURE_ORDER = attrgetter("at_s", "placed.row")
 
 
-class _Planned(NamedTuple):
+@dataclass
+class _Planned:
     situation: Hashable
     forecast: Forecast
     reservation: Reservation
     nomination: tuple[float, list[str]]  # its expected start and its nodes
+    awaited: dict[str, Departure]  # by pod key, as of the last recall
 
 
 class LastPlan:
@@ -31,12 +33,13 @@ class LastPlan:
 
     def remember(self, unit: Unit, forecast: Forecast, reservation: Reservation) -> None:
         situation, names = self._situation(unit), self._cache.snapshot.names
-        nomination = reservation.expected_start_s, sorted([names[item.row] for item in reservation.placement])
         # Where members share a node, a new plan may find other nodes that stand idle less.
-        spread_out = len(reservation.rows) == len(reservation.placement)
-        self._last = (
-            _Planned(situation, forecast, reservation, nomination) if situation and spread_out else None
-        )
+        if not situation or len(reservation.rows) < len(reservation.placement):
+            self._last = None
+            return
+        nomination = reservation.expected_start_s, sorted([names[item.row] for item in reservation.placement])
+        awaited = {item.placed.pod.key: item for item in reservation.awaited}
+        self._last = _Planned(situation, forecast, reservation, nomination, awaited)
 
     def recall(self, unit: Unit, now_s: float) -> Reservation | None:
         """What a new plan would come to, if that is sure to be the last one with other pods to wait for."""
@@ -47,19 +50,28 @@ class LastPlan:
             return None
         if last.nomination != (held.reason.expected_start_s, sorted(held.nodes)):
             return None
-        if (newcomers := last.forecast.newcomers(now_s)) is None:
+        if not self._catch_up(last, unit, now_s):
+            self._last = None
             return None
-        planned, placed = last.reservation, self._cache.snapshot.placed
-        awaited = {key: item for item in planned.awaited if (key := item.placed.pod.key) in placed}
+        awaited = sorted(last.awaited.values(), key=_DEPARTURE_ORDER, reverse=True)
+        return Reservation(last.reservation.placement, awaited)
+
+    def _catch_up(self, last: _Planned, unit: Unit, now_s: float) -> bool:
+        """Brings `awaited` up to date. False if something has not gone as the forecast said."""
+        if (newcomers := last.forecast.newcomers(now_s)) is None:
+            return False
+        planned, awaited, placed = last.reservation, last.awaited, self._cache.snapshot.placed
+        for key in [key for key in awaited if key not in placed]:
+            del awaited[key]
         for item in newcomers:
             reserved, in_time = item.placed.row in planned.rows, item.at_s <= planned.likely_start_s
             if reserved and in_time and self._must_wait_for(item.placed, unit):
                 awaited[item.placed.pod.key] = item
             elif reserved or in_time:  # Its node may now stand idle less than a reserved one.
-                return None
-        if min([item.review_at_s for item in awaited.values()], default=0.0) <= now_s:
-            return None
-        return Reservation(planned.placement, sorted(awaited.values(), key=_DEPARTURE_ORDER, reverse=True))
+                return False
+            else:
+                awaited.pop(item.placed.pod.key, None)  # It has only the name of one that has left.
+        return min([item.review_at_s for item in awaited.values()], default=0.0) > now_s
 
     def _must_wait_for(self, placed: PlacedPod, unit: Unit) -> bool:
         node, pod = self._cache.snapshot.nodes[placed.row], placed.pod
