@@ -1,23 +1,24 @@
 """Kubernetes' verbs over the store. Call `store.begin` first. A verb that raises has written nothing."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from random import Random
 
 import msgspec
 
 from apiserver_stub.custom.kinds import CustomKinds
-from apiserver_stub.registry import limit_ranges
+from apiserver_stub.registry.admission import Admission
 from apiserver_stub.registry.admission_cache import AdmissionCache, split_new_pod
 from apiserver_stub.registry.bodies import decode_manifest
 from apiserver_stub.registry.nodes import completed_status_patch, tainted_by_conditions
 from apiserver_stub.registry.owners import link_owners
 from apiserver_stub.registry.status import PodStatuses, merge_status, revised, status_changes
+from apiserver_stub.registry.termination import Termination
 from apiserver_stub.storage.index import StoreIndex
 from apiserver_stub.storage.pod_json import as_deleted, with_status
 from apiserver_stub.storage.store import Store
 from apiserver_stub.storage.stored import Stored
 from muster_core.model import errors, resources
-from muster_core.model.admission import admit_create, admit_status, admit_update, to_storage
+from muster_core.model.admission import admit_status, to_storage
 from muster_core.model.admission.meta import generated_name
 from muster_core.model.json_search import mentioning
 from muster_core.model.patch import merge_patch
@@ -27,14 +28,12 @@ from muster_core.model.resources import (
     NAMESPACES,
     NODES,
     PODS,
-    PRIORITY_CLASSES,
     RESOURCES,
     Manifest,
 )
 from muster_core.model.state import GROUP_RESOURCES
 from muster_core.model.times import format_time
 from muster_core.model.uids import marked_as_local
-from muster_core.model.volumes import default_class, names_no_class
 
 DEFAULT_GRACE_PERIOD_S = 30
 _LASTING_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
@@ -62,9 +61,8 @@ class Registry:
         self._pod_statuses = PodStatuses()
         self._admission_cache = AdmissionCache()
         self._admitted_under = 0
-        # By terminating namespace: what was in it when we last looked.
-        self._remaining: dict[str, list[tuple[str, str]]] = {}
-        store.after_undo.append(self._remaining.clear)
+        self._admission = Admission(store, index, self.kinds)
+        self._termination = Termination(store)
 
     def get(self, resource: str, key: str, uid: str = "") -> Stored:
         stored = self.find(resource, key)
@@ -99,7 +97,7 @@ class Registry:
         """Takes ownership of `manifest`."""
         store = self._store
         key = self.key_for(resource, manifest)
-        manifest = self._admit_create(resource, manifest)
+        manifest = self._admission.create(resource, manifest)
         metadata = manifest["metadata"]
         if namespace := metadata.get("namespace"):
             home = store.objects[NAMESPACES].get(namespace)
@@ -110,7 +108,7 @@ class Registry:
                 raise errors.forbidden(resource, metadata["name"], why)
         if self.find(resource, key) is not None:
             raise errors.already_exists(resource, metadata["name"])
-        if namespace and (why := self._objection(resource, manifest)):
+        if namespace and (why := self._admission.objection(resource, manifest)):
             raise errors.forbidden(resource, metadata["name"], why)
         uid = self._new_uid()
         metadata["uid"] = uid if resource in resources.MODELLED else marked_as_local(uid)
@@ -173,9 +171,9 @@ class Registry:
         if self.key_for(resource, manifest) != key:
             raise errors.bad_request(f"the name and namespace of the object do not match {key}")
         status = manifest.get("status")
-        manifest = self._admit_update(resource, before, manifest, subresource)
+        manifest = self._admission.update(resource, before, manifest, subresource)
         if and_status:
-            manifest = self._admit_update(resource, manifest, manifest | {"status": status}, "status")
+            manifest = self._admission.update(resource, manifest, manifest | {"status": status}, "status")
             if resource == NODES and self._kubelets:
                 manifest = tainted_by_conditions(manifest)
         if amend:
@@ -187,7 +185,9 @@ class Registry:
         if resource in RESOURCES and manifest.get("spec") != before.get("spec"):
             manifest["metadata"]["generation"] = old.get("generation", 0) + 1
         verb = "status" if subresource else "update"
-        return self._put(resource, key, manifest, verb, deleted=self._may_go(resource, key, manifest))
+        return self._put(
+            resource, key, manifest, verb, deleted=self._termination.may_go(resource, key, manifest)
+        )
 
     def patch(self, resource: str, key: str, patch: Manifest, uid: str = "") -> Stored:
         """Unlike a patch through REST, it reaches the status too."""
@@ -298,7 +298,7 @@ class Registry:
         ):
             last = as_deleted(stored, store.version + 1, store.timestamp)
             store.append(PODS, key, stored, last, verb, stored.pod.node, deleted=True)
-            self._left(stored.pod.shape.namespace)
+            self._termination.left_namespace(stored.pod.shape.namespace)
             return last
         manifest, time_s = revised(stored.manifest), store.origin.time_s
         metadata = manifest["metadata"]
@@ -308,7 +308,7 @@ class Registry:
             self._empty_namespace(key)
             manifest["status"] = {"phase": "Terminating"}
         elif resource == DEFINITIONS:
-            for object_key in self._defined_objects(key).copy():
+            for object_key in self._termination.defined_objects(key).copy():
                 self.delete(key, object_key)
             manifest["status"] = merge_status(manifest["status"], _TERMINATING, store.timestamp)
         elif finalizer and resource != resources.EVENTS and finalizer not in metadata.get("finalizers", ()):
@@ -320,7 +320,9 @@ class Registry:
             )
         metadata["deletionTimestamp"] = format_time(time_s + grace_s)
         metadata["deletionGracePeriodSeconds"] = grace_s
-        return self._put(resource, key, manifest, verb, deleted=self._may_go(resource, key, manifest))
+        return self._put(
+            resource, key, manifest, verb, deleted=self._termination.may_go(resource, key, manifest)
+        )
 
     def evict(
         self, key: str, uid: str = "", grace_period_s: int | None = None, *, message: str = ""
@@ -337,55 +339,6 @@ class Registry:
                     raise errors.ApiError(429, "TooManyRequests", text, {"causes": [cause]})
         message = message or "Eviction API: evicting"
         return self.delete(PODS, key, uid, grace_period_s, cause="EvictionByEvictionAPI", message=message)
-
-    def _admit_create(self, resource: str, manifest: Manifest) -> Manifest:
-        if custom := self.kinds.find(resource):
-            admitted = custom.admit_create(manifest)
-            self.kinds.check_open(resource, admitted["metadata"]["name"])
-            return admitted
-        classes = {name: item.manifest for name, item in self._store.objects[PRIORITY_CLASSES].items()}
-        admitted = admit_create(RESOURCES[resource], manifest, classes)
-        if resource == DEFINITIONS:
-            return self.kinds.admit_definition(admitted, None, self._store.timestamp)
-        if resource == resources.VOLUME_CLAIMS and names_no_class(admitted):
-            stored = self._store.objects[resources.STORAGE_CLASSES].values()
-            if default := default_class(item.manifest for item in stored):
-                admitted["spec"] = admitted["spec"] | {"storageClassName": default}
-        if resource == PODS and (limits := self._limits(admitted)):
-            return admit_create(RESOURCES[PODS], limit_ranges.with_defaults(admitted, limits), classes)
-        return admitted
-
-    def _limits(self, manifest: Manifest) -> list[Manifest]:
-        """The items of the LimitRanges in an object's namespace."""
-        prefix, ranges = f"{manifest['metadata']['namespace']}/", self._store.objects[resources.LIMIT_RANGES]
-        specs = (ranges[key].manifest.get("spec", {}) for key in ranges if key.startswith(prefix))
-        return [item for spec in specs for item in spec.get("limits", ())]
-
-    def _objection(self, resource: str, new: Manifest) -> str:
-        """Of a LimitRange or a ResourceQuota."""
-        limits = self._limits(new) if resource in (PODS, resources.VOLUME_CLAIMS) else []
-        if limits and (found := limit_ranges.objections(resource, new, limits)):
-            return found[0] if len(found) == 1 else f"[{', '.join(found)}]"
-        ledgers = self._index.resource_quotas.by_namespace.get(new["metadata"]["namespace"], {})
-        for ledger in ledgers.values():
-            if why := ledger.objection(resource, new, self._list_json):
-                return why
-        return ""
-
-    def _list_json(self, resource: str) -> Iterable[tuple[str, bytes]]:
-        return ((key, stored.data) for key, stored in self._store.objects.get(resource, {}).items())
-
-    def _admit_update(self, resource: str, old: Manifest, new: Manifest, subresource: str) -> Manifest:
-        if custom := self.kinds.find(resource):
-            return custom.admit_update(old, new, subresource)
-        admitted = admit_update(RESOURCES[resource], old, new, subresource)
-        if resource == DEFINITIONS:
-            return self.kinds.admit_definition(admitted, old, self._store.timestamp)
-        return admitted
-
-    def _defined_objects(self, definition: str) -> dict[str, Stored]:
-        """The objects of a built-in kind do not depend on its definition."""
-        return {} if definition in RESOURCES else self._store.objects.get(definition, {})
 
     def _new_name(self, stem: str) -> str:
         letters = self._random.getrandbits(40).to_bytes(5).translate(_NAME_LETTERS)
@@ -408,45 +361,16 @@ class Registry:
             return self._events.put(key, manifest, deleted=deleted)
         stored = self._store.put(resource, key, manifest, verb, deleted=deleted)
         if deleted and (namespace := manifest["metadata"].get("namespace")):
-            self._left(namespace)
-        if deleted and resource not in RESOURCES:  # A terminating definition goes with its last object.
-            definition = self.get(DEFINITIONS, resource).manifest
-            if self._may_go(DEFINITIONS, resource, definition):
-                self._store.put(DEFINITIONS, resource, revised(definition), "delete", deleted=True)
+            self._termination.left_namespace(namespace)
+        if deleted and resource not in RESOURCES:
+            self._termination.left_definition(resource)
         return stored
-
-    def _left(self, namespace: str) -> None:
-        """A terminating namespace goes with the last object in it."""
-        home = self._store.objects[NAMESPACES][namespace].manifest
-        if self._may_go(NAMESPACES, namespace, home):
-            self._store.put(NAMESPACES, namespace, revised(home), "delete", deleted=True)
-
-    def _may_go(self, resource: str, key: str, manifest: Manifest) -> bool:
-        metadata = manifest["metadata"]
-        if metadata.get("deletionGracePeriodSeconds") != 0 or metadata.get("finalizers"):
-            return False
-        if resource == DEFINITIONS:
-            return not self._defined_objects(key)
-        return resource != NAMESPACES or self._is_empty(key)
 
     def _empty_namespace(self, namespace: str) -> None:
         if namespace in _LASTING_NAMESPACES:
             raise errors.forbidden(NAMESPACES, namespace, "this namespace may not be deleted")
-        for resource, key in self._contents(namespace):
+        for resource, key in self._termination.contents(namespace):
             self.delete(resource, key)
-
-    def _is_empty(self, namespace: str) -> bool:
-        """Asked after each removal from a terminating namespace, so it avoids searching every time."""
-        remaining = self._remaining.pop(namespace, [])
-        while remaining and remaining[-1][1] not in self._store.objects[remaining[-1][0]]:
-            remaining.pop()
-        if remaining := remaining or self._contents(namespace):
-            self._remaining[namespace] = remaining
-        return not remaining
-
-    def _contents(self, namespace: str) -> list[tuple[str, str]]:
-        prefix, stored = f"{namespace}/", self._store.objects.items()
-        return [(resource, key) for resource, objects in stored for key in objects if key.startswith(prefix)]
 
     def _check_phase(self, key: str, phase: str) -> None:
         """A pod that has ended gave up its room, so it can never run again."""
