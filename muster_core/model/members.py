@@ -19,7 +19,7 @@ class Members:
     def __init__(self, group: str) -> None:
         self._by_labels = group.startswith(dialects.DEFINED_BY_LABELS)
         self.waiting: dict[str, Pod] = {}
-        self.alike: Alike | None = None  # those that wait, for as long as they are one cohort
+        self.alike: Alike | None = None  # those that wait, for as long as every write has been to them all
         self.bound: dict[str, Pod] = {}
         self.succeeded: dict[str, Pod] = {}
         self.wishes: dict[str, Wishes] = {}  # by pod key, of those that have any

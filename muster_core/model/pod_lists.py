@@ -1,4 +1,4 @@
-"""Questions about many pods. For a cohort's pods they cost as much as for one."""
+"""Questions about many pods. For `Alike` pods they cost as much as for one."""
 
 from collections.abc import Collection, Iterable
 from functools import cached_property
@@ -11,7 +11,7 @@ _KEY = attrgetter("key")
 
 
 class Alike(list[Pod]):
-    """Pods of one `Cohort`, so all or none have a nominated node. The list is shared: never change it."""
+    """Pods of one `BulkWrite`, so all or none have a nominated node. The list is shared: never change it."""
 
     @cached_property
     def by_key(self) -> "Alike":

@@ -6,7 +6,7 @@ import msgspec
 
 from muster_core.model import resources, waves
 from muster_core.model.budget import Budget, Budgets
-from muster_core.model.cohort import BOUND, LEFT, Cohort
+from muster_core.model.bulk_write import BOUND, LEFT, BulkWrite
 from muster_core.model.dialects import parse_group, parse_workload
 from muster_core.model.group import MAX_TREE_DEPTH, Group, group_name
 from muster_core.model.members import NO_MEMBERS as NO_MEMBERS
@@ -86,9 +86,9 @@ class ClusterState:
             self.quotas.pod_changed(key, old, pod)
         return old
 
-    def move_members(self, cohort: Cohort) -> None:
-        """`set_pod` for each of a cohort that has ARRIVED, has RESERVED, is BOUND or has LEFT."""
-        move, pods, group = cohort.move, cohort.pods, cohort.first.group
+    def move_members(self, write: BulkWrite) -> None:
+        """`set_pod` for each of the pods that have ARRIVED, have RESERVED, are BOUND or have LEFT."""
+        move, pods, group = write.move, write.pods, write.first.group
         members = self.members.get(group) or self.members.setdefault(group, Members(group))
         if self.budgets.counting or self.quotas.enabled:
             for key, pod in pods.items():

@@ -11,7 +11,7 @@ import msgspec
 
 from muster_core.model import resources
 from muster_core.model.amendment import NO_AMENDMENT, Amendment
-from muster_core.model.cohort import ADVANCED, BOUND, IN_BULK, LEFT, RESERVED, Cohort
+from muster_core.model.bulk_write import ADVANCED, BOUND, IN_BULK, LEFT, RESERVED, BulkWrite
 from muster_core.model.pod import NominationReason, Pod, Progress
 from muster_core.model.quota.accounts import Stage
 from muster_core.model.quota.record import admission_of
@@ -52,20 +52,20 @@ class Cache:
                 self.claims.observe(resource, key, None if deleted else msgspec.json.decode(data))
         self.advance(version)
 
-    def take_cohort(self, cohort: Cohort, now_s: float) -> None:
-        move, pods = cohort.move, cohort.pods
-        if move not in IN_BULK or (move is BOUND and not self.snapshot.renew(cohort.first)):
+    def take_bulk_write(self, write: BulkWrite, now_s: float) -> None:
+        move, pods = write.move, write.pods
+        if move not in IN_BULK or (move is BOUND and not self.snapshot.renew(write.first)):
             for key, pod in pods.items():
-                self._take_pod(key, None if cohort.deleted else pod, move is ADVANCED, now_s)
+                self._take_pod(key, None if write.deleted else pod, move is ADVANCED, now_s)
             return
-        self.state.move_members(cohort)
+        self.state.move_members(write)
         if move is BOUND:
             for key in pods:
                 del self.assumed[key]
-            self.snapshot.renew_cohort(pods)
+            self.snapshot.renew_all(pods)
             self.placed_table.pods_changed(pods)
         elif move is RESERVED:
-            self.nominator.replace(self.grouping.unit_key(cohort.first, self.state), pods.values())
+            self.nominator.replace(self.grouping.unit_key(write.first, self.state), pods.values())
         elif move is LEFT:
             if self._victims or self.nominator.counted_on:
                 for key in pods:
@@ -169,14 +169,14 @@ class Cache:
 
     def _sync_all(self, keys: list[str]) -> None:
         pods = list(map(self.state.pods.__getitem__, keys))
-        if pods and self._is_waiting_cohort(pods[0], keys):
+        if pods and self._are_alike_and_wait(pods[0], keys):
             self.nominator.replace(pods[0].group, pods)
         else:
             for pod in pods:
                 self._sync(pod.key, pod)
 
-    def _is_waiting_cohort(self, first: Pod, keys: list[str]) -> bool:
-        """And a whole unit."""
+    def _are_alike_and_wait(self, first: Pod, keys: list[str]) -> bool:
+        """And whether they are a whole unit."""
         members, placed = self.state.members.get(first.group, NO_MEMBERS), self.snapshot.placed.get(first.key)
         if members.alike is None or self.state.children or (placed and placed.presence is not NOMINATED):
             return False

@@ -32,7 +32,7 @@ class Lifetime(NamedTuple):
 class Lifetimes:
     def __init__(self) -> None:
         self._known: dict[str, tuple[Pod, Lifetime]] = {}  # by pod key, for each costs a decoding
-        self._last: tuple[Pod, Lifetime] | None = None  # The next may be of the same cohort.
+        self._last: tuple[Pod, Lifetime] | None = None  # The next may be of the same `BulkWrite`.
         self.longest_seen_s = 0.0  # of the pods that have ended, though nothing said that they would
 
     def of(self, pod: Pod) -> Lifetime:

@@ -122,7 +122,7 @@ class Nominator:
         self._lowest_priority = min(self._lowest_priority, nomination.priority)
 
     def replace(self, unit_key: str, pods: Collection[Pod]) -> None:
-        """`remove` and `add` for each pod of a cohort. No other pod of the unit may be nominated."""
+        """`remove` and `add` for each of some `Alike` pods. No other pod of the unit may be nominated."""
         if (old := self.nominations.get(unit_key)) is not None:
             self._hide(old)
             while len(old.pods) > 1:

@@ -217,7 +217,7 @@ class Snapshot(NodeTable):
         self.placed[key] = self.on_node[old.row][key] = PlacedPod(pod, old.row, old.presence)
         return True
 
-    def renew_cohort(self, pods: Mapping[str, Pod]) -> None:
+    def renew_all(self, pods: Mapping[str, Pod]) -> None:
         """Once its first pod has been renewed."""
         placed, on_node = self.placed, self.on_node
         for key, pod in pods.items():

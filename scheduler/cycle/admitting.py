@@ -7,7 +7,7 @@ from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.columns import TERMINATING
 from scheduler.cache.nominator import STUCK_AFTER_S, Nomination, Viewer
 from scheduler.cycle.cycle import Cycle, Terms
-from scheduler.cycle.outcome import Bind, Nominate, Outcome, Status
+from scheduler.cycle.outcome import Bind, Nominate, Outcome, Reserve, Status
 from scheduler.cycle.pre_filter import run_pre_filters
 from scheduler.cycle.unschedulable import unschedulable
 from scheduler.framework import Admit, Offer, Preemption, Unit, Wake
@@ -64,35 +64,51 @@ class AdmittingCycle(Cycle):
             )
             return self._planner.fail(unit, status)
 
-        # 2. Make room: by priority among the pods that the plugin does not spare, and then by its own rules.
+        # 2. Make room.
         outranks = self._outranks_any(tried[0].unit)
-        for offer in tried:
-            if outranks and (nominated := self._evict_by_priority_too(offer, now_s)):
-                return nominated
-        for offer in tried:
-            self.placer.renew_search_budget()
-            if (more := plugin.make_room(offer, self.placer, now_s)) and (
-                nominated := self._evict_for(more, now_s)
-            ):
-                return nominated
+        if nominated := self._make_room(tried, plugin, outranks, now_s):
+            return nominated
 
-        # 3. Reserve, but only what it is admitted to without evictions. Or wait.
+        # 3. Reserve, but only what it is admitted to without evictions.
         status = self._lack_of_room(tried[0])
         status.min_pods = max(unit.min_pods, 1)
         if outranks:
             status.wake_on |= Wake.EVICTABLE
         if unit.key in terms.reservers and unit.need:
-            hopeless, last = True, status
-            for offer in (offer for offer in tried if not offer.victims):
-                self.placer.renew_search_budget()
-                last = replace(status)
-                if reserved := self._reserve(offer.unit, last, now_s, terms):
-                    return reserved
-                hopeless &= last.never_fits
-            status = replace(last, never_fits=hopeless)
+            found = self._reserve_any([offer for offer in tried if not offer.victims], status, now_s, terms)
+            if isinstance(found, Reserve):
+                return found
+            status = found
+
+        # 4. Wait.
         if behind_reservation:
             self._blame_reservation(tried[0].unit, status)
         return self._planner.fail(unit, status)
+
+    def _make_room(self, offers: list[Offer], plugin: Admit, outranks: bool, now_s: float) -> Nominate | None:
+        """By priority among the pods that the plugin does not spare, and then by its own rules."""
+        for offer in offers:
+            if outranks and (nominated := self._evict_by_priority_too(offer, now_s)):
+                return nominated
+        for offer in offers:
+            self.placer.renew_search_budget()
+            more = plugin.make_room(offer, self.placer, now_s)
+            if more and (nominated := self._evict_for(more, now_s)):
+                return nominated
+        return None
+
+    def _reserve_any(
+        self, offers: list[Offer], status: Status, now_s: float, terms: Terms
+    ) -> Reserve | Status:
+        """Failing that, the status with why the last offer could not reserve."""
+        hopeless, last = True, status
+        for offer in offers:
+            self.placer.renew_search_budget()
+            last = replace(status)
+            if reserved := self._reserve(offer.unit, last, now_s, terms):
+                return reserved
+            hopeless &= last.never_fits
+        return replace(last, never_fits=hopeless)
 
     def _viewer(self, unit: Unit, now_s: float, terms: Terms) -> Viewer:
         """Priority gives it no right to a preemptor's room, nor a reserving unit the right to evict it."""

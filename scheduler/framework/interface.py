@@ -41,6 +41,9 @@ class Plugin:
     ignores_pod_rules: ClassVar[bool] = False
     # With ROOM: True if it reads nothing of a node but `allocatable` and `requested`.
     reads_only_amounts: ClassVar[bool] = False
+    # With Admit, PostFilter or ClaimObjects: False if the recheck would accept all its plans where nobody
+    # else writes, and it claims objects only for pods that name claims.
+    needs_recheck: ClassVar[bool] = True
     watches: ClassVar[tuple[str, ...]] = ()  # more resources, whose objects it finds in `snapshot.objects`
     wake_on: ClassVar[Wake] = Wake.ANYTHING  # what could make it change its mind about a rejection
 

@@ -18,6 +18,7 @@ class DelayedPreemption(PostFilter):
     name = "DefaultPreemption"
     reads = Reads.PODS
     clears_lower_priorities = True
+    needs_recheck = False
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         self._known = KnownCandidates()

@@ -1,8 +1,6 @@
 """The queue's decisions. It is told what happened and what time it is, and touches nothing outside itself."""
 
-import math
 from collections.abc import Mapping
-from typing import Any
 
 from muster_core import guard_hits
 from muster_core.config import ClusterConfig
@@ -15,6 +13,7 @@ from scheduler.framework import ClusterEvents, QueuedEntry, Wake
 from scheduler.framework.profile import Profile
 from scheduler.framework.teams import team_of
 from scheduler.heap import Heap
+from scheduler.queue.backoff import WAITS, Backoff
 from scheduler.queue.entry import (
     ACTIVE,
     BACKOFF,
@@ -23,27 +22,19 @@ from scheduler.queue.entry import (
     UNSCHEDULABLE,
     Entry,
     EquivalenceClass,
-    PastAttempt,
 )
 from scheduler.queue.free_room import FreeRoom
 from scheduler.queue.gating import Gate, Gating
 from scheduler.queue.hints import Hints, InFlightEvents, Waiter, WakeGuard
+from scheduler.queue.leasing import Leasing
 from scheduler.queue.line import OpenLine, StrictLine
 from scheduler.queue.metrics import QueueMetrics
 from scheduler.queue.reserving import Reserving
-from scheduler.queue.scouts import Scouts
-from scheduler.queue.states import MAX_BACKOFFS_CUT_SHORT, States
+from scheduler.queue.states import States
 from scheduler.queue.turns import Turns
 from scheduler.queue.unschedulable import Unschedulables
 
 _TURN_NOTICE_AGAIN_S = 2.0  # for an entry that had nothing to wait for but the schedulers
-_FIRST_CONFLICT_DELAY_S = 0.005
-_HISTORY = 5
-_MAX_PROBE_S = 0.2
-# After these, each costs a whole backoff. Or a victim that is replaced at once is evicted without pause.
-_PREEMPTIONS_IN_VAIN_BEFORE_BACKOFF = 2
-_WAITS = (Failure.UNSCHEDULABLE, Failure.WAITING_ON_PREEMPTION)
-_RESULT_NAMES = {number: name.lower() for name, number in Failure.Result.items()}
 
 
 class SchedulingQueue:
@@ -71,18 +62,29 @@ class SchedulingQueue:
         self._line = StrictLine(self.free_room) if self.strict else OpenLine()
         self.unschedulables = Unschedulables(state, profiles, self._hints)
         self.states = States(self._line, self.turns, self.reserving, self.unschedulables, self.metrics)
-        self.counts, self._timers, self._probes = self.states.counts, self.states.timers, self.states.probes
-        self._scouts = Scouts(self.unschedulables)
-        self._shortage_window = 1  # how many of the classes whose shortage has ended are tried at a time
+        self.counts, self._timers = self.states.counts, self.states.timers
+        self.leasing = Leasing(
+            self.entries,
+            self._line,
+            self.states,
+            self.turns,
+            self.reserving,
+            self.unschedulables,
+            self.strict,
+        )
+        self._backoff = Backoff(config.queue)
         self._in_flight = InFlightEvents(self._hints)
         self._flush: Heap[str] = Heap()  # the next one, if it is planned
         self._idle_since_flush = False  # nothing has changed since the last flush
-        self._strict_window = 1
         self._arrivals = 0
         self._group_gates: dict[str, Gate | None] = {}
-        self.timers = (  # each says when `tick` has work
-            *(self._timers, self._flush, self._probes, self._line.minimum_only),
-            *(self.reserving.waits, self._scouts.trying, self.unschedulables.reviews),
+        # Each says when `tick` has work.
+        self.timers = (
+            self._timers,
+            self._flush,
+            self.reserving.waits,
+            self.unschedulables.reviews,
+            *self.leasing.timers,
         )
 
     # What the watch says
@@ -231,118 +233,21 @@ class SchedulingQueue:
             return self._group_gates[group]
         return gate
 
-    # Leases
-
-    def has_work(self, now_s: float) -> bool:
-        return bool(
-            self.counts[ACTIVE]
-            or self.counts[BACKOFF]
-            or self.turns.may_call()
-            or self._shortages_ended(1, now_s)
-            or (self.turns.in_use and self._scouts.any_due(now_s))
-        )
-
-    def is_blocked(self) -> bool:
-        """Whether active entries stand behind one that waits."""
-        return self.strict and bool(self.counts[ACTIVE]) and self._line.first(idle=True) is None
+    # Leases and reports
 
     def lease(self, max_pods: int, now_s: float) -> list[Entry]:
         if self._sort.sort_again(now_s):
             self._sort_again(now_s)
-        self._call_turns(now_s)
-        leased: list[Entry] = []
-        taken: dict[EquivalenceClass, int] = {}
-        idle, beyond = not self.counts[ACTIVE], self._wake_after_shortages(now_s)
-        while max_pods > 0 and (entry := self._line.first(idle=idle)) is not None:
-            passes = beyond is not None and beyond < entry.order and entry not in self._probes
-            if passes and (leased or self._probes):
-                break
-            has_turn, was_blocked = entry in self.reserving.turns, entry.may_reserve_at_s is not None
-            if was_blocked and not has_turn and self._reserver_goes_before(entry.order):
-                break
-            if self.strict and len(leased) >= self._strict_window:
-                self._strict_window *= 2
-                break
-            if (equals := entry.equals) is not None:
-                taken[equals] = taken.get(equals, 0) + 1
-                if taken[equals] > equals.window:
-                    equals.window *= 2
-                    break  # Not skipped: those behind it must not overtake.
-            self.states.move(entry, LEASED, "", now_s)
-            entry.changed, entry.had_turn = False, has_turn
-            if has_turn and not entry.raced:
-                self._probes.push(entry, now_s + _MAX_PROBE_S)
-            entry.attempts += 1
-            max_pods -= len(entry.pods)
-            leased.append(entry)
-            if entry.ticket and max_pods > 0:
-                self._call_turns(now_s)
-        return leased
-
-    def _reserver_goes_before(self, order: tuple[Any, ...]) -> bool:
-        """Whether one is due or being tried. If it binds, the next must reserve before any waiter passes.
-
-        One that is woken during its attempts does not count, or steady churn would hold up all behind it.
-        """
-        return any(
-            entry.order < order and not entry.raced and (entry.state is ACTIVE or entry in self._probes)
-            for entry in self.reserving.turns
-        )
-
-    def _call_turns(self, now_s: float) -> None:
-        while self.turns.in_use:
-            for equals in self._scouts.due(now_s):
-                self.states.wake(equals, "AssignedPodUpdate", now_s)
-            busy = self._scouts.busy_pools(now_s) | self.turns.called_pools
-            for entry in self.turns.call(self.entries, busy, now_s):
-                self.states.activate(entry, "TurnGiven", now_s)
-                self._scouts.called(entry, now_s)
-            if not self._scouts.passed_over(busy | self.turns.called_pools):
-                return
-
-    def _review(self, equals: EquivalenceClass, now_s: float) -> None:
-        """For a class with tickets that is short of free room."""
-        entry = equals.members.first()
-        assert entry is not None
-        if Wake.EVICTABLE in equals.waiter.wake_on or self.turns.could_evict(entry, now_s):
-            self.states.wake(equals, "AssignedPodUpdate", now_s)
-        else:
-            entry.backoff_until_s = now_s + self._settings.initial_backoff
-            self.unschedulables.review_after_an_event(equals)
-
-    def _shortages_ended(self, limit: int, now_s: float) -> list[EquivalenceClass]:
-        shortages = self.unschedulables.shortages
-        return [] if shortages is None else shortages.ended(limit, now_s)
-
-    def _wake_after_shortages(self, now_s: float) -> tuple[Any, ...] | None:
-        """Wakes only the first few, for they may take all the room. Returns the order of the next, if any."""
-        count = 0 if self._probes else self._shortage_window
-        for place, equals in enumerate(self._shortages_ended(count + 1, now_s)):
-            order: tuple[Any, ...] = equals.members.first_order()
-            if place == count or self._reserver_goes_before(order):
-                return order
-            self.states.wake(equals, "AssignedPodUpdate", now_s)
-            if (entry := equals.released) is not None and not entry.costly:
-                self._probes.push(entry, now_s + _MAX_PROBE_S)
-                if entry.state is BACKOFF:
-                    self.states.end_backoff(entry, now_s)
-        return None
-
-    def minimum_only(self) -> list[str]:
-        """The leased gangs that are to place no extras yet."""
-        return [entry.key for entry in self._line.minimum_only]
+        return self.leasing.lease(max_pods, now_s)
 
     def scheduled(self, entry: Entry, now_s: float) -> None:
         """The queue has already seen the binding. Members that are left over get a turn of their own."""
-        if entry.ticket:
-            self._scouts.reported(entry, fitted=True)
+        self.leasing.attempt_ended(entry, fitted=True)
         before = len(entry.pods)
         left = len(waiting_pods(entry.key, self._state)) if before > 1 else 0
         self.metrics.scheduled(entry, max(before - left, 0), now_s)
         self.reserving.unblock(entry)
-        if entry in self._probes and not entry.had_turn:
-            self._shortage_window = min(self._shortage_window + 1, MAX_BACKOFFS_CUT_SHORT)
-        entry.errors, entry.preemptions_in_vain, entry.has_evicted = 0, 0, False
+        self._backoff.reset(entry)
         self._group_gates.clear()
         self._reconsider(entry.key, entry, True, "PodUpdate", now_s)
 
@@ -353,75 +258,44 @@ class SchedulingQueue:
             entry.attempts -= 1
             self._reconsider(entry.key, entry, True, "LeaseReturned", now_s)
             return
-        self._strict_window = 1
-        self._scouts.reported(entry, fitted=False)
-        if entry in self._probes and not entry.had_turn:
-            self._shortage_window = 1
-        if result == Failure.UNSCHEDULABLE and entry.has_evicted:
-            entry.preemptions_in_vain += 1
-            if entry.preemptions_in_vain > _PREEMPTIONS_IN_VAIN_BEFORE_BACKOFF:
-                entry.not_before_s = now_s + self._backoff_s(entry, result)
-        if result in _WAITS:
-            entry.has_evicted = result == Failure.WAITING_ON_PREEMPTION
-        entry.history = (
-            *entry.history[1 - _HISTORY :],
-            PastAttempt(now_s, _RESULT_NAMES[result], failure.message),
-        )
-        if failure.slow_s:
-            entry.not_before_s = now_s + failure.slow_s
+        self.leasing.attempt_ended(entry, fitted=False)
+        self._backoff.record(entry, failure, now_s)
         if self._reconsider(entry.key, entry, changed, "ScheduleAttemptFailure", now_s) is None:
             return
         entry.message, entry.plugins = failure.message or entry.message, tuple(failure.plugins)
-        waits = result in _WAITS
-        entry.errors = 0 if waits else entry.errors + 1
-        entry.backoff_until_s = now_s + self._backoff_s(entry, result)
-        entry.may_skip_backoff, entry.costly = waits, failure.costly
-        if not waits:
+        self._backoff.start(entry, failure, now_s)
+        if result not in WAITS:
             self.states.move(entry, BACKOFF, "ScheduleAttemptFailure", now_s)
             return
         if result == Failure.UNSCHEDULABLE and (entry.needs_gang or entry.lone):
             self.reserving.block(entry, now_s)
         else:
             self.reserving.unblock(entry)
-        wake_on = self.turns.wake_on(entry, Wake(failure.wake_on))
-        labelled = Wake.PODS in wake_on  # Otherwise no rule reads their labels.
-        kinds = list(
-            {
-                (pod.shape, labelled and pod.label_key, pod.shape.has_claims and pod.uid): pod
-                for pod in samples(entry.pods)
-            }.values()
-        )
-        nominated = frozenset(nominated_nodes(entry.pods))
-        waiter = Waiter(kinds, wake_on, nominated, entry.ticket.pool if entry.ticket else "")
-        missed = changed or self._in_flight.could_help(failure.snapshot_version, waiter)
-        if missed and not changed and entry.ticket and failure.min_pods:
+        self._wait_unless_helped(entry, failure, changed, now_s)
+
+    def reports_ended(self, now_s: float) -> None:
+        self._choose_reservers(now_s)
+
+    # Waiting
+
+    def _wait_unless_helped(self, entry: Entry, failure: Failure, changed: bool, now_s: float) -> None:
+        """`changed`: its own pods or groups did, during the attempt."""
+        waiter = _waiter_of(entry, self.turns.wake_on(entry, Wake(failure.wake_on)))
+        if not (changed or self._in_flight.could_help(failure.snapshot_version, waiter)):
+            entry.raced = False
+            self._park(entry, waiter, failure, now_s)
+        elif not changed and entry.ticket and failure.min_pods:
             # A shortage is judged on the cluster as it is now, so the event matters only if there is none.
             self._park(entry, waiter, failure, now_s)
             if entry.equals and not self.unschedulables.review_soon(entry.equals, now_s):
                 self.states.wake(entry.equals, "ScheduleAttemptFailure", now_s)
-        elif missed:
+        else:
             if not (entry.raced or entry.costly):
                 entry.backoff_until_s = now_s  # It keeps its place in line, but not twice in a row.
             entry.raced = True
             if failure.never_fits:
                 self.reserving.bar(entry, (), now_s)
             self.states.release(entry, "ScheduleAttemptFailure", now_s)
-        else:
-            entry.raced = False
-            self._park(entry, waiter, failure, now_s)
-
-    def reports_ended(self, now_s: float) -> None:
-        self._choose_reservers(now_s)
-
-    def _backoff_s(self, entry: Entry, result: int) -> float:
-        first_s = _FIRST_CONFLICT_DELAY_S if result == Failure.CONFLICT else self._settings.initial_backoff
-        most_s = self._settings.max_backoff * (
-            1 if result == Failure.CONFLICT else math.sqrt(len(entry.pods))
-        )
-        delay_s: float = min(first_s * 2 ** min((entry.errors or entry.attempts) - 1, 30), most_s)
-        return max(delay_s, _FIRST_CONFLICT_DELAY_S)
-
-    # Waiting
 
     def _park(self, entry: Entry, waiter: Waiter, failure: Failure, now_s: float) -> None:
         self.states.move(entry, UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
@@ -441,6 +315,16 @@ class SchedulingQueue:
         if not self._idle_since_flush or Wake.ANYTHING in waiter.wake_on:
             self._plan_flush(now_s)
 
+    def _review(self, equals: EquivalenceClass, now_s: float) -> None:
+        """For a class with tickets that is short of free room."""
+        entry = equals.members.first()
+        assert entry is not None
+        if Wake.EVICTABLE in equals.waiter.wake_on or self.turns.could_evict(entry, now_s):
+            self.states.wake(equals, "AssignedPodUpdate", now_s)
+        else:
+            entry.backoff_until_s = now_s + self._settings.initial_backoff
+            self.unschedulables.review_after_an_event(equals)
+
     def _plan_flush(self, now_s: float) -> None:
         if self._settings.flush_after and not self._flush:
             self._flush.push("flush", now_s + self._settings.flush_after)
@@ -457,9 +341,7 @@ class SchedulingQueue:
     def tick(self, now_s: float) -> list[Entry]:
         """Returns the gated entries whose pods should now be told why they wait."""
         gated = []
-        self._line.minimum_only.pop_through(now_s)
-        self._probes.pop_through(now_s)
-        self._scouts.tick(now_s)
+        self.leasing.tick(now_s)
         for equals in self.unschedulables.reviews.pop_through(now_s):
             self._review(equals, now_s)
         while (entry := self._timers.first()) is not None and self._timers.first_order() <= now_s:
@@ -479,6 +361,16 @@ class SchedulingQueue:
                 self.states.wake(equals, "UnschedulableTimeout", now_s)
         self._choose_reservers(now_s)
         return gated
+
+
+def _waiter_of(entry: Entry, wake_on: Wake) -> Waiter:
+    labelled = Wake.PODS in wake_on  # Otherwise no rule reads their labels.
+    kinds = {
+        (pod.shape, labelled and pod.label_key, pod.shape.has_claims and pod.uid): pod
+        for pod in samples(entry.pods)
+    }
+    nominated = frozenset(nominated_nodes(entry.pods))
+    return Waiter(list(kinds.values()), wake_on, nominated, entry.ticket.pool if entry.ticket else "")
 
 
 def _has_reservation(pod: Pod) -> bool:

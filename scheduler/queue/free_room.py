@@ -30,7 +30,7 @@ class FreeRoom:
                 self._free[resource] += max(amount - (old.allocatable.get(resource, 0) if old else 0), 0)
 
     def pods_changed(self, old: list[Pod], pods: list[Pod]) -> None:
-        """Each list is empty, or has one pod or one cohort."""
+        """Each list is empty, or has the pods of one write."""
         held = old[0].shape if old and old[0].holds_room else None
         holds = pods[0].shape if pods and pods[0].holds_room else None
         if held is not None and held is not holds:

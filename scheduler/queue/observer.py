@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from muster_core.model import resources
-from muster_core.model.cohort import ADVANCED, ARRIVED, BOUND, IN_BULK, LEFT, RESERVED, Cohort
+from muster_core.model.bulk_write import ADVANCED, ARRIVED, BOUND, IN_BULK, LEFT, RESERVED, BulkWrite
 from muster_core.model.devices.references import references
 from muster_core.model.pod import Pod, Progress
 from muster_core.model.state import GROUP_RESOURCES, NO_MEMBERS, SCHEDULING_RESOURCES, ClusterState
@@ -49,19 +49,19 @@ class Observer:
             elif not moved:  # Otherwise only a group's status was written.
                 self.take_object(resource, key, None if deleted else msgspec.json.decode(data), seen)
 
-    def take_cohort(self, cohort: Cohort, seen: Observed) -> None:
-        state, move, pods, group = self._state, cohort.move, cohort.pods, cohort.first.group
+    def take_bulk_write(self, write: BulkWrite, seen: Observed) -> None:
+        state, move, pods, group = self._state, write.move, write.pods, write.first.group
         if move not in IN_BULK:
             for key, pod in pods.items():
-                self._take_pod(key, None if cohort.deleted else pod, move is ADVANCED, seen)
+                self._take_pod(key, None if write.deleted else pod, move is ADVANCED, seen)
             return
         if move is ARRIVED:
-            state.move_members(cohort)
+            state.move_members(write)
             self._member_arrived(group, seen, len(pods))
             return
         given = list(pods.values())
         old, new = (given, []) if move is LEFT else (list(map(state.pods.__getitem__, pods)), given)
-        state.move_members(cohort)
+        state.move_members(write)
         self._room_changed(old, new)
         seen.touched[group] = move is not RESERVED or seen.touched.get(group, False)
         if move is BOUND:

@@ -39,7 +39,7 @@ class Occupancy:
             self.add([pod])
 
     def add(self, pods: list[Pod]) -> list[str]:
-        """For one pod or one cohort. Returns the nodes on which that makes a difference."""
+        """For the pods of one write. Returns the nodes on which that makes a difference."""
         if pods and pods[0].holds_room:
             for pod in pods:
                 self._bound.setdefault(pod.node, {})[pod.key] = pod

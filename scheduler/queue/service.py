@@ -77,7 +77,7 @@ class QueueService:
         match topic:
             case "status":
                 counts = {state.value: count for state, count in queue.counts.items()}
-                return counts | ({"blocked": queue.counts[ACTIVE]} if queue.is_blocked() else {})
+                return counts | ({"blocked": queue.counts[ACTIVE]} if queue.leasing.is_blocked() else {})
             case "metrics":
                 return self._watched.render_metrics()
             case "waiting":
@@ -136,7 +136,7 @@ class QueueService:
             self._changed()
 
     def _changed(self) -> None:
-        if self._queue.has_work(now_s()):
+        if self._queue.leasing.has_work(now_s()):
             self._work.notify()
         self._check_alarm()
 
@@ -176,7 +176,7 @@ class QueueService:
             version=self._informer.relevant_version,
             reserving=reservers[0] if reservers else "",
             reservers=reservers,
-            minimum_only=self._queue.minimum_only(),
+            minimum_only=self._queue.leasing.minimum_only(),
             stop_at_failure=self._queue.strict,
         )
         self._changed()

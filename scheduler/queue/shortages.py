@@ -67,7 +67,7 @@ class Shortages(Generic[T]):
         self._may_have_ended = [False, False]  # by `with_tickets`
 
     def pods_changed(self, old: list[Pod], pods: list[Pod]) -> None:
-        """Each list is empty, or has one pod or one cohort."""
+        """Each list is empty, or has the pods of one write."""
         left, taken = self._occupancy.remove(old), self._occupancy.add(pods)
         if old and pods and old[0].node and left == taken and _counts_alike(old[0], pods[0]):
             return

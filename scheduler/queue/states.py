@@ -35,8 +35,8 @@ class States:
         self._unschedulables, self._metrics = unschedulables, metrics
         self.counts = dict.fromkeys(State, 0)
         self.timers: Heap[Entry] = Heap()  # for backoffs, retries and notices
-        # Those behind wait for their attempts, up to a time limit: they reserve, or their shortage has ended.
-        self.probes: Heap[Entry] = Heap()
+        # The entries behind these wait for their attempts to end, up to a time limit: see leasing.py.
+        self.awaited: Heap[Entry] = Heap()
         self.on_move: Callable[[Entry, str], None] | None = None  # told of the entry and the event
 
     def move(self, entry: Entry, state: State | None, event: str, now_s: float) -> None:
@@ -50,7 +50,7 @@ class States:
         if before is not None:
             self.counts[before] -= 1
             if before is not ACTIVE:
-                (self.probes if before is LEASED else self.timers).pop(entry, None)
+                (self.awaited if before is LEASED else self.timers).pop(entry, None)
         if self.on_move is not None:
             self.on_move(entry, event)
         self._line.moved(entry, before, now_s)

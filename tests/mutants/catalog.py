@@ -308,7 +308,7 @@ CONTROLLERS = [
     ),
     Mutant(
         "a workload that is scaled down keeps its last pod",
-        "muster/controllers/workloads/keepers.py",
+        "muster/controllers/workloads/syncers.py",
         "return 0 <= self._rank(slot) < self._role.count",
         "return 0 <= self._rank(slot) <= self._role.count",
     ),

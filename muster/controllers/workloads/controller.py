@@ -8,10 +8,10 @@ from muster.controllers.ownership import owned, refusal_event
 from muster.controllers.queued import queue_labels
 from muster.controllers.view import View
 from muster.controllers.workloads.gang import GROUP_NAME
-from muster.controllers.workloads.keepers import Keeper, Writes, keeper_class
 from muster.controllers.workloads.plan import NodeChoice, Plan, Reader, Workload
 from muster.controllers.workloads.roster import REVISION, STATES, Member, Roster, State
 from muster.controllers.workloads.status import condition, holds, is_reported
+from muster.controllers.workloads.syncers import Syncer, Writes, syncer_class
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
 from muster_core.model.admission.groups import MAX_REPLICAS
@@ -72,7 +72,7 @@ class _Owned:
         self.key = key
         self.uid = uid
         self.rosters: dict[str, Roster] = {}  # by role
-        self.keepers: dict[str, Keeper] = {}
+        self.syncers: dict[str, Syncer] = {}
         self.children: dict[str, dict[str, Manifest]] = {resource: {} for resource in reader.owns}
         self.nodes = NodeChoice(nodes)
         self.refusal = ""
@@ -250,17 +250,17 @@ class Workloads(Controller):
 
     def _keep_pods(self, plan: Plan, owner: _Owned, writes: Writes) -> None:
         writes.delete(plan.deletes)
-        keepers = {}
+        syncers = {}
         for role in plan.roles:
-            keeper, kind = owner.keepers.get(role.name), keeper_class(role)
-            if keeper is None or type(keeper) is not kind:
+            syncer, kind = owner.syncers.get(role.name), syncer_class(role)
+            if syncer is None or type(syncer) is not kind:
                 roster = owner.rosters.setdefault(role.name, Roster())
-                keeper = kind(role, roster, writes.owner, self._reader.role_label)
-            keepers[role.name] = keeper
-            keeper.keep(role, writes)
-        owner.keepers = keepers
+                syncer = kind(role, roster, writes.owner, self._reader.role_label)
+            syncers[role.name] = syncer
+            syncer.sync(role, writes)
+        owner.syncers = syncers
         unwanted = [state for state in STATES if state not in plan.spares and state != "terminating"]
-        for name in [name for name in owner.rosters if name not in keepers]:
+        for name in [name for name in owner.rosters if name not in syncers]:
             roster = owner.rosters[name]
             roster.touched.clear()
             writes.delete(roster.members(*unwanted))

@@ -1,11 +1,11 @@
-"""The client that carries out a Submitter's orders on time, whatever the cluster does."""
+"""The client that carries out a Submitter's effects on time, whatever the cluster does."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 
 from muster.client.client import Client
+from muster.experiments.load.effects import operations_of
 from muster.experiments.load.job import Job, Submission
-from muster.experiments.load.orders import operations_of
 from muster.experiments.load.submitter import Submitter
 from muster_core.model.errors import ApiError
 from muster_core.model.pod import Progress
@@ -81,12 +81,12 @@ class Driver:
         while True:
             now = self._now_s()
             submitter.step(now)
-            if orders := submitter.outbox[:]:
-                batch = [operation for order in orders for operation in operations_of(order)]
+            if effects := submitter.outbox[:]:
+                batch = [operation for effect in effects for operation in operations_of(effect)]
                 for index, error in (await self._client.try_write(batch)).items():
                     if not (batch[index].verb == Operation.DELETE and error.code == 404):
                         self._on_refusal(error)
-                del submitter.outbox[: len(orders)]
+                del submitter.outbox[: len(effects)]
                 continue
             self._stepped.notify()
             next_s = submitter.next_s()

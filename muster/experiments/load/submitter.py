@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from itertools import count, filterfalse
 
+from muster.experiments.load.effects import CreateGroup, CreatePods, Delete, Effect
 from muster.experiments.load.gangs import pod_keys
 from muster.experiments.load.job import Job, Submission
-from muster.experiments.load.orders import CreateGroup, CreatePods, Delete, Order
 from muster.experiments.load.pod_summary import pod_summary
 from muster.experiments.load.trainer import MAX_FRUITLESS_STARTS, Trainer
 from muster.inputs.documents import brief
 from muster_core.model import resources
-from muster_core.model.cohort import Cohort
+from muster_core.model.bulk_write import BulkWrite
 from muster_core.model.pod import Progress
 from muster_core.rpc.informer import Change, with_progress
 
@@ -42,7 +42,7 @@ class Submitter:
         self._on_submit = on_submit
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._tickets = count()
-        self.outbox: list[Order] = []  # Take them out once they are carried out.
+        self.outbox: list[Effect] = []  # Take them out once they are carried out.
         self._attempts: dict[str, _Attempt] = {}  # by what their pods' keys have before the index
         self._started: dict[_Attempt, list[str]] = {}  # these two: in the batch that is being taken
         self._changed = False
@@ -99,11 +99,11 @@ class Submitter:
                 node, phase, _, terminating = pod_summary(data, moved)
                 self._take_pods(attempt, (key,), node, phase, deleted or terminating, now_s)
 
-    def take_cohort(self, cohort: Cohort, now_s: float) -> None:
+    def take_bulk_write(self, write: BulkWrite, now_s: float) -> None:
         """For jobs without `training`."""
-        first = cohort.first
+        first = write.first
         if (attempt := self._attempt_of(first.key)) is not None:
-            self._take_pods(attempt, cohort.pods, first.node, first.phase, cohort.deleted, now_s)
+            self._take_pods(attempt, write.pods, first.node, first.phase, write.deleted, now_s)
 
     def conclude(self, now_s: float) -> bool:
         """Call once a batch has been taken. Returns whether that has changed its plans."""
@@ -159,16 +159,18 @@ class Submitter:
         attempt = _Attempt(submission, pod_keys(name, range(gang.size)))
         self._attempts[f"default/{name}"] = attempt
         self._wanting += gang.size
-        group: list[Order] = [] if gang.lone else [CreateGroup(gang, name)]
+        group: list[Effect] = [] if gang.lone else [CreateGroup(gang, name)]
         if not job.member_gap_s:
             pods = CreatePods(gang, name, range(gang.size))
             self.outbox += [pods, *group] if job.group_last else [*group, pods]
             return
-        turns: list[list[Order]] = [[CreatePods(gang, name, range(one, one + 1))] for one in range(gang.size)]
+        turns: list[list[Effect]] = [
+            [CreatePods(gang, name, range(one, one + 1))] for one in range(gang.size)
+        ]
         turns = [*turns, group] if job.group_last else [group + turns[0], *turns[1:]]
-        for index, orders in enumerate(turns):
+        for index, effects in enumerate(turns):
             self._plan_creation(
-                submission.at_s + index * job.member_gap_s, partial(self._create, attempt, orders)
+                submission.at_s + index * job.member_gap_s, partial(self._create, attempt, effects)
             )
 
     def _plan_creation(self, at_s: float, step: Callable[[], None]) -> None:
@@ -179,9 +181,9 @@ class Submitter:
         self._unsent += 1
         self._plan(at_s, take)
 
-    def _create(self, attempt: _Attempt, orders: list[Order]) -> None:
+    def _create(self, attempt: _Attempt, effects: list[Effect]) -> None:
         if attempt.pods:  # Otherwise it was given up while its members were arriving.
-            self.outbox += orders
+            self.outbox += effects
 
     def _lose(self, attempt: _Attempt, keys: Collection[str], now_s: float) -> None:
         job, number = attempt.submission.job, attempt.submission.number + 1

@@ -11,9 +11,9 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
+from muster.experiments.load.effects import Effect
 from muster.experiments.load.gangs import Gangs, group_manifest, pod_manifests
 from muster.experiments.load.job import Job, Stint, Submission
-from muster.experiments.load.orders import Order
 from muster.experiments.load.pod_summary import pod_summary
 from muster.experiments.load.work import Training, Work
 from muster_core.config import Duration
@@ -70,7 +70,7 @@ class _Run:
 
 
 class Trainer:
-    def __init__(self, outbox: list[Order], on_submit: Callable[[Submission], None]) -> None:
+    def __init__(self, outbox: list[Effect], on_submit: Callable[[Submission], None]) -> None:
         self._outbox = outbox
         self._on_submit = on_submit
         self._runs: dict[str, _Run] = {}  # by the name of the gang

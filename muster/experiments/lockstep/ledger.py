@@ -13,10 +13,20 @@ from msgspec.structs import replace
 
 from apiserver_stub.commit.committer import BOUND_STATUS
 from apiserver_stub.registry.status import merge_status, status_changes
+from muster.experiments.load.effects import CreateGroup, CreatePods, Delete, Effect
 from muster.experiments.load.gangs import Gangs, group_manifest, pod_annotations, pod_keys, pod_manifests
-from muster.experiments.load.orders import CreateGroup, CreatePods, Delete, Order
 from muster_core.model.amendment import NO_AMENDMENT, Amendment
-from muster_core.model.cohort import ADVANCED, ARRIVED, BOUND, DELETED, LEFT, RESERVED, WRITTEN, Cohort, Move
+from muster_core.model.bulk_write import (
+    ADVANCED,
+    ARRIVED,
+    BOUND,
+    DELETED,
+    LEFT,
+    RESERVED,
+    WRITTEN,
+    BulkWrite,
+    Move,
+)
 from muster_core.model.errors import ApiError
 from muster_core.model.patch import merge_patch
 from muster_core.model.pod import Pod, decode_pod
@@ -43,12 +53,12 @@ class ObjectWrite(NamedTuple):
     manifest: Manifest | None  # None if it is deleted
 
 
-Write = Cohort | ObjectWrite
+Write = BulkWrite | ObjectWrite
 
 
 def written_pods(writes: list[Write]) -> Iterator[str]:
     for write in writes:
-        if isinstance(write, Cohort):
+        if isinstance(write, BulkWrite):
             yield from write.pods
 
 
@@ -72,7 +82,7 @@ class Ledger:
     ) -> None:
         """Its first writes are these."""
         self._admit, self._on_refusal = admit, on_refusal
-        self._cohorts: dict[str, dict[str, Pod]] = {}  # by group, while all its pods share their fate
+        self._gangs: dict[str, dict[str, Pod]] = {}  # by group, while all its pods share their fate
         self._pods: dict[str, Pod] = {}  # the others
         self._pod_templates: dict[bytes, Pod] = {}
         self._group_templates: dict[tuple[object, ...], Manifest] = {}
@@ -82,24 +92,24 @@ class Ledger:
             self._write_pod(WRITTEN, pod)
 
     def pods(self) -> list[Pod]:
-        return [pod for pods in (self._pods, *self._cohorts.values()) for pod in pods.values()]
+        return [pod for pods in (self._pods, *self._gangs.values()) for pod in pods.values()]
 
     def take_through(self, version: int) -> list[Write]:
         count = len(self._writes) - (self.version - version)
         taken, self._writes = self._writes[:count], self._writes[count:]
         return taken
 
-    def carry_out(self, orders: list[Order], now_s: float) -> None:
-        for order in orders:
+    def carry_out(self, effects: list[Effect], now_s: float) -> None:
+        for effect in effects:
             try:
-                if isinstance(order, Delete):
-                    self._delete(order.resource, order.keys)
-                elif isinstance(order, CreatePods):
-                    self._create_pods(order.gang, order.name, order.indexes, format_time(now_s))
-                elif isinstance(order, CreateGroup):
-                    self._create_group(order.gang, order.name, format_time(now_s))
-                elif (pod := self._single(order.key)) is not None:
-                    self._clean_up(order, pod, format_time(now_s))
+                if isinstance(effect, Delete):
+                    self._delete(effect.resource, effect.keys)
+                elif isinstance(effect, CreatePods):
+                    self._create_pods(effect.gang, effect.name, effect.indexes, format_time(now_s))
+                elif isinstance(effect, CreateGroup):
+                    self._create_group(effect.gang, effect.name, format_time(now_s))
+                elif (pod := self._single(effect.key)) is not None:
+                    self._clean_up(effect, pod, format_time(now_s))
             except ApiError as error:
                 self._on_refusal(error)
 
@@ -108,9 +118,13 @@ class Ledger:
         for victim in plan.victims:
             if (pod := self._single(victim.pod)) is not None:
                 self._evict(pod, PREEMPTION, now)
-        cohort = self._cohorts.get(plan.entry, _NO_PODS)
-        if len(cohort) == len(plan.pods) and not plan.amendments and (all(plan.nodes) or not any(plan.nodes)):
-            self._commit_cohort(list(map(cohort.__getitem__, plan.pods)), plan, now)
+        members = self._gangs.get(plan.entry, _NO_PODS)
+        if (
+            len(members) == len(plan.pods)
+            and not plan.amendments
+            and (all(plan.nodes) or not any(plan.nodes))
+        ):
+            self._commit_gang(list(map(members.__getitem__, plan.pods)), plan, now)
             return
         statuses = [BOUND_STATUS] * len(plan.pods) if plan.places else plan.nominations(now)
         for key, node, status in zip(plan.pods, plan.nodes, statuses, strict=True):
@@ -125,17 +139,17 @@ class Ledger:
                 if new.node or (new.data, node) != (pod.data, pod.nominated_node):
                     self._write_pod(ADVANCED, new)
 
-    def _commit_cohort(self, pods: list[Pod], plan: Plan, now: str) -> None:
+    def _commit_gang(self, pods: list[Pod], plan: Plan, now: str) -> None:
         first = pods[0]
         status = BOUND_STATUS if plan.places else plan.nominations(now)[0]
-        changed = self._cohorts[first.group] = _advanced(pods, plan.nodes, plan.places, status, now)
+        changed = self._gangs[first.group] = _advanced(pods, plan.nodes, plan.places, status, now)
         has_evicted = first.nominated_node and not first.nomination_reason().reservation
         self._write(ADVANCED if has_evicted else _MOVES.get(plan.action, ADVANCED), changed)
 
     def _single(self, key: str) -> Pod | None:
         """A pod that is about to go its own way."""
         if key not in self._pods:
-            self._pods |= self._cohorts.pop(_group_of(key), _NO_PODS)
+            self._pods |= self._gangs.pop(_group_of(key), _NO_PODS)
         return self._pods.get(key)
 
     def _create_pods(self, gang: Gangs, name: str, indexes: range, now: str) -> None:
@@ -153,12 +167,12 @@ class Ledger:
         if not self._pods.keys().isdisjoint(pods.keys()):  # The site has such a pod: the server will say so.
             for manifest in pod_manifests(gang, name):
                 self._admit(PODS, manifest)
-        earlier = self._cohorts.pop(group, _NO_PODS)
+        earlier = self._gangs.pop(group, _NO_PODS)
         # A large gang comes in several batches.
         other = next(iter(earlier.values()), None)
         goes_on = other is not None and other.created == now and not (other.node or other.nominated_node)
         if group and (goes_on or not indexes.start):
-            self._cohorts[group] = earlier | pods if earlier else pods
+            self._gangs[group] = earlier | pods if earlier else pods
         else:
             self._pods |= earlier | pods
         self._write(ARRIVED if group else WRITTEN, pods)
@@ -178,9 +192,9 @@ class Ledger:
         if resource != PODS:
             for key in keys:
                 self._write_object(ObjectWrite(resource, key, None))
-        elif len(cohort := self._cohorts.get(group := _group_of(keys[0]), _NO_PODS)) == len(keys):
-            del self._cohorts[group]
-            self._write(LEFT if cohort[keys[0]].node else DELETED, cohort)
+        elif len(members := self._gangs.get(group := _group_of(keys[0]), _NO_PODS)) == len(keys):
+            del self._gangs[group]
+            self._write(LEFT if members[keys[0]].node else DELETED, members)
         else:
             for pod in filter(None, map(self._single, keys)):
                 self._write_pod(DELETED, pod)
@@ -221,7 +235,7 @@ class Ledger:
         self._write(move, {pod.key: pod})
 
     def _write(self, move: Move, pods: dict[str, Pod]) -> None:
-        self._writes.append(Cohort(move, pods, next(iter(pods.values())), move is LEFT or move is DELETED))
+        self._writes.append(BulkWrite(move, pods, next(iter(pods.values())), move is LEFT or move is DELETED))
         self.version += 1
 
     def _write_object(self, write: ObjectWrite) -> None:

@@ -4,27 +4,27 @@ from collections.abc import Callable
 from functools import partial
 
 from muster.experiments.lockstep.ledger import Ledger, Write
-from muster.experiments.lockstep.turns import Step, Turns, Waiter
+from muster.experiments.lockstep.loop import Loop, Step, StepSignal
 
 Answer = Callable[[int], None]  # with the version that shows the write
 
 
 class Link:
-    def __init__(self, ledger: Ledger, turns: Turns) -> None:
+    def __init__(self, ledger: Ledger, loop: Loop) -> None:
         self.ledger = ledger
-        self._turns = turns
+        self._loop = loop
         self.watchers: list[Callable[[list[Write]], None]] = []
         self._durable = self._read = ledger.version
         self.seen = 0  # by the watchers
         self._answers: list[Step] = []  # to the writes that are not yet durable
-        self._published, self._advanced = Waiter(turns), Waiter(turns)
+        self._published, self._advanced = StepSignal(loop), StepSignal(loop)
 
     def begin(self) -> None:
         """Shows the watchers what is there."""
         self._deliver()
 
     def call(self, write: Step, answer: Answer) -> None:
-        self._turns.soon(partial(self._arrive, write, answer))
+        self._loop.soon(partial(self._arrive, write, answer))
 
     def when_seen(self, version: int, step: Step) -> None:
         if self.seen >= version:
@@ -35,16 +35,16 @@ class Link:
     def _arrive(self, write: Step, answer: Answer) -> None:
         write()
         if (version := self.ledger.version) == self._durable:
-            self._turns.answer(partial(answer, version))
+            self._loop.answer(partial(answer, version))
             return
         if not self._answers:
-            self._turns.soon(self._store)
-        self._answers.append(partial(self._turns.answer, partial(answer, version)))
+            self._loop.soon(self._store)
+        self._answers.append(partial(self._loop.answer, partial(answer, version)))
 
     def _store(self) -> None:
         self._durable = self.ledger.version
         self._published.notify()
-        self._turns.all_soon(self._answers)
+        self._loop.all_soon(self._answers)
         self._answers = []
 
     def _watch(self) -> None:
@@ -52,7 +52,7 @@ class Link:
             self._published.append(self._watch)
         else:
             self._read = self._durable
-            self._turns.answer(self._deliver)
+            self._loop.answer(self._deliver)
 
     def _deliver(self) -> None:
         self.seen = self._read
@@ -60,4 +60,4 @@ class Link:
         for watcher in self.watchers:
             watcher(writes)
         self._advanced.notify()
-        self._turns.soon(self._watch)
+        self._loop.soon(self._watch)

@@ -4,10 +4,10 @@ from functools import partial
 
 from muster.experiments.lockstep.ledger import Write, written_pods
 from muster.experiments.lockstep.link import Link
+from muster.experiments.lockstep.loop import Loop, Step, StepSignal
 from muster.experiments.lockstep.queue_side import QueueSide
-from muster.experiments.lockstep.turns import Step, Turns, Waiter
 from muster_core.config import ClusterConfig
-from muster_core.model.cohort import Cohort
+from muster_core.model.bulk_write import BulkWrite
 from muster_core.rpc.generated.queue_pb2 import Failure
 from muster_core.rpc.plans import Plan
 from scheduler.binding.commit_pipeline import batch_size
@@ -27,9 +27,9 @@ _Planned = tuple[Entry, Outcome, Plan]
 
 
 class SchedulerSide:
-    def __init__(self, config: ClusterConfig, queue: QueueSide, link: Link, turns: Turns) -> None:
-        self._queue, self._link, self._turns = queue, link, turns
-        profiles, metrics = load_profiles(config), SchedulerMetrics(lambda: turns.now_s)
+    def __init__(self, config: ClusterConfig, queue: QueueSide, link: Link, loop: Loop) -> None:
+        self._queue, self._link, self._loop = queue, link, loop
+        profiles, metrics = load_profiles(config), SchedulerMetrics(lambda: loop.now_s)
         self._parts = choose_parts(config.feature_gates)
         self._scheduler = Scheduler(config, self._parts, profiles, metrics, explains=False)
         self._cache = self._scheduler.cache
@@ -41,9 +41,9 @@ class SchedulerSide:
         self._scheduled: list[Entry] = []  # these three: for the next report
         self._failures: list[tuple[Entry, Failure]] = []
         self._version = 0
-        self._plans_changed = Waiter(turns, self._send_plans)
-        self._news = Waiter(turns, self._send_report)
-        self._nominated, self._drained = Waiter(turns), Waiter(turns)
+        self._plans_changed = StepSignal(loop, self._send_plans)
+        self._news = StepSignal(loop, self._send_report)
+        self._nominated, self._drained = StepSignal(loop), StepSignal(loop)
         self._lease = partial(queue.lease, self._schedule)
         link.watchers.append(self._observe)
 
@@ -54,10 +54,10 @@ class SchedulerSide:
             self._report(self._lease)
 
     def _observe(self, writes: list[Write]) -> None:
-        cache, now_s = self._cache, self._turns.now_s
+        cache, now_s = self._cache, self._loop.now_s
         for write in writes:
-            if isinstance(write, Cohort):
-                cache.take_cohort(write, now_s)
+            if isinstance(write, BulkWrite):
+                cache.take_bulk_write(write, now_s)
             else:
                 cache.claims.observe(*write)
         cache.advance(self._link.seen)
@@ -70,7 +70,7 @@ class SchedulerSide:
             if skipping:
                 self._end(entry, _SKIPPED, 0)
                 continue
-            outcome = self._scheduler.schedule(entry.key, self._turns.now_s, terms)
+            outcome = self._scheduler.schedule(entry.key, self._loop.now_s, terms)
             if isinstance(outcome, Bind):
                 self._committing_pods += len(outcome.pods)
                 self._submit((entry, outcome, outcome.plan))
@@ -82,7 +82,7 @@ class SchedulerSide:
                 self._nominating += 1
                 self._submit((entry, outcome, outcome.plan))
         if self._queue.strict and self._nominating:
-            self._nominated.append(partial(self._turns.soon, self.ask_for_work))
+            self._nominated.append(partial(self._loop.soon, self.ask_for_work))
         else:
             self.ask_for_work()
 
@@ -100,12 +100,12 @@ class SchedulerSide:
             batch, self._planned = planned[:count], planned[count:]
             self._in_flight += 1
             call = partial(self._link.call, partial(self._commit, batch), partial(self._committed, batch))
-            self._turns.soon(call)
+            self._loop.soon(call)
         self._plans_changed.append(self._send_plans)
 
     def _commit(self, batch: list[_Planned]) -> None:
         for _, _, plan in batch:
-            self._link.ledger.commit(plan, self._turns.now_s)
+            self._link.ledger.commit(plan, self._loop.now_s)
 
     def _committed(self, batch: list[_Planned], version: int) -> None:
         for entry, outcome, _ in batch:
@@ -115,7 +115,7 @@ class SchedulerSide:
                 self._end(entry, None, version)
             else:
                 seen = partial(self._nomination_seen, entry, outcome, version)
-                self._turns.soon(partial(self._link.when_seen, version, seen))
+                self._loop.soon(partial(self._link.when_seen, version, seen))
         self._in_flight -= 1
         self._plans_changed.notify()
 
@@ -138,7 +138,7 @@ class SchedulerSide:
 
     def _send_report(self) -> None:
         if self._scheduled or self._failures:
-            self._report(partial(self._turns.answer, self._send_report))
+            self._report(partial(self._loop.answer, self._send_report))
         else:
             self._news.append(self._send_report)
 
@@ -150,4 +150,4 @@ class SchedulerSide:
             self._queue.report(scheduled, failures)
             then()
 
-        self._turns.soon(partial(self._link.when_seen, self._version, take))
+        self._loop.soon(partial(self._link.when_seen, self._version, take))

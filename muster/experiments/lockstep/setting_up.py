@@ -7,7 +7,7 @@ from muster_core.config import ClusterConfig
 from muster_core.model import resources
 from muster_core.model.resources import Manifest
 from scheduler.configuration import load_profiles, watched_resources
-from scheduler.registry import default_plugins
+from scheduler.framework.profile import Profile
 
 
 def suits_lockstep(config: ClusterConfig) -> bool:
@@ -17,15 +17,16 @@ def suits_lockstep(config: ClusterConfig) -> bool:
     gates = config.feature_gates
     if not (gates.generic_workload and gates.gang_scheduling and gates.workload_scheduling_cycle):
         return False
-    built_in = default_plugins(config)
-    for profile in load_profiles(config).values():
-        # The ledger writes no claims, and only the recheck can vouch for the victims of a user's plugin.
-        planners = (*profile.claimers, *profile.admit, *profile.post_filters)
-        if profile.permit or not profile.binder.only_commits:
-            return False
-        if any(type(one) not in built_in for one in planners):
-            return False
-    return True
+    return all(map(_plans_go_as_they_are, load_profiles(config).values()))
+
+
+def _plans_go_as_they_are(profile: Profile) -> bool:
+    """The ledger waits for nothing, writes no claims and refuses no plan."""
+    if profile.permit or not profile.binder.only_commits:
+        return False
+    return not any(
+        plugin.needs_recheck for plugin in (*profile.claimers, *profile.admit, *profile.post_filters)
+    )
 
 
 def ledger_of(server: ApiServer, config: ClusterConfig, now_s: float, on_refusal: OnRefusal) -> Ledger:

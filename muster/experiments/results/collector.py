@@ -15,7 +15,7 @@ from muster.experiments.results.records import TOLERANCE_S, Attempt, JobRecord, 
 from muster.experiments.results.teams import Teams
 from muster.experiments.results.usage import Usage
 from muster_core.model import dialects, resources
-from muster_core.model.cohort import Cohort
+from muster_core.model.bulk_write import BulkWrite
 from muster_core.model.group import group_name
 from muster_core.model.json_search import mentioning
 from muster_core.model.pod import Pod, Progress, decode_pod, next_pod
@@ -108,18 +108,18 @@ class Collector:
             self.usage.set_capacity(key, self._meter.of_node(node) if node else 0)
             self._set_down(key, node is None or node.down)
 
-    def take_cohort(self, time_s: float, cohort: Cohort) -> None:
+    def take_bulk_write(self, time_s: float, write: BulkWrite) -> None:
         self.usage.advance(time_s)
-        first, keys, members = cohort.first, cohort.pods.keys(), cohort.pods.values()
+        first, keys, members = write.first, write.pods.keys(), write.pods.values()
         pods = self._pods.get(first.key) or self._add(keys, first)
         if len(pods.keys) != len(keys) or (len(keys) > 1 and pods.keys != keys):
-            for key, pod in cohort.pods.items():
-                self._observe_pod(key, pod.data, cohort.deleted, pod)
+            for key, pod in write.pods.items():
+                self._observe_pod(key, pod.data, write.deleted, pod)
             return
         pods.keys = keys  # Their order may be another now.
         nodes = (pods.nodes or [pod.node for pod in members]) if first.node else ()
         nominated = [pod.nominated_node for pod in members] if first.nominated_node else ()
-        self._follow(pods, nodes, nominated, first.phase, cohort.deleted, bool(first.deletion), first.data)
+        self._follow(pods, nodes, nominated, first.phase, write.deleted, bool(first.deletion), first.data)
 
     def _set_down(self, node: str, down: bool) -> None:
         if down != (node in self._down):
@@ -172,9 +172,9 @@ class Collector:
         node, phase, nominated, terminating = pod_summary(data, progress)
         self._follow(pods, node and (node,), nominated and (nominated,), phase, deleted, terminating, data)
 
-    def _part(self, cohort: Pods) -> None:
-        self._unfile(cohort)
-        for key, one in zip(cohort.keys, cohort.each(), strict=True):
+    def _part(self, pods: Pods) -> None:
+        self._unfile(pods)
+        for key, one in zip(pods.keys, pods.each(), strict=True):
             self._pods[key] = one
             self._file(one)
 

@@ -93,7 +93,7 @@ class Attempt:
 
 
 class Pods(msgspec.Struct, eq=False):
-    """One pod, or a cohort for as long as its pods share their fate."""
+    """One pod, or those of a `BulkWrite` for as long as they share their fate."""
 
     keys: Collection[str]
     attempt: Attempt | None  # None for one that was on its node from the beginning

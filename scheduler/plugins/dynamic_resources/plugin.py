@@ -40,6 +40,7 @@ class DynamicResources(PreEnqueue, PreFilter, Filter, Score, ClaimObjects):
     reads = Reads.PODS
     watches = DeviceAccounts.watches
     wake_on = Wake.ROOM | Wake.OBJECTS
+    needs_recheck = False
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         self._last_events: tuple[ClusterEvents | None, bool] = (None, False)  # and whether they free a device

@@ -45,6 +45,7 @@ class Quota(Admit):
     name = "Quota"
     reason = WAITING_FOR_QUOTA
     wake_on = Wake.ADMISSION
+    needs_recheck = False
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         self._args = read_args(args)

@@ -35,6 +35,7 @@ class VolumeBinding(VolumeFilter, PreFilter, ClaimObjects):
     name = "VolumeBinding"
     watches = tuple(dict.fromkeys((*Storage.watches, *Supply.watches)))
     wake_on = Wake.OBJECTS
+    needs_recheck = False
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         super().__init__(args)

@@ -52,6 +52,10 @@ class NoVictims(PostFilter):
         return "nobody is evicted."
 
 
+class VouchesForNoVictims(NoVictims):
+    needs_recheck = False
+
+
 def trace_of(seed):
     """Coarse times make many things happen at one moment, and priorities bring preemption."""
     random, step_s = Random(seed), (10, 1, 0.37, 100)[seed % 4]
@@ -208,3 +212,10 @@ def test_what_the_api_server_refuses_ends_the_replay(more, why, tmp_path):
 def test_what_needs_more_than_the_queue_and_a_scheduler_is_left_to_the_services(changes, more, tmp_path):
     plan = plan_of(tmp_path, trace_of(0), [*NODES, *more], **changes)
     assert not may_play_in_lockstep(plan, settings_of(plan))
+
+
+def test_a_plugin_that_needs_no_recheck_stays_in_lockstep_as_a_built_in_one_does(tmp_path):
+    config = parse_config({"scheduling": enabling(f"{__name__}:VouchesForNoVictims")}, "test")
+    plan = plan_of(tmp_path, trace_of(0), NODES, config=config)
+    assert may_play_in_lockstep(plan, settings_of(plan))
+    assert replay(plan).results["job_wait_s"] == replay(replace(plan, direct=False)).results["job_wait_s"]

@@ -1,4 +1,4 @@
-"""What a load asks of the cluster. A gang's pods stay one order until they have to be encoded."""
+"""What a load asks of the cluster. A gang's pods stay one effect until they have to be encoded."""
 
 import msgspec
 
@@ -23,11 +23,11 @@ class Delete(msgspec.Struct, frozen=True):
     keys: list[str]
 
 
-Order = CreateGroup | CreatePods | Delete | Operation
+Effect = CreateGroup | CreatePods | Delete | Operation
 
 
-def operations_of(order: Order) -> list[Operation]:
-    match order:
+def operations_of(effect: Effect) -> list[Operation]:
+    match effect:
         case CreateGroup(gang, name):
             return [operations.create(group_manifest(gang, name))]
         case CreatePods(gang, name, indexes):
@@ -35,33 +35,33 @@ def operations_of(order: Order) -> list[Operation]:
             return list(map(operations.create, pods))
         case Delete(resource, keys):
             return [Operation(verb=Operation.DELETE, resource=resource, key=key) for key in keys]
-    return [order]
+    return [effect]
 
 
-def in_batches(orders: list[Order], most: int) -> list[list[Order]]:
+def in_batches(effects: list[Effect], most: int) -> list[list[Effect]]:
     """Cut where a client would cut their operations."""
-    batches: list[list[Order]] = [[]]
+    batches: list[list[Effect]] = [[]]
     room = most
-    for order in orders:
-        while (size := _size(order)) > room:
+    for effect in effects:
+        while (size := _size(effect)) > room:
             if room:
-                batches[-1].append(_part(order, slice(room)))
-                order = _part(order, slice(room, None))
+                batches[-1].append(_part(effect, slice(room)))
+                effect = _part(effect, slice(room, None))
             batches.append([])
             room = most
-        batches[-1].append(order)
+        batches[-1].append(effect)
         room -= size
     return batches
 
 
-def _size(order: Order) -> int:
-    if isinstance(order, CreatePods):
-        return len(order.indexes)
-    return len(order.keys) if isinstance(order, Delete) else 1
+def _size(effect: Effect) -> int:
+    if isinstance(effect, CreatePods):
+        return len(effect.indexes)
+    return len(effect.keys) if isinstance(effect, Delete) else 1
 
 
-def _part(order: Order, part: slice) -> Order:
-    if isinstance(order, CreatePods):
-        return CreatePods(order.gang, order.name, order.indexes[part])
-    assert isinstance(order, Delete)
-    return Delete(order.resource, order.keys[part])
+def _part(effect: Effect, part: slice) -> Effect:
+    if isinstance(effect, CreatePods):
+        return CreatePods(effect.gang, effect.name, effect.indexes[part])
+    assert isinstance(effect, Delete)
+    return Delete(effect.resource, effect.keys[part])

@@ -1,7 +1,7 @@
 """The order of the steps within one moment of virtual time.
 
 What races within a moment, such as a report and the next lease, can change a placement. So each step of the
-lockstep comes as many turns after its cause as it does on the services' event loop.
+lockstep comes as many passes of the loop after its cause as it does on the services' event loop.
 """
 
 from collections.abc import Callable
@@ -10,11 +10,11 @@ from functools import partial
 Step = Callable[[], None]
 
 
-class Turns:
+class Loop:
     def __init__(self, now_s: float) -> None:
         self.now_s = now_s
         self._steps: list[Step] = []
-        # Waking a task takes one turn, and so does a call's way to its server.
+        # Waking a task takes one pass, and so does a call's way to its server.
         self.soon: Callable[[Step], None] = self._steps.append
         self.all_soon: Callable[[list[Step]], None] = self._steps.extend
 
@@ -29,12 +29,12 @@ class Turns:
         self._steps.clear()
 
 
-class Waiter(list[Step]):
+class StepSignal(list[Step]):
     """A `Signal`, for steps. To wait, append one."""
 
-    def __init__(self, turns: Turns, *waiting: Step) -> None:
+    def __init__(self, loop: Loop, *waiting: Step) -> None:
         super().__init__(waiting)
-        self._all_soon = turns.all_soon
+        self._all_soon = loop.all_soon
 
     def notify(self) -> None:
         if self:

@@ -58,7 +58,7 @@ class Writes:
             self.add(operations.patch(resource, key, {"metadata": changes}, metadata["uid"]))
 
 
-class Keeper:
+class Syncer:
     """Remembers only what saves work, or smooths over a lagging view."""
 
     def __init__(self, role: Role, roster: Roster, owner: Manifest, role_label: str) -> None:
@@ -69,7 +69,7 @@ class Keeper:
         self._asked_for: object = None
         self._creates: dict[str, list[Operation]] = {}  # by slot, until the pod shows up
 
-    def keep(self, role: Role, writes: Writes) -> None:
+    def sync(self, role: Role, writes: Writes) -> None:
         self._role = role
         generation = writes.owner["metadata"].get("generation")
         asked_for = (generation, role.count, role.first, role.revisions, role.replaces_ended)
@@ -77,12 +77,12 @@ class Keeper:
             self._asked_for = asked_for
             self._creates.clear()
             self._start_over()
-        self._keep(writes)
+        self._sync(writes)
 
     def _start_over(self) -> None:
         """Called when the role asks for something else."""
 
-    def _keep(self, writes: Writes) -> None:
+    def _sync(self, writes: Writes) -> None:
         raise NotImplementedError
 
     def _create(self, slot: str, name: str, identity: str, writes: Writes) -> None:
@@ -104,7 +104,7 @@ class Keeper:
         return f"{self._prefix[:_MAX_STEM].rstrip('.')}-{suffix}"
 
 
-class Interchangeable(Keeper):
+class Interchangeable(Syncer):
     """Pods with generated names, of which only the number matters."""
 
     def __init__(self, role: Role, roster: Roster, owner: Manifest, role_label: str) -> None:
@@ -115,7 +115,7 @@ class Interchangeable(Keeper):
         self._unseen: dict[str, None] = {}
         self._leaving: dict[str, None] = {}  # pod keys; choosing anew each time could delete too many
 
-    def _keep(self, writes: Writes) -> None:
+    def _sync(self, writes: Writes) -> None:
         role, roster = self._role, self._roster
         for name in list(self._unseen):
             if name in roster.touched or writes.is_taken(resources.PODS, name):
@@ -158,7 +158,7 @@ class Interchangeable(Keeper):
         writes.delete(chosen.values())
 
 
-class Slotted(Keeper):
+class Slotted(Syncer):
     """At most one pod in each slot. A new pod waits until the old one has gone."""
 
     def __init__(self, role: Role, roster: Roster, owner: Manifest, role_label: str) -> None:
@@ -180,7 +180,7 @@ class Slotted(Keeper):
     def _start_over(self) -> None:
         self._roster.touched |= dict.fromkeys(self._roster.in_slot)
 
-    def _keep(self, writes: Writes) -> None:
+    def _sync(self, writes: Writes) -> None:
         in_order, listed = [], len(self._outdated)
         for slot in self._roster.touched:
             if writes.full:
@@ -284,7 +284,7 @@ class Ordered(Numbered):
     def _vacate(self, members: list[Member], writes: Writes) -> None:
         self._surplus += [member.slot for member in members]
 
-    def _keep(self, writes: Writes) -> None:
+    def _sync(self, writes: Writes) -> None:
         role, roster, known = self._role, self._roster, len(self._surplus)
         ranks = (self._rank(slot) for slot in roster.touched if roster.state_of(slot) != "running")
         self._running = min([self._running, *(rank for rank in ranks if rank >= 0)])
@@ -294,7 +294,7 @@ class Ordered(Numbered):
         ):
             self._running += 1
         roster.touched |= dict.fromkeys(map(self._name, self._due_ordinals()))
-        super()._keep(writes)
+        super()._sync(writes)
         if len(self._surplus) > known:
             self._surplus = sorted(dict.fromkeys(self._surplus), key=self._rank)
         while self._surplus and self._surplus[-1] not in roster.in_slot:
@@ -316,10 +316,10 @@ class OnNodes(Slotted):
         super()._start_over()
         self._roster.touched |= self._nodes.wanted
 
-    def _keep(self, writes: Writes) -> None:
+    def _sync(self, writes: Writes) -> None:
         self._roster.touched |= self._nodes.changed
         self._nodes.changed = {}
-        super()._keep(writes)
+        super()._sync(writes)
 
     def _may_stay(self, slot: str) -> bool:
         return slot in self._nodes.wanted or slot in self._nodes.unwanted
@@ -336,7 +336,7 @@ class OnNodes(Slotted):
         self._create(slot, name, slot, writes)
 
 
-def keeper_class(role: Role) -> type[Keeper]:
+def syncer_class(role: Role) -> type[Syncer]:
     if role.nodes is not None:
         return OnNodes
     if not role.numbered:

@@ -24,7 +24,7 @@ ARRIVED, RESERVED, BOUND, LEFT, ADVANCED, WRITTEN, DELETED = Move
 IN_BULK = (ARRIVED, RESERVED, BOUND, LEFT)
 
 
-class Cohort(msgspec.Struct, frozen=True, gc=False):
+class BulkWrite(msgspec.Struct, frozen=True, gc=False):
     """Pods that differ only in identity and in which node they have. Several ask nothing of their group."""
 
     move: Move
