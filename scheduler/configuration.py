@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import sys
 from importlib.metadata import entry_points
+from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -96,8 +97,12 @@ def load_profiles(config: ClusterConfig) -> dict[str, Profile]:
     if len(profiles) < len(listed):
         raise BadInput(f"{_SOURCE}: two profiles have the same schedulerName")
     first = next(iter(profiles.values()))
-    if len({type(profile.queue_sort) for profile in profiles.values()}) > 1:
-        raise BadInput(f"{_SOURCE}: all profiles share one queue, so they need the same queueSort plugin")
+    for point, plugin_of in (
+        ("queueSort", attrgetter("queue_sort")),
+        ("giveTurns", attrgetter("give_turns")),
+    ):
+        if len({type(plugin_of(profile)) for profile in profiles.values()}) > 1:
+            raise BadInput(f"{_SOURCE}: all profiles share one queue, so they need the same {point} plugin")
     if "default-scheduler" not in config.scheduling.names:
         profiles.pop("default-scheduler", None)  # That name belongs to the cluster's own scheduler.
     return dict.fromkeys(config.scheduling.names, first) | profiles

@@ -58,7 +58,8 @@ class Cycle:
         self._snapshot, self._nominator = cache.snapshot, cache.nominator
         self._metrics, self._explains = metrics, explains
         self._evicts = any(plugin.clears_lower_priorities for plugin in self.profile.post_filters)
-        self._reserver = Reserver(placer, cache, settings.reserve_timeout, self._evicts)
+        self._new_reserver = partial(Reserver, placer, cache, settings.reserve_timeout, self._evicts)
+        self._reserver = self._new_reserver()
         self._planner = Planner(cache, self.profile)
         self._last_failure = LastFailure(cache, self.profile)
 
@@ -108,7 +109,7 @@ class Cycle:
         if self._settings.reserve_after is None or not unit.need or self.placer.try_out(unit) is not None:
             return ""
         self._nominator.show_to(Viewer(unit.key, unit.priority, only_behind=()))
-        found = self._reserver.plan(unit, (), now_s)
+        found = self._new_reserver().plan(unit, (), now_s)  # A reserver remembers what it was asked.
         reserves = nomination is not None and nomination.reason.reservation
         return found.message.strip() if reserves or isinstance(found, NoReservation) else ""
 
@@ -193,7 +194,7 @@ class Cycle:
         self._nominator.show_to(self._viewer(unit, now_s, NO_TERMS)._replace(has_evicted=True))
         if outcome := self._place(unit, None, minimal):
             return outcome
-        status = unschedulable(unit, self.placer)
+        status = unschedulable(unit, self.placer, self._explains)
         status.result, status.retry_after_s = Failure.WAITING_ON_PREEMPTION, left_s
         status.message = (
             f"{until_victims_leave(status.message)} {'pod group ' if unit.group else ''}{_WAITING}"

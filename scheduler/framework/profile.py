@@ -9,7 +9,17 @@ from muster_core.model.pod_lists import shapes_of
 from muster_core.model.shape import Shape
 from muster_core.model.state import ClusterState
 from scheduler.framework.admission import Admit, GiveTurns
-from scheduler.framework.interface import Bind, ClaimObjects, Permit, Plugin, PreEnqueue, QueueSort, Reserve
+from scheduler.framework.events import Wake
+from scheduler.framework.interface import (
+    Bind,
+    ClaimObjects,
+    Permit,
+    Plugin,
+    PreEnqueue,
+    QueueSort,
+    Reads,
+    Reserve,
+)
 from scheduler.framework.node_plugins import NodePlugins
 from scheduler.framework.unit_interface import PlacementGenerate, PlacementScore, PostFilter
 
@@ -43,6 +53,20 @@ class Profile:
     def evicts_only_lower_priorities(self) -> bool:
         """And only for a unit that will then fit."""
         return all(plugin.clears_lower_priorities for plugin in self.post_filters)
+
+    @cached_property
+    def tells_pods_apart(self) -> bool:
+        """Whether, of two waiting pods that agree in shape, a plugin may keep one out and let the other in.
+
+        A plugin whose rejections wake on anything, or through a ticket, has its own way to say so.
+        """
+        judges = (*self.node_plugins.pre_filters, *self.node_plugins.filters, *self.reserve, *self.admit)
+        choosy = [plugin for plugin in judges if not plugin.wake_on & (Wake.ANYTHING | Wake.ADMISSION)]
+        plugins = (*choosy, *self.placement_generators, *self.post_filters)
+        return any(plugin.reads is Reads.CLUSTER for plugin in plugins)
+
+    def claimers_of(self, pod: Pod) -> list[ClaimObjects]:
+        return [plugin for plugin in self.claimers if plugin.claims_for(pod)]
 
     @cached_property
     def may_gate(self) -> Callable[[Shape], bool]:

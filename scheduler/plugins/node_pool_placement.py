@@ -3,13 +3,14 @@ from typing import Any
 
 from scheduler.cache.columns import Ints
 from scheduler.cache.topology import pinned_domain
-from scheduler.framework import Handle, PlacementGenerate, Unit
+from scheduler.framework import Handle, PlacementGenerate, Reads, Unit
 
 
 class NodePoolPlacement(PlacementGenerate):
     """Keeps each group within one node pool. Off unless a profile enables it."""
 
     name = "NodePoolPlacement"
+    reads = Reads.PODS
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         self._key = str(args.get("labelKey", "pool"))

@@ -4,7 +4,7 @@ import numpy as np
 
 from scheduler.cache.columns import Domains, Ints
 from scheduler.cache.topology import Level, bound_on_pods, pinned_domain
-from scheduler.framework import Candidates, Handle, PlacementGenerate, Unit
+from scheduler.framework import Candidates, Handle, PlacementGenerate, Reads, Unit
 
 # Where only a trial can tell whether a domain fits, this many of a level are tried.
 MAX_TRIES_PER_LEVEL = 64
@@ -15,6 +15,7 @@ class TopologyPlacement(PlacementGenerate):
     """One candidate for each domain of the group's topology level that could hold it."""
 
     name = "TopologyPlacementGenerator"
+    reads = Reads.PODS
 
     def narrows(self, unit: Unit) -> bool:
         return bool(unit.required_topology or unit.preferred_topology)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from muster_core import guard_hits
 from muster_core.config import ClusterConfig
 from muster_core.model.pod import Pod
-from muster_core.model.pod_lists import nominated_nodes, samples
+from muster_core.model.pod_lists import samples
 from muster_core.model.state import ClusterState
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.grouping import LONE_POD, Grouping, waiting_pods
@@ -280,7 +280,7 @@ class SchedulingQueue:
 
     def _wait_unless_helped(self, entry: Entry, failure: Failure, changed: bool, now_s: float) -> None:
         """`changed`: its own pods or groups did, during the attempt."""
-        waiter = _waiter_of(entry, self.turns.wake_on(entry, Wake(failure.wake_on)))
+        waiter = self.unschedulables.waiter_of(entry, self.turns.wake_on(entry, Wake(failure.wake_on)))
         if not (changed or self._in_flight.could_help(failure.snapshot_version, waiter)):
             entry.raced = False
             self._park(entry, waiter, failure, now_s)
@@ -361,16 +361,6 @@ class SchedulingQueue:
                 self.states.wake(equals, "UnschedulableTimeout", now_s)
         self._choose_reservers(now_s)
         return gated
-
-
-def _waiter_of(entry: Entry, wake_on: Wake) -> Waiter:
-    labelled = Wake.PODS in wake_on  # Otherwise no rule reads their labels.
-    kinds = {
-        (pod.shape, labelled and pod.label_key, pod.shape.has_claims and pod.uid): pod
-        for pod in samples(entry.pods)
-    }
-    nominated = frozenset(nominated_nodes(entry.pods))
-    return Waiter(list(kinds.values()), wake_on, nominated, entry.ticket.pool if entry.ticket else "")
 
 
 def _has_reservation(pod: Pod) -> bool:

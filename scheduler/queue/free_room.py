@@ -53,12 +53,13 @@ class FreeRoom:
         shape, count = entry.pods[0].shape, _fewest_pods(entry)
         for resource, amount in shape.requests.items():
             if amount * count > self._free[resource]:
-                return _are_plain_equals(entry.pods) and not self._may_evict(shape)
+                return _are_plain_equals(entry.pods) and not self._may_write(entry.pods[0])
         return False
 
-    def _may_evict(self, shape: Shape) -> bool:
-        profile = self._profiles.get(shape.scheduler_name)
-        if profile is None or shape.priority > self._lowest_priority:
+    def _may_write(self, pod: Pod) -> bool:
+        """Whether an attempt without room may evict, or give claims back."""
+        profile = self._profiles.get(pod.shape.scheduler_name)
+        if profile is None or pod.shape.priority > self._lowest_priority or profile.claimers_of(pod):
             return True
         return profile.governs_any(self._state) or not profile.evicts_only_lower_priorities
 

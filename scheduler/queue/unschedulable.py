@@ -8,7 +8,7 @@ from itertools import islice
 import msgspec
 
 from muster_core.model.pod import Pod
-from muster_core.model.pod_lists import shapes_of
+from muster_core.model.pod_lists import nominated_nodes, samples, shapes_of
 from muster_core.model.state import ClusterState
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.framework import ClusterEvents, Wake
@@ -52,6 +52,11 @@ class Unschedulables:
         """All that sleep, but those whose shortage the bound pods alone explain."""
         nominees = (equals for classes in self._nominated_on.values() for equals in classes)
         return list(dict.fromkeys([*self._by_hints, *nominees]))
+
+    def waiter_of(self, entry: Entry, wake_on: Wake) -> Waiter:
+        kinds = {self._kind_of(pod, wake_on): pod for pod in samples(entry.pods)}
+        nominated = frozenset(nominated_nodes(entry.pods))
+        return Waiter(kinds, wake_on, nominated, entry.ticket.pool if entry.ticket else "")
 
     def join(
         self, entry: Entry, waiter: Waiter, failure: Failure, *, has_turn: bool, strict: bool
@@ -143,14 +148,13 @@ class Unschedulables:
         return True
 
     def _signature(self, entry: Entry, waiter: Waiter) -> Hashable:
-        kinds, wake_on, nominated_nodes, _ = waiter
-        pod = kinds[0]
-        if wake_on & (Wake.ANYTHING | Wake.RESERVED) or nominated_nodes:
+        if (
+            len(waiter.kinds) > 1
+            or waiter.wake_on & (Wake.ANYTHING | Wake.RESERVED)
+            or waiter.nominated_nodes
+        ):
             return entry.key
-        alike = {(one.shape, Wake.PODS in wake_on and one.label_key, self._claims_of(one)) for one in kinds}
-        if len(alike) > 1 or None in self._claims_of(pod):
-            return entry.key
-        kind = (alike.pop(), wake_on)
+        kind = (*waiter.kinds, waiter.wake_on)
         if entry.lone:
             return kind
         group = self._state.group(entry.key)
@@ -158,13 +162,16 @@ class Unschedulables:
             return entry.key
         return kind, len(entry.pods), msgspec.structs.replace(group, key="", uid="", workload="")
 
-    def _claims_of(self, pod: Pod) -> tuple[Hashable, ...]:
-        """With a None among them, the pod's failure says nothing of another pod's claims."""
-        if not pod.shape.has_claims:
-            return ()
+    def _kind_of(self, pod: Pod, wake_on: Wake) -> Hashable:
+        """Equal for pods that no plugin can tell apart. The failure of one then speaks for the other."""
         profile = self._profiles.get(pod.shape.scheduler_name)
-        claimers = [plugin for plugin in profile.claimers if plugin.claims_for(pod)] if profile else []
-        return tuple(plugin.waits_like(pod, self._state.objects) for plugin in claimers) or (None,)
+        if profile is None or profile.tells_pods_apart:
+            return pod.uid
+        claims = [plugin.waits_like(pod, self._state.objects) for plugin in profile.claimers_of(pod)]
+        if None in claims or (pod.shape.has_claims and not claims):
+            return pod.uid
+        labels = pod.label_key if Wake.PODS in wake_on else None  # Otherwise no rule reads them.
+        return pod.shape, labels, *claims
 
     def _demand(self, entry: Entry, waiter: Waiter, failure: Failure) -> Demand | None:
         """Room without which an attempt is sure to fail, and to change nothing. None if there is no such."""

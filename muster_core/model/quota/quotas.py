@@ -17,7 +17,7 @@ from muster_core.model.quota.accounts import Account, Holding, Stage, build_tree
 from muster_core.model.quota.ledger import Ledger
 from muster_core.model.quota.record import Admission, admission_of
 from muster_core.model.quota.requests import extra_requests
-from muster_core.model.quota.routes import Marks, Route, marks_of_group, marks_of_pod
+from muster_core.model.quota.routes import VOLCANO_QUEUE, Marks, Route, marks_of_group, marks_of_pod
 from muster_core.model.quota.specs import Flavor, Inactive, LocalQueue, QueueSpec
 from muster_core.model.resources import Manifest
 from muster_core.model.selectors import Toleration, matches
@@ -202,6 +202,16 @@ class Quotas:
             problem,
             self.local_queues[local_queue].weight if queue and local_queue else 1.0,
         )
+
+    def queue_named(self, pod: Pod) -> str:
+        """The LocalQueue of the pod's groups, or else its queue in Volcano's terms. It need not exist."""
+        named = pod.annotations.get(VOLCANO_QUEUE, "")
+        if self._marks and pod.group:
+            marks = marks_of_pod(pod, self._marks_above(pod, self._cluster.lineage(pod.group)))
+            if marks.local_queue:
+                return marks.local_queue
+            named = marks.volcano_queue
+        return "" if named == "default" else named  # Volcano fills that in where none is named.
 
     def _marks_above(self, pod: Pod, groups: list[Group]) -> list[Marks]:
         if not (self._marks and pod.group):

@@ -3,8 +3,13 @@
 import asyncio
 from dataclasses import replace
 
+import pytest
+
+from muster.inputs.cluster_config import parse_config
 from muster.plugins import Admit, Amendment, GiveTurns, Offer, Review, Ticket, Wake
-from tests.scheduler.framework.test_plugins import enabling
+from muster_core.model.errors import BadInput
+from scheduler.configuration import load_profiles
+from tests.scheduler.framework.test_plugins import enabling, profiles
 from tests.support import bound, condition, gang, pod, pods, simulated, simulation, slots
 
 
@@ -93,3 +98,12 @@ async def test_a_plugin_holds_units_back_and_orders_their_turns():
         await sim.client.create(pod("a"))
         await asyncio.sleep(2)
         assert sorted(await bound(sim)) == ["a", "b"]
+
+
+def test_a_plugin_that_gives_turns_in_only_one_profile_is_refused():
+    plugins = {"multiPoint": {"enabled": [{"name": f"{__name__}:ByNameWhenThree"}]}}
+    both = profiles({"schedulerName": "default-scheduler"}, {"schedulerName": "second", "plugins": plugins})
+    with pytest.raises(
+        BadInput, match="all profiles share one queue, so they need the same giveTurns plugin"
+    ):
+        load_profiles(parse_config({"scheduling": both}, "test"))

@@ -9,6 +9,7 @@ from muster.experiments.scenario.runner import simulate
 from muster.plugins import FollowPods, QueueSort, Reads, Score
 from muster_core.model import resources
 from muster_core.rpc.virtual_loop import EPOCH_S
+from tests.queues import queued as under_queue
 from tests.scheduler.framework.test_plugins import enabling
 from tests.support import (
     GPU,
@@ -146,3 +147,30 @@ async def test_a_plugin_file_may_have_a_dataclass_with_postponed_annotations(tmp
         await sim.client.create(node("n"), pod("p"))
         await asyncio.sleep(2)
         assert "not today" in condition((await pods(sim))["p"], "PodScheduled")["message"]
+
+
+def volcano_gang(**spec):
+    group = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup", "metadata": {"name": "g"}}
+    return [
+        group | {"spec": {"minMember": 1} | spec},
+        pod("g-0", annotations={"scheduling.k8s.io/group-name": "g"}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("manifests", "team"),
+    [
+        ([under_queue(gang("g", 1)[0], "search"), gang("g", 1)[1]], "search"),
+        ([under_queue(gang("g", 1)[0], "search"), under_queue(gang("g", 1)[1], "ads")], "ads"),
+        (volcano_gang(queue="vision"), "vision"),
+        ([pod("g-0", annotations={"scheduling.volcano.sh/queue-name": "vision"})], "vision"),
+        (gang("g", 1), "default"),
+    ],
+)
+@simulated
+async def test_a_pods_team_is_the_queue_that_it_or_its_group_names(manifests, team):
+    TOLD.clear()
+    async with simulation(scheduling=enabling(f"{__name__}:Diary")) as sim:
+        await sim.client.create(node("n"), *manifests)
+        await asyncio.sleep(2)
+    assert [told[0][:3] for told in TOLD.values()] == [("bound", "g-0", team)] * 2

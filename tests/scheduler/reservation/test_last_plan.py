@@ -6,10 +6,15 @@ from random import Random
 import pytest
 
 from muster.experiments.traces.replay import replay
+from muster_core.model.resources import POD_GROUPS
+from scheduler.cycle.cycle import Terms
+from scheduler.cycle.explain import explain_unit
 from scheduler.reservation.last_plan import LastPlan
+from scheduler.reservation.planning import Reserver
 from tests.muster.experiments.lockstep.binds import recorded_binds
 from tests.muster.experiments.lockstep.test_lockstep import plan_of
-from tests.support import node
+from tests.scheduler.bench import Workbench
+from tests.support import gang, node, pod
 
 
 def trace_of(seed):
@@ -40,3 +45,13 @@ def test_it_changes_no_bind(seed, tmp_path, monkeypatch):
 
     assert binds(spy) == binds(lambda *_: None)
     assert sum(found is not None for found in recalled) >= 10
+
+
+def test_explaining_another_unit_does_not_make_the_reserver_plan_again(monkeypatch):
+    running = [pod(f"p{at}", 8, nodeName=f"n{at}", activeDeadlineSeconds=600) for at in range(2)]
+    bench = Workbench(node("n0", 8), node("n1", 8), *running, *gang("a", 2, gpus=8), *gang("b", 2, gpus=8))
+    first, second = (f"{POD_GROUPS}/default/{name}" for name in "ab")
+    assert bench.scheduler.schedule(first, 0.0, Terms((first,))).plan is not None
+    explain_unit(second, bench.scheduler, 0.0)
+    monkeypatch.setattr(Reserver, "_earliest", lambda *_: pytest.fail("it was planned again"))
+    assert bench.scheduler.schedule(first, 0.0, Terms((first,))).plan is None
