@@ -14,7 +14,7 @@ import msgspec
 from apiserver_stub.storage.stored import Stored
 from muster_core.model import resources
 from muster_core.model.dialects import is_marked
-from muster_core.model.pod import Pod, decode_pod, marked_group
+from muster_core.model.pod import decode_pod, marked_group
 from muster_core.model.resources import Manifest
 
 _VERSION = b'"resourceVersion":"%d"'
@@ -135,6 +135,6 @@ class PodTemplate:
         )
         if not group and is_marked(labels, first.annotations):
             group = marked_group(namespace, labels, first.annotations, data)
-        key, shape, marks, node = f"{namespace}/{name}", first.shape, first.annotations, first.node
-        pod = Pod(key, uid, shape, labels, marks, group, node, first.phase, "", created, "", "", data)
+        key = f"{namespace}/{name}"
+        pod = _replace(first, key=key, uid=uid, label_key=labels, group=group, created=created, data=data)
         return Stored(version, version, None, data, pod, self._status)

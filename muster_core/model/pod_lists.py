@@ -11,19 +11,22 @@ _KEY = attrgetter("key")
 
 
 class Alike(list[Pod]):
-    """Pods of one `BulkWrite`, so all or none have a nominated node. The list is shared: never change it."""
+    """Pods of one `BulkWrite`, so all or none have a nominated node. Only a replay in lockstep has any.
+
+    The list is shared: never change it. A slice is an ordinary list, which is slower and as correct.
+    """
 
     @cached_property
     def by_key(self) -> "Alike":
         return Alike(sorted(self, key=_KEY))
 
 
-def samples(pods: list[Pod]) -> list[Pod]:
+def representatives(pods: list[Pod]) -> list[Pod]:
     """Enough of them to show all their shapes, labels and annotations, and whether any is nominated."""
     return pods[:1] if type(pods) is Alike else pods
 
 
-def some_of(pods: list[Pod], chosen: Iterable[Pod]) -> list[Pod]:
+def subset_of(pods: list[Pod], chosen: Iterable[Pod]) -> list[Pod]:
     """A list of the chosen, which is `Alike` if all the pods are."""
     return type(pods)(chosen)
 

@@ -45,10 +45,11 @@ class Cache:
         self, changes: list[Change], version: int, progress: Sequence[Progress] = (), now_s: float = 0.0
     ) -> None:
         pods, next_pod = self.state.pods, self.grouping.next_pod
-        for (resource, key, data, deleted), moved in with_progress(changes, progress):
+        for (resource, key, data, deleted), news in with_progress(changes, progress):
             if resource == resources.PODS:
-                self._take_pod(key, None if deleted else next_pod(pods.get(key), data, moved), moved, now_s)
-            elif not moved:  # Otherwise only a group's status was written.
+                pod = None if deleted else next_pod(pods.get(key), data, news)
+                self._take_pod(key, pod, bool(news), now_s)
+            elif not news:  # Otherwise only a group's status was written.
                 self.claims.observe(resource, key, None if deleted else msgspec.json.decode(data))
         self.advance(version)
 
@@ -81,8 +82,7 @@ class Cache:
         self.claims.advance(version)
         self.version = version
 
-    def _take_pod(self, key: str, pod: Pod | None, moved: object, now_s: float) -> None:
-        """`moved` is true if the write was only `Progress`."""
+    def _take_pod(self, key: str, pod: Pod | None, only_progress: bool, now_s: float) -> None:
         old = self.state.set_pod(key, pod)
         if old is None and pod is not None and not pod.node and not pod.nominated_node:
             return  # New and waiting: it is nowhere yet.
@@ -92,7 +92,7 @@ class Cache:
             self._drop_placement(key)
         elif pod.node or not pod.waiting:
             self._drop_placement(key)
-            if moved and pod.holds_room and self.snapshot.renew(pod):
+            if only_progress and pod.holds_room and self.snapshot.renew(pod):
                 self.placed_table.pod_changed(key)
                 return  # It was bound as assumed, or has started.
             if pod.finished and not old.finished:
@@ -176,7 +176,7 @@ class Cache:
                 self._sync(pod.key, pod)
 
     def _are_alike_and_wait(self, first: Pod, keys: list[str]) -> bool:
-        """And whether they are a whole unit."""
+        """Whether the keys are those of a whole unit, whose pods are `Alike` and have no node yet."""
         members, placed = self.state.members.get(first.group, NO_MEMBERS), self.snapshot.placed.get(first.key)
         if members.alike is None or self.state.children or (placed and placed.presence is not NOMINATED):
             return False

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from muster_core.model.pod import RUN_FOR, Pod
-from muster_core.model.pod_lists import samples
+from muster_core.model.pod_lists import representatives
 from muster_core.model.times import parse_time
 
 _TIMES = attrgetter("annotations", "bound_at", "started", "deletion")
@@ -59,7 +59,7 @@ class Lifetimes:
 def ends_at_s(pods: list[Pod], now_s: float) -> float | None:
     """When these pods would all be done if they started now. None if any has no known run time."""
     longest = 0.0
-    for pod in samples(pods):
+    for pod in representatives(pods):
         if (runtime_s := pod.expected_runtime_s()) is None:
             return None
         longest = max(longest, runtime_s)

@@ -41,7 +41,9 @@ class Snapshot(NodeTable):
         self.state = state  # for namespaces and services
         self.placed: dict[str, PlacedPod] = {}  # by pod key
         self.on_node: list[dict[str, PlacedPod]] = []
-        self.rooms: list[int] = []  # the fingerprint of what each row has, and of what is requested of it
+        self.fingerprints: list[
+            int
+        ] = []  # the fingerprint of what each row has, and of what is requested of it
         self.kinds = Kinds()
         self.touched = array("q")  # rows whose pods or nodes changed since `epoch` began
         self.trackers: list[Tracker] = []  # told of every pod that comes or goes
@@ -88,7 +90,7 @@ class Snapshot(NodeTable):
 
     def set_node(self, name: str, node: Node | None) -> None:
         row = self.row_for(name)
-        self.rooms[row] += _fingerprint_of(node) - _fingerprint_of(self.nodes[row])
+        self.fingerprints[row] += _fingerprint_of(node) - _fingerprint_of(self.nodes[row])
         super().set_node(name, node)
         self.touched.append(row)
         self._release_if_unused(row)
@@ -257,18 +259,18 @@ class Snapshot(NodeTable):
             for item in items:
                 self._keys_on_pods.update(item.pod.labels)
         placed, on_node, of_kind, rows = self.placed, self.on_node, kind.rows, [item.row for item in items]
-        rooms, fingerprint = self.rooms, kind.fingerprint
+        fingerprints, fingerprint = self.fingerprints, kind.fingerprint
         if sign > 0:
             for item in items:
                 key, row = item.pod.key, item.row
                 placed[key] = on_node[row][key] = item
                 of_kind[key] = row
-                rooms[row] += fingerprint
+                fingerprints[row] += fingerprint
         else:
             for item in items:
                 key, row = item.pod.key, item.row
                 del placed[key], on_node[row][key], of_kind[key]
-                rooms[row] -= fingerprint
+                fingerprints[row] -= fingerprint
         self._requested.add(kind.amounts, rows, sign, len(placed))
         for counter, weight in kind.counters.items():
             counter.add(rows, sign * weight)
@@ -294,7 +296,7 @@ class Snapshot(NodeTable):
     def _grow(self, extra: int) -> None:
         super()._grow(extra)
         self.on_node += [{} for _ in range(extra)]
-        self.rooms += [0] * extra
+        self.fingerprints += [0] * extra
         self._requested = Requested(self._sum_up)
         self.forget_counters()
 

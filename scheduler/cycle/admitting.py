@@ -120,7 +120,7 @@ class AdmittingCycle(Cycle):
     ) -> Outcome | None:
         if not offer.victims:
             return self._follow_nomination(offer.unit, nomination, now_s, minimal)
-        self._turn_to(offer.unit, nomination)
+        self._show_own_nodes(offer.unit, nomination)
         if not self._still_holds(offer.unit, nomination):
             return None
         victims = [self._snapshot.placed[key].pod for key in offer.victims]
@@ -135,7 +135,7 @@ class AdmittingCycle(Cycle):
         if not all(node in snapshot.state.nodes for node in nodes.values()):
             return False
         given = [(pod, snapshot.row_of[nodes[pod.key]]) for pod in unit.pods if pod.key in nodes]
-        distant = any(evaluator.cluster_filters(kind[0]) for kind in self.placer.kinds_of(unit.pods))
+        distant = self.placer.depends_on_other_nodes(unit)
         for row in range(snapshot.size) if distant else dict.fromkeys(row for _, row in given):
             for key in [key for key, item in snapshot.on_node[row].items() if item.presence is TERMINATING]:
                 snapshot.remove(key)

@@ -1,4 +1,8 @@
-"""The scheduling cycle. `Cycle.run` is the whole of it: read that from top to bottom."""
+"""The scheduling cycle: read `Cycle.run` from top to bottom.
+
+Two kinds of unit go another way. One that an Admit plugin governs takes the same steps for each of its
+offers (admitting.py). A plain pod that fits needs only steps 1 to 3, and takes a short cut (plain_pods.py).
+"""
 
 import math
 from functools import partial
@@ -9,7 +13,7 @@ import numpy as np
 from muster_core.config import SchedulingSettings
 from muster_core.model.group import NARROWEST
 from muster_core.model.pod import Pod
-from muster_core.model.pod_lists import samples
+from muster_core.model.pod_lists import representatives
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.cache import Cache
 from scheduler.cache.columns import TERMINATING, Ints
@@ -88,7 +92,7 @@ class Cycle:
         if nominated := self._preempt(unit, status, now_s):
             return nominated
 
-        # 5. Keep room as it frees up, if the queue says that it is this unit's turn.
+        # 5. Keep room as it frees up, if the queue allows that.
         self.placer.renew_search_budget()
         if may_reserve and unit.need and (reserved := self._reserve(unit, status, now_s, terms)):
             return reserved
@@ -119,7 +123,7 @@ class Cycle:
         if unit.bound_rows and unit.need:  # A running gang's replacements come before any reservation.
             return Viewer(unit.key, unit.priority, only_behind=())
         budgets = self._snapshot.state.budgets
-        evictable = self._evicts and not any(map(budgets.covering, samples(unit.pods)))
+        evictable = self._evicts and not any(map(budgets.covering, representatives(unit.pods)))
         ahead = _ahead_of(unit, terms) if unit.key in terms.reservers else None
         return Viewer(unit.key, unit.priority, ends_at_s(unit.pods, now_s), evictable, ahead)
 
@@ -182,7 +186,7 @@ class Cycle:
         """None for a reservation, which is planned afresh, and if the nomination is of no more use."""
         if nomination.reason.reservation:
             return None
-        rows = self._turn_to(unit, nomination)
+        rows = self._show_own_nodes(unit, nomination)
         if outcome := self._place(unit, rows, minimal):
             return outcome
         victims = self._awaited_victims(unit, rows)
@@ -201,7 +205,7 @@ class Cycle:
         )
         return self._planner.keep_waiting(unit, status)
 
-    def _turn_to(self, unit: Unit, nomination: Nomination) -> Ints:
+    def _show_own_nodes(self, unit: Unit, nomination: Nomination) -> Ints:
         """Shows the snapshot as a preemptor sees its own nodes, and returns their rows."""
         self._nominator.show_to(Viewer(unit.key, unit.priority, only_behind=()))
         row_of = self._snapshot.row_of
@@ -218,8 +222,9 @@ class Cycle:
     def _awaited_victims(self, unit: Unit, rows: Ints) -> list[Pod] | None:
         """The terminating pods that keep the unit off these rows. None if it would not fit without them."""
         snapshot, placer = self._snapshot, self.placer
-        distant = any(placer.evaluator.cluster_filters(kind[0]) for kind in placer.kinds_of(unit.pods))
-        below = unit.priority if unit.spared is None else math.inf  # An Admit plugin's victims have any.
+        distant = placer.depends_on_other_nodes(unit)
+        # An Admit plugin chooses victims of any priority.
+        below = unit.priority if unit.spared is None else math.inf
         leaving = [
             item
             for row in (range(snapshot.size) if distant else rows.tolist())

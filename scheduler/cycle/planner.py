@@ -6,7 +6,7 @@ from itertools import compress
 
 from muster_core.model.claims import Claim
 from muster_core.model.pod import NominationReason, Pod
-from muster_core.model.pod_lists import samples, shapes_of, some_of
+from muster_core.model.pod_lists import representatives, shapes_of, subset_of
 from muster_core.model.quota.accounts import Stage
 from muster_core.model.times import parse_time
 from muster_core.rpc.generated.apiserver_pb2 import Victim
@@ -33,7 +33,10 @@ class Planner:
         """Assumes the trial that is in the snapshot, and runs the Reserve plugins."""
         snapshot, names = self._cache.snapshot, self._cache.snapshot.names
         placed = snapshot.added_since(0)
-        pods, nodes = some_of(unit.pods, [item.pod for item in placed]), [names[item.row] for item in placed]
+        pods, nodes = (
+            subset_of(unit.pods, [item.pod for item in placed]),
+            [names[item.row] for item in placed],
+        )
         plan = self._plan(unit, pods, nodes)
         plan.note = note
         self._cache.assume(plan.pods, nodes)
@@ -50,7 +53,7 @@ class Planner:
                         unit, Status(Failure.UNSCHEDULABLE, message, plugin.wake_on, [plugin.name])
                     )
         for claimer in self._profile.claimers:
-            if any(map(claimer.claims_for, samples(pods))):
+            if any(map(claimer.claims_for, representatives(pods))):
                 return self._claim(unit, bind)
         return bind
 
@@ -121,7 +124,7 @@ class Planner:
     def _released(self, unit: Unit) -> list[Claim]:
         released: list[Claim] = []
         for plugin in self._profile.claimers:
-            if any(map(plugin.claims_for, samples(unit.pods))):
+            if any(map(plugin.claims_for, representatives(unit.pods))):
                 released += plugin.release(list(filter(plugin.claims_for, unit.pods)), self._cache.snapshot)
         return released
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from muster_core.config import ClusterConfig
 from muster_core.model.pod import Pod
-from muster_core.model.pod_lists import samples
+from muster_core.model.pod_lists import representatives
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.cache import Cache
 from scheduler.cache.grouping import LONE_POD, waiting_pods
@@ -82,7 +82,7 @@ class Scheduler:
         pods = waiting_pods(unit_key, cache.state)
         if cache.assumed and not cache.assumed.keys().isdisjoint([pod.key for pod in pods]):
             return None  # The queue has restarted while a plan is on its way.
-        for pod in samples(pods):
+        for pod in representatives(pods):
             cycle = cycle or self.cycles.get(pod.shape.scheduler_name)
         if cycle is None:
             return None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from muster_core.model.pod import Pod
-from muster_core.model.pod_lists import samples
+from muster_core.model.pod_lists import representatives
 from muster_core.model.shape import Shape, without_pod_rules
 from scheduler.cache.columns import Ints, Mask
 from scheduler.cache.snapshot import Snapshot
@@ -98,7 +98,7 @@ class Evaluator:
     def capacity(self, pod: Pod, rows: Ints | None = None) -> Ints:
         """An upper bound on how many such pods each row takes. Exact unless `cluster_filters` has any."""
         ranking = self.ranking(pod)
-        capacity = ranking.capacity() if rows is None else ranking.capacity()[rows]
+        capacity = ranking.capacity.column() if rows is None else ranking.capacity.column()[rows]
         for plugin in self._cluster_plugins(pod, ranking)[0]:
             if (
                 bound := plugin.capacity(pod, Nodes(self.snapshot, ALL_ROWS if rows is None else rows))
@@ -133,7 +133,7 @@ class Evaluator:
             return False
         if not (self.plugins.read_anything or self.snapshot.kinds.label_keys):
             return True
-        return len(set(map(self._labels_read, samples(pods)))) == 1
+        return len(set(map(self._labels_read, representatives(pods)))) == 1
 
     def place_run(self, pods: list[Pod], rows: Ints | None) -> int:
         """Places the pods of a run as `choose_row` would, until one does not fit. Says how many did."""

@@ -10,6 +10,7 @@ from scheduler.cache.columns import MAX_INT64_SUM, Domains, Ints, amounts_of
 from scheduler.cache.snapshot import Snapshot
 
 ALL_ROWS = slice(None)
+ROWS_PER_PASS = 200  # can be judged in the time that one pass of the plugins takes to start
 
 
 class Nodes:

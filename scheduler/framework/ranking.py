@@ -10,18 +10,17 @@ from muster_core.model.pod import Pod
 from muster_core.model.shape import Shape
 from scheduler.cache.columns import Ints, Mask, fingerprint_of, least
 from scheduler.cache.snapshot import Snapshot
-from scheduler.framework.by_room import MAX_ROWS, ByRoom
+from scheduler.framework.by_room import ByRoom
+from scheduler.framework.capacity import Capacity
 from scheduler.framework.interface import Filter, Reads, Score
 from scheduler.framework.node_plugins import NodePlugins
-from scheduler.framework.nodes import ALL_ROWS, Nodes
+from scheduler.framework.nodes import ALL_ROWS, ROWS_PER_PASS, Nodes
 from scheduler.framework.scores import checked
 
 INFEASIBLE = -1
-UNLIMITED = 2**30
 _UNKNOWN = -2
 RUN_FOR_LOOKAHEAD = 3  # equal pods
 _WORTH_A_SEARCH = 12  # pods that are placed one by one in the time that finding all the top rows takes
-_WORTH_A_LOOKAHEAD = 200  # rows that can be scored in the time that one pass takes to start
 
 
 class Ranking:
@@ -42,14 +41,12 @@ class Ranking:
         self._filters = plugins.filters_reading([Reads.ROOM], pod, snapshot)
         self._scorers = plugins.scorers_reading([Reads.ROOM], pod, snapshot)
         asked = [*self._filters, *(scorer for scorer, _ in self._scorers)]
-        self._by_room = all(plugin.reads_only_amounts for plugin in asked)
-        self._known_ranks = ByRoom(snapshot, self.usable, INFEASIBLE)
-        self._known_capacities = ByRoom(snapshot, self.usable, 0)
+        self._known_ranks = ByRoom(snapshot, self.usable, INFEASIBLE, asked)
+        self.capacity = Capacity(pod, self._filters, self.usable, snapshot)
         self._rank: Ints | None = None
         self._next: Ints | None = None
-        self._capacity: Ints | None = None
         self._spent = array("q")
-        self._rank_at = self._capacity_at = 0  # how much of `touched` each has taken in
+        self._rank_at = 0  # how much of `touched` it has taken in
         self._streak = 0
         # The PODS and CLUSTER plugins that apply, by shape and labels, as of the snapshot's `rules_epoch`.
         self.cluster_plugins: dict[
@@ -87,7 +84,7 @@ class Ranking:
             return rank
         if behind > 1:
             self._streak = 0
-        few = self._few_rows(self._rank_at, self._spent)
+        few = self._known_ranks.few_rows(self._rank_at, self._spent)
         if rank is None or not (few and self._recall_ranks(rank, few)):
             rank = self._rank = self._compute_ranks(behind)
             self._known_ranks.learn(rank, few)
@@ -97,23 +94,13 @@ class Ranking:
         self._rank_at = len(touched)
         return rank
 
-    def _few_rows(self, since: int, more: Sequence[int] = ()) -> Collection[int]:
-        """The rows that have been touched, if they are to be looked up by their room. Otherwise none."""
-        touched = self._snapshot.touched
-        # With few pods, the same rows are touched again and again.
-        most = MAX_ROWS * (20 if len(self._snapshot.placed) <= MAX_ROWS else 1)
-        if not self._by_room or len(touched) - since + len(more) > most:
-            return ()
-        rows = {*touched[since:], *more}
-        return rows if len(rows) <= MAX_ROWS else ()
-
     def _recall_ranks(self, rank: Ints, rows: Collection[int]) -> bool:
         fill = self._known_ranks.fill
         return fill(rank, rows) and (self._next is None or fill(self._next, rows, self._fingerprint))
 
     def _compute_ranks(self, behind: int) -> Ints:
         touched, rank = self._snapshot.touched, self._rank
-        if behind > _WORTH_A_LOOKAHEAD * (1 + len(self._spent)):
+        if behind > ROWS_PER_PASS * (1 + len(self._spent)):
             self._next = None  # Other shapes take turns with this one.
         if rank is None or behind > len(rank) // 2 + 32:
             self._next = None
@@ -151,18 +138,17 @@ class Ranking:
             self._rank[row], self._next[row] = rank, _UNKNOWN
             self._spent.append(row)
             self._rank_at += 1
-            if self._capacity is not None and self._capacity_at == last:
-                self._capacity[row] -= 1
-                self._capacity_at += 1
+            self.capacity.placed(row)
 
     def place_nominated(self, pods: list[Pod], rows: Ints | None) -> int:
         """Adds the first pods to the trial, for as long as each has room on its nominated node.
 
         Returns how many that were. It needs no ranks, and places none unless the capacity is exact.
+        Without it, NASA's log takes 1% more instructions under backfill.
         """
-        if not all(plugin.checks_only_room for plugin in self._filters):
+        if not self.capacity.is_exact:
             return 0
-        capacity, row_of = self.capacity(), self._snapshot.row_of
+        capacity, row_of = self.capacity.column(), self._snapshot.row_of
         allowed = range(len(capacity)) if rows is None else set(rows.tolist())
         chosen: list[int] = []
         taken: dict[int, int] = {}
@@ -179,6 +165,7 @@ class Ranking:
         """Adds the first pods to the trial, each on its nominated or best row, until a spent cell is needed.
 
         Returns how many that were: 0 if none fits. It goes by the ranks alone. Nominated pods come first.
+        Pod by pod, NASA's log takes 16% more instructions.
         """
         if len(pods) >= _WORTH_A_SEARCH and rows is None and (placed := self._place_on_top(pods)):
             return placed
@@ -206,7 +193,10 @@ class Ranking:
         return len(chosen)
 
     def _place_on_top(self, pods: list[Pod]) -> int:
-        """One pod on each of the rows that share the top rank, if each is then outranked by the others."""
+        """One pod on each of the rows that share the top rank, if each is then outranked by the others.
+
+        Without it, NASA's log takes 3% more instructions.
+        """
         rank, next_rank = self.ranks(), self.look_ahead()
         if pods[0].nominated_node or not len(rank) or (top := rank.item(rank.argmax())) == INFEASIBLE:
             return 0
@@ -230,33 +220,6 @@ class Ranking:
         places: dict[int | None, int] = {row: place for place, row in enumerate(rows)}
         return map(places.get, found)
 
-    def capacity(self) -> Ints:
-        """How many more such pods each node takes, going by the node alone."""
-        touched, capacity = self._snapshot.touched, self._capacity
-        behind = len(touched) - self._capacity_at
-        if capacity is not None and not behind:
-            return capacity
-        few = self._few_rows(self._capacity_at)
-        if capacity is None or not (few and self._known_capacities.fill(capacity, few)):
-            if capacity is None or len(capacity) < 2 * behind + _WORTH_A_LOOKAHEAD:
-                capacity = self._capacity = self._compute_capacity(ALL_ROWS)
-            else:
-                rows = np.frombuffer(touched[self._capacity_at :], np.int64)
-                capacity[rows] = self._compute_capacity(rows)
-            self._known_capacities.learn(capacity, few)
-        self._capacity_at = len(touched)
-        return capacity
-
-    def _compute_capacity(self, rows: Ints | slice) -> Ints:
-        nodes, capacity = Nodes(self._snapshot, rows), self.usable[rows] * UNLIMITED
-        for plugin in self._filters:
-            if (bound := plugin.capacity(self._pod, nodes)) is not None:
-                np.minimum(capacity, bound, out=capacity)
-            if bound is None or not plugin.checks_only_room:
-                for rejection in plugin.filter(self._pod, nodes):
-                    capacity[rejection.nodes] = 0
-        return capacity
-
     def _compute(self, rows: Ints | slice, extra: Ints | int) -> Ints:
         pod, snapshot = self._pod, self._snapshot
         nodes = Nodes(snapshot, rows, None if isinstance(extra, int) and not extra else (pod.shape, extra))
@@ -264,7 +227,7 @@ class Ranking:
         for plugin in self._filters:
             for rejection in plugin.filter(pod, nodes):
                 rejected |= rejection.nodes
-        if len(rejected) < _WORTH_A_LOOKAHEAD or np.count_nonzero(rejected) < len(rejected) // 2:
+        if len(rejected) < ROWS_PER_PASS or np.count_nonzero(rejected) < len(rejected) // 2:
             return self._scores(nodes, rejected)
         # On a full cluster, few nodes are worth a score.
         rank, passed = np.full(len(rejected), INFEASIBLE, np.int32), np.flatnonzero(~rejected)

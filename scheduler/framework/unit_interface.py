@@ -30,6 +30,8 @@ class Handle(Protocol):
 
     def kinds_of(self, pods: list[Pod]) -> list[list[Pod]]: ...
 
+    def depends_on_other_nodes(self, unit: Unit) -> bool: ...
+
     def hardest_first(self, pods: list[Pod], rows: Ints | None) -> list[list[Pod]]: ...
 
     def capacities(self, unit: Unit, rows: Ints | None) -> list[tuple[int, Ints]]: ...
@@ -62,7 +64,8 @@ class Preemption(NamedTuple):
 
 
 class PostFilter(Plugin):
-    # True if it evicts any lower priority, and only once the unit will fit. They may borrow reserved room.
+    # True if it evicts any lower priority, and only once the unit will fit. Pods of a lower priority may then
+    # borrow the room that is reserved for the unit.
     clears_lower_priorities: ClassVar[bool] = False
 
     def post_filter(self, unit: Unit, placer: Handle, gone_by_s: float) -> Preemption | str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from muster_core.model.pod import Pod
-from muster_core.model.pod_lists import samples, shapes_of, some_of
+from muster_core.model.pod_lists import representatives, shapes_of, subset_of
 from scheduler.cache.columns import Ints, PlacedPod
 from scheduler.cache.topology import Topology
 from scheduler.framework import Candidates, PlacementGenerate, Unit
@@ -71,7 +71,7 @@ class Placer:
         if len(pods) == 1:
             return [pods]
         first, repelling = pods[0].shape, self._snapshot.kinds.repelling_keys
-        shapes, sampled = shapes_of(pods), samples(pods)
+        shapes, sampled = shapes_of(pods), representatives(pods)
         if 0 < len(nominated := [pod for pod in sampled if pod.nominated_node]) < len(sampled):
             pods = nominated + [pod for pod in pods if not pod.nominated_node]
         if len(shapes) == 1 and not (first.has_pod_rules or first.has_claims or repelling):
@@ -93,6 +93,10 @@ class Placer:
             kinds.setdefault((signature, frozenset(read)) if read else signature, []).append(pod)
         return list(kinds.values())
 
+    def depends_on_other_nodes(self, unit: Unit) -> bool:
+        """Whether a pod on any node may keep one of the unit's off another."""
+        return any(self.evaluator.cluster_filters(kind[0]) for kind in self.kinds_of(unit.pods))
+
     def hardest_first(self, pods: list[Pod], rows: Ints | None) -> list[list[Pod]]:
         kinds = self.kinds_of(pods)
         if len(kinds) > 1:
@@ -103,7 +107,7 @@ class Placer:
         """Each pod on its best node, until `limit` are placed. Returns those that were not."""
         evaluator = self.evaluator
         if len(kinds) == 1:
-            if limit and evaluator.is_run(run := some_of(kinds[0], kinds[0][:limit])):
+            if limit and evaluator.is_run(run := subset_of(kinds[0], kinds[0][:limit])):
                 return kinds[0][evaluator.place_run(run, rows) :]
             for index, pod in enumerate(kinds[0]):
                 if index == limit or (row := self.choose_row(pod, rows)) is None:

@@ -9,7 +9,7 @@ from muster_core.model.shape import PodTerm, Shape
 from scheduler.cache.columns import NOMINATED, Counter, Ints, Mask, Term, terms_of
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import MAX_SCORE, ClusterEvents, Filter, Nodes, Reads, Rejection, Score, Wake
-from scheduler.framework.ranking import UNLIMITED
+from scheduler.framework.capacity import UNLIMITED
 
 
 class InterPodAffinity(Filter, Score):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from muster_core import guard_hits
 from muster_core.config import ClusterConfig
 from muster_core.model.pod import Pod
-from muster_core.model.pod_lists import samples
+from muster_core.model.pod_lists import representatives
 from muster_core.model.state import ClusterState
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.cache.grouping import LONE_POD, Grouping, waiting_pods
@@ -148,7 +148,7 @@ class SchedulingQueue:
         if entry is None:
             self._arrivals += 1
             age = (
-                first.created if len(pods) == 1 else min([pod.created for pod in samples(pods)]),
+                first.created if len(pods) == 1 else min([pod.created for pod in representatives(pods)]),
                 self._arrivals,
             )
             entry = self.entries[key] = Entry(key, key.startswith(LONE_POD), age, now_s, now_s, pods)
@@ -168,13 +168,13 @@ class SchedulingQueue:
             entry.priority = first.shape.priority if entry.lone else self._state.priority_of(first)
             entry.running = False
             if first.group:
-                self._weigh_gang(entry)
+                self._classify_gang(entry)
             entry.order = self._sort.sort_key(self._queued(entry))
         if self.turns.in_use or entry.ticket:
             retry |= self.turns.join(entry, self._queued(entry))
         if retry:
             self.states.move(entry, ACTIVE, event, now_s)
-            if fresh and any(map(_has_reservation, samples(pods))):
+            if fresh and any(map(_has_reservation, representatives(pods))):
                 self.reserving.resume(entry)
         return entry
 
@@ -210,7 +210,7 @@ class SchedulingQueue:
                 return self._grouping.unit_key(pods[0], self._state) == key
         return False
 
-    def _weigh_gang(self, entry: Entry) -> None:
+    def _classify_gang(self, entry: Entry) -> None:
         state, root = self._state, entry.pods[0].group if entry.lone else entry.key
         group = None if entry.lone else state.group(root)
         if group is None or group.composite or group.roles:
@@ -241,7 +241,7 @@ class SchedulingQueue:
         return self.leasing.lease(max_pods, now_s)
 
     def scheduled(self, entry: Entry, now_s: float) -> None:
-        """The queue has already seen the binding. Members that are left over get a turn of their own."""
+        """The queue has already seen the binding. Members that are left over get an attempt of their own."""
         self.leasing.attempt_ended(entry, fitted=True)
         before = len(entry.pods)
         left = len(waiting_pods(entry.key, self._state)) if before > 1 else 0
@@ -294,14 +294,14 @@ class SchedulingQueue:
                 entry.backoff_until_s = now_s  # It keeps its place in line, but not twice in a row.
             entry.raced = True
             if failure.never_fits:
-                self.reserving.bar(entry, (), now_s)
+                self.reserving.suspend(entry, (), now_s)
             self.states.release(entry, "ScheduleAttemptFailure", now_s)
 
     def _park(self, entry: Entry, waiter: Waiter, failure: Failure, now_s: float) -> None:
         self.states.move(entry, UNSCHEDULABLE, "ScheduleAttemptFailure", now_s)
         retry_after_s = failure.retry_after_s
-        has_turn = entry in self.reserving.turns and not failure.never_fits
-        equals = self.unschedulables.join(entry, waiter, failure, has_turn=has_turn, strict=self.strict)
+        may_reserve = entry in self.reserving.reservers and not failure.never_fits
+        equals = self.unschedulables.join(entry, waiter, failure, may_reserve=may_reserve, strict=self.strict)
         entry.equals = equals
         equals.members.push(entry, entry.order)
         equals.window = 1
@@ -309,7 +309,7 @@ class SchedulingQueue:
         self.states.take_back(equals, "ScheduleAttemptFailure", now_s)
         self.unschedulables.sleep(equals, now_s)
         if failure.never_fits:
-            self.reserving.bar(entry, equals.members, now_s)
+            self.reserving.suspend(entry, equals.members, now_s)
         if retry_after_s:
             self._timers.push(entry, now_s + retry_after_s)
         if not self._idle_since_flush or Wake.ANYTHING in waiter.wake_on:

@@ -63,8 +63,8 @@ class Leasing:
         while max_pods > 0 and (entry := self._line.first(idle=idle)) is not None:
             if next_asleep is not None and self._would_overtake(entry, next_asleep, leased):
                 break
-            has_turn, has_failed = entry in self._reserving.turns, entry.may_reserve_at_s is not None
-            if has_failed and not has_turn and self._reserver_goes_before(entry.order):
+            may_reserve, has_failed = entry in self._reserving.reservers, entry.may_reserve_at_s is not None
+            if has_failed and not may_reserve and self._reserver_goes_before(entry.order):
                 break
             if self._strict and len(leased) >= self._strict_window:
                 self._strict_window *= 2
@@ -75,8 +75,8 @@ class Leasing:
                     equals.window *= 2
                     break
             self._states.move(entry, LEASED, "", now_s)
-            entry.changed, entry.had_turn = False, has_turn
-            if has_turn and not entry.raced:
+            entry.changed, entry.could_reserve = False, may_reserve
+            if may_reserve and not entry.raced:
                 self._awaited.push(entry, now_s + _MAX_HOLD_UP_S)
             entry.attempts += 1
             max_pods -= len(entry.pods)
@@ -91,7 +91,7 @@ class Leasing:
             self._scouts.reported(entry, fitted=fitted)
         if not fitted:
             self._strict_window = 1
-        if entry in self._awaited and not entry.had_turn:  # It was woken because its shortage had ended.
+        if entry in self._awaited and not entry.could_reserve:  # It was woken because its shortage had ended.
             self._shortage_window = min(self._shortage_window + 1, MAX_BACKOFFS_CUT_SHORT) if fitted else 1
 
     def tick(self, now_s: float) -> None:
@@ -110,7 +110,7 @@ class Leasing:
         """
         return any(
             entry.order < order and not entry.raced and (entry.state is ACTIVE or entry in self._awaited)
-            for entry in self._reserving.turns
+            for entry in self._reserving.reservers
         )
 
     def _call_turns(self, now_s: float) -> None:

@@ -43,10 +43,11 @@ class Observer:
 
     def take_changes(self, changes: list[Change], progress: Sequence[Progress], seen: Observed) -> None:
         pods, next_pod = self._state.pods, self._grouping.next_pod
-        for (resource, key, data, deleted), moved in with_progress(changes, progress):
+        for (resource, key, data, deleted), news in with_progress(changes, progress):
             if resource == resources.PODS:
-                self._take_pod(key, None if deleted else next_pod(pods.get(key), data, moved), moved, seen)
-            elif not moved:  # Otherwise only a group's status was written.
+                pod = None if deleted else next_pod(pods.get(key), data, news)
+                self._take_pod(key, pod, bool(news), seen)
+            elif not news:  # Otherwise only a group's status was written.
                 self.take_object(resource, key, None if deleted else msgspec.json.decode(data), seen)
 
     def take_bulk_write(self, write: BulkWrite, seen: Observed) -> None:
@@ -95,12 +96,11 @@ class Observer:
         seen.roots = {state.root_of(key): None for key in seen.touched if not key.startswith(LONE_POD)}
         seen.entries = self._grouping.units_of(seen.touched, state) if seen.roots else seen.touched
 
-    def _take_pod(self, key: str, pod: Pod | None, moved: object, seen: Observed) -> None:
-        """`moved` is true if the write was only `Progress`."""
+    def _take_pod(self, key: str, pod: Pod | None, only_progress: bool, seen: Observed) -> None:
         old = self._state.set_pod(key, pod)
         if self._unschedulables.shortages or self._free_room:
             self._room_changed([old] if old else [], [pod] if pod else [])
-        if pod is not None and not pod.nominated_node and self._as_expected(old, pod, moved, seen):
+        if pod is not None and not pod.nominated_node and self._as_expected(old, pod, only_progress, seen):
             return
         if (old is not None and old.deletion) or (pod is not None and pod.deletion):
             self._cleanup.termination_changed(key, pod)
@@ -111,7 +111,7 @@ class Observer:
             old = None
         self._pod_changed(old, pod, seen)
 
-    def _as_expected(self, old: Pod | None, pod: Pod, moved: object, seen: Observed) -> bool:
+    def _as_expected(self, old: Pod | None, pod: Pod, only_progress: bool, seen: Observed) -> bool:
         """`_pod_changed` in short, for the two changes that most pods have: they arrive, and are bound."""
         if pod.group and self._grouping.members_are_lone:
             return False
@@ -119,7 +119,7 @@ class Observer:
             seen.touched[LONE_POD + pod.key] = True
         elif old is None and pod.waiting:
             self._member_arrived(pod.group, seen)
-        elif moved and old is not None and not (old.node or old.nominated_node) and pod.holds_room:
+        elif only_progress and old is not None and not (old.node or old.nominated_node) and pod.holds_room:
             seen.events.arrived.append(pod)
             if pod.group and pod.annotations:
                 self._watchdog.member_bound(pod)

@@ -19,7 +19,7 @@ T = TypeVar("T")
 _NO_PODS: dict[str, Any] = {}
 
 
-class Standpoint(NamedTuple):
+class RoomView(NamedTuple):
     """Whose room counts as taken."""
 
     priority: float  # Bound pods below it could be evicted.
@@ -69,13 +69,13 @@ class Occupancy:
                 del self._reservations[kind]
         return nodes
 
-    def free(self, name: str, resources: tuple[str, ...], standpoint: Standpoint) -> tuple[int, ...]:
+    def free(self, name: str, resources: tuple[str, ...], view: RoomView) -> tuple[int, ...]:
         """Upper bounds on a node's room: each resource's for work that may use reserved room, then for work
         that may not.
         """
         node = self._state.nodes.get(name)
         if node is None or (
-            node.taints and standpoint.tolerations is not None and repels(node.taints, standpoint.tolerations)
+            node.taints and view.tolerations is not None and repels(node.taints, view.tolerations)
         ):
             return (0, 0) * len(resources)
         taken: list[Shape] = []
@@ -86,10 +86,10 @@ class Occupancy:
             if reason.reservation:
                 members[pod.shape, reason.expected_start_s] = pod, reason
                 reserved.append(pod.shape)
-            elif standpoint.has_evicted:
+            elif view.has_evicted:
                 taken.append(pod.shape)
         for pod in self._bound.get(name, _NO_PODS).values():
-            if pod.shape.priority >= standpoint.priority:
+            if pod.shape.priority >= view.priority:
                 taken.append(pod.shape)
                 for member, reason in members.values():
                     if leaves_in_time(pod, self._lifetimes, member, node, reason):

@@ -165,7 +165,7 @@ class QueueService:
         return pb.LeaseResponse(expired=True)
 
     def _grant(self, session: _Session, sequence: int, entries: list[Entry]) -> pb.LeaseResponse:
-        first, reservers = self._next_lease, [entry.key for entry in self._queue.reserving.turns]
+        first, reservers = self._next_lease, [entry.key for entry in self._queue.reserving.reservers]
         self._next_lease += len(entries)
         session.leases.update(enumerate(entries, first))
         session.sequence = sequence

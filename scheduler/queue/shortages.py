@@ -13,13 +13,13 @@ import numpy as np
 
 from muster_core.model.pod import Pod
 from muster_core.model.state import ClusterState
-from scheduler.queue.occupancy import Occupancy, Standpoint
+from scheduler.queue.occupancy import Occupancy, RoomView
 from scheduler.queue.rooms import Floats, Room, Rooms
 
 T = TypeVar("T", bound=Hashable)
 
 _MAX_RESOURCES = 6  # Further resources are left out, which only makes the bounds looser.
-_MAX_STANDPOINTS = 16
+_MAX_VIEWS = 16
 _MAX_UNUSED_KINDS = 32
 
 
@@ -28,13 +28,13 @@ class Demand(NamedTuple):
 
     requests: dict[str, int]
     pods: int
-    standpoint: Standpoint
+    view: RoomView
     priority: float  # NaN if reservations may not bind it
     runtime_s: float  # infinite if unknown
 
 
 class _Table(Generic[T]):
-    """The demands of one standpoint, in queue order."""
+    """The demands of one view, in queue order."""
 
     def __init__(self, nodes: list[str]) -> None:
         self.items: list[T] = []
@@ -62,7 +62,7 @@ class Shortages(Generic[T]):
     def __init__(self, state: ClusterState) -> None:
         self._state = state
         self._occupancy = Occupancy(state)
-        self._tables: dict[Standpoint, _Table[T]] = {}
+        self._tables: dict[RoomView, _Table[T]] = {}
         self._table_of: dict[T, _Table[T]] = {}
         self._may_have_ended = [False, False]  # by `with_tickets`
 
@@ -83,17 +83,17 @@ class Shortages(Generic[T]):
 
     def add(self, item: T, order: Any, demand: Demand, now_s: float) -> bool:
         """Takes the item in, unless there may be room for it already."""
-        if demand.standpoint not in self._tables and len(self._tables) >= _MAX_STANDPOINTS // 2:
+        if demand.view not in self._tables and len(self._tables) >= _MAX_VIEWS // 2:
             # A looser bound that many share is better than none.
-            demand = demand._replace(standpoint=demand.standpoint._replace(tolerations=None))
-        table = self._table_for(demand.standpoint)
+            demand = demand._replace(view=demand.view._replace(tolerations=None))
+        table = self._table_for(demand.view)
         if table is None:
             return False
         fresh = [name for name in demand.requests if name not in table.resources]
         if fresh := fresh[: _MAX_RESOURCES - len(table.resources)]:
             table.widen(fresh)
         table.drop_unused_kinds()
-        self._refresh(demand.standpoint, table)
+        self._refresh(demand.view, table)
         kind = table.rooms.kind_of(tuple([demand.requests.get(name, 0) for name in table.resources]))
         kept_out = self._kept_out(demand.priority, demand.runtime_s, now_s)
         if table.rooms.slots.item(kind, int(kept_out)) >= demand.pods:
@@ -125,9 +125,9 @@ class Shortages(Generic[T]):
         if not self._may_have_ended[with_tickets]:
             return []
         found: list[tuple[Any, T]] = []
-        for standpoint, table in self._tables.items():
-            if table.items and standpoint.with_tickets == with_tickets:
-                self._refresh(standpoint, table)
+        for view, table in self._tables.items():
+            if table.items and view.with_tickets == with_tickets:
+                self._refresh(view, table)
                 kinds, pods, priorities, runtimes_s = table.rows.T
                 kept_out = self._kept_out(priorities, runtimes_s, now_s)
                 slots = table.rooms.slots[kinds.astype(int), kept_out.astype(int)]
@@ -136,23 +136,23 @@ class Shortages(Generic[T]):
         self._may_have_ended[with_tickets] = bool(found)
         return [item for _, item in sorted(found, key=lambda pair: pair[0])[:limit]]
 
-    def _table_for(self, standpoint: Standpoint) -> _Table[T] | None:
-        if standpoint not in self._tables:
-            if len(self._tables) >= _MAX_STANDPOINTS:
+    def _table_for(self, view: RoomView) -> _Table[T] | None:
+        if view not in self._tables:
+            if len(self._tables) >= _MAX_VIEWS:
                 self._tables = {key: table for key, table in self._tables.items() if table.items}
-            if len(self._tables) < _MAX_STANDPOINTS:
-                self._tables[standpoint] = _Table(list(self._state.nodes))
-        return self._tables.get(standpoint)
+            if len(self._tables) < _MAX_VIEWS:
+                self._tables[view] = _Table(list(self._state.nodes))
+        return self._tables.get(view)
 
     def _kept_out(self, priority: Any, runtime_s: Any, now_s: float) -> Any:
         """Whether such work may not use reserved room. For one demand, or for columns."""
         reserving_priority, latest_start_s = self._occupancy.reservations()
         return (priority == reserving_priority) & (now_s + runtime_s > latest_start_s)
 
-    def _refresh(self, standpoint: Standpoint, table: _Table[T]) -> None:
+    def _refresh(self, view: RoomView, table: _Table[T]) -> None:
         change: dict[Room, int] = {}  # in the number of nodes that have it
         for name in table.stale:
-            old, new = table.free_on.get(name), self._occupancy.free(name, table.resources, standpoint)
+            old, new = table.free_on.get(name), self._occupancy.free(name, table.resources, view)
             if new != old:
                 table.free_on[name], change[new] = new, change.get(new, 0) + 1
                 if old is not None:

@@ -75,7 +75,7 @@ class States:
 
     def wake(self, equals: EquivalenceClass, event: str, now_s: float) -> None:
         if equals.released is None and (entry := equals.members.first()) is not None:
-            self._unschedulables.stir(equals)
+            self._unschedulables.stop_watching(equals)
             equals.members.discard(entry)
             entry.equals = None
             self.release(entry, event, now_s)
@@ -102,7 +102,7 @@ class States:
 
     def release(self, entry: Entry, event: str, now_s: float) -> None:
         # Room that was freed or nominated for an entry must not go to others while it sits out a backoff.
-        urgent = entry in self._reserving.turns or entry.pods[0].nominated_node or entry.running
+        urgent = entry in self._reserving.reservers or entry.pods[0].nominated_node or entry.running
         ready = urgent or entry.backoff_until_s <= now_s
         self.move(entry, ACTIVE if ready else BACKOFF, event, now_s)
 

@@ -8,7 +8,7 @@ from itertools import islice
 import msgspec
 
 from muster_core.model.pod import Pod
-from muster_core.model.pod_lists import nominated_nodes, samples, shapes_of
+from muster_core.model.pod_lists import nominated_nodes, representatives, shapes_of
 from muster_core.model.state import ClusterState
 from muster_core.rpc.generated.queue_pb2 import Failure
 from scheduler.framework import ClusterEvents, Wake
@@ -16,13 +16,13 @@ from scheduler.framework.profile import Profile
 from scheduler.heap import Heap
 from scheduler.queue.entry import Entry, EquivalenceClass
 from scheduler.queue.hints import Hints, Waiter
-from scheduler.queue.occupancy import Standpoint
+from scheduler.queue.occupancy import RoomView
 from scheduler.queue.shortages import Demand, Shortages
 
 # With fewer classes, trying each at every event costs little, and keeps their messages up to date.
 MIN_CLASSES_FOR_SHORTAGES = 4
 _MAX_SHORT_FLUSHED = 16
-_FREE_ROOM = Standpoint(-math.inf, True, with_tickets=True)
+_FREE_ROOM = RoomView(-math.inf, True, with_tickets=True)
 
 
 class Unschedulables:
@@ -54,25 +54,25 @@ class Unschedulables:
         return list(dict.fromkeys([*self._by_hints, *nominees]))
 
     def waiter_of(self, entry: Entry, wake_on: Wake) -> Waiter:
-        kinds = {self._kind_of(pod, wake_on): pod for pod in samples(entry.pods)}
+        kinds = {self._kind_of(pod, wake_on): pod for pod in representatives(entry.pods)}
         nominated = frozenset(nominated_nodes(entry.pods))
         return Waiter(kinds, wake_on, nominated, entry.ticket.pool if entry.ticket else "")
 
     def join(
-        self, entry: Entry, waiter: Waiter, failure: Failure, *, has_turn: bool, strict: bool
+        self, entry: Entry, waiter: Waiter, failure: Failure, *, may_reserve: bool, strict: bool
     ) -> EquivalenceClass:
         """The entry's class. Call `sleep` once its members are in place."""
-        signature = entry.key if failure.retry_after_s or has_turn else self._signature(entry, waiter)
+        signature = entry.key if failure.retry_after_s or may_reserve else self._signature(entry, waiter)
         if entry.ticket is not None:
             signature = signature, entry.ticket
         equals = self._classes.get(signature)
         if equals is None:
             equals = self._classes[signature] = EquivalenceClass(signature, waiter)
-        demand = None if has_turn or strict else self._demand(entry, waiter, failure)
+        demand = None if may_reserve or strict else self._demand(entry, waiter, failure)
         if demand is not None and (entry.ticket or Wake.ADMISSION in waiter.wake_on):
             # Its victims are not chosen by priority, so only free room can be counted.
             plain = entry.ticket and Wake.ANYTHING not in waiter.wake_on and not waiter.nominated_nodes
-            demand = demand._replace(standpoint=_FREE_ROOM) if plain else None
+            demand = demand._replace(view=_FREE_ROOM) if plain else None
         if demand is not None and equals.demand is not None:  # The shortest member may backfill.
             demand = demand._replace(runtime_s=min(demand.runtime_s, equals.demand.runtime_s))
         equals.demand = demand
@@ -81,12 +81,12 @@ class Unschedulables:
     def sleep(self, equals: EquivalenceClass, now_s: float) -> None:
         if self.shortages is None and len(self._classes) >= MIN_CLASSES_FOR_SHORTAGES:
             self.shortages = Shortages(self._state)
-        self.stir(equals)
+        self.stop_watching(equals)
         self._by_hints[equals] = None
         if equals.demand is not None and not self._note_shortage(equals, now_s):
             self._to_recheck[equals] = None  # The binds that took its room may not have shown up yet.
 
-    def stir(self, equals: EquivalenceClass) -> None:
+    def stop_watching(self, equals: EquivalenceClass) -> None:
         """For a class that is awake, or has no members left."""
         self._by_hints.pop(equals, None)
         self._to_recheck.pop(equals, None)
@@ -101,7 +101,7 @@ class Unschedulables:
                 del self._nominated_on[node]
 
     def remove(self, equals: EquivalenceClass) -> None:
-        self.stir(equals)
+        self.stop_watching(equals)
         del self._classes[equals.signature]
 
     def helped_by(self, events: ClusterEvents, now_s: float) -> list[EquivalenceClass]:
@@ -141,7 +141,7 @@ class Unschedulables:
         ):
             return False
         del self._by_hints[equals]
-        if demand.standpoint.with_tickets:
+        if demand.view.with_tickets:
             self.review_after_an_event(equals)
         for node in equals.waiter.nominated_nodes:
             self._nominated_on.setdefault(node, {})[equals] = None
@@ -189,7 +189,7 @@ class Unschedulables:
                 for name, amount in first.items()
             }
             by_room = waiter.wake_on == Wake.ROOM and waiter.nominated_nodes
-            return Demand(least, 1, Standpoint(-math.inf, True), math.nan, 0.0) if by_room else None
+            return Demand(least, 1, RoomView(-math.inf, True), math.nan, 0.0) if by_room else None
         shape, count = entry.pods[0].shape, len(entry.pods)
         if len(shapes) > 1:
             [(shape, count)] = Counter([pod.shape for pod in entry.pods]).most_common(1)
@@ -197,12 +197,12 @@ class Unschedulables:
         evicts = profile.post_filters and any(shape.may_preempt for shape in shapes)
         by_taints = any(plugin.honours_taints for plugin in profile.node_plugins.filters)
         tolerations = shape.tolerations if by_taints else None
-        standpoint = Standpoint(max(priorities) if evicts else -math.inf, False, tolerations)
+        view = RoomView(max(priorities) if evicts else -math.inf, False, tolerations)
         priority = shape.priority if len(priorities) == 1 and not entry.running else math.nan
         return Demand(
             shape.requests,
             failure.min_pods - (len(entry.pods) - count),
-            standpoint,
+            view,
             priority,
             _runtime_s(entry.pods),
         )

@@ -14,24 +14,20 @@ from scheduler.cache.kinds import requesting
 from scheduler.cache.nominator import Nominator, Viewer
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import Handle, Unit
-from scheduler.framework.ranking import UNLIMITED
+from scheduler.framework.capacity import UNLIMITED
 
 
 def fits_without_reservations(unit: Unit, placer: Handle, snapshot: Snapshot, nominator: Nominator) -> bool:
-    pods = [kind[0] for kind in placer.kinds_of(unit.pods)]
-    if (
-        snapshot.trackers
-        or any(placer.evaluator.cluster_filters(pod) for pod in pods)
-        or _has_preemptors(nominator)
-    ):
+    if snapshot.trackers or _has_preemptors(nominator) or placer.depends_on_other_nodes(unit):
         # A pod on any node may be in the way.
         nominator.show_to(Viewer(unit.key, unit.priority, only_behind=()))
         return placer.try_out(unit) is not None
-    room = reduce(np.add, [_room_but_for_nominated(pod.shape, snapshot) for pod in pods])
-    if room.sum() < unit.min_pods:
+    kinds = placer.kinds_of(unit.pods)
+    capacity = reduce(np.add, [_capacity_but_for_nominated(kind[0].shape, snapshot) for kind in kinds])
+    if capacity.sum() < unit.min_pods:
         return False
     nominees = snapshot.counter("nominated", lambda kind: kind.presence is NOMINATED).per_node
-    rows = np.flatnonzero((room > 0) & (nominees > 0)).tolist()
+    rows = np.flatnonzero((capacity > 0) & (nominees > 0)).tolist()
     mark, fits = snapshot.mark(), False
     for part in (rows[: len(unit.pods)], rows[len(unit.pods) :]):
         snapshot.remove_all(
@@ -48,15 +44,15 @@ def _has_preemptors(nominator: Nominator) -> bool:
     return len(nominator.nominations) > nominator.reservations
 
 
-def _room_but_for_nominated(shape: Shape, snapshot: Snapshot) -> Ints:
+def _capacity_but_for_nominated(shape: Shape, snapshot: Snapshot) -> Ints:
     """How many such pods each row takes."""
 
     def free(name: str) -> Ints:
         amounts: Ints = snapshot.allocatable(name) - snapshot.requested(name) + _nominated(name, snapshot)
         return amounts
 
-    room: Ints = np.minimum(how_many_fit(shape, free), UNLIMITED)
-    return room
+    capacity: Ints = np.minimum(how_many_fit(shape, free), UNLIMITED)
+    return capacity
 
 
 def _nominated(resource: str, snapshot: Snapshot) -> Ints:

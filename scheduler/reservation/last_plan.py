@@ -42,7 +42,7 @@ class LastPlan:
         self._last = _Planned(situation, forecast, reservation, nomination, awaited)
 
     def recall(self, unit: Unit, now_s: float) -> Reservation | None:
-        """What a new plan would come to, if that is sure to be the last one with other pods to wait for."""
+        """The last plan, with the pods that it waits for now. None if a new plan might have other nodes."""
         last, held = self._last, self._cache.nominator.nominations.get(unit.key)
         if last is None or held is None or now_s >= last.reservation.expected_start_s:
             return None

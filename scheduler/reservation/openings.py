@@ -15,7 +15,7 @@ from scheduler.reservation.forecast import Forecast
 
 
 def has_room(pod: Pod, count: int, nodes: Mask, domains: Domains, snapshot: Snapshot) -> bool:
-    return bool(domains.total(_room_now(pod, count, snapshot) * nodes)[1:].max(initial=0) >= count)
+    return bool(domains.total(_capacity_now(pod, count, snapshot) * nodes)[1:].max(initial=0) >= count)
 
 
 def soonest_nodes(
@@ -28,8 +28,11 @@ def soonest_nodes(
     nodes = nodes & (domains.codes != 0)
     slots = forecast.slots_on(nodes)
     rows = forecast.rows[slots]
-    room, opened = _room_now(pod, count, snapshot) * nodes, _opened(pod, count, slots, forecast, snapshot)
-    codes, at_first = domains.codes[rows], domains.total(room)
+    capacity, opened = (
+        _capacity_now(pod, count, snapshot) * nodes,
+        _opened(pod, count, slots, forecast, snapshot),
+    )
+    codes, at_first = domains.codes[rows], domains.total(capacity)
     enough = np.flatnonzero(at_first[codes] + _running_sums(codes)(opened) >= count)
     if not len(enough):
         return None
@@ -38,14 +41,16 @@ def soonest_nodes(
     known = forecast.known[slots]
     if known[gone & (opened > 0)].all():  # Then all that leave at the same time count too.
         gone |= (codes == code) & known & (forecast.at_s[slots] <= forecast.at_s[slots[last]])
-    room = room * (domains.codes == code) + np.bincount(rows[gone], opened[gone], len(room)).astype(np.int64)
-    opens_at_s = np.full(len(room), -np.inf)
+    capacity = capacity * (domains.codes == code) + np.bincount(
+        rows[gone], opened[gone], len(capacity)
+    ).astype(np.int64)
+    opens_at_s = np.full(len(capacity), -np.inf)
     opens_at_s[rows[gone & (opened > 0)]] = forecast.at_s[slots[gone & (opened > 0)]]
     # The rows that open last stand idle least.
-    candidates = np.flatnonzero(room)
+    candidates = np.flatnonzero(capacity)
     candidates = candidates[np.argsort(-opens_at_s[candidates], kind="stable")]
-    chosen = np.sort(candidates[: np.searchsorted(np.cumsum(room[candidates]), count) + 1])
-    is_chosen = np.zeros(len(room), bool)
+    chosen = np.sort(candidates[: np.searchsorted(np.cumsum(capacity[candidates]), count) + 1])
+    is_chosen = np.zeros(len(capacity), bool)
     is_chosen[chosen] = True
     return chosen, slots[gone & is_chosen[rows]]
 
@@ -55,10 +60,10 @@ def _free(resource: str, snapshot: Snapshot) -> Ints:
     return free
 
 
-def _room_now(pod: Pod, most: int, snapshot: Snapshot) -> Ints:
+def _capacity_now(pod: Pod, most: int, snapshot: Snapshot) -> Ints:
     """How many such pods each row takes."""
-    room: Ints = np.minimum(how_many_fit(pod.shape, lambda resource: _free(resource, snapshot)), most)
-    return room
+    capacity: Ints = np.minimum(how_many_fit(pod.shape, lambda resource: _free(resource, snapshot)), most)
+    return capacity
 
 
 def _opened(pod: Pod, most: int, slots: Ints, forecast: Forecast, snapshot: Snapshot) -> Ints:

@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from muster_core.model.pod import Pod
-from muster_core.model.pod_lists import samples
+from muster_core.model.pod_lists import representatives
 from muster_core.model.times import parse_time
 from scheduler.cache.cache import Cache
 from scheduler.cache.columns import Ints, Mask, PlacedPod
@@ -48,7 +48,7 @@ class Reserver:
         usable = self._usable_by(unit.pods)
         rivals = {key: found for key in ahead if (found := nominations.get(key)) and found.reason.reservation}
         allowed = self._uncontested(usable, list(rivals.values()))
-        since_s = parse_time(min([pod.created for pod in samples(unit.pods)]))
+        since_s = parse_time(min([pod.created for pod in representatives(unit.pods)]))
         evicts_below = unit.priority if self._evicts and unit.may_preempt and not unit.spared else -math.inf
         # Where jobs are seen to run for hours, a timeout of minutes would only let large gangs starve.
         patience_s = max(self._timeout_s, 2 * self._cache.lifetimes.longest_seen_s)
@@ -84,7 +84,7 @@ class Reserver:
     def _usable_by(self, pods: list[Pod]) -> Mask:
         """The nodes that would take one of the pods if they were empty."""
         usable = np.zeros(self._snapshot.size, bool)
-        for pod in {pod.shape: pod for pod in samples(pods)}.values():
+        for pod in {pod.shape: pod for pod in representatives(pods)}.values():
             large = [
                 self._snapshot.allocatable(name) >= amount for name, amount in pod.shape.requests.items()
             ]
@@ -111,7 +111,6 @@ class Reserver:
     ) -> Reservation | None:
         placer = self._placer
         kinds = placer.kinds_of(unit.pods)
-        distant = any(placer.evaluator.cluster_filters(kind[0]) for kind in kinds)
         # By requests alone, the most numerous kind gives the answer for most units, and refuses many others.
         kind, key = max(kinds, key=len), unit.required_topology
         needed = unit.min_pods - (len(unit.pods) - len(kind))
@@ -124,7 +123,7 @@ class Reserver:
                 return current
             if reservation := self._try(unit, found[0], forecast.departures(found[1])):
                 return reservation
-        in_reach = np.ones(len(nodes), bool) if distant else nodes
+        in_reach = np.ones(len(nodes), bool) if placer.depends_on_other_nodes(unit) else nodes
         return self._search(unit, np.flatnonzero(nodes), forecast.departures(forecast.slots_on(in_reach)))
 
     def _search(self, unit: Unit, rows: Ints, departures: list[Departure]) -> Reservation | None:

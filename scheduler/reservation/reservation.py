@@ -49,7 +49,7 @@ class Reservation:
 
 class NoReservation(NamedTuple):
     message: str
-    never_fits: bool  # otherwise it only waits for its turn
+    never_fits: bool  # otherwise it only waits for a reserver that is ahead of it
 
 
 def names_of(departures: list[Departure]) -> str:

@@ -24,7 +24,7 @@ QUEUE = [
     Mutant(
         "a node that a pod has left is looked up by its old room",
         "scheduler/cache/snapshot.py",
-        "rooms[row] -= fingerprint",
+        "fingerprints[row] -= fingerprint",
         "pass",
     ),
     Mutant(
@@ -231,7 +231,7 @@ RESERVATIONS = [
     Mutant(
         "reserved room is lent to pods that a budget covers",
         "scheduler/cycle/cycle.py",
-        " and not any(map(budgets.covering, samples(unit.pods)))",
+        " and not any(map(budgets.covering, representatives(unit.pods)))",
         "",
     ),
 ]

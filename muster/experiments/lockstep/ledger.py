@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from apiserver_stub.commit.committer import BOUND_STATUS
 from apiserver_stub.registry.status import merge_status, status_changes
@@ -158,12 +158,12 @@ class Ledger:
             if len(self._pod_templates) >= _MAX_TEMPLATES:
                 self._pod_templates.clear()
             (manifest,) = pod_manifests(replace(gang, size=1), name)
-            first = self._pod_templates[kind] = decode_pod(_encode(self._admit(PODS, manifest)))
+            admitted = decode_pod(_encode(self._admit(PODS, manifest)))
+            first = self._pod_templates[kind] = _Copy(*astuple(admitted))
         group = "" if gang.lone else f"{POD_GROUPS}/default/{name}"
-        alike = (first.shape, first.label_key, pod_annotations(gang), group, "", first.phase, "", now, "", "")
-        rest = (*alike, first.data)
+        alike = replace(first, annotations=pod_annotations(gang), group=group, created=now)
         # No name is used twice, so a key serves as a uid.
-        pods: dict[str, Pod] = {key: _Copy(key, key, *rest) for key in pod_keys(name, indexes)}
+        pods = {key: replace(alike, key=key, uid=key) for key in pod_keys(name, indexes)}
         if not self._pods.keys().isdisjoint(pods.keys()):  # The site has such a pod: the server will say so.
             for manifest in pod_manifests(gang, name):
                 self._admit(PODS, manifest)

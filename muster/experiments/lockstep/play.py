@@ -56,7 +56,10 @@ class Lockstep:
         self._loop.run()
 
     def advance(self, limit_s: float) -> bool:
-        """Runs the next moment. False if there is none up to the limit, which must be finite by then."""
+        """Runs the next moment. False if there is none up to the limit.
+
+        The limit may be infinite only while something is sure to be due.
+        """
         loop = self._loop
         alarm_s, step_s = self._queue.set_alarm(), self._start_s + self._submitter.next_s()
         if (next_s := min(alarm_s, step_s)) > limit_s:

@@ -36,7 +36,7 @@ class QueueSide:
     def lease(self, granted: Granted) -> None:
         queue = self._queue
         if entries := queue.lease(LEASE_PODS, self._loop.now_s):
-            reservers = tuple([entry.key for entry in queue.reserving.turns])
+            reservers = tuple([entry.key for entry in queue.reserving.reservers])
             terms = Terms(reservers, frozenset(queue.leasing.minimum_only()))
             self._loop.answer(partial(granted, entries, terms))
         else:

@@ -15,7 +15,7 @@ from muster_core.model.resources import (
 )
 from scheduler.cache.columns import Ints
 from scheduler.cache.snapshot import Snapshot
-from scheduler.framework.ranking import UNLIMITED
+from scheduler.framework.capacity import UNLIMITED
 from scheduler.plugins.volumes.storage import Storage, unfile
 
 

@@ -11,7 +11,7 @@ from muster_core.model.volumes import volumes_of
 from scheduler.cache.columns import Ints
 from scheduler.cache.snapshot import Snapshot
 from scheduler.framework import ClusterEvents, Filter, Nodes, Reads, Wake
-from scheduler.framework.ranking import UNLIMITED
+from scheduler.framework.capacity import UNLIMITED
 from scheduler.plugins.volumes.storage import Storage
 
 

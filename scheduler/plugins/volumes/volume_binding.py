@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 
 from muster_core.model.pod import Pod
-from muster_core.model.pod_lists import samples
+from muster_core.model.pod_lists import representatives
 from muster_core.model.resources import VOLUME_CLAIMS, VOLUMES
 from muster_core.model.shape import Shape
 from muster_core.model.state import NO_MEMBERS
@@ -45,7 +45,7 @@ class VolumeBinding(VolumeFilter, PreFilter, ClaimObjects):
         self.ready_timeout_s = seconds
 
     def pre_filter_unit(self, unit: Unit, snapshot: Snapshot) -> None:
-        if unit.group is not None and any(map(self.claims_for, samples(unit.pods))):
+        if unit.group is not None and any(map(self.claims_for, representatives(unit.pods))):
             snapshot.accounts(Storage).note_sharing(list(filter(self.claims_for, unit.pods)))
 
     def may_reject(self, shape: Shape) -> bool:
