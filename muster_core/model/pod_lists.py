@@ -1,7 +1,7 @@
 """Questions about many pods. For `Alike` pods they cost as much as for one."""
 
-from collections.abc import Collection, Iterable
-from functools import cached_property
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property, lru_cache
 from operator import attrgetter
 
 from muster_core.model.pod import Pod
@@ -46,3 +46,13 @@ def nominated_nodes(pods: list[Pod]) -> list[str]:
     if type(pods) is Alike and not pods[0].nominated_node:
         return []
     return [pod.nominated_node for pod in pods if pod.nominated_node]
+
+
+@lru_cache(maxsize=1024)
+def total_requests(*shapes: Shape) -> Mapping[str, int]:
+    """Of one pod of each. The result is shared."""
+    total: dict[str, int] = {}
+    for shape in shapes:
+        for resource, amount in shape.requests.items():
+            total[resource] = total.get(resource, 0) + amount
+    return total

@@ -17,6 +17,7 @@ import msgspec
 
 from muster_core.model.node import Node
 from muster_core.model.pod import NominationReason, Pod
+from muster_core.model.pod_lists import total_requests
 from muster_core.model.quota.outlook import STUCK_AFTER_S as STUCK_AFTER_S
 from muster_core.model.shape import Shape
 from scheduler.cache.columns import NOMINATED
@@ -223,12 +224,7 @@ class Nominator:
                 leaving.append(shape)
                 nomination.counts_on.append(key)
                 self.counted_on[key] = nomination
-        return _total(*leaving)
-
-
-@lru_cache(maxsize=1024)
-def _total(*shapes: Shape) -> _Amounts:
-    return tuple(sum((Counter(shape.requests) for shape in shapes), Counter()).items())
+        return tuple(total_requests(*leaving).items())
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,7 @@
 """Preemption for one pod, with kube-scheduler's order of victims and of nodes."""
 
 from collections.abc import Hashable
+from functools import lru_cache
 from itertools import chain, islice
 from operator import sub
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from muster_core.model.node import Node
 from muster_core.model.pod import Pod
+from muster_core.model.pod_lists import total_requests
 from muster_core.model.shape import Shape
 from scheduler.cache.columns import RUNNING, TERMINATING, Ints, PlacedPod
 from scheduler.cache.snapshot import Snapshot
@@ -39,31 +41,59 @@ def _candidate(cost: Cost, row: int, victims: list[Victim]) -> _Candidate:
     return _Candidate(cost, row, victims, cost.for_lone_pod(), started)
 
 
-class KnownCandidates:
-    """Equal preemptors compare much the same 100 nodes, of which each changes only one. The rest are kept.
+class _Known(NamedTuple):
+    """A candidate, with all that it rests on."""
 
-    That holds where only a node's own pods matter: none is in a group, under a budget, or terminating.
+    candidate: _Candidate
+    node: Node | None
+    placed: list[PlacedPod]
+    stamps: Hashable
+    groups: dict[str, object]  # of the possible victims, each with its `VictimFinder.stamp`
+
+
+class KnownCandidates:
+    """Equal preemptors compare much the same 100 nodes, of which each changes only a few. The rest are kept.
+
+    That holds where only a node's own pods and their groups matter: none is under a budget, or terminating.
     """
 
     def __init__(self) -> None:
         self._shape: Shape | None = None
-        self._by_row: dict[int, tuple[Node | None, list[PlacedPod], Hashable, _Candidate]] = {}
+        self._by_row: dict[int, _Known] = {}
 
-    def get(self, pod: Pod, row: int, stamps: Hashable, snapshot: Snapshot) -> _Candidate | None:
+    def get(
+        self, pod: Pod, row: int, stamps: Hashable, finder: VictimFinder, snapshot: Snapshot
+    ) -> _Candidate | None:
         if pod.shape is not self._shape or snapshot.state.budgets or (known := self._by_row.get(row)) is None:
             return None
-        node, placed, old_stamps, candidate = known
-        same = node is snapshot.nodes[row] and placed == [*snapshot.on_node[row].values()]
-        return candidate if same and stamps == old_stamps else None
+        candidate, node, placed, old_stamps, groups = known
+        if (
+            node is not snapshot.nodes[row]
+            or placed != [*snapshot.on_node[row].values()]
+            or stamps != old_stamps
+        ):
+            return None
+        for group, stamp in groups.items():
+            if finder.stamp(group) != stamp:
+                return None
+        return candidate
 
-    def add(self, pod: Pod, candidate: _Candidate, stamps: Hashable, snapshot: Snapshot) -> None:
+    def add(
+        self, pod: Pod, candidate: _Candidate, stamps: Hashable, finder: VictimFinder, snapshot: Snapshot
+    ) -> None:
         if pod.shape is not self._shape or len(self._by_row) > _MAX_TRIES:
             self._shape, self._by_row = pod.shape, {}
         placed = [*snapshot.on_node[candidate.row].values()]
-        if not (
-            snapshot.state.budgets or any(item.pod.group or item.presence is TERMINATING for item in placed)
-        ):
-            self._by_row[candidate.row] = (snapshot.nodes[candidate.row], placed, stamps, candidate)
+        if not (snapshot.state.budgets or any(item.presence is TERMINATING for item in placed)):
+            lower = [
+                item
+                for item in placed
+                if item.presence is RUNNING and item.pod.shape.priority < finder.priority
+            ]
+            groups = {item.pod.group: finder.stamp(item.pod.group) for item in lower if item.pod.group}
+            self._by_row[candidate.row] = _Known(
+                candidate, snapshot.nodes[candidate.row], placed, stamps, groups
+            )
 
 
 def preempt_for_pod(
@@ -83,11 +113,11 @@ def preempt_for_pod(
     ):
         stamps = () if by_room else tuple(one.stamp(pod, snapshot.names[row], snapshot) for one in blockable)
         reusable = None not in stamps and not finder.spared
-        candidate = known.get(pod, row, stamps, snapshot) if reusable else None
+        candidate = known.get(pod, row, stamps, finder, snapshot) if reusable else None
         if candidate is None and (victims := _victims_on(row, pod, evaluator, finder, by_room=by_room)):
             candidate = _candidate(finder.cost(victims), row, victims)
             if reusable:
-                known.add(pod, candidate, stamps, snapshot)
+                known.add(pod, candidate, stamps, finder, snapshot)
         if candidate is not None:
             candidates.append(candidate)
             if len(candidates) >= MAX_CANDIDATES and any(
@@ -153,17 +183,12 @@ def _victims_on(
 def _victims_by_room(row: int, pod: Pod, snapshot: Snapshot, victims: list[Victim]) -> list[Victim]:
     """The same in plain arithmetic, for when only resources are in the way."""
     wanted = pod.shape.requests
-    uses = [
-        [sum(item.pod.shape.requests.get(name, 0) for item in victim.here(row)) for name in wanted]
-        for victim in victims
-    ]
+    uses = [_use_of(tuple(wanted), *[item.pod.shape for item in victim.here(row)]) for victim in victims]
     spare = [
-        snapshot.allocatable(name).item(row)
-        - snapshot.requested(name).item(row)
-        - amount
-        + sum(use[index] for use in uses)
-        for index, (name, amount) in enumerate(wanted.items())
+        snapshot.allocatable(name).item(row) - snapshot.requested(name).item(row) - amount
+        for name, amount in wanted.items()
     ]
+    spare = list(map(sum, zip(spare, *uses, strict=True)))
     evicted = []
     if min(spare) < 0:
         return []
@@ -174,3 +199,9 @@ def _victims_by_room(row: int, pod: Pod, snapshot: Snapshot, victims: list[Victi
         else:
             evicted.append(victim)
     return evicted
+
+
+@lru_cache(maxsize=1024)
+def _use_of(resources: tuple[str, ...], *shapes: Shape) -> tuple[int, ...]:
+    requests = total_requests(*shapes)
+    return tuple([requests.get(name, 0) for name in resources])

@@ -81,6 +81,7 @@ class VictimFinder:
         self._whole_groups: dict[str, str] = {}
         self._wholes: dict[str, Victim | None] = {}  # Such a victim is in the snapshot whole, or not at all.
         self._gangs: dict[str, Gang] = {}
+        self._stamps: dict[str, object] = {}
         self._allowed: dict[str, int] = {}
 
     @cached_property
@@ -106,7 +107,7 @@ class VictimFinder:
                         victims.append(Victim([item], LOWEST, 0, Standing.SPARE_MEMBER, "", None))
                 elif pod.key in self.spared:
                     continue
-                elif group := self._whole_group_of(pod):
+                elif pod.group and (group := self._whole_group_of(pod.group)):
                     whole_groups[group] = None
                 else:
                     victims.append(self._victim([item], self._standing(pod)))
@@ -154,6 +155,16 @@ class VictimFinder:
             self._gangs[key] = Gang(running, spare if spare >= 0 else running)  # It cannot break twice.
         return self._gangs[key]
 
+    def stamp(self, group: str) -> object:
+        """All that evicting one of its pods depends on, without budgets. Equal for as long as that is."""
+        if group not in self._stamps:
+            if not (around := self._whole_group_of(group)):
+                self._stamps[group] = self.gang(group)
+            else:
+                whole = self._whole(around)
+                self._stamps[group] = whole and (around, whole.standing, whole.placed)
+        return self._stamps[group]
+
     def allowed_by(self, key: str) -> int:
         if key not in self._allowed:
             self._allowed[key] = max(
@@ -192,12 +203,10 @@ class VictimFinder:
             budgets,
         )
 
-    def _whole_group_of(self, pod: Pod) -> str:
-        if not pod.group:
-            return ""
-        if pod.group not in self._whole_groups:
-            self._whole_groups[pod.group] = self._state.disruption_group(pod.group)
-        return self._whole_groups[pod.group]
+    def _whole_group_of(self, group: str) -> str:
+        if group not in self._whole_groups:
+            self._whole_groups[group] = self._state.disruption_group(group)
+        return self._whole_groups[group]
 
     def _standing(self, pod: Pod) -> Standing:
         if not pod.group:

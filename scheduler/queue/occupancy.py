@@ -7,7 +7,7 @@ from operator import sub
 from typing import Any, NamedTuple, TypeVar
 
 from muster_core.model.pod import NominationReason, Pod
-from muster_core.model.pod_lists import nominated_nodes
+from muster_core.model.pod_lists import nominated_nodes, total_requests
 from muster_core.model.selectors import Toleration, repels
 from muster_core.model.shape import Shape
 from muster_core.model.state import ClusterState
@@ -114,15 +114,10 @@ def _room(
     reserved: tuple[Shape, ...],
     freed: tuple[Shape, ...],
 ) -> tuple[int, ...]:
-    free = [(amount or 0) - _total(taken, name) for name, amount in zip(resources, allocatable, strict=True)]
-    if not reserved:
-        return (*free, *free)
-    kept = [max(_total(reserved, name) - _total(freed, name), 0) for name in resources]
+    used, wanted, leaving = (total_requests(*shapes) for shapes in (taken, reserved, freed))
+    free = [(amount or 0) - used.get(name, 0) for name, amount in zip(resources, allocatable, strict=True)]
+    kept = [max(wanted.get(name, 0) - leaving.get(name, 0), 0) for name in resources]
     return (*free, *map(sub, free, kept))
-
-
-def _total(shapes: tuple[Shape, ...], resource: str) -> int:
-    return sum([shape.requests.get(resource, 0) for shape in shapes])
 
 
 def _remove(by_node: dict[str, dict[str, T]], nodes: list[str], pods: list[Pod]) -> None:
