@@ -1,6 +1,7 @@
 """Runs `muster` as a user does, and watches the processes that it leaves."""
 
 import contextlib
+import gc
 import io
 import json
 import math
@@ -42,6 +43,8 @@ def muster(*arguments, stdin=""):
             main()
         except SystemExit as exit:
             status = exit.code
+        finally:
+            gc.unfreeze()  # A command freezes what is there when it starts, and here that includes garbage.
     return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
 
 

@@ -89,6 +89,7 @@ def _run(name: str, arguments: list[str]) -> NoReturn:
     from muster.cli.typer_app import run_command
 
     app = import_module(f"{__name__}.{_COMMANDS[name][0]}").app
+    gc.freeze()
     try:
         sys.exit(run_command(app, name, arguments))
     except Unavailable as error:

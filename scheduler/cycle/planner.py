@@ -95,12 +95,7 @@ class Planner:
     def reserve(self, unit: Unit, status: Status, reservation: Reservation, now_s: float) -> Reserve:
         cache, start_s = self._cache, reservation.expected_start_s
         old = cache.nominator.nominations.get(unit.key)
-        nodes = sorted([cache.snapshot.names[item.row] for item in reservation.placement])
-        if (
-            old
-            and old.reason.reservation
-            and (old.reason.expected_start_s, sorted(old.nodes)) == (start_s, nodes)
-        ):
+        if old and reservation.is_held_as(old):
             return Reserve(unit.key, cache.version, unit.pods, self._profile, None, status)
         pods, plan = self._renominate(unit, reservation.placement, NominationReason(True, now_s, start_s), [])
         return Reserve(unit.key, cache.version, pods, self._profile, plan, status)

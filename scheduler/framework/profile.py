@@ -74,7 +74,10 @@ class Profile:
 
     def governs_any(self, state: ClusterState) -> bool:
         """Whether an Admit plugin has a say over any pod just now."""
-        return any(admit.governs_any(state) for admit in self.admit)
+        for admit in self.admit:  # noqa: SIM110  # `any` takes four times as long.
+            if admit.governs_any(state):
+                return True
+        return False
 
     def ungated(self, pods: list[Pod]) -> list[Pod]:
         if any(map(self.may_gate, shapes_of(pods))):

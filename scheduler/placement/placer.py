@@ -15,6 +15,8 @@ from scheduler.placement.search import Search, SearchResult
 
 # Above this, counting the room first is cheaper than a trial that fails.
 _COUNT_FIRST_ABOVE = 8
+# After so many counts that were not needed, it counts only once a trial has failed.
+_TRY_FIRST_AFTER = 16
 _MAX_CHILD_RETRIES = 200
 
 
@@ -30,6 +32,7 @@ class Placer:
         self.feasible = 0
         self.infeasible = 0
         self._snapshot = evaluator.snapshot
+        self._had_room = 0  # how many counts in a row have found enough
         self._search: Search | None = None
         self._retries_left = _MAX_CHILD_RETRIES
 
@@ -176,12 +179,10 @@ class Placer:
             yield from self._scopes(unit, scope, wanted, generators[1:])
 
     def _fill(self, unit: Unit, rows: Ints | None, wanted: int, minimal: bool) -> bool:
-        if wanted > _COUNT_FIRST_ABOVE:
-            room = 0
-            for kind in self.kinds_of(unit.pods):
-                room += min(len(kind), int(np.add.reduce(self.evaluator.capacity(kind[0], rows))))
-            if room < wanted:
-                return False
+        large = wanted > _COUNT_FIRST_ABOVE
+        counted = large and (self._had_room < _TRY_FIRST_AFTER or bool(unit.children))
+        if counted and not self._has_room(unit, rows, wanted):
+            return False
         if unit.children:
             return self._fill_composite(unit, rows, minimal)
         mark = self._snapshot.mark()
@@ -190,11 +191,21 @@ class Placer:
         if len(unit.pods) - len(left) >= wanted:
             return True
         self._snapshot.rollback(mark)
+        if large and not counted and not self._has_room(unit, rows, wanted):
+            return False
         if len(left) == len(unit.pods):
             return False  # Not one pod fits by itself.
         found = self._search_for(kinds, rows, wanted)
         self.gave_up |= found is SearchResult.GAVE_UP
         return found is SearchResult.PLACED
+
+    def _has_room(self, unit: Unit, rows: Ints | None, wanted: int) -> bool:
+        """By an upper bound."""
+        room = 0
+        for kind in self.kinds_of(unit.pods):
+            room += min(len(kind), int(np.add.reduce(self.evaluator.capacity(kind[0], rows))))
+        self._had_room = self._had_room + 1 if room >= wanted else 0
+        return room >= wanted
 
     def _fill_composite(self, unit: Unit, rows: Ints | None, minimal: bool) -> bool:
         mark = self._snapshot.mark()

@@ -20,7 +20,13 @@ from scheduler.queue.entry import Entry
 
 class FreeRoom:
     def __init__(self, state: ClusterState, profiles: Mapping[str, Profile]) -> None:
-        self._state, self._profiles = state, profiles
+        self._state = state
+        # Those in which a failed attempt evicts only lower priorities, and gives back only named claims.
+        self._profiles = {
+            name: profile
+            for name, profile in profiles.items()
+            if profile.evicts_only_lower_priorities and not any(one.needs_recheck for one in profile.claimers)
+        }
         self._free: defaultdict[str, int] = defaultdict(int)
         self._lowest_priority = math.inf  # of the pods that have held room
         self._leased: dict[Entry, tuple[Shape, int]] = {}
@@ -54,15 +60,12 @@ class FreeRoom:
         shape, count = entry.pods[0].shape, _fewest_pods(entry)
         for resource, amount in shape.requests.items():
             if amount * count > self._free[resource]:
-                return _are_plain_equals(entry.pods) and not self._may_write(entry.pods[0])
+                return _are_plain_equals(entry.pods) and not self._may_evict(shape)
         return False
 
-    def _may_write(self, pod: Pod) -> bool:
-        """Whether an attempt without room may evict, or give claims back."""
-        profile = self._profiles.get(pod.shape.scheduler_name)
-        if profile is None or pod.shape.priority > self._lowest_priority or profile.claimers_of(pod):
-            return True
-        return profile.governs_any(self._state) or not profile.evicts_only_lower_priorities
+    def _may_evict(self, shape: Shape) -> bool:
+        profile = self._profiles.get(shape.scheduler_name)
+        return profile is None or shape.priority > self._lowest_priority or profile.governs_any(self._state)
 
     def _add(self, shape: Shape, count: int) -> None:
         for resource, amount in shape.requests.items():

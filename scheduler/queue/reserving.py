@@ -51,10 +51,11 @@ class Reserving:
             contenders = self._contenders_of[entry] = self._by_selection.setdefault(
                 selection, _Contenders(selection)
             )
+        first = contenders.blocked.first()
         contenders.blocked.push(entry, entry.order)
         if entry.could_reserve and entry in self.reservers:
             contenders.holder = entry
-        self._changed = True
+        self._changed |= entry in self.reservers or entry in (first, contenders.blocked.first())
 
     def resume(self, entry: Entry) -> None:
         """For a reservation that the queue finds when it starts."""

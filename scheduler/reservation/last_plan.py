@@ -4,6 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from muster_core.model.pod_lists import shapes_of
 from scheduler.cache.cache import Cache
 from scheduler.cache.columns import PlacedPod
@@ -20,7 +22,7 @@ class _Planned:
     situation: Hashable
     forecast: Forecast
     reservation: Reservation
-    nomination: tuple[float, list[str]]  # its expected start and its nodes
+    rows: set[int]
     awaited: dict[str, Departure]  # by pod key, as of the last recall
 
 
@@ -32,29 +34,27 @@ class LastPlan:
         self._last: _Planned | None = None
 
     def remember(self, unit: Unit, forecast: Forecast, reservation: Reservation) -> None:
-        situation, names = self._situation(unit), self._cache.snapshot.names
+        situation = self._situation(unit)
+        rows = {item.row for item in reservation.placement}
         # Where members share a node, a new plan may find other nodes that stand idle less.
-        if not situation or len(reservation.rows) < len(reservation.placement):
+        if not situation or len(rows) < len(reservation.placement):
             self._last = None
             return
-        nomination = reservation.expected_start_s, sorted([names[item.row] for item in reservation.placement])
         awaited = {item.placed.pod.key: item for item in reservation.awaited}
-        self._last = _Planned(situation, forecast, reservation, nomination, awaited)
+        self._last = _Planned(situation, forecast, reservation, rows, awaited)
 
     def recall(self, unit: Unit, now_s: float) -> Reservation | None:
         """The last plan, with the pods that it waits for now. None if a new plan might have other nodes."""
         last, held = self._last, self._cache.nominator.nominations.get(unit.key)
         if last is None or held is None or now_s >= last.reservation.expected_start_s:
             return None
-        if last.situation != self._situation(unit):
-            return None
-        if last.nomination != (held.reason.expected_start_s, sorted(held.nodes)):
+        if last.situation != self._situation(unit) or not last.reservation.is_held_as(held):
             return None
         if not self._catch_up(last, unit, now_s):
             self._last = None
             return None
         awaited = sorted(last.awaited.values(), key=_DEPARTURE_ORDER, reverse=True)
-        return Reservation(last.reservation.placement, awaited)
+        return replace(last.reservation, awaited=awaited)
 
     def _catch_up(self, last: _Planned, unit: Unit, now_s: float) -> bool:
         """Brings `awaited` up to date. False if something has not gone as the forecast said."""
@@ -64,7 +64,7 @@ class LastPlan:
         for key in [key for key in awaited if key not in placed]:
             del awaited[key]
         for item in newcomers:
-            reserved, in_time = item.placed.row in planned.rows, item.at_s <= planned.likely_start_s
+            reserved, in_time = item.placed.row in last.rows, item.at_s <= planned.likely_start_s
             if reserved and in_time and self._must_wait_for(item.placed, unit):
                 awaited[item.placed.pod.key] = item
             elif reserved or in_time:  # Its node may now stand idle less than a reserved one.

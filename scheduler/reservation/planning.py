@@ -8,9 +8,9 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from muster_core.model.pod import Pod
 from muster_core.model.pod_lists import representatives
@@ -173,7 +173,11 @@ class Reserver:
             self._placer.evaluator, placement or [], [item.placed for item in reversed(gone)]
         )
         snapshot.rollback(mark)
-        return Reservation(placement, [by_key[item.pod.key] for item in awaited]) if placement else None
+        if not placement:
+            return None
+        nodes = sorted([snapshot.names[item.row] for item in placement])
+        departures = [by_key[item.pod.key] for item in awaited]
+        return Reservation(placement, nodes, departures, all(item.known for item in departures))
 
 
 def _worth_moving(current: Reservation, best: Reservation, now_s: float, stay_until_s: float) -> bool:

@@ -1,31 +1,24 @@
 """What the planning of a reservation comes to."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
-from operator import attrgetter
 from typing import NamedTuple
+
+import msgspec
 
 from muster_core.model.times import format_time
 from scheduler.cache.columns import PlacedPod
+from scheduler.cache.nominator import Nomination
 from scheduler.reservation.forecast import Departure
 
 _MAX_NAMED = 3
 
 
-@dataclass(frozen=True)
-class Reservation:
+class Reservation(msgspec.Struct, frozen=True, gc=False):
     placement: list[PlacedPod]
+    nodes: list[str]  # of the placement, sorted
     awaited: list[Departure]  # of the pods in its way, the last to leave first
+    known: bool  # whether the ends of all those are
     review_after_s: float = 0.0  # when to plan again, even if nothing happens; 0: never
-
-    @cached_property
-    def rows(self) -> set[int]:
-        return {item.row for item in self.placement}
-
-    @cached_property
-    def known(self) -> bool:
-        return all(map(attrgetter("known"), self.awaited))
 
     @property
     def likely_start_s(self) -> float:
@@ -35,6 +28,12 @@ class Reservation:
     def expected_start_s(self) -> float:
         """0 when it waits for a pod of unknown run time."""
         return math.floor(self.likely_start_s) if self.known else 0.0
+
+    def is_held_as(self, nomination: Nomination) -> bool:
+        reason = nomination.reason
+        if not reason.reservation or reason.expected_start_s != self.expected_start_s:
+            return False
+        return sorted(nomination.nodes) == self.nodes
 
     @property
     def message(self) -> str:

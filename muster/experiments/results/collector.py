@@ -112,7 +112,7 @@ class Collector:
         self.usage.advance(time_s)
         first, keys, members = write.first, write.pods.keys(), write.pods.values()
         pods = self._pods.get(first.key) or self._add(keys, first)
-        if len(pods.keys) != len(keys) or (len(keys) > 1 and pods.keys != keys):
+        if len(pods.keys) != len(keys):  # They arrived in parts, or have parted since.
             for key, pod in write.pods.items():
                 self._observe_pod(key, pod.data, write.deleted, pod)
             return

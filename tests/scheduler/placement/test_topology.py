@@ -7,6 +7,7 @@ import pytest
 
 from muster.inputs.documents import load_documents
 from muster_core.model import resources
+from scheduler.placement.search import Search
 from tests.scheduler.bench import Workbench, placed
 from tests.support import (
     bound,
@@ -271,3 +272,12 @@ async def test_a_hopeless_large_gang_is_refused_without_a_trial():
         assert list(await bound(sim)) == ["lone"]
         snapshot = sim.component("scheduler-0")._cache.snapshot
         assert len(snapshot.touched) - len(snapshot.changed_nodes) == 1
+
+
+def test_a_large_gang_that_lacks_room_after_many_that_had_it_is_refused_without_a_search(monkeypatch):
+    fitting = [item for index in range(20) for item in gang(f"g{index}", 9)]
+    bench = Workbench(*(node(f"n{index}", 10) for index in range(19)), *fitting, *gang("late", 11))
+    assert all(len(placed(bench.attempt_group(f"g{index}"))) == 9 for index in range(20))
+    monkeypatch.setattr(Search, "place", lambda *_: pytest.fail("it searched"))
+    assert "10 scheduled, 1 remaining. It cannot fit." in bench.attempt_group("late").status.message
+    assert len(bench.cache.snapshot.placed) == 180
