@@ -103,6 +103,9 @@ class Trials:
             return key
         if any(pod.shape.has_claims or pod.shape.has_pod_rules or pod.nominated_node for pod in pods):
             return key
+        profile = self._profiles.get(pods[0].shape.scheduler_name)
+        if profile and (profile.tells_pods_apart or profile.claimers_of(pods[0])):
+            return key
         route = self.state.quotas.route(pods[0]) if self.state.quotas.enabled else None
         labels = pods[0].label_key if self._cache.snapshot.kinds.repelling_keys else b""
         return (

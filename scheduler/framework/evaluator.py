@@ -110,6 +110,17 @@ class Evaluator:
         """The filters that apply to the pod and read more than the node that they judge."""
         return self._cluster_plugins(pod, self.ranking(pod))[0]
 
+    def signature(self, pod: Pod) -> Hashable:
+        """Equal for pods that the filters treat alike, apart from the rules about other pods' labels.
+
+        A filter that may read anything of a pod cannot say which those are, so its verdicts have to show it.
+        """
+        declared = self.plugins.signature(pod, self.snapshot)
+        if not self.plugins.read_anything:
+            return declared
+        filters = [plugin for plugin in self.cluster_filters(pod) if plugin.reads is Reads.CLUSTER]
+        return declared, bool(filters) and np.packbits(self._rejected(pod, None, filters)).tobytes()
+
     def expect(self, pod: Pod, count: int) -> None:
         """A hint that this many such pods are about to be placed, right after a node was chosen."""
         if count > RUN_FOR_LOOKAHEAD and (ranking := self._rankings.get(self._key(pod.shape))) is not None:

@@ -147,7 +147,10 @@ class Filter(Plugin):
         raise NotImplementedError
 
     def signature(self, pod: Pod, snapshot: Snapshot) -> Hashable:
-        """What it reads of a pod's claims. Pods of one shape that agree in this are interchangeable."""
+        """What it reads of a pod's claims. Pods of one shape that agree in this are interchangeable.
+
+        A Reads.CLUSTER filter need not say: its verdicts are compared.
+        """
         return None
 
     def capacity(self, pod: Pod, nodes: Nodes) -> Ints | None:

@@ -77,7 +77,8 @@ class Placer:
         shapes, sampled = shapes_of(pods), representatives(pods)
         if 0 < len(nominated := [pod for pod in sampled if pod.nominated_node]) < len(sampled):
             pods = nominated + [pod for pod in pods if not pod.nominated_node]
-        if len(shapes) == 1 and not (first.has_pod_rules or first.has_claims or repelling):
+        may_differ = first.has_pod_rules or first.has_claims or self.evaluator.plugins.read_anything
+        if len(shapes) == 1 and not (may_differ or repelling):
             return [pods]
         selectors = []
         for shape in shapes:
@@ -92,7 +93,7 @@ class Placer:
                 if own or repelling
                 else ()
             )
-            signature = self.evaluator.plugins.signature(pod, self._snapshot)
+            signature = self.evaluator.signature(pod)
             kinds.setdefault((signature, frozenset(read)) if read else signature, []).append(pod)
         return list(kinds.values())
 

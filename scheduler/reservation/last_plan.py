@@ -85,7 +85,8 @@ class LastPlan:
         if others or unit.children or unit.bound_rows or unit.spared is not None or snapshot.trackers:
             return None
         rivals = self._cache.nominator.nominations.keys() - {unit.key}
-        if rivals or self._placer.evaluator.cluster_filters(unit.pods[0]):
+        evaluator = self._placer.evaluator
+        if rivals or evaluator.plugins.read_anything or evaluator.cluster_filters(unit.pods[0]):
             return None
         changes = (snapshot.epoch, len(snapshot.changed_nodes), snapshot.rules_epoch)
         return unit.key, unit.group, shape, len(unit.pods), changes

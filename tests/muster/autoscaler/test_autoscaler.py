@@ -8,11 +8,14 @@ import pytest
 from muster.autoscaler.marks import LEAVING, STARTING, has_taint
 from muster.cli.fault import parse_fault
 from muster.inputs.cluster_config import RACK, parse_config
+from muster.plugins import Wake
 from muster_core.model import resources
 from muster_core.model.errors import BadInput
 from muster_core.model.node import ZONE
 from muster_core.rpc import operations
 from tests.queues import cluster_queue, flavor, queued, team
+from tests.scheduler.framework.test_equivalence import NEEDS, OnlyWhereItSays
+from tests.scheduler.framework.test_plugins import enabling
 from tests.support import GPU, bound, gang, pod, simulated, simulation, sleep_until
 
 
@@ -304,3 +307,16 @@ async def test_a_restart_neither_repeats_an_order_nor_forgets_it():
 def test_wrong_settings_are_named(given, message):
     with pytest.raises(BadInput, match=message):
         parse_config({"nodePools": [given]}, "test")
+
+
+class WakesOnRoom(OnlyWhereItSays):
+    wake_on = Wake.ROOM
+
+
+@simulated
+async def test_a_pod_gets_a_node_although_a_plugin_keeps_an_older_one_of_its_shape_off_every_pool():
+    plugin = enabling(f"{__name__}:WakesOnRoom")
+    async with cluster(pool(labels={"is": "b"}), scheduling=plugin) as sim:
+        await sim.client.create(*(pod(name, annotations={NEEDS: name}) for name in "ab"))
+        await sleep_until(90)
+        assert list(await bound(sim)) == ["b"]

@@ -1,4 +1,4 @@
-"""Pods of one shape wait as one class only if no plugin can tell them apart."""
+"""Pods of one shape stand for each other, in the queue and in a gang, only if no plugin tells them apart."""
 
 import asyncio
 
@@ -19,6 +19,7 @@ from muster.plugins import (
     Wake,
 )
 from muster_core.model.resources import CONFIG_MAPS
+from tests.scheduler.bench import Workbench, evicted, placed
 from tests.scheduler.framework.test_plugins import enabling
 from tests.support import bound, gang, node, pod, simulated, simulation
 
@@ -142,3 +143,46 @@ async def test_a_gang_is_woken_although_an_equal_one_is_kept_to_other_nodes():
         await sim.client.create(node("b", 8))
         await asyncio.sleep(12)
         assert await bound(sim) == {"b-0": "b", "b-1": "b"}
+
+
+class OnlyWhereItSays(Filter):
+    name = "OnlyWhereItSays"
+
+    def filter(self, pod, nodes):
+        yield Rejection(nodes.map_label("is", lambda value: value not in list(pod.annotations[NEEDS])), "no")
+
+
+def bench_for(wishes, minimum, *more, **options):
+    """Two nodes of one slot, and a member for each string of the nodes that it accepts."""
+    group, *members = gang("g", len(wishes), min_count=minimum, **options)
+    for index, (member, accepted) in enumerate(zip(members, wishes, strict=True)):
+        member["metadata"] |= {"annotations": {NEEDS: accepted}, "labels": {"index": str(index)}}
+    nodes = [node(name, labels={"is": name}) for name in "ab"]
+    return Workbench(*nodes, *more, group, *members, scheduling=enabling(f"{__name__}:OnlyWhereItSays"))
+
+
+@pytest.mark.parametrize(
+    ("wishes", "nodes"),
+    [
+        (["z", "a", "b"], {"g-1": "a", "g-2": "b"}),
+        (["a", "z", "b"], {"g-0": "a", "g-2": "b"}),
+        (["ab", "a"], {"g-0": "b", "g-1": "a"}),
+    ],
+)
+def test_a_gang_fits_although_a_filter_gives_its_members_different_nodes(wishes, nodes):
+    assert placed(bench_for(wishes, 2).attempt_group("g")) == nodes
+
+
+def test_such_a_gang_preempts_too():
+    low = [pod(f"on-{name}", nodeName=name) for name in "ab"]
+    outcome = bench_for(["ab", "a"], 2, *low, priority=10).attempt_group("g")
+    assert sorted(evicted(outcome)) == ["on-a", "on-b"]
+    assert dict(zip(outcome.plan.pods, outcome.plan.nodes, strict=True)) == {
+        "default/g-0": "b",
+        "default/g-1": "a",
+    }
+
+
+def test_members_that_a_filter_treats_alike_are_still_proved_not_to_fit():
+    status = bench_for(["ab"] * 100, 100).attempt_group("g").status
+    assert "It cannot fit." in status.message and not status.costly
