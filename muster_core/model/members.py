@@ -10,6 +10,8 @@ from muster_core.model.pod import Pod
 from muster_core.model.pod_lists import Alike
 from muster_core.model.waves import Need, need_of
 
+_NO_NEED = Need(0, {})
+
 
 class Members:
     """A group's pods, by key. Failed and terminating ones are in none of the three."""
@@ -34,7 +36,7 @@ class Members:
         return chain(self.waiting.values(), self.bound.values(), self.succeeded.values())
 
     def waiting_pods(self) -> list[Pod]:
-        return self.alike or list(self.waiting.values())
+        return self.alike or [*self.waiting.values()]
 
     def live(self) -> list[Pod]:
         return [*self.waiting.values(), *self.bound.values()]
@@ -82,7 +84,8 @@ class Members:
     def need(self, group: Group, pods: Sequence[Pod] = ()) -> Need:
         """What is missing for the group to be whole, or would still be with these waiting members placed."""
         if not (self.succeeded or self.wishes or group.roles):
-            return Need(max(0, max(group.min_count, 1) - len(self.bound) - len(pods)), {})
+            missing = (group.min_count or 1) - len(self.bound) - len(pods)
+            return Need(missing, {}) if missing > 0 else _NO_NEED
         waiting, bound, succeeded = self.waiting.values(), self.bound.values(), self.succeeded.values()
         need = need_of(group, waiting, bound, succeeded, lambda pod: self.wishes_of(pod).role)
         if not (pods and need.roles):

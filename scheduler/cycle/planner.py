@@ -52,9 +52,10 @@ class Planner:
                     return self.fail(
                         unit, Status(Failure.UNSCHEDULABLE, message, plugin.wake_on, [plugin.name])
                     )
-        for claimer in self._profile.claimers:
-            if any(map(claimer.claims_for, representatives(pods))):
-                return self._claim(unit, bind)
+        for pod in representatives(pods):
+            for claimer in self._profile.claimers:
+                if claimer.claims_for(pod):
+                    return self._claim(unit, bind)
         return bind
 
     def _claim(self, unit: Unit, bind: Bind) -> Bind | Fail:

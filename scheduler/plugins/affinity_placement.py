@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from muster_core.model.pod_lists import shapes_of
+from muster_core.model.pod_lists import representatives
 from scheduler.cache.columns import Ints
 from scheduler.framework import Handle, Unit
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity, starts_anywhere
@@ -16,7 +16,10 @@ class AffinityPlacement(TopologyPlacement):
     name = "AffinityPlacementGenerator"
 
     def narrows(self, unit: Unit) -> bool:
-        return len(unit.pods) > 1 and any(shape.affinity for shape in shapes_of(unit.pods))
+        for pod in representatives(unit.pods):
+            if pod.shape.affinity:
+                return len(unit.pods) > 1
+        return False
 
     def placements(self, unit: Unit, rows: Ints | None, wanted: int, placer: Handle) -> Iterator[Ints | None]:
         evaluator = placer.evaluator
