@@ -30,5 +30,5 @@ class Dice(Random):
     def one_of(self, *choices: T) -> T:
         return self.choice(choices)
 
-    def subset_of(self, choices: Sequence[T], most: int) -> list[T]:
+    def some_of(self, choices: Sequence[T], most: int) -> list[T]:
         return self.sample(choices, self.randint(1, min(most, len(choices))))

@@ -54,7 +54,7 @@ def random_fault(dice: Dice, config: ClusterConfig, nodes: list[str]) -> Fault:
         faults.LagWatch(target=caller, delay=delay, duration=span),
         faults.ExpireWatches(target=caller),
         faults.ApiErrors(
-            verbs=tuple(dice.subset_of(verbs, 3)), rate=rate, code=dice.one_of(429, 500, 503), duration=span
+            verbs=tuple(dice.some_of(verbs, 3)), rate=rate, code=dice.one_of(429, 500, 503), duration=span
         ),
         faults.FailBinds(
             name=dice.one_of("*", "*-1"), rate=rate, code=dice.one_of(500, 403, 409), duration=long_span

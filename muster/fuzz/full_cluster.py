@@ -59,7 +59,7 @@ class FullCluster:
     def _standing_objects(self) -> list[Manifest]:
         dice = self._dice
         found = [manifest_of(resources.PRIORITY_CLASSES, _PATIENT, value=50, preemptionPolicy="Never")]
-        for app in dice.subset_of(APPS, 2) if dice.chance(0.6) else ():
+        for app in dice.some_of(APPS, 2) if dice.chance(0.6) else ():
             limits: list[Manifest] = [{"maxUnavailable": 0}, {"maxUnavailable": 1}, {"minAvailable": "50%"}]
             spec = {"selector": {"matchLabels": {"app": app}}} | dice.choice(limits)
             found.append(manifest_of(resources.BUDGETS, app, "default", spec=spec))

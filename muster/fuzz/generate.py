@@ -102,7 +102,7 @@ def _only_races(dice: Dice) -> _Draft:
 def _contests(dice: Dice) -> _Draft:
     # Where schedulers race, the checker must allow nearly any order.
     config = replace(random_settings(dice, usual=True), schedulers=dice.one_of(1, 1, 1, 2))
-    if dice.chance(0.3):  # A turn to reserve is one more attempt, which would hide a lost wake-up.
+    if dice.chance(0.3):  # Leave to reserve brings one more attempt, which would hide a lost wake-up.
         config = replace(config, scheduling=replace(config.scheduling, reserve_after=None))
     draft = _Draft(config)
     _add_stages(

@@ -35,7 +35,7 @@ class Load:
         self._patches: list[Patch] = []
         for index in range(dice.randint(3, 9)):
             self._add_job(f"j{index}")
-        for node in dice.subset_of(self.nodes[1:], 3) if dice.has("node changes") else ():
+        for node in dice.some_of(self.nodes[1:], 3) if dice.has("node changes") else ():
             self._change_node(node)
 
     def moment(self) -> Duration:
@@ -55,7 +55,7 @@ class Load:
             found.append(manifest_of(resources.PRIORITY_CLASSES, name, value=value))
             if name == "patient":
                 found[-1]["preemptionPolicy"] = "Never"
-        for app in dice.subset_of(APPS, 2) if dice.has("budgets") else ():
+        for app in dice.some_of(APPS, 2) if dice.has("budgets") else ():
             limits: list[Manifest] = [{"minAvailable": 1}, {"maxUnavailable": 1}, {"minAvailable": "50%"}]
             spec = {"selector": {"matchLabels": {"app": app}}} | dice.choice(limits)
             found.append(manifest_of(resources.BUDGETS, app, "default", spec=spec))
@@ -99,7 +99,7 @@ class Load:
         steps += [Step(at=self._later(), patch=[patch]) for patch in self._patches]
         self._at_s, self._patches = max(step.at for step in steps), []
         self.steps += steps
-        for manifest in dice.subset_of(manifests, 2) if dice.uses("deletions", 0.5) else ():
+        for manifest in dice.some_of(manifests, 2) if dice.uses("deletions", 0.5) else ():
             self._at_s = self._later()
             self.steps.append(Step(at=Duration(self._at_s), delete=[address(manifest)]))
             if dice.chance(0.7):
@@ -186,7 +186,7 @@ class Load:
             case "v1alpha1":
                 spec: Manifest = {"podGroups": [{"name": "w", "policy": policy(minimum)}]}
                 found = [manifest_of(resources.WORKLOADS, name, namespace, "v1alpha1", spec=spec)]
-                for replica in dice.subset_of(["r0", "r1"], 2):
+                for replica in dice.some_of(["r0", "r1"], 2):
                     reference = {"name": name, "podGroup": "w", "podGroupReplicaKey": replica}
                     found += self._pods(f"{name}-{replica}", size, workloadRef=reference)
                 return found
@@ -239,7 +239,7 @@ class Load:
                 "name": part,
                 "spec": {"replicas": self._dice.randint(1, 3), "podSpec": self._template()["spec"]},
             }
-            for part in self._dice.subset_of(["leader", "workers"], 2)
+            for part in self._dice.some_of(["leader", "workers"], 2)
         ]
         return [manifest_of(resources.POD_GROUP_SETS, name, self._namespace, spec={"podGroups": parts})]
 

@@ -59,7 +59,7 @@ def random_template(dice: Dice, nodes: list[str]) -> Manifest:
     if affinity:
         spec["affinity"] = affinity
     if dice.uses("spreading", 0.35):
-        keys = dice.subset_of([HOSTNAME, ZONE, RACK], 2)
+        keys = dice.some_of([HOSTNAME, ZONE, RACK], 2)
         spec["topologySpreadConstraints"] = [_spreading(dice, app, key) for key in keys]
     if dice.uses("deadlines", 0.2):
         spec["activeDeadlineSeconds"] = dice.one_of(5, 20, 40)
@@ -85,7 +85,7 @@ def _demands(dice: Dice) -> Manifest:
         spec["containers"][0]["ports"] = [port | dice.choice(variants)]
     if dice.uses("effective requests", 0.4):
         sidecar = container("sidecar", {"cpu": "1"}) | {"restartPolicy": "Always"}
-        spec["initContainers"] = dice.subset_of([sidecar, container("setup", {"cpu": "3"})], 2)
+        spec["initContainers"] = dice.some_of([sidecar, container("setup", {"cpu": "3"})], 2)
         if dice.chance(0.3):
             spec["overhead"] = {"cpu": "250m"}
         if dice.chance(0.2):
@@ -104,7 +104,7 @@ def _node_rules(dice: Dice, nodes: list[str]) -> Manifest:
             {"matchExpressions": [{"key": RACK, "operator": dice.one_of("Exists", "DoesNotExist")}]},
             {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [dice.choice(nodes)]}]},
         ]
-        required: Manifest = {_REQUIRED: {"nodeSelectorTerms": dice.subset_of(terms, 2)}}
+        required: Manifest = {_REQUIRED: {"nodeSelectorTerms": dice.some_of(terms, 2)}}
         preferred: Manifest = {_PREFERRED: [{"weight": 50, "preference": dice.choice(terms[:3])}]}
         spec["affinity"] = {"nodeAffinity": dice.one_of(required, required, preferred)}
     tolerations: list[Manifest] = []
@@ -118,7 +118,7 @@ def _node_rules(dice: Dice, nodes: list[str]) -> Manifest:
 
 def _selector(dice: Dice, app: str) -> Manifest:
     if dice.chance(0.15):
-        return {"matchExpressions": [{"key": "app", "operator": "In", "values": dice.subset_of(APPS, 2)}]}
+        return {"matchExpressions": [{"key": "app", "operator": "In", "values": dice.some_of(APPS, 2)}]}
     return {"matchLabels": {"app": app if dice.chance(0.6) else dice.choice(APPS)}}
 
 
@@ -128,7 +128,7 @@ def _pod_affinity(dice: Dice, app: str) -> Manifest:
         if not dice.uses(kind, 0.3):
             continue
         terms: list[dict[str, Any]] = []
-        for key in dice.subset_of([HOSTNAME, HOSTNAME, ZONE, RACK], dice.one_of(1, 1, 2)):
+        for key in dice.some_of([HOSTNAME, HOSTNAME, ZONE, RACK], dice.one_of(1, 1, 2)):
             terms.append({"labelSelector": _selector(dice, app), "topologyKey": key})
             if dice.uses("namespaces", 0.4):
                 terms[-1]["namespaceSelector"] = dice.one_of({}, {"matchLabels": {"tier": "gold"}})

@@ -77,7 +77,7 @@ class VolumeLoad:
 
     def _add_classes(self) -> None:
         dice = self._dice
-        zones = [{"matchLabelExpressions": [{"key": ZONE, "values": dice.subset_of(self._zones, 2)}]}]
+        zones = [{"matchLabelExpressions": [{"key": ZONE, "values": dice.some_of(self._zones, 2)}]}]
         self.manifests += [
             _class("local", NO_PROVISIONER),
             _class("zonal", _DRIVER, allowedTopologies=zones if dice.has("allowed topologies") else []),

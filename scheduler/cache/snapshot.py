@@ -41,9 +41,7 @@ class Snapshot(NodeTable):
         self.state = state  # for namespaces and services
         self.placed: dict[str, PlacedPod] = {}  # by pod key
         self.on_node: list[dict[str, PlacedPod]] = []
-        self.fingerprints: list[
-            int
-        ] = []  # the fingerprint of what each row has, and of what is requested of it
+        self.fingerprints: list[int] = []  # of what each row has, and of what is requested of it
         self.kinds = Kinds()
         self.touched = array("q")  # rows whose pods or nodes changed since `epoch` began
         self.trackers: list[Tracker] = []  # told of every pod that comes or goes

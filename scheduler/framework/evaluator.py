@@ -32,6 +32,7 @@ class Evaluator:
         self._key: Callable[[Shape], Shape] = (
             without_pod_rules if plugins.rank_without_pod_rules else lambda shape: shape
         )
+        self._verdicts: dict[Pod, bytes] = {}
         self._choices = 0  # of a node for a pod
         self.computed = 0  # rankings
 
@@ -118,8 +119,16 @@ class Evaluator:
         declared = self.plugins.signature(pod, self.snapshot)
         if not self.plugins.read_anything:
             return declared
-        filters = [plugin for plugin in self.cluster_filters(pod) if plugin.reads is Reads.CLUSTER]
-        return declared, bool(filters) and np.packbits(self._rejected(pod, None, filters)).tobytes()
+        if pod not in self._verdicts:
+            filters = [plugin for plugin in self.cluster_filters(pod) if plugin.reads is Reads.CLUSTER]
+            self._verdicts[pod] = (
+                np.packbits(self._rejected(pod, None, filters)).tobytes() if filters else b""
+            )
+        return declared, self._verdicts[pod]
+
+    def forget_verdicts(self) -> None:
+        """Until then, `signature` goes by the first that it has seen."""
+        self._verdicts.clear()
 
     def expect(self, pod: Pod, count: int) -> None:
         """A hint that this many such pods are about to be placed, right after a node was chosen."""

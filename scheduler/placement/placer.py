@@ -39,6 +39,7 @@ class Placer:
     def renew_search_budget(self) -> None:
         """Placements until the next call share one budget for searching, and are greedy once it is spent."""
         self._search, self._retries_left = None, _MAX_CHILD_RETRIES
+        self.evaluator.forget_verdicts()
 
     def place(self, unit: Unit, rows: Ints | None = None, *, minimal: bool = False) -> bool:
         """Adds enough of the unit's pods to the snapshot, or leaves it as it was.

@@ -1,7 +1,7 @@
 """Queueing hints: asks the plugins whether what happened in the cluster could help those that wait."""
 
 from collections import deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class WakeGuard(StrEnum):
 class Waiter(NamedTuple):
     """What a unit that waits could be woken for."""
 
-    kinds: dict[Hashable, Pod]  # one of each kind of its pods
+    kinds: list[Pod]  # one of each kind of its pods
     wake_on: Wake
     nominated_nodes: frozenset[str]
     pool: str = ""  # of its ticket
@@ -43,7 +43,7 @@ class Hints:
             return bool(wake_on)
         if wake_on & Wake.PODS and (events.nodes_changed or events.selectors_changed):
             return True
-        return any(self._helps_pod(events, pod, wake_on) for pod in kinds.values())
+        return any(self._helps_pod(events, pod, wake_on) for pod in kinds)
 
     def _helps_pod(self, events: ClusterEvents, pod: Pod, wake_on: Wake) -> bool:
         profile = self._profiles.get(pod.shape.scheduler_name)

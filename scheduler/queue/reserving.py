@@ -62,7 +62,7 @@ class Reserving:
         entry.may_reserve_at_s = 0.0
         self.block(entry, 0.0)
         if (contenders := self._contenders_of.get(entry)) is not None and contenders.holder is None:
-            contenders.holder = entry
+            contenders.holder, self._changed = entry, True
 
     def unblock(self, entry: Entry) -> None:
         if entry.may_reserve_at_s is None:  # It has never been blocked.

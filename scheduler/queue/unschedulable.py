@@ -54,7 +54,9 @@ class Unschedulables:
         return list(dict.fromkeys([*self._by_hints, *nominees]))
 
     def waiter_of(self, entry: Entry, wake_on: Wake) -> Waiter:
-        kinds = {self._kind_of(pod, wake_on): pod for pod in representatives(entry.pods)}
+        kinds = representatives(entry.pods)
+        if len(kinds) > 1:
+            kinds = list({self._kind_of(pod, wake_on): pod for pod in kinds}.values())
         nominated = frozenset(nominated_nodes(entry.pods))
         return Waiter(kinds, wake_on, nominated, entry.ticket.pool if entry.ticket else "")
 
@@ -148,13 +150,13 @@ class Unschedulables:
         return True
 
     def _signature(self, entry: Entry, waiter: Waiter) -> Hashable:
-        if (
-            len(waiter.kinds) > 1
-            or waiter.wake_on & (Wake.ANYTHING | Wake.RESERVED)
-            or waiter.nominated_nodes
-        ):
+        pods, wake_on, nominated_nodes, _ = waiter
+        if wake_on & (Wake.ANYTHING | Wake.RESERVED) or nominated_nodes:
             return entry.key
-        kind = (*waiter.kinds, waiter.wake_on)
+        alike = {self._waits_like(pod, wake_on) for pod in pods}
+        if len(alike) > 1:
+            return entry.key
+        kind = (alike.pop(), wake_on)
         if entry.lone:
             return kind
         group = self._state.group(entry.key)
@@ -163,6 +165,13 @@ class Unschedulables:
         return kind, len(entry.pods), msgspec.structs.replace(group, key="", uid="", workload="")
 
     def _kind_of(self, pod: Pod, wake_on: Wake) -> Hashable:
+        """Equal for pods that the same events could help. A hint may go by the names of a pod's claims."""
+        profile = self._profiles.get(pod.shape.scheduler_name)
+        if profile is None or profile.tells_pods_apart or pod.shape.has_claims or profile.claimers_of(pod):
+            return pod.uid
+        return pod.shape, _labels_read(pod, wake_on)
+
+    def _waits_like(self, pod: Pod, wake_on: Wake) -> Hashable:
         """Equal for pods that no plugin can tell apart. The failure of one then speaks for the other."""
         profile = self._profiles.get(pod.shape.scheduler_name)
         if profile is None or profile.tells_pods_apart:
@@ -170,8 +179,7 @@ class Unschedulables:
         claims = [plugin.waits_like(pod, self._state.objects) for plugin in profile.claimers_of(pod)]
         if None in claims or (pod.shape.has_claims and not claims):
             return pod.uid
-        labels = pod.label_key if Wake.PODS in wake_on else None  # Otherwise no rule reads them.
-        return pod.shape, labels, *claims
+        return pod.shape, _labels_read(pod, wake_on), *claims
 
     def _demand(self, entry: Entry, waiter: Waiter, failure: Failure) -> Demand | None:
         """Room without which an attempt is sure to fail, and to change nothing. None if there is no such."""
@@ -206,6 +214,10 @@ class Unschedulables:
             priority,
             _runtime_s(entry.pods),
         )
+
+
+def _labels_read(pod: Pod, wake_on: Wake) -> bytes:
+    return pod.label_key if Wake.PODS in wake_on else b""
 
 
 def _runtime_s(pods: list[Pod]) -> float:

@@ -60,7 +60,9 @@ class Forecast:
         changed = pods["serial"] != self._serials
         if np.count_nonzero(changed & (self.rows >= 0) & (self.at_s > now_s)):
             return None
-        fresh, self._told_of = (pods["serial"] != self._told_of).nonzero()[0], pods["serial"].copy()
+        # The end of one that is not bound yet moves on with the time, so it is told of again.
+        fresh = ((pods["serial"] != self._told_of) | (changed & np.isnan(pods["start_s"]))).nonzero()[0]
+        self._told_of = pods["serial"].copy()
         found = []
         for item in filter(None, map(self.table.placed.__getitem__, fresh.tolist())):
             end_s = self.table.lifetimes.of(item.pod).stated_end_s(now_s)

@@ -53,7 +53,7 @@ def device_comes_late(one: _OneDevice) -> None:
     first, last = one.stage.dice.sample([one.slice, one.device_class], 2)
     one.stage.set_up(one.node, first)
     one.stage.apply(0, *one.work("work"))
-    one.stage.apply(20, last)  # after its turn to reserve, which is one more attempt
+    one.stage.apply(20, last)  # after its leave to reserve, which brings one more attempt
 
 
 def device_is_wanted_back(one: _OneDevice) -> None:

@@ -328,3 +328,21 @@ async def test_a_gang_keeps_its_devices_while_its_volumes_are_provisioned():
         assert (await bound(sim), sorted(await allocated(sim))) == ({}, ["g-0", "g-1"])
         await asyncio.sleep(20)
         assert sorted(await bound(sim)) == sorted(await allocated(sim)) == ["g-0", "g-1"]
+
+
+@pytest.mark.parametrize("member", [0, 1])
+@simulated
+async def test_a_gang_is_woken_when_someone_else_allocates_any_members_claim(member):
+    async with simulation() as sim:
+        await set_up(sim, n=1)
+        await sim.client.create(*gang("g", 2, **ONE))
+        await asyncio.sleep(100)
+        found = sorted(await sim.client.list(RESOURCE_CLAIMS), key=lambda one: one["metadata"]["name"])[
+            member
+        ]
+        request = found["spec"]["devices"]["requests"][0]["name"]
+        results = [{"request": request, "driver": DRIVER, "pool": "elsewhere", "device": "x"}]
+        status = {"allocation": {"devices": {"results": results}}}
+        await sim.client.patch(RESOURCE_CLAIMS, f"default/{found['metadata']['name']}", {"status": status})
+        await asyncio.sleep(5)
+        assert await bound(sim) == {"g-0": "n", "g-1": "n"}
