@@ -39,6 +39,14 @@ class Claim(msgspec.Struct, frozen=True, eq=False, gc=False):
         patched: Manifest = merge_patch(manifest, self.patch) if self.patch else manifest
         return patched
 
+    def left_to_write(self, manifest: Manifest | None) -> "Claim":
+        """Only its status, if the object has the rest of the patch: Kubernetes takes those in two writes."""
+        rest = {part: value for part, value in self.patch.items() if part != "status"}
+        if not (rest and "status" in self.patch and _has(manifest, rest)):
+            return self
+        patch, expect = {"status": self.patch["status"]}, {"status": self.expect.get("status", {})}
+        return Claim(self.resource, self.key, self.uid, patch, expect)
+
 
 def _has(value: Any, wanted: Any) -> bool:
     """An empty string, list or object counts as absent, for Kubernetes leaves those out."""

@@ -69,7 +69,7 @@ class AssumedClaims:
         while claims and claims[0].applied_to(manifest) is manifest:
             del claims[0]  # The watch shows it, or its object is gone.
         for claim in claims:
-            manifest = claim.applied_to(manifest) or manifest
+            manifest = claim.left_to_write(manifest).applied_to(manifest) or manifest
         if not claims:
             del self._overlays[object_key]
         self._show(*object_key, manifest)

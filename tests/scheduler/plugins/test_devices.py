@@ -31,6 +31,7 @@ from tests.devices import (
     template,
     wish,
 )
+from tests.scheduler.bench import Workbench
 from tests.support import GPU, ROOT, bound, condition, gang, node, phases, pod, pods, simulated, simulation
 
 ONE = from_template("one")
@@ -346,3 +347,19 @@ async def test_a_gang_is_woken_when_someone_else_allocates_any_members_claim(mem
         await sim.client.patch(RESOURCE_CLAIMS, f"default/{found['metadata']['name']}", {"status": status})
         await asyncio.sleep(5)
         assert await bound(sim) == {"g-0": "n", "g-1": "n"}
+
+
+def test_a_device_stays_taken_while_its_claim_has_the_finalizer_and_not_yet_the_allocation():
+    first, second = (claim(name) for name in "ab")
+    first["metadata"]["uid"] = "a-claim"
+    waiting = [pod(name, **naming(name)) for name in "ab"]
+    bench = Workbench(device_class(), *node_with("n", 2), first, second, *waiting)
+
+    def device_of(outcome):
+        [result] = outcome.plan.claims[0].patch["status"]["allocation"]["devices"]["results"]
+        return result["device"]
+
+    planned = bench.attempt_pod("a")
+    first["metadata"] |= planned.plan.claims[0].patch["metadata"]
+    bench.add(first)
+    assert (device_of(planned), device_of(bench.attempt_pod("b"))) == ("gpu-0", "gpu-1")
