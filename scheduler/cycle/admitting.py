@@ -135,7 +135,7 @@ class AdmittingCycle(Cycle):
         if not all(node in snapshot.state.nodes for node in nodes.values()):
             return False
         given = [(pod, snapshot.row_of[nodes[pod.key]]) for pod in unit.pods if pod.key in nodes]
-        distant = self.placer.depends_on_other_nodes(unit)
+        distant = self.placer.depends_on_other_nodes(self.placer.kinds_of(unit.pods))
         for row in range(snapshot.size) if distant else dict.fromkeys(row for _, row in given):
             for key in [key for key, item in snapshot.on_node[row].items() if item.presence is TERMINATING]:
                 snapshot.remove(key)

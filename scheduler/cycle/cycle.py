@@ -222,7 +222,7 @@ class Cycle:
     def _awaited_victims(self, unit: Unit, rows: Ints) -> list[Pod] | None:
         """The terminating pods that keep the unit off these rows. None if it would not fit without them."""
         snapshot, placer = self._snapshot, self.placer
-        distant = placer.depends_on_other_nodes(unit)
+        distant = placer.depends_on_other_nodes(placer.kinds_of(unit.pods))
         # An Admit plugin chooses victims of any priority.
         below = unit.priority if unit.spared is None else math.inf
         leaving = [

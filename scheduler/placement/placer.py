@@ -98,9 +98,9 @@ class Placer:
             kinds.setdefault((signature, frozenset(read)) if read else signature, []).append(pod)
         return list(kinds.values())
 
-    def depends_on_other_nodes(self, unit: Unit) -> bool:
-        """Whether a pod on any node may keep one of the unit's off another."""
-        return any(self.evaluator.cluster_filters(kind[0]) for kind in self.kinds_of(unit.pods))
+    def depends_on_other_nodes(self, kinds: list[list[Pod]]) -> bool:
+        """Whether a pod on any node may keep one of these off another."""
+        return any(self.evaluator.cluster_filters(kind[0]) for kind in kinds)
 
     def hardest_first(self, pods: list[Pod], rows: Ints | None) -> list[list[Pod]]:
         kinds = self.kinds_of(pods)

@@ -18,11 +18,11 @@ from scheduler.framework.capacity import UNLIMITED
 
 
 def fits_without_reservations(unit: Unit, placer: Handle, snapshot: Snapshot, nominator: Nominator) -> bool:
-    if snapshot.trackers or _has_preemptors(nominator) or placer.depends_on_other_nodes(unit):
+    kinds = placer.kinds_of(unit.pods)
+    if snapshot.trackers or _has_preemptors(nominator) or placer.depends_on_other_nodes(kinds):
         # A pod on any node may be in the way.
         nominator.show_to(Viewer(unit.key, unit.priority, only_behind=()))
         return placer.try_out(unit) is not None
-    kinds = placer.kinds_of(unit.pods)
     capacity = reduce(np.add, [_capacity_but_for_nominated(kind[0].shape, snapshot) for kind in kinds])
     if capacity.sum() < unit.min_pods:
         return False

@@ -123,7 +123,7 @@ class Reserver:
                 return current
             if reservation := self._try(unit, found[0], forecast.departures(found[1])):
                 return reservation
-        in_reach = np.ones(len(nodes), bool) if placer.depends_on_other_nodes(unit) else nodes
+        in_reach = np.ones(len(nodes), bool) if placer.depends_on_other_nodes(kinds) else nodes
         return self._search(unit, np.flatnonzero(nodes), forecast.departures(forecast.slots_on(in_reach)))
 
     def _search(self, unit: Unit, rows: Ints, departures: list[Departure]) -> Reservation | None:
