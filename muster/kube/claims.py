@@ -36,13 +36,16 @@ async def _write(claim: Claim, view: View, writes: Writes) -> None:
         manifest = view.state.objects.get(claim.resource, {}).get(claim.key)
         if claim.is_moot(manifest) or claimed_object(claim, manifest) is manifest:
             return
-        seen = view.resource_versions[name]
+        seen = int(view.resource_versions[name])
         try:
+            if claim.first_half:
+                seen = await writes.patch_object(claim.resource, claim.key, claim.first_half, seen)
+                claim = claim.second_half()
             written = await writes.patch_object(claim.resource, claim.key, claim.patch, seen)
         except ApiError as error:
             if error.code not in (404, 409):
                 raise
-            await _watch_reaches(view, name, int(seen) + 1)  # It may have changed in a field of no concern.
+            await _watch_reaches(view, name, seen + 1)  # It may have changed in a field of no concern.
         else:
             await _watch_reaches(view, name, written)
             return

@@ -91,18 +91,11 @@ class Writes:
         answer = await self._send("PATCH", resource, key, "/status", patch, STRATEGIC_MERGE)
         return int(watched_object(msgspec.Raw(answer)).resource_version)
 
-    async def patch_object(self, resource: str, key: str, patch: Manifest, resource_version: str) -> int:
-        """A merge patch of that version: the status last, in its own request. Returns the new version."""
-        parts = {
-            "": {name: value for name, value in patch.items() if name != "status"},
-            "/status": {name: value for name, value in patch.items() if name == "status"},
-        }
-        for subresource, part in parts.items():
-            if part:
-                body = part | {"metadata": part.get("metadata", {}) | {"resourceVersion": resource_version}}
-                answer = await self._send("PATCH", resource, key, subresource, body, MERGE)
-                resource_version = watched_object(msgspec.Raw(answer)).resource_version
-        return int(resource_version)
+    async def patch_object(self, resource: str, key: str, patch: Manifest, resource_version: int) -> int:
+        """A merge patch of that version, of either the status or the rest. Returns the new version."""
+        body = patch | {"metadata": patch.get("metadata", {}) | {"resourceVersion": str(resource_version)}}
+        answer = await self._send("PATCH", resource, key, "/status" if "status" in patch else "", body, MERGE)
+        return int(watched_object(msgspec.Raw(answer)).resource_version)
 
     async def disrupt(self, pod: Pod, cause: str, message: str) -> None:
         """Says why, then deletes. A pod that has gone already is no error."""

@@ -39,13 +39,20 @@ class Claim(msgspec.Struct, frozen=True, eq=False, gc=False):
         patched: Manifest = merge_patch(manifest, self.patch) if self.patch else manifest
         return patched
 
+    @property
+    def first_half(self) -> Manifest:
+        """Kubernetes takes a status in a write of its own. This is what must go before it, if anything."""
+        if "status" not in self.patch:
+            return {}
+        return {part: value for part, value in self.patch.items() if part != "status"}
+
     def left_to_write(self, manifest: Manifest | None) -> "Claim":
-        """Only its status, if the object has the rest of the patch: Kubernetes takes those in two writes."""
-        rest = {part: value for part, value in self.patch.items() if part != "status"}
-        if not (rest and "status" in self.patch and _has(manifest, rest)):
-            return self
-        patch, expect = {"status": self.patch["status"]}, {"status": self.expect.get("status", {})}
-        return Claim(self.resource, self.key, self.uid, patch, expect)
+        """Only its status, if the object has the first half."""
+        return self.second_half() if self.first_half and _has(manifest, self.first_half) else self
+
+    def second_half(self) -> "Claim":
+        expect = merge_patch(self.expect, self.first_half)
+        return msgspec.structs.replace(self, patch={"status": self.patch["status"]}, expect=expect)
 
 
 def _has(value: Any, wanted: Any) -> bool:
