@@ -21,6 +21,7 @@ class CreatePods(msgspec.Struct, frozen=True):
 class Delete(msgspec.Struct, frozen=True):
     resource: str
     keys: list[str]
+    grace_period_s: int | None = None
 
 
 Effect = CreateGroup | CreatePods | Delete | Operation
@@ -33,8 +34,8 @@ def operations_of(effect: Effect) -> list[Operation]:
         case CreatePods(gang, name, indexes):
             pods = pod_manifests(msgspec.structs.replace(gang, size=len(indexes)), name, indexes.start)
             return list(map(operations.create, pods))
-        case Delete(resource, keys):
-            return [Operation(verb=Operation.DELETE, resource=resource, key=key) for key in keys]
+        case Delete(resource, keys, grace_period_s):
+            return [operations.delete(resource, key, grace_period_s=grace_period_s) for key in keys]
     return [effect]
 
 
@@ -64,4 +65,4 @@ def _part(effect: Effect, part: slice) -> Effect:
     if isinstance(effect, CreatePods):
         return CreatePods(effect.gang, effect.name, effect.indexes[part])
     assert isinstance(effect, Delete)
-    return Delete(effect.resource, effect.keys[part])
+    return Delete(effect.resource, effect.keys[part], effect.grace_period_s)

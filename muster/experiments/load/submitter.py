@@ -100,9 +100,10 @@ class Submitter:
                 self._take_pods(attempt, (key,), node, phase, deleted or terminating, now_s)
 
     def take_bulk_write(self, write: BulkWrite, now_s: float) -> None:
-        """For jobs without `training`."""
         first = write.first
-        if (attempt := self._attempt_of(first.key)) is not None:
+        if (attempt := self._attempt_of(first.key)) is None:
+            self.trainer.on_bulk_write(write, now_s)
+        else:
             self._take_pods(attempt, write.pods, first.node, first.phase, write.deleted, now_s)
 
     def conclude(self, now_s: float) -> bool:

@@ -7,21 +7,22 @@ depends on what befalls it, so it is ended from here, by deleting its pods.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from itertools import groupby
 
 import msgspec
 from msgspec.structs import replace
 
-from muster.experiments.load.effects import Effect
-from muster.experiments.load.gangs import Gangs, group_manifest, pod_manifests
+from muster.experiments.load.effects import CreateGroup, CreatePods, Delete, Effect
+from muster.experiments.load.gangs import Gangs, pod_keys
 from muster.experiments.load.job import Job, Stint, Submission
 from muster.experiments.load.pod_summary import pod_summary
 from muster.experiments.load.work import Training, Work
 from muster_core.config import Duration
 from muster_core.model import resources
+from muster_core.model.bulk_write import BulkWrite
 from muster_core.model.json_search import mentioning
 from muster_core.model.pod import Progress
 from muster_core.model.times import MAX_DURATION_S
-from muster_core.rpc import operations
 from muster_core.rpc.timers import Timers
 
 SPARE = "muster/spare"  # the taint of a spare node
@@ -127,6 +128,11 @@ class Trainer:
                 run.dead[key] = None
             self._touched[run] = None
 
+    def on_bulk_write(self, write: BulkWrite, now_s: float) -> None:
+        if self._owners:
+            for key, pod in write.pods.items():
+                self.on_pod(key, pod.data, write.deleted, pod, now_s)
+
     def node_crashed(self, node: str, now_s: float) -> None:
         """Work stops at once. The pods are replaced only when they are reported as failed."""
         self._crashed[node] += 1
@@ -212,7 +218,7 @@ class Trainer:
                 run.members, run.saved_by_s = 0, now_s + run.training.checkpoint_takes_s
         for key in lost:
             if key in failed:
-                self._delete(run, key, at_once=True)
+                self._delete(run, [key], at_once=True)
             else:
                 self._let_go(run, key)
         run.after_failure = bool(failed)
@@ -248,16 +254,16 @@ class Trainer:
         run.submission = Submission(job, name, now_s, number, Stint(run.work))
         run.attempts += 1
         if not job.gang.lone:
-            self._outbox.append(operations.create(group_manifest(job.gang, name)))
+            self._outbox.append(CreateGroup(job.gang, name))
         self._create(run, run.submission, job.gang.size)
         self._on_submit(run.submission)
 
     def _create(self, run: _Run, submission: Submission, count: int) -> None:
         assert submission.stint is not None
-        for pod in pod_manifests(_template(run, count), submission.name, submission.stint.pods):
-            key = f"default/{pod['metadata']['name']}"
+        indexes = range(submission.stint.pods, submission.stint.pods + count)
+        for key in pod_keys(submission.name, indexes):
             run.pending[key], self._owners[key] = None, run
-            self._outbox.append(operations.create(pod))
+        self._outbox.append(CreatePods(_template(run), submission.name, indexes))
         submission.stint.pods += count
 
     def _withdraw(self, run: _Run, now_s: float) -> None:
@@ -282,18 +288,17 @@ class Trainer:
         self._wanting.discard(name)
 
     def _clear_away(self, run: _Run) -> None:
-        for key in [*run.bound, *run.pending]:
-            self._delete(run, key, at_once=run.work.done or key in run.dead)
+        members = [*run.bound, *run.pending]
+        for at_once, keys in groupby(members, lambda key: run.work.done or key in run.dead):
+            self._delete(run, list(keys), at_once=at_once)
         if run.submission is not None and not run.job.gang.lone:
-            self._outbox.append(operations.delete(resources.POD_GROUPS, f"default/{run.submission.name}"))
+            self._outbox.append(Delete(resources.POD_GROUPS, [f"default/{run.submission.name}"]))
         run.submission = None
 
-    def _delete(self, run: _Run, key: str, *, at_once: bool) -> None:
-        self._outbox.append(operations.delete(resources.PODS, key, grace_period_s=0 if at_once else None))
-        if at_once:
-            self._forget(run, key)
-        else:
-            self._let_go(run, key)
+    def _delete(self, run: _Run, keys: list[str], *, at_once: bool) -> None:
+        self._outbox.append(Delete(resources.PODS, keys, 0 if at_once else None))
+        for key in keys:
+            (self._forget if at_once else self._let_go)(run, key)
 
     def _let_go(self, run: _Run, key: str) -> None:
         """Of a pod that is being deleted. It is followed for as long as the job needs it to save."""
@@ -310,10 +315,9 @@ class Trainer:
             del self._on_node[node][key]
 
 
-def _template(run: _Run, count: int) -> Gangs:
+def _template(run: _Run) -> Gangs:
     """Of the pods to create now."""
     gang, training = run.job.gang, run.training
-    gang = replace(gang, size=count)
     if gang.run_for is not None:
         if gang.expected_runtime is not None and gang.run_for:
             told_s = run.work.left_s() * gang.expected_runtime / gang.run_for

@@ -92,7 +92,7 @@ class Player:
         self.notes += self._driver.notes()
         if self.crasher is not None:
             self.crasher.stop(repair=False)
-            self.notes += self.crasher.notes()
+            self.notes += self.crasher.crashes.notes()
         if not playing.cancelled():
             return playing.result()
         await self.injector.heal()
@@ -100,6 +100,10 @@ class Player:
 
     def pods(self) -> list[Pod]:
         return self.observer.pods()
+
+    def failures(self) -> dict[str, Any] | None:
+        """What the failure model did."""
+        return self.crasher.crashes.results() if self.crasher else None
 
     async def metrics(self) -> str:
         """The Prometheus page."""

@@ -183,6 +183,6 @@ def _judge(
         submissions=player.submissions,
         metrics=page,
         collector=player.live.collector if player.live else None,
-        failures=player.crasher.results() if player.crasher else None,
+        failures=player.failures(),
         trace=assemble(spans, marks, names, player.start_s, ending.time) if controls.trace else None,
     )

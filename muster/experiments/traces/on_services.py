@@ -122,4 +122,4 @@ async def _play(
     collector.close(collector.usage.time_s)
     if crasher is None:
         return None, driver.notes()
-    return crasher.results(), driver.notes() + crasher.notes()
+    return crasher.crashes.results(), driver.notes() + crasher.crashes.notes()
