@@ -214,7 +214,7 @@ class BindingCycle:
             self._give_up(attempt.outcome)
         elif attempt.outcome.plan.claims:
             self._cache.claims.confirm(attempt.outcome.plan.claims, version)
-        self._end(attempt, None if refusal is None else _refused(refusal), version)
+        self._end(attempt, None if refusal is None else status_after(refusal), version)
 
     def _end(self, attempt: Attempt[Bind], status: Status | None, version: int) -> None:
         if self._reserved:
@@ -256,14 +256,14 @@ class BindingCycle:
             self._give_up(outcome)
         if isinstance(outcome, Nominate) and outcome.victims:
             self._metrics.evictions_ended(outcome, refusal is None, now_s() - started_s)
-        self._finish(attempt, outcome.status if refusal is None else _refused(refusal), version)
+        self._finish(attempt, outcome.status if refusal is None else status_after(refusal), version)
 
     def _give_up(self, outcome: Outcome) -> None:
         forget(outcome, self._cache)
         self._room_freed()
 
 
-def _refused(refusal: Refusal) -> Status:
+def status_after(refusal: Refusal) -> Status:
     if refusal.reason == "Conflict":
         return Status(Failure.CONFLICT, refusal.message)
     return Status(Failure.ERROR, f'running Bind plugin "DefaultBinder": {refusal.message}')

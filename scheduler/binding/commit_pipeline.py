@@ -13,6 +13,8 @@ from muster_core.rpc.transport import APISERVER, Context
 # Called with the plan's refusal, if any, and the version that shows the outcome.
 Done = Callable[[Refusal | None, int], None]
 
+FALLEN = Refusal(code=409, reason="Conflict", message="an earlier plan was refused")  # for a dependent plan
+
 _MAX_IN_FLIGHT = 4
 _MAX_PODS_PER_BATCH = 2000
 
@@ -72,7 +74,7 @@ class CommitPipeline:
             fallen = [item for item in self._waiting if item[0].dependent]
             self._waiting = [item for item in self._waiting if not item[0].dependent]
             for _, done in fallen:
-                done(Refusal(code=409, reason="Conflict", message="an earlier plan was refused"), version)
+                done(FALLEN, version)
         for index, (_, done) in enumerate(batch):
             done(refusals.get(index), version)
         self._in_flight -= 1

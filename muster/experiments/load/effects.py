@@ -1,5 +1,7 @@
 """What a load asks of the cluster. A gang's pods stay one effect until they have to be encoded."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from muster.experiments.load.gangs import Gangs, group_manifest, pod_manifests
@@ -39,7 +41,7 @@ def operations_of(effect: Effect) -> list[Operation]:
     return [effect]
 
 
-def in_batches(effects: list[Effect], most: int) -> list[list[Effect]]:
+def in_batches(effects: Iterable[Effect], most: int) -> list[list[Effect]]:
     """Cut where a client would cut their operations."""
     batches: list[list[Effect]] = [[]]
     room = most

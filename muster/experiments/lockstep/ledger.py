@@ -1,12 +1,11 @@
 """Stands in for the API server of a cluster that has no kubelets, no controllers and one scheduler.
 
 It stores, and decides nothing. The real server admits the first of each kind of pod and of group, and the
-others are copies. No plan is rechecked, for no rival can have taken its room.
+others are copies. Without a `Rechecker` it takes every plan, for no rival can have taken its room.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import astuple, replace
@@ -15,6 +14,8 @@ from apiserver_stub.commit.committer import BOUND_STATUS
 from apiserver_stub.registry.status import merge_status, status_changes
 from muster.experiments.load.effects import CreateGroup, CreatePods, Delete, Effect
 from muster.experiments.load.gangs import Gangs, group_manifest, pod_annotations, pod_keys, pod_manifests
+from muster.experiments.lockstep.rechecker import Rechecker
+from muster.experiments.lockstep.writes import ObjectWrite, Write
 from muster_core.model.amendment import NO_AMENDMENT, Amendment
 from muster_core.model.bulk_write import (
     ADVANCED,
@@ -27,39 +28,24 @@ from muster_core.model.bulk_write import (
     BulkWrite,
     Move,
 )
-from muster_core.model.errors import ApiError
+from muster_core.model.errors import ApiError, conflict
 from muster_core.model.patch import merge_patch
 from muster_core.model.pod import Pod, decode_pod
 from muster_core.model.preempted import PREEMPTION
-from muster_core.model.resources import POD_GROUPS, PODS, Manifest
+from muster_core.model.resources import NODES, POD_GROUPS, PODS, Manifest
 from muster_core.model.times import format_time
-from muster_core.rpc.generated.apiserver_pb2 import Operation
+from muster_core.rpc.generated.apiserver_pb2 import Operation, Refusal
 from muster_core.rpc.plans import Plan
 
 # Returns the object as it would be stored, and stores nothing. It raises if the object is refused.
 Admit = Callable[[str, Manifest], Manifest]
-OnRefusal = Callable[[ApiError], None]
+Refusals = list[tuple[Effect, ApiError]]
 
 _MAX_TEMPLATES = 4096
 _MOVES = {Plan.BIND: BOUND, Plan.RESERVE: RESERVED}
 _NO_PODS: dict[str, Pod] = {}
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
-
-
-class ObjectWrite(NamedTuple):
-    resource: str
-    key: str
-    manifest: Manifest | None  # None if it is deleted
-
-
-Write = BulkWrite | ObjectWrite
-
-
-def written_pods(writes: list[Write]) -> Iterator[str]:
-    for write in writes:
-        if isinstance(write, BulkWrite):
-            yield from write.pods
 
 
 class _Copy(Pod, frozen=True, gc=False, eq=False):
@@ -78,16 +64,19 @@ class _Copy(Pod, frozen=True, gc=False, eq=False):
 
 class Ledger:
     def __init__(
-        self, objects: list[ObjectWrite], pods: list[Pod], admit: Admit, on_refusal: OnRefusal
+        self, objects: list[ObjectWrite], pods: list[Pod], admit: Admit, rechecker: Rechecker | None
     ) -> None:
         """Its first writes are these."""
-        self._admit, self._on_refusal = admit, on_refusal
+        self._admit, self._rechecker = admit, rechecker
+        self._nodes = {key: manifest for resource, key, manifest in objects if resource == NODES and manifest}
         self._gangs: dict[str, dict[str, Pod]] = {}  # by group, while all its pods share their fate
         self._pods: dict[str, Pod] = {}  # the others
         self._pod_templates: dict[bytes, Pod] = {}
         self._group_templates: dict[tuple[object, ...], Manifest] = {}
-        self._writes: list[Write] = list(objects)  # that nobody has taken yet
-        self.version = len(objects)
+        self._writes: list[Write] = []  # that nobody has taken yet
+        self.version = 0
+        for write in objects:
+            self._append(write)
         for pod in pods:
             self._write_pod(WRITTEN, pod)
 
@@ -99,7 +88,7 @@ class Ledger:
         taken, self._writes = self._writes[:count], self._writes[count:]
         return taken
 
-    def carry_out(self, effects: list[Effect], now_s: float) -> None:
+    def carry_out(self, effects: list[Effect], now_s: float, refusals: Refusals) -> None:
         for effect in effects:
             try:
                 if isinstance(effect, Delete):
@@ -108,12 +97,25 @@ class Ledger:
                     self._create_pods(effect.gang, effect.name, effect.indexes, format_time(now_s))
                 elif isinstance(effect, CreateGroup):
                     self._create_group(effect.gang, effect.name, format_time(now_s))
+                elif effect.resource == NODES:
+                    self._patch_node(effect.key, _decode(effect.body))
                 elif (pod := self._single(effect.key)) is not None:
-                    self._clean_up(effect, pod, format_time(now_s))
+                    self._change_pod(effect, pod, format_time(now_s))
             except ApiError as error:
-                self._on_refusal(error)
+                refusals.append((effect, error))
 
-    def commit(self, plan: Plan, now_s: float) -> None:
+    def commit(self, plans: list[Plan], now_s: float, refusals: dict[int, Refusal]) -> None:
+        """Adds to the refusals, by index."""
+        for index, plan in enumerate(plans):
+            try:
+                if self._rechecker is not None:
+                    self._rechecker.check(plan, bool(refusals))
+            except ApiError as error:
+                refusals[index] = Refusal(code=error.code, reason=error.reason, message=error.message)
+            else:
+                self._apply(plan, now_s)
+
+    def _apply(self, plan: Plan, now_s: float) -> None:
         now = format_time(now_s)
         for victim in plan.victims:
             if (pod := self._single(victim.pod)) is not None:
@@ -185,13 +187,13 @@ class Ledger:
                 self._group_templates.clear()
             first = self._group_templates[kind] = self._admit(POD_GROUPS, group_manifest(gang, name))
         metadata = first["metadata"] | {"name": name, "uid": name, "creationTimestamp": now}
-        self._write_object(ObjectWrite(POD_GROUPS, f"default/{name}", first | {"metadata": metadata}))
+        self._append(ObjectWrite(POD_GROUPS, f"default/{name}", first | {"metadata": metadata}))
 
     def _delete(self, resource: str, keys: list[str]) -> None:
         """The keys are of one job."""
         if resource != PODS:
             for key in keys:
-                self._write_object(ObjectWrite(resource, key, None))
+                self._append(ObjectWrite(resource, key, None))
         elif len(members := self._gangs.get(group := _group_of(keys[0]), _NO_PODS)) == len(keys):
             del self._gangs[group]
             self._write(LEFT if members[keys[0]].node else DELETED, members)
@@ -205,13 +207,22 @@ class Ledger:
         manifest["status"] = merge_status(manifest["status"], {"conditions": [condition]}, now)
         self._put(manifest, DELETED)
 
-    def _clean_up(self, operation: Operation, pod: Pod, now: str) -> None:
-        """The writes of scheduler/queue/cleanup.py."""
+    def _patch_node(self, name: str, patch: Manifest) -> None:
+        """The writes of failures/fleet.py, which are conditional."""
+        version = self._nodes[name]["metadata"]["resourceVersion"]
+        if patch["metadata"]["resourceVersion"] != version:
+            raise conflict(NODES, name, "the object has been modified")
+        patch["metadata"]["resourceVersion"] = str(int(version) + 1)
+        self._nodes[name] = merge_patch(self._nodes[name], patch)
+        self._append(ObjectWrite(NODES, name, self._nodes[name]))
+
+    def _change_pod(self, operation: Operation, pod: Pod, now: str) -> None:
+        """The writes of scheduler/queue/cleanup.py and of failures/fleet.py."""
         if operation.verb == Operation.DELETE:
             self._evict(pod, operation.cause, now)
         elif operation.verb == Operation.PATCH:
             self._put(merge_patch(pod.manifest(), _decode(operation.body)))
-        elif not pod.node:
+        elif not (operation.if_unbound and pod.node):
             self._amend(pod, status_changes(operation.body), now)
 
     def _amend(
@@ -235,12 +246,13 @@ class Ledger:
         self._write(move, {pod.key: pod})
 
     def _write(self, move: Move, pods: dict[str, Pod]) -> None:
-        self._writes.append(BulkWrite(move, pods, next(iter(pods.values())), move is LEFT or move is DELETED))
-        self.version += 1
+        self._append(BulkWrite(move, pods, next(iter(pods.values())), move is LEFT or move is DELETED))
 
-    def _write_object(self, write: ObjectWrite) -> None:
+    def _append(self, write: Write) -> None:
         self._writes.append(write)
         self.version += 1
+        if self._rechecker is not None:
+            self._rechecker.follow(write, self.version)
 
 
 def _group_of(key: str) -> str:

@@ -1,12 +1,16 @@
 """When a write reaches the ledger, when it is answered, and when the watchers see it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from muster.experiments.lockstep.ledger import Ledger, Write
+from muster.client.client import BATCH_OPERATIONS
+from muster.experiments.load.effects import Effect, in_batches
+from muster.experiments.lockstep.ledger import Ledger, Refusals
 from muster.experiments.lockstep.loop import Loop, Step, StepSignal
+from muster.experiments.lockstep.writes import Write
 
 Answer = Callable[[int], None]  # with the version that shows the write
+Written = Callable[[Refusals], None]
 
 
 class Link:
@@ -25,6 +29,17 @@ class Link:
 
     def call(self, write: Step, answer: Answer) -> None:
         self._loop.soon(partial(self._arrive, write, answer))
+
+    def write(self, effects: Sequence[Effect], then: Written) -> None:
+        """As a client does: one batch after the other."""
+        self._send(in_batches(effects, BATCH_OPERATIONS)[::-1] if effects else [], [], then)
+
+    def _send(self, batches: list[list[Effect]], refusals: Refusals, then: Written, version: int = 0) -> None:
+        if batches:
+            write = partial(self.ledger.carry_out, batches.pop(), self._loop.now_s, refusals)
+            self.call(write, partial(self._send, batches, refusals, then))
+        else:
+            then(refusals)
 
     def when_seen(self, version: int, step: Step) -> None:
         if self.seen >= version:

@@ -11,12 +11,16 @@ Step = Callable[[], None]
 
 
 class Loop:
-    def __init__(self, now_s: float) -> None:
-        self.now_s = now_s
+    def __init__(self, start_s: float) -> None:
+        self.now_s = self._start_s = start_s
+        self.elapsed_s = 0.0
         self._steps: list[Step] = []
         # Waking a task takes one pass, and so does a call's way to its server.
         self.soon: Callable[[Step], None] = self._steps.append
         self.all_soon: Callable[[list[Step]], None] = self._steps.extend
+
+    def move_to(self, now_s: float) -> None:
+        self.now_s, self.elapsed_s = now_s, now_s - self._start_s
 
     def answer(self, step: Step) -> None:
         """The way back takes two."""

@@ -1,13 +1,13 @@
 """What scheduler/queue/service.py does for the queue: its watch, its leases, its reports and its clock."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from muster.experiments.load.effects import Effect
-from muster.experiments.lockstep.ledger import Write, written_pods
 from muster.experiments.lockstep.link import Link
 from muster.experiments.lockstep.loop import Loop, StepSignal
+from muster.experiments.lockstep.writes import Write, written_pods
 from muster_core.config import ClusterConfig
 from muster_core.model.bulk_write import BulkWrite
 from muster_core.model.pod import RELEASED
@@ -42,12 +42,14 @@ class QueueSide:
         else:
             self._work.append(partial(self.lease, granted))
 
-    def report(self, scheduled: list[Entry], failures: list[tuple[Entry, Failure]]) -> None:
+    def report(self, scheduled: list[Entry], failures: list[tuple[Entry, Failure]], room_freed: bool) -> None:
         queue, now_s = self._queue, self._loop.now_s
         for entry in scheduled:
             queue.scheduled(entry, now_s)
         for entry, failure in failures:
             queue.failed(entry, failure, now_s)
+        if room_freed:
+            queue.room_freed(now_s)
         queue.reports_ended(now_s)
         self._changed()
 
@@ -60,7 +62,7 @@ class QueueSide:
         now_s = self._loop.now_s
         # Nobody is told why they wait, but those that are gated give up their nominated nodes.
         released = [pod for entry in self._queue.tick(now_s) for pod in entry.pods if pod.nominated_node]
-        effects: list[Effect] = [operations.set_status(PODS, pod.key, RELEASED) for pod in released]
+        effects = [operations.set_status(PODS, pod.key, RELEASED, if_unbound=True) for pod in released]
         self._write(effects + [operation for _, operation in self.watched.cleanup.due(now_s)])
         self._changed()
         self.set_alarm()
@@ -77,10 +79,9 @@ class QueueSide:
             self._write([operation for _, operation in marks])
         self._changed()
 
-    def _write(self, effects: list[Effect]) -> None:
+    def _write(self, effects: Sequence[Effect]) -> None:
         if effects:
-            write = partial(self._link.ledger.carry_out, effects, self._loop.now_s)
-            self._loop.soon(partial(self._link.call, write, lambda version: None))
+            self._loop.soon(partial(self._link.write, effects, lambda refusals: None))
 
     def _changed(self) -> None:
         now_s = self._loop.now_s

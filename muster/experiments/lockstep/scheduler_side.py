@@ -2,15 +2,17 @@
 
 from functools import partial
 
-from muster.experiments.lockstep.ledger import Write, written_pods
 from muster.experiments.lockstep.link import Link
 from muster.experiments.lockstep.loop import Loop, Step, StepSignal
 from muster.experiments.lockstep.queue_side import QueueSide
+from muster.experiments.lockstep.writes import Write, written_pods
 from muster_core.config import ClusterConfig
 from muster_core.model.bulk_write import BulkWrite
+from muster_core.rpc.generated.apiserver_pb2 import Refusal
 from muster_core.rpc.generated.queue_pb2 import Failure
 from muster_core.rpc.plans import Plan
-from scheduler.binding.commit_pipeline import batch_size
+from scheduler.binding.binding_cycle import status_after
+from scheduler.binding.commit_pipeline import FALLEN, batch_size
 from scheduler.configuration import load_profiles
 from scheduler.cycle.cycle import Terms
 from scheduler.cycle.metrics import SchedulerMetrics
@@ -38,9 +40,10 @@ class SchedulerSide:
         self._in_flight = 0  # batches of plans
         self._committing_pods = 0
         self._nominating = 0  # plans
-        self._scheduled: list[Entry] = []  # these three: for the next report
+        self._scheduled: list[Entry] = []  # these four: for the next report
         self._failures: list[tuple[Entry, Failure]] = []
         self._version = 0
+        self._room_freed = False
         self._plans_changed = StepSignal(loop, self._send_plans)
         self._news = StepSignal(loop, self._send_report)
         self._nominated, self._drained = StepSignal(loop), StepSignal(loop)
@@ -94,36 +97,52 @@ class SchedulerSide:
         self._planned.append(planned)
 
     def _send_plans(self) -> None:
-        while (planned := self._planned) and (
-            count := batch_size([one[2] for one in planned], self._in_flight)
-        ):
-            batch, self._planned = planned[:count], planned[count:]
+        while self._planned:
+            plans = [one[2] for one in self._planned]
+            if not (count := batch_size(plans, self._in_flight)):
+                break
+            batch, self._planned = self._planned[:count], self._planned[count:]
             self._in_flight += 1
-            call = partial(self._link.call, partial(self._commit, batch), partial(self._committed, batch))
-            self._loop.soon(call)
+            refusals: dict[int, Refusal] = {}
+            commit = partial(self._link.ledger.commit, plans[:count], self._loop.now_s, refusals)
+            self._loop.soon(partial(self._link.call, commit, partial(self._committed, batch, refusals)))
         self._plans_changed.append(self._send_plans)
 
-    def _commit(self, batch: list[_Planned]) -> None:
-        for _, _, plan in batch:
-            self._link.ledger.commit(plan, self._loop.now_s)
-
-    def _committed(self, batch: list[_Planned], version: int) -> None:
-        for entry, outcome, _ in batch:
-            if isinstance(outcome, Bind):
-                self._committing_pods -= len(outcome.pods)
-                self._drained.notify()
-                self._end(entry, None, version)
-            else:
-                seen = partial(self._nomination_seen, entry, outcome, version)
-                self._loop.soon(partial(self._link.when_seen, version, seen))
+    def _committed(self, batch: list[_Planned], refusals: dict[int, Refusal], version: int) -> None:
+        if refusals:
+            fallen = [one for one in self._planned if one[2].dependent]
+            self._planned = [one for one in self._planned if not one[2].dependent]
+            for entry, outcome, _ in fallen:
+                self._answered(entry, outcome, FALLEN, version)
+        for index, (entry, outcome, _) in enumerate(batch):
+            self._answered(entry, outcome, refusals.get(index), version)
         self._in_flight -= 1
         self._plans_changed.notify()
 
-    def _nomination_seen(self, entry: Entry, outcome: Nominate | Reserve | Fail, version: int) -> None:
-        forget(outcome, self._cache)  # The watch now says the same as was assumed.
-        self._end(entry, failure_of(outcome, outcome.status), version)
+    def _answered(self, entry: Entry, outcome: Outcome, refusal: Refusal | None, version: int) -> None:
+        if isinstance(outcome, Bind):
+            self._committing_pods -= len(outcome.pods)
+            self._drained.notify()
+            self._end(entry, None if refusal is None else self._give_up(outcome, refusal), version)
+        else:
+            ended = partial(self._nomination_ended, entry, outcome, refusal, version)
+            self._loop.soon(partial(self._link.when_seen, version, ended) if refusal is None else ended)
+
+    def _nomination_ended(
+        self, entry: Entry, outcome: Nominate | Reserve | Fail, refusal: Refusal | None, version: int
+    ) -> None:
+        if refusal is None:
+            forget(outcome, self._cache)  # The watch now says the same as was assumed.
+            self._end(entry, failure_of(outcome, outcome.status), version)
+        else:
+            self._end(entry, self._give_up(outcome, refusal), version)
         self._nominating -= 1
         self._nominated.notify()
+
+    def _give_up(self, outcome: Outcome, refusal: Refusal) -> Failure:
+        forget(outcome, self._cache)
+        self._room_freed = True
+        return failure_of(outcome, status_after(refusal))
 
     # Reports
 
@@ -143,11 +162,11 @@ class SchedulerSide:
             self._news.append(self._send_report)
 
     def _report(self, then: Step) -> None:
-        scheduled, failures = self._scheduled, self._failures
-        self._scheduled, self._failures = [], []
+        scheduled, failures, room_freed = self._scheduled, self._failures, self._room_freed
+        self._scheduled, self._failures, self._room_freed = [], [], False
 
         def take() -> None:
-            self._queue.report(scheduled, failures)
+            self._queue.report(scheduled, failures, room_freed)
             then()
 
         self._loop.soon(partial(self._link.when_seen, self._version, take))

@@ -2,7 +2,9 @@
 
 from apiserver_stub.service import ApiServer
 from apiserver_stub.storage.store import Origin
-from muster.experiments.lockstep.ledger import Ledger, ObjectWrite, OnRefusal
+from muster.experiments.lockstep.ledger import Ledger
+from muster.experiments.lockstep.rechecker import Rechecker
+from muster.experiments.lockstep.writes import ObjectWrite
 from muster_core.config import ClusterConfig
 from muster_core.model import resources
 from muster_core.model.resources import Manifest
@@ -21,7 +23,7 @@ def suits_lockstep(config: ClusterConfig) -> bool:
 
 
 def _plans_go_as_they_are(profile: Profile) -> bool:
-    """The ledger waits for nothing, writes no claims and refuses no plan."""
+    """The ledger waits for nothing, writes no claims, and as a rule refuses no plan."""
     if profile.permit or not profile.binder.only_commits:
         return False
     return not any(
@@ -29,8 +31,8 @@ def _plans_go_as_they_are(profile: Profile) -> bool:
     )
 
 
-def ledger_of(server: ApiServer, config: ClusterConfig, now_s: float, on_refusal: OnRefusal) -> Ledger:
-    """With what the server has now."""
+def ledger_of(server: ApiServer, config: ClusterConfig, now_s: float, *, rechecks: bool) -> Ledger:
+    """With what the server has now. It must recheck plans if nodes fail, or jobs withdraw waiting pods."""
 
     def admit(resource: str, manifest: Manifest) -> Manifest:
         server.store.begin(Origin("client", now_s))
@@ -45,4 +47,5 @@ def ledger_of(server: ApiServer, config: ClusterConfig, now_s: float, on_refusal
         for key, stored in server.store.objects.get(resource, {}).items()
         if resource != resources.PODS
     ]
-    return Ledger(objects, list(server.index.state.pods.values()), admit, on_refusal)
+    rechecker = Rechecker(config.feature_gates) if rechecks else None
+    return Ledger(objects, list(server.index.state.pods.values()), admit, rechecker)

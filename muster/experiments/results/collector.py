@@ -161,6 +161,8 @@ class Collector:
         record.useful, record.lost = each * work.useful_pod_s, each * work.lost_pod_s
         record.checkpoints, record.restarts = each * work.checkpoints_pod_s, each * work.restarts_pod_s
         record.slowdown, record.interruptions = each * work.slowdown_pod_s, work.interruptions
+        if work.done and record.end_s is not None:  # even if it lost a pod in its last moment
+            record.outcome = "succeeded"
 
     def _observe_pod(self, key: str, data: bytes, deleted: bool, progress: Progress) -> None:
         pods = self._pods.get(key)
@@ -291,7 +293,7 @@ class Collector:
             attempt.run.append(time_s)
             record.runs.append(attempt.run)
             if record.start_s is None:
-                record.start_s, record.domains = time_s, self._domains(attempt.nodes)
+                record.start_s, record.domains = time_s, self._domains(attempt.nodes[:minimum])
             attempt.nodes = []
 
     def _healthy(self, nodes: Sequence[str]) -> int:

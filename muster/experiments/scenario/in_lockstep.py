@@ -2,12 +2,13 @@
 
 import asyncio
 import math
+from typing import Any
 
 from apiserver_stub.service import ApiServer
 from muster.checker.history import Ending
 from muster.experiments.load.submitter import Submitter
 from muster.experiments.load.synthetic import draw_jobs, training_of
-from muster.experiments.lockstep.play import Lockstep
+from muster.experiments.lockstep.play import Lockstep, Moments
 from muster.experiments.lockstep.setting_up import ledger_of, suits_lockstep
 from muster.experiments.scenario.format import Scenario
 from muster.experiments.scenario.player import Player
@@ -28,9 +29,7 @@ _MOMENTS_AT_ONCE = 200  # before the event loop gets a turn, to show progress an
 
 def may_play_in_lockstep(scenario: Scenario, config: ClusterConfig) -> bool:
     """For a lean scenario, with the settings that it runs under."""
-    if scenario.failures or not (scenario.jobs and scenario.until_finished):
-        return False
-    if any(training_of(one, one.name) or one.pod_spec.keys() - _FOR_THE_SCHEDULER for one in scenario.jobs):
+    if not scenario.jobs or any(one.pod_spec.keys() - _FOR_THE_SCHEDULER for one in scenario.jobs):
         return False
     return not any(pool.devices for pool in config.node_pools or ()) and suits_lockstep(config)
 
@@ -42,30 +41,62 @@ class LockstepPlayer(Player):
         assert isinstance(server, ApiServer) and self.live is not None
         jobs = draw_jobs(scenario.jobs, seed, scenario.rate_scale)
         self._submitter = Submitter(jobs, kubelets=False, on_submit=self._on_submit)
-        self._ledger = ledger_of(server, sim.config, self.start_s, self._job_refused)
-        self._lockstep = Lockstep(
-            sim.config, self._ledger, self._submitter, self.live.collector, self.start_s
+        withdraws = any(one.resubmits or training_of(one, one.name) for one in scenario.jobs)
+        rechecks = withdraws or scenario.failures is not None
+        self._ledger = ledger_of(server, sim.config, self.start_s, rechecks=rechecks)
+        self._lockstep = lockstep = Lockstep(
+            sim.config, self._ledger, self._submitter, self._job_refused, self.live.collector, self.start_s
         )
+        self._crashes = None if scenario.failures is None else lockstep.add_failures(scenario.failures, seed)
+        self._settling_s = math.inf  # since when
 
     async def play(self, interrupt: asyncio.Event) -> Ending:
-        self.stage, lockstep = "running", self._lockstep
-        lockstep.begin()
-        while not interrupt.is_set():
-            for _ in range(_MOMENTS_AT_ONCE):
-                if not lockstep.advance(end_s := self._rest_at_s()):
-                    return Ending(time=max(end_s, lockstep.now_s), settled=True)
-            await asyncio.sleep(lockstep.now_s - now_s())
-        return Ending(time=lockstep.now_s, settled=False)
+        self.stage, lockstep, settled = "running", self._lockstep, False
+        for count, _ in enumerate(self._moments(), 1):
+            if not count % _MOMENTS_AT_ONCE:
+                await asyncio.sleep(lockstep.now_s - now_s())
+                if interrupt.is_set():
+                    break
+        else:
+            if not (settled := self._rest_at_s() <= lockstep.now_s):
+                self._note_no_rest()
+        self.notes += self._submitter.notes()
+        if self._crashes is not None:
+            lockstep.stop_failures(repair=False)
+            self.notes += self._crashes.notes()
+        return Ending(time=lockstep.now_s, settled=settled)
 
     def pods(self) -> list[Pod]:
         return self._ledger.pods()
 
+    def failures(self) -> dict[str, Any] | None:
+        return None if self._crashes is None else self._crashes.results()
+
     async def metrics(self) -> str:
         return self._lockstep.metrics()
 
+    def _moments(self) -> Moments:
+        """The stages of `Player._play`."""
+        scenario, lockstep = self._scenario, self._lockstep
+        lockstep.begin()
+        yield from lockstep.until_arrived() if scenario.duration is None else self._until(scenario.duration)
+        if (crashes := self._crashes) is not None:
+            if (end_s := crashes.end_s(scenario.duration)) is None:
+                yield from lockstep.until_drained(crashes.patience_s(lockstep.now_s - self.start_s))
+                crashes.stalled = self._submitter.wanting
+            else:
+                yield from self._until(end_s)
+            lockstep.stop_failures(repair=end_s is not None)
+        yield from lockstep.until_arrived()
+        self._settling_s = lockstep.now_s
+        deadline_s = math.inf if scenario.until_finished else lockstep.now_s + scenario.settle_timeout
+        yield from lockstep.until(lambda: min(self._rest_at_s(), deadline_s))
+
+    def _until(self, at_s: float) -> Moments:
+        return self._lockstep.until(lambda: self.start_s + at_s)
+
     def _rest_at_s(self) -> float:
-        if self._submitter.busy:
+        if self._scenario.until_finished and self._submitter.busy:
             return math.inf
-        since_s = max(self._lockstep.changed_s, self.start_s + (self._scenario.duration or 0))
         backoffs_s = 2 * self._cluster.config.queue.max_backoff if self._lockstep.backing_off else 0
-        return since_s + max(self._quiet_s(), backoffs_s)
+        return max(self._lockstep.changed_s, self._settling_s) + max(self._quiet_s(), backoffs_s)

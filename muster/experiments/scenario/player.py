@@ -308,11 +308,14 @@ class Player:
             if self.observer.changed_s == changed_s and self._at_rest(ending, quiet_s):
                 return ending
             if now_s() >= deadline_s:
-                self.notes.append(f"the cluster did not come to rest in {self._scenario.settle_timeout:g}s")
+                self._note_no_rest()
                 # One that stands still is judged as it is. One that still moves has no final state.
                 still = self.observer.changed_s == changed_s and quiet_s >= self._quiet_s()
                 return ending if still else await self._ending(settled=False)
             await asyncio.sleep(_BUSY_POLL_S)
+
+    def _note_no_rest(self) -> None:
+        self.notes.append(f"the cluster did not come to rest in {self._scenario.settle_timeout:g}s")
 
     def _at_rest(self, ending: Ending, quiet_s: float) -> bool:
         config = self._cluster.config

@@ -1,7 +1,7 @@
 """Plays a trace in lockstep, which is several times faster than on the services."""
 
 import asyncio
-import math
+from collections import deque
 from collections.abc import Callable
 from random import Random
 
@@ -16,6 +16,7 @@ from muster.experiments.traces.fit import FreeCapacity
 from muster.experiments.traces.loading import Site
 from muster.experiments.traces.plan import Replay, jobs_of, patience_s
 from muster.experiments.traces.playing import (
+    LINGER_S,
     Played,
     announcer,
     create_site,
@@ -33,7 +34,7 @@ _START_S = EPOCH_S + 1  # the first whole second after the services would be rea
 
 
 def may_play_in_lockstep(plan: Replay, config: ClusterConfig) -> bool:
-    if plan.gpu_shares or not plan.direct or any(failing_of(plan.failures, plan.changes)):
+    if plan.gpu_shares or not plan.direct:
         return False
     return suits_lockstep(config) and is_at_rest(plan.site)
 
@@ -46,20 +47,21 @@ def play_in_lockstep(
     jobs = jobs_of(plan, FreeCapacity(state.nodes.values(), state.pods.values()), notes)
     collector = new_collector(jobs, config)
     submitter = Submitter(jobs, kubelets=False, on_submit=announcer(collector, len(jobs), say))
-    lockstep = Lockstep(config, ledger_of(server, config, _START_S, refuse), submitter, collector, _START_S)
-    _play_out(lockstep, submitter, patience_s(config))
-    collector.close(collector.usage.time_s)
-    return Played(jobs, collector, lockstep.metrics(), submitter.notes())
-
-
-def _play_out(lockstep: Lockstep, submitter: Submitter, patience_s: float) -> None:
-    """Until every job has ended, or for `patience_s` none has run and none has been due."""
+    failures, training = failing_of(plan.failures, plan.changes)
+    ledger = ledger_of(server, config, _START_S, rechecks=training is not None)
+    lockstep = Lockstep(config, ledger, submitter, refuse, collector, _START_S)
+    crashes = None if failures is None else lockstep.add_failures(failures, seed)
+    wait_s = patience_s(config) + (0.0 if crashes is None else crashes.patience_s(0.0))
     lockstep.begin()
-    give_up_s = math.inf
-    while (busy := submitter.busy) or submitter.wanting:
-        give_up_s = math.inf if busy else min(give_up_s, lockstep.now_s + patience_s)
-        if not lockstep.advance(give_up_s):
-            return
+    deque(lockstep.until_drained(wait_s), 0)
+    if crashes is not None:
+        lockstep.stop_failures(repair=False)
+    end_s = lockstep.now_s + LINGER_S
+    deque(lockstep.until(lambda: end_s), 0)
+    collector.close(collector.usage.time_s)
+    if crashes is None:
+        return Played(jobs, collector, lockstep.metrics(), submitter.notes())
+    return Played(jobs, collector, lockstep.metrics(), submitter.notes() + crashes.notes(), crashes.results())
 
 
 async def _server_with(site: Site, config: ClusterConfig, seed: int) -> ApiServer:

@@ -23,6 +23,7 @@ from muster.experiments.traces.fit import FreeCapacity
 from muster.experiments.traces.loading import Site
 from muster.experiments.traces.plan import Replay, jobs_of, patience_s
 from muster.experiments.traces.playing import (
+    LINGER_S,
     Played,
     announcer,
     create_site,
@@ -116,7 +117,7 @@ async def _play(
         await driver.wait_drained(wait_s)
         if crasher is not None:
             crasher.stop(repair=False)
-        await asyncio.sleep(1)  # for the last deletions to be seen
+        await asyncio.sleep(LINGER_S)
         for task in running:
             task.cancel()
     collector.close(collector.usage.time_s)

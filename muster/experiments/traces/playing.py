@@ -15,6 +15,8 @@ from muster_core.model.errors import ApiError, BadInput
 from muster_core.model.quantity import measured_resource
 from muster_core.model.quota.specs import HOLD_AND_DRAIN
 
+LINGER_S = 1.0  # after the last job, for its deletions to be seen
+
 _SAY_EVERY_JOBS = 20
 # No controller acts on these in a way that the scheduler could tell, and admitting a pod changes none.
 _AT_REST = {

@@ -12,7 +12,7 @@ from muster_core.rpc.plans import Plan
 @contextmanager
 def recorded_binds():
     """Two lists of the time, pod and node of each: the API server's, and the ledger's."""
-    by_services, by_ledger, append, commit = [], [], Store.append, Ledger.commit
+    by_services, by_ledger, append, commit = [], [], Store.append, Ledger._apply
 
     def spy_on_store(self, resource, key, old, stored, verb, node, *more, **options):
         if verb == "bind":
@@ -26,5 +26,5 @@ def recorded_binds():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Store, "append", spy_on_store)
-        patch.setattr(Ledger, "commit", spy_on_ledger)
+        patch.setattr(Ledger, "_apply", spy_on_ledger)
         yield by_services, by_ledger

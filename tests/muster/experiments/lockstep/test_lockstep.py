@@ -161,16 +161,17 @@ def test_a_plugin_reads_each_pods_own_manifest(tmp_path, monkeypatch):
 
     def spy(self, key, *more):
         seen.extend(one.manifest() for one in self.cache.state.waiting_under(key))
+        seen.extend(one.manifest() for one in self.cache.state.pods.values() if one.node)
         return schedule(self, key, *more)
 
     monkeypatch.setattr(Scheduler, "schedule", spy)
-    plan = plan_of(tmp_path, "submit,runtime,pods,gpus\n0,10,2,1\n60,20,2,1", NODES)
+    plan = plan_of(tmp_path, "submit,runtime,pods,gpus\n0,90,2,1\n60,20,2,1", NODES)
     replay(replace(plan, direct=False))
     replay(plan)
     assert len({manifest["metadata"].pop("uid") for manifest in seen}) == 8
     for manifest in seen:
         del manifest["metadata"]["resourceVersion"]
-    assert seen[4:] == seen[:4]
+    assert seen[6:] == seen[:6]
 
 
 @pytest.mark.parametrize(
@@ -201,8 +202,6 @@ def test_what_the_api_server_refuses_ends_the_replay(more, why, tmp_path):
         ({"checked": True}, []),
         ({"gpu_shares": True}, []),
         ({"changes": {"schedulers": 2}}, []),
-        ({"changes": {"checkpointEvery": "1m"}}, []),
-        ({"changes": {"failures.nodeMtbf": "1d", "failures.repairTakes": "1h"}}, []),
         ({"changes": {"featureGates.AtomicGangBind": False}}, []),
         ({"changes": {"featureGates.GangScheduling": False}}, []),
         ({"config": parse_config({"scheduling": enabling(f"{__name__}:NoVictims")}, "test")}, []),

@@ -128,10 +128,8 @@ def test_under_fifo_the_cluster_is_at_rest_while_the_first_in_line_cannot_start(
     ("job", "more"),
     [
         ({}, {"check": True}),
-        ({}, {"until": "rest"}),
-        ({}, {"failures": {"nodeMtbf": "1d", "repairTakes": "1h"}}),
         ({}, {"cluster": {"nodePools": [POOL | {"autoscale": {"max": 9}}]}}),
-        ({"checkpointEvery": "1m"}, {}),
+        ({"checkpointEvery": "1m", "saveWhenEvicted": True}, {}),
         ({"stopTakes": 1}, {}),
         ({"podSpec": {"priorityClassName": "system-node-critical"}}, {}),
     ],
