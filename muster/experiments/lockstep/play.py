@@ -75,6 +75,9 @@ class Lockstep:
             yield
         self._loop.move_to(max(end_s, self.now_s))
 
+    def until_time(self, end_s: float) -> Moments:
+        return self.until(lambda: end_s)
+
     def until_arrived(self) -> Moments:
         return self.until(lambda: math.inf if self._submitter.arriving else -math.inf)
 

@@ -79,21 +79,24 @@ class LockstepPlayer(Player):
         """The stages of `Player._play`."""
         scenario, lockstep = self._scenario, self._lockstep
         lockstep.begin()
-        yield from lockstep.until_arrived() if scenario.duration is None else self._until(scenario.duration)
+        if scenario.duration is None:
+            yield from lockstep.until_arrived()
+        else:
+            yield from lockstep.until_time(self.start_s + scenario.duration)
         if (crashes := self._crashes) is not None:
             if (end_s := crashes.end_s(scenario.duration)) is None:
                 yield from lockstep.until_drained(crashes.patience_s(lockstep.now_s - self.start_s))
                 crashes.stalled = self._submitter.wanting
             else:
-                yield from self._until(end_s)
+                yield from lockstep.until_time(self.start_s + end_s)
             lockstep.stop_failures(repair=end_s is not None)
         yield from lockstep.until_arrived()
         self._settling_s = lockstep.now_s
-        deadline_s = math.inf if scenario.until_finished else lockstep.now_s + scenario.settle_timeout
-        yield from lockstep.until(lambda: min(self._rest_at_s(), deadline_s))
-
-    def _until(self, at_s: float) -> Moments:
-        return self._lockstep.until(lambda: self.start_s + at_s)
+        if scenario.until_finished:
+            yield from lockstep.until(self._rest_at_s)
+        # A wait for quiet that has begun runs out, even past the timeout.
+        while lockstep.now_s < min(self._rest_at_s(), self._settling_s + scenario.settle_timeout):
+            yield from lockstep.until_time(self._rest_at_s())
 
     def _rest_at_s(self) -> float:
         if self._scenario.until_finished and self._submitter.busy:

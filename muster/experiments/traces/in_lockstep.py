@@ -56,8 +56,7 @@ def play_in_lockstep(
     deque(lockstep.until_drained(wait_s), 0)
     if crashes is not None:
         lockstep.stop_failures(repair=False)
-    end_s = lockstep.now_s + LINGER_S
-    deque(lockstep.until(lambda: end_s), 0)
+    deque(lockstep.until_time(lockstep.now_s + LINGER_S), 0)
     collector.close(collector.usage.time_s)
     if crashes is None:
         return Played(jobs, collector, lockstep.metrics(), submitter.notes())

@@ -176,6 +176,11 @@ def test_a_run_until_rest_leaves_its_jobs_running():
     assert 0 <= full["seconds"] - quick["seconds"] < 0.1
 
 
+def test_a_wait_for_quiet_that_has_begun_runs_out_past_the_timeout():
+    found = played_alike(scenario_of([ONE_JOB | {"runFor": 20}], until="rest", quietFor=30, settleTimeout=40))
+    assert found["seconds"] == 50
+
+
 def test_a_cluster_that_does_not_come_to_rest_says_so():
     brief = ONE_JOB | {"arrivals": {"kind": "once", "count": 99}, "requests": {GPU: 8}, "runFor": 1}
     scenario = scenario_of([brief], until="rest", settleTimeout=5)
