@@ -84,9 +84,11 @@ class Work:
         members, speed = self._after_save or (self._members, self._speed)
         if not members:
             return math.inf
-        restart_s = self._training.restart_takes_s if self._after_save else self._restart_left_s
+        restart_s = self._restart_left_s
         if self._save_left_s is None:
             return self._time_s + restart_s + self._takes_s(self.saved_s, speed) - self._unsaved_s / speed
+        if self._after_save:
+            restart_s = self._restart_s(self._time_s + self._save_left_s)
         rest_s = self._takes_s(self.saved_s + self._unsaved_s, speed)
         return self._time_s + self._save_left_s + restart_s + rest_s
 
@@ -104,14 +106,19 @@ class Work:
     def _switch_to(self, members: int, speed: float) -> None:
         if self.done:
             return
-        just_started = self._time_s < self._first_start_s + _SAME_START_S
-        if self._save_left_s is None and self._unsaved_s > _TOLERANCE_S and not just_started:
+        only_joins = members and self._has_just_started(self._time_s)
+        if self._save_left_s is None and self._unsaved_s > _TOLERANCE_S and not only_joins:
             self._save_left_s = self._training.checkpoint_takes_s
         if self._save_left_s is None:
-            self._members, self._speed = members, speed
-            self._restart_left_s = 0.0 if just_started else self._training.restart_takes_s
+            self._members, self._speed, self._restart_left_s = members, speed, self._restart_s(self._time_s)
         else:
             self._after_save = members, speed
+
+    def _has_just_started(self, at_s: float) -> bool:
+        return at_s < self._first_start_s + _SAME_START_S
+
+    def _restart_s(self, at_s: float) -> float:
+        return 0.0 if self._has_just_started(at_s) else self._training.restart_takes_s
 
     def _takes_s(self, from_s: float, speed: float) -> float:
         if self._total_s == math.inf:

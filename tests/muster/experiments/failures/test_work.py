@@ -55,3 +55,30 @@ def test_a_century_of_checkpoints_is_one_step():
     work.start(0, 2)
     work.advance(3e9)
     assert (work.useful_pod_s, work.checkpoints_pod_s) == (3e9, 3e9)
+
+
+def test_a_job_that_is_evicted_in_its_first_second_saves_and_goes_on():
+    work = Work(Training(checkpoint_takes_s=2, restart_takes_s=3, save_when_evicted=True), 1, 10)
+    work.start(0, 1)
+    work.save_and_stop(0.5)
+    work.start(100, 1)
+    assert (work.saved_s, work.checkpoints_pod_s, work.end_s()) == (0.5, 2, 112.5)
+    work.advance(112.5)
+    assert work.done
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_whatever_befalls_a_job_it_is_done_when_it_says(seed):
+    random, time_s = Random(seed), 0.0
+    takes, restart = random.choice((0, 0.2, 2)), random.choice((0, 3))
+    work = Work(Training(checkpoint_every_s=5, checkpoint_takes_s=takes, restart_takes_s=restart), 4, 500)
+    work.start(0, 2)
+    for _ in range(random.randrange(8)):
+        time_s += random.choice((0, 0.3, 0.3, 7))
+        random.choice((work.crash, work.save_and_stop, lambda at_s: work.start(at_s, 3)))(time_s)
+    work.start(time_s + random.choice((0, 0.3, 7)), 4)
+    end_s = work.end_s()
+    work.advance(end_s - 0.01)
+    assert not work.done
+    work.advance(end_s)
+    assert work.done
