@@ -62,4 +62,5 @@ class Reconciler:
             if overdue or slot not in before.slots:
                 self._writer.submit(slot, operation)
                 self._askers[slot] = (controller, key)
-        controller.mark_at(key, asked.recheck_s)
+        rest = controller.resting.get(key)
+        controller.mark_at(key, asked.recheck_s if rest is None else max(asked.recheck_s, rest.until_s))

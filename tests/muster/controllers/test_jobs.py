@@ -255,3 +255,18 @@ async def test_a_large_job_gathers_single_changes_but_not_a_wave_of_them(monkeyp
         for _ in range(7):
             await end(sim, next(names), "Succeeded")
         assert (await status_after(sim, 0.5))["succeeded"] == 9
+
+
+@simulated
+async def test_the_check_on_its_own_writes_does_not_cut_a_large_jobs_rest_short(monkeypatch):
+    monkeypatch.setattr(controller, "_FEWEST_TO_REST", 40)
+    monkeypatch.setattr(controller, "_REST_S_A_POD", 0.2)
+    async with simulation(schedulers=0) as sim:
+        await sim.client.create(job("j", pod("t"), parallelism=50, completions=50))
+        await asyncio.sleep(40)
+        names = iter(await pods(sim))
+        await end(sim, next(names), "Succeeded")
+        assert (await status_after(sim, 1))["succeeded"] == 1
+        await end(sim, next(names), "Succeeded")
+        assert (await status_after(sim, 8))["succeeded"] == 1
+        assert (await status_after(sim, 2))["succeeded"] == 2
