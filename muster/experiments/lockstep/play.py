@@ -87,8 +87,11 @@ class Lockstep:
 
         def limit_s() -> float:
             nonlocal give_up_s
-            give_up_s = math.inf if submitter.busy else min(give_up_s, self.now_s + patience_s)
-            return give_up_s if give_up_s == math.inf or submitter.wanting else -math.inf
+            if submitter.busy:
+                give_up_s = math.inf
+            else:
+                give_up_s = min(give_up_s, self.now_s + patience_s) if submitter.wanting else -math.inf
+            return give_up_s
 
         return self.until(limit_s)
 

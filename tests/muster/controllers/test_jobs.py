@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import asynccontextmanager
 from random import Random
 
 import pytest
@@ -239,17 +240,24 @@ async def test_a_pod_that_is_deleted_as_soon_as_it_succeeds_still_counts():
         assert (await status_after(sim, 10))["succeeded"] == 1
 
 
-@simulated
-async def test_a_large_job_gathers_single_changes_but_not_a_wave_of_them(monkeypatch):
+@asynccontextmanager
+async def resting_job(monkeypatch, rest_s_a_pod):
+    """Of 50 pods, with the names of those left. One pod's end is counted, and the next falls in the rest."""
     monkeypatch.setattr(controller, "_FEWEST_TO_REST", 40)
-    monkeypatch.setattr(controller, "_REST_S_A_POD", 0.1)
+    monkeypatch.setattr(controller, "_REST_S_A_POD", rest_s_a_pod)
     async with simulation(schedulers=0) as sim:
         await sim.client.create(job("j", pod("t"), parallelism=50, completions=50))
-        await asyncio.sleep(20)
+        await asyncio.sleep(200 * rest_s_a_pod)
         names = iter(await pods(sim))
         await end(sim, next(names), "Succeeded")
         assert (await status_after(sim, 1))["succeeded"] == 1
         await end(sim, next(names), "Succeeded")
+        yield sim, names
+
+
+@simulated
+async def test_a_large_job_gathers_single_changes_but_not_a_wave_of_them(monkeypatch):
+    async with resting_job(monkeypatch, 0.1) as (sim, names):
         assert (await status_after(sim, 1))["succeeded"] == 1
         assert (await status_after(sim, 4))["succeeded"] == 2
         for _ in range(7):
@@ -259,14 +267,6 @@ async def test_a_large_job_gathers_single_changes_but_not_a_wave_of_them(monkeyp
 
 @simulated
 async def test_the_check_on_its_own_writes_does_not_cut_a_large_jobs_rest_short(monkeypatch):
-    monkeypatch.setattr(controller, "_FEWEST_TO_REST", 40)
-    monkeypatch.setattr(controller, "_REST_S_A_POD", 0.2)
-    async with simulation(schedulers=0) as sim:
-        await sim.client.create(job("j", pod("t"), parallelism=50, completions=50))
-        await asyncio.sleep(40)
-        names = iter(await pods(sim))
-        await end(sim, next(names), "Succeeded")
-        assert (await status_after(sim, 1))["succeeded"] == 1
-        await end(sim, next(names), "Succeeded")
+    async with resting_job(monkeypatch, 0.2) as (sim, _):
         assert (await status_after(sim, 8))["succeeded"] == 1
         assert (await status_after(sim, 2))["succeeded"] == 2

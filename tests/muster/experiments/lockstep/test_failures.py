@@ -1,6 +1,5 @@
 """Nodes that crash and jobs that resume, in lockstep and on the full services."""
 
-import json
 from random import Random
 from unittest.mock import patch
 
@@ -11,6 +10,7 @@ from muster.experiments.lockstep.rechecker import Rechecker
 from muster.experiments.scenario import observer
 from muster.experiments.traces.replay import replay
 from muster_core.commit.refusals import Guard, Refused
+from tests.muster.experiments.failures.playing import recorded
 from tests.muster.experiments.lockstep.binds import recorded_binds
 from tests.muster.experiments.lockstep.test_lockstep import (
     NODES,
@@ -20,7 +20,15 @@ from tests.muster.experiments.lockstep.test_lockstep import (
     plan_of,
     trace_of,
 )
-from tests.muster.experiments.lockstep.test_scenarios import GPU, ONE_JOB, RACK, nearly, play, scenario_of
+from tests.muster.experiments.lockstep.test_scenarios import (
+    GPU,
+    ONE_JOB,
+    RACK,
+    hold_to_the_services,
+    nearly,
+    play,
+    scenario_of,
+)
 
 FAILURES = [
     {"nodeMtbf": 900, "repairTakes": {"mean": 60}},
@@ -64,12 +72,8 @@ def drawn(seed):
 
 def played_alike(scenario, seed=0):
     # Otherwise the services see the last write up to 0.05 s late, and their run is that much longer.
-    with recorded_binds() as (by_services, by_ledger), patch.object(observer, "_PAUSE_S", 0):
-        full, quick = play(scenario, seed, direct=False), play(scenario, seed)
-    assert by_services
-    assert by_ledger == nearly(by_services)
-    assert quick == nearly(full)
-    return quick
+    with patch.object(observer, "_PAUSE_S", 0):
+        return hold_to_the_services(scenario, seed)
 
 
 def replayed_alike(seed, folder):
@@ -101,21 +105,11 @@ def test_so_they_do_for_many_seeds(first, tmp_path):
         replayed_alike(seed, tmp_path)
 
 
-def fault_trace(folder, *outages):
-    events = [
-        {"node_id": node, "event_time": time_s / 86400, "event_type": kind}
-        for node, from_s, until_s in outages
-        for time_s, kind in ((from_s, "fault_start"), (until_s, "fault_end"))
-    ]
-    (path := folder / "faults.json").write_text(json.dumps(events))
-    return str(path)
-
-
 WHOLE_CLUSTER = ONE_JOB | SAVES | {"size": 6, "requests": {GPU: 8}, "runFor": 100}
 
 
 def test_a_job_waits_for_the_repair_that_a_fault_trace_brings(tmp_path):
-    failures = {"trace": fault_trace(tmp_path, ("gpu-2", 30, 500)), "noticeTakes": 1}
+    failures = recorded(tmp_path, ("gpu-2", 30, 500)) | {"noticeTakes": 1}
     found = played_alike(scenario_of([WHOLE_CLUSTER], failures=failures))["results"]
     assert found["failures"] == {"outages": 1, "node_down_s": 470}
     assert found["jobs"] == {"total": 1, "started": 1, "succeeded": 1}
@@ -150,7 +144,7 @@ def test_a_write_to_a_node_that_conflicts_is_repeated_after_a_pause(tmp_path, mo
         return operation
 
     monkeypatch.setattr(Fleet, "_patch", stale_at_first)
-    failures = {"trace": fault_trace(tmp_path, ("gpu-0", 30, 500)), "noticeTakes": 1}
+    failures = recorded(tmp_path, ("gpu-0", 30, 500)) | {"noticeTakes": 1}
     scenario = scenario_of([ONE_JOB | SAVES | {"runFor": 100}], failures=failures)
     played_alike(scenario)
     with recorded_binds() as (_, by_ledger):

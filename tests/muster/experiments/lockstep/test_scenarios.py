@@ -70,24 +70,25 @@ def nearly(found):
     return pytest.approx(found, abs=1.1e-4) if found > 1e9 else pytest.approx(found, abs=1.1e-4, rel=1e-5)
 
 
-def hold_to_the_services(seed):
+def hold_to_the_services(scenario, seed):
     with recorded_binds() as (by_services, by_ledger):
-        full, quick = play(drawn(seed), seed, direct=False), play(drawn(seed), seed)
+        full, quick = play(scenario, seed, direct=False), play(scenario, seed)
     assert by_services
     assert by_ledger == nearly(by_services)
     assert quick == nearly(full)
+    return quick
 
 
 @pytest.mark.parametrize("seed", range(9))
 def test_it_binds_the_same_pods_to_the_same_nodes_and_gives_the_same_results(seed):
-    hold_to_the_services(seed)
+    hold_to_the_services(drawn(seed), seed)
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("first", range(9, 99, 30))
 def test_so_it_does_for_many_seeds(first):
     for seed in range(first, first + 30):
-        hold_to_the_services(seed)
+        hold_to_the_services(drawn(seed), seed)
 
 
 def test_an_interrupt_ends_it_with_what_it_has():
